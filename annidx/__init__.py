@@ -1,0 +1,64 @@
+"""An embedded nearest-neighbour engine whose answers come with a proof."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING
+
+from annidx.errors import (
+    AnnidxError,
+    ClosedError,
+    CorruptIndexError,
+    FormatVersionError,
+    IdNotFoundError,
+    IndexExistsError,
+    IndexNotFoundError,
+    InputError,
+    LockTimeoutError,
+    MissingExtraError,
+    NotFittedError,
+    ReadOnlyError,
+    StorageError,
+)
+
+if TYPE_CHECKING:
+    from annidx.kinds.contract import Kind
+    from annidx.kinds.registry import register_kind
+
+__version__ = "0.1.0"
+
+# `open` is left out, so that `from annidx import *` leaves the built-in alone.
+__all__ = [
+    "AnnidxError",
+    "ClosedError",
+    "CorruptIndexError",
+    "FormatVersionError",
+    "IdNotFoundError",
+    "IndexExistsError",
+    "IndexNotFoundError",
+    "InputError",
+    "Kind",
+    "LockTimeoutError",
+    "MissingExtraError",
+    "NotFittedError",
+    "ReadOnlyError",
+    "StorageError",
+    "register_kind",
+]
+
+# Numba takes half a second to import, so these load on first use.
+_HOMES = {
+    "Kind": "annidx.kinds.contract",
+    "register_kind": "annidx.kinds.registry",
+}
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, *_HOMES, "__version__"})
+
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'annidx' has no attribute {name!r}")
+        globals()[name] = value = getattr(_import_module(_HOMES[name]), name)
+        return value

@@ -1,0 +1,50 @@
+"""The one place that sets compiler flags.
+
+Arithmetic is strict, so infinities compare correctly and a distance has the same bits in every
+kernel. Loops that need speed say so with `annidx.kernels.simd`. Kernels never use `parallel=True`,
+which does not survive `fork`: they release the GIL, and the engine brings the threads.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+from numpy.typing import NDArray
+
+from annidx.kernels.cache import cache_for
+
+Array: TypeAlias = NDArray[Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_STRICT: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without reference counting, passing an array or taking a row of one is free.
+HELPER_FLAGS: dict[str, Any] = {**_STRICT, "_nrt": False, "no_cpython_wrapper": True}
+
+
+def _compile(function: _Function, **flags: Any) -> Any:
+    if function.__closure__:
+        # Variants of one closure, cached by different processes, must not share a symbol name.
+        constants = [cell.cell_contents for cell in function.__closure__]
+        function.__qualname__ += "".join(f"_{c}" for c in constants if isinstance(c, int))
+    return numba.njit(**flags)(function)
+
+
+def kernel(function: _Function) -> _Function:
+    """An entry point: called from Python, cached on disk, and run without the GIL.
+
+    It may allocate, but returns at most a number: Ctrl-C during a kernel that returns arrays
+    becomes a `SystemError`. It may close over integers, and nothing else.
+    """
+    dispatcher = _compile(function, nogil=True, **_STRICT)
+    dispatcher._cache = cache_for(function)
+    return cast(_Function, dispatcher)
+
+
+def helper(function: _Function) -> _Function:
+    """A part of kernels, inlined into each. It cannot allocate, or be called from Python."""
+    return cast(_Function, _compile(function, forceinline=True, **HELPER_FLAGS))
+
+
+def routine(function: _Function) -> _Function:
+    """A `helper` too large to be worth copying into each caller."""
+    return cast(_Function, _compile(function, **HELPER_FLAGS))

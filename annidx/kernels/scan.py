@@ -1,0 +1,34 @@
+"""Searching without an index: the true distance to every row that is asked for."""
+
+import numpy as np
+
+from annidx.kernels.best import Best, is_eligible, measure
+from annidx.kernels.compiler import Array, kernel
+
+# Rows are taken a tile at a time, so that a batch reads each from memory once.
+_TILE_BYTES = 1 << 17
+
+ALL_ROWS = np.empty(0, np.bool_)
+"""The mask that admits every row."""
+ALL_ROWS.flags.writeable = False
+
+
+@kernel
+def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Best) -> None:
+    """Offer every eligible row to every query."""
+    tile = 1 + _TILE_BYTES // vectors.strides[0]
+    for start in range(0, len(vectors), tile):
+        for query in range(len(queries)):
+            for row in range(start, min(start + tile, len(vectors))):
+                if is_eligible(eligible, row):
+                    measure(metric, vectors, row, queries, query, best)
+
+
+@kernel
+def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Best) -> None:
+    """Offer the listed rows, which are valid and distinct, to every query."""
+    tile = 1 + _TILE_BYTES // vectors.strides[0]
+    for start in range(0, len(rows), tile):
+        for query in range(len(queries)):
+            for at in range(start, min(start + tile, len(rows))):
+                measure(metric, vectors, rows[at], queries, query, best)

@@ -1,0 +1,255 @@
+"""Explicit SIMD for kernels: a vector type, and the few operations on it that we need.
+
+Everything here is plain LLVM vector code, which becomes AVX-512, AVX2, SSE or NEON as the target
+allows. Vectors of one type support `+ - * & ^ >>`. Positions count elements from the start of a
+C-contiguous array of any shape, and are not checked.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+Lanes: TypeAlias = Any
+"""The annotation for a vector inside a kernel."""
+
+I32 = ir.IntType(32)
+
+
+def intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], numba.extending.intrinsic(prefer_literal=True)(definition))
+
+
+class Vector(types.Type):
+    def __init__(self, element: Any, count: int) -> None:
+        self.element, self.count = element, count
+        super().__init__(f"Vector({element} x {count})")
+
+    @property
+    def is_float(self) -> bool:
+        return isinstance(self.element, types.Float)
+
+    @property
+    def suffix(self) -> str:
+        """How LLVM spells this type in the names of its intrinsics."""
+        return f"v{self.count}{'f' if self.is_float else 'i'}{self.element.bitwidth}"
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+    """Emit a call to an LLVM intrinsic."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def address(context: Any, builder: Any, signature: Any, arguments: Any, pointee: Any) -> Any:
+    """Emit the address named by the first two arguments: an array and a position in it."""
+    data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+    position = context.cast(builder, arguments[1], signature.args[1], types.intp)
+    return builder.bitcast(builder.gep(data, [position]), pointee.as_pointer())
+
+
+def pick(builder: Any, vector: Any, lanes: Any, more: Any = None) -> Any:
+    """Emit a vector of the given lanes of `vector`, followed by those of `more`."""
+    lanes = list(lanes)
+    choice = ir.Constant(ir.VectorType(I32, len(lanes)), lanes)
+    return builder.shuffle_vector(vector, vector if more is None else more, choice)
+
+
+def spread(builder: Any, scalar: Any, count: int) -> Any:
+    """Emit a vector with the scalar in every lane."""
+    one = builder.insert_element(ir.VectorType(scalar.type, 1)(ir.Undefined), scalar, I32(0))
+    return pick(builder, one, [0] * count)
+
+
+def _define_operator(symbol: Any, on_floats: str | None, on_integers: str) -> None:
+    @type_callable(symbol)
+    def infer(context: Any) -> Any:
+        return lambda a, b: a if isinstance(a, Vector) and a == b else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        name = on_floats if signature.return_type.is_float else on_integers
+        return getattr(builder, str(name))(*arguments)
+
+
+for _symbols, _on_floats, _on_integers in [
+    ((operator.add, operator.iadd), "fadd", "add"),
+    ((operator.sub, operator.isub), "fsub", "sub"),
+    ((operator.mul, operator.imul), "fmul", "mul"),
+    ((operator.and_,), None, "and_"),
+    ((operator.xor,), None, "xor"),
+    ((operator.rshift,), None, "lshr"),
+]:
+    for _symbol in _symbols:
+        _define_operator(_symbol, _on_floats, _on_integers)
+
+
+@intrinsic
+def load(_: Any, array: Any, position: Any, count: Any) -> Any:
+    """`count` (a constant) elements of the array."""
+    if not isinstance(count, types.IntegerLiteral) or array.layout != "C":
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = context.get_value_type(signature.return_type)
+        return builder.load(address(context, builder, signature, arguments, vector), align=1)
+
+    return Vector(array.dtype, count.literal_value)(array, position, count), emit
+
+
+@intrinsic
+def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
+    """Write the vector into the array."""
+    if array.dtype != vector.element or array.layout != "C":
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        target = address(context, builder, signature, arguments, arguments[2].type)
+        builder.store(arguments[2], target, align=1)
+
+    return types.void(array, position, vector), emit
+
+
+@intrinsic
+def splat(_: Any, value: Any, count: Any) -> Any:
+    """`count` (a constant) copies of a number, which keeps its type."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return spread(builder, arguments[0], count.literal_value)
+
+    element = types.unliteral(value)
+    return Vector(element, count.literal_value)(element, count), emit
+
+
+@intrinsic
+def convert(_: Any, vector: Any, number_class: Any) -> Any:
+    """The lanes as another NumPy type. Floats become the nearest integer, which must fit."""
+    source, target = vector, Vector(number_class.instance_type, vector.count)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value, result = arguments[0], context.get_value_type(target)
+        widens = target.element.bitwidth > source.element.bitwidth
+        if value.type == result:
+            return value
+        if source.is_float and target.is_float:
+            return (builder.fpext if widens else builder.fptrunc)(value, result)
+        if source.is_float:
+            whole = call(builder, f"llvm.rint.{source.suffix}", value.type, value)
+            return builder.fptosi(whole, result)
+        if target.is_float:
+            return (builder.sitofp if source.element.signed else builder.uitofp)(value, result)
+        extend = builder.sext if source.element.signed else builder.zext
+        return (extend if widens else builder.trunc)(value, result)
+
+    return target(vector, number_class), emit
+
+
+def _lanewise(name: str, *operands: Vector) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return call(builder, f"llvm.{name}.{operands[0].suffix}", arguments[0].type, *arguments)
+
+    return (operands[0](*operands), emit) if len(set(operands)) == 1 else None
+
+
+@intrinsic
+def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    """a·b + c, fused where the CPU can."""
+    return _lanewise("fmuladd", a, b, c)
+
+
+@intrinsic
+def magnitude(_: Any, vector: Any) -> Any:
+    """The absolute value of each float."""
+    return _lanewise("fabs", vector)
+
+
+@intrinsic
+def root(_: Any, vector: Any) -> Any:
+    """The square root of each float."""
+    return _lanewise("sqrt", vector)
+
+
+@intrinsic
+def bit_counts(_: Any, vector: Any) -> Any:
+    """The number of set bits in each integer."""
+    return _lanewise("ctpop", vector)
+
+
+def _emit_larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+@intrinsic
+def larger(_: Any, a: Any, b: Any) -> Any:
+    """The larger float in each lane."""
+    return a(a, b), lambda context, builder, signature, pair: _emit_larger(builder, *pair)
+
+
+def _fold(vector: Vector, combine: Callable[[Any, Any, Any], Any]) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        value = arguments[0]
+        while (half := value.type.count // 2) > 0:
+            low, high = (pick(builder, value, range(at, at + half)) for at in (0, half))
+            value = combine(builder, low, high)
+        return builder.extract_element(value, I32(0))
+
+    return vector.element(vector), emit
+
+
+@intrinsic
+def total(_: Any, vector: Any) -> Any:
+    """The sum of the lanes, whose number is a power of two."""
+    return _fold(vector, ir.IRBuilder.fadd if vector.is_float else ir.IRBuilder.add)
+
+
+@intrinsic
+def largest(_: Any, vector: Any) -> Any:
+    """The largest of the floats, whose number is a power of two."""
+    return _fold(vector, _emit_larger)
+
+
+@intrinsic
+def at_most(_: Any, a: Any, b: Any) -> Any:
+    """An integer with bit i set where a[i] ≤ b[i]."""
+
+    def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
+        on_integers = builder.icmp_signed if a.element in types.signed_domain else None
+        compare = builder.fcmp_ordered if a.is_float else on_integers or builder.icmp_unsigned
+        bits = builder.bitcast(compare("<=", *pair), ir.IntType(a.count))
+        return builder.zext(bits, ir.IntType(64))
+
+    return (types.int64(a, b), emit) if a == b else None
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The position of the lowest set bit of a non-zero integer."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, position: Any) -> Any:
+    """Start fetching a cache line. Any position is safe."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        line = address(context, builder, signature, arguments, ir.IntType(8))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
+
+    return types.void(array, position), emit

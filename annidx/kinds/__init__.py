@@ -1,0 +1,1 @@
+"""The index types, and the contract that they share."""

@@ -1,0 +1,95 @@
+"""What an index type must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from annidx.errors import CorruptIndexError, InputError
+from annidx.kernels.best import Best
+from annidx.kernels.compiler import Array
+from annidx.metrics import Metric
+
+# A kernel cannot be interrupted, so one call should at worst compare about this many values.
+_VALUES_PER_CALL = 1 << 30
+
+
+class Option(NamedTuple):
+    """A whole-number setting of a kind. A default of None leaves the choice to the kind."""
+
+    default: int | None
+    lowest: int
+    highest: int
+
+
+SEED = Option(0, 0, 2**63 - 1)
+
+
+class Kind(ABC):
+    """A function from vectors to named arrays (`build`), and a search over those arrays.
+
+    An instance searches one immutable segment, from any number of threads at once. It knows
+    nothing of ids, payloads or files. Every array that it is given is C-contiguous and, apart from
+    the queries and the collector, read-only.
+    """
+
+    name: ClassVar[str]
+    metrics: ClassVar[frozenset[str]]
+    options: ClassVar[Mapping[str, Option]] = {}
+    bulk: ClassVar[frozenset[str]] = frozenset()
+    """Large arrays in which no damage can send a search out of bounds. The checksums of all
+    others are checked before an instance is made."""
+
+    def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
+        self.vectors, self.arrays, self.metric = vectors, arrays, metric
+
+    @classmethod
+    @abstractmethod
+    def build(
+        cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
+    ) -> tuple[Array | None, dict[str, Array]]:
+        """Index one or more valid rows, given every option. The same input gives the same result.
+
+        Returns the order in which to store the rows (None keeps it), and arrays of numbers. An
+        instance gets `vectors[order]`, and its row numbers refer to that order.
+        """
+
+    @abstractmethod
+    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
+        """Offer to `best` every eligible row that may be within its limit, up to eps."""
+
+    def search_probably(self, queries: Array, best: Best, eligible: Array, recall: float) -> None:
+        """Like `search`, but free to miss a share 1 − recall of the neighbours."""
+        self.search(queries, best, eligible, 0.0)
+
+    def verify(self) -> None:  # noqa: B027 (a kind need not have invariants)
+        """Raise `CorruptIndexError` unless the arrays keep the kind's invariants."""
+
+    @property
+    def batch_size(self) -> int:
+        """The most queries to pass at once, so that Ctrl-C is answered promptly."""
+        return max(1, _VALUES_PER_CALL // (self.vectors.size + 8 * len(self.vectors)))
+
+
+def settle_options(kind: type[Kind], given: Mapping[str, Any]) -> dict[str, Any]:
+    """All of a kind's options: the given ones, checked, and defaults for the rest."""
+    settled = {name: option.default for name, option in kind.options.items()}
+    for name, value in given.items():
+        if name not in kind.options:
+            known = ", ".join(kind.options) or "none"
+            raise InputError(f"kind {kind.name!r} has no option {name!r}; it takes {known}")
+        _, lowest, highest = kind.options[name]
+        whole = isinstance(value, int | np.integer) and not isinstance(value, bool)
+        if not (whole and lowest <= value <= highest):
+            raise InputError(
+                f"option {name!r} must be a whole number from {lowest} to {highest}, not {value!r}"
+            )
+        settled[name] = int(value)
+    return settled
+
+
+def require(holds: object, invariant: str) -> None:
+    """For `Kind.verify`: raise unless the condition, or every element of it, is true."""
+    if not np.all(holds):  # type: ignore[call-overload]
+        raise CorruptIndexError(f"an invariant is broken: {invariant}")
