@@ -1,0 +1,1 @@
+"""Payloads: checking them, storing them as columns, and filtering on those columns."""

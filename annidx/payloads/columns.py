@@ -1,0 +1,229 @@
+"""The top-level fields of a segment's payloads, as a sorted dictionary with posting lists.
+
+A *term* is a distinct value of a field; a list gives one for each of its items. The terms of one
+field and one `Tag` form a *group*, in which they ascend, so every comparison selects a run of
+terms. Whatever the fields, there are seven arrays, which are part of the on-disk format:
+
+    text         uint8     every distinct field name and string, in UTF-8, sorted and joined
+    text_starts  unsigned  string s is text[text_starts[s] : text_starts[s + 1]]
+    groups       unsigned  ascending: 8 × the string number of the field's name + the tag
+    term_starts  unsigned  group g has terms[term_starts[g] : term_starts[g + 1]]
+    terms        int64     64 bits, to be read as the tag says
+    row_starts   unsigned  term t is held by rows[row_starts[t] : row_starts[t + 1]]
+    rows         unsigned  ascending within a term
+
+An unsigned array has the narrowest type that holds its values.
+"""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from enum import IntEnum
+from functools import cached_property
+from itertools import chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annidx.payloads.values import Payload
+
+Mask = NDArray[np.bool_]
+Run = tuple[int, int]
+"""The terms of a group from the first number up to, but not including, the second."""
+
+
+class Tag(IntEnum):
+    """The type of a term. Numbers keep their own type, so that none is ever rounded."""
+
+    NULL = 0  # The term is 0.
+    BOOL = 1  # 0 or 1.
+    INT = 2
+    LARGE_INT = 3  # From 2**63 on: the bits of a uint64.
+    FLOAT = 4  # The bits of a float64.
+    STRING = 5  # A string's number.
+    OPAQUE = 6  # 0. A dict, an inner list or an empty list: it exists, but equals nothing.
+
+
+_TAGS_PER_FIELD = 8
+_TAG_OF_TYPE = {
+    type(None): Tag.NULL,
+    bool: Tag.BOOL,
+    int: Tag.INT,
+    float: Tag.FLOAT,
+    str: Tag.STRING,
+    dict: Tag.OPAQUE,
+    list: Tag.OPAQUE,
+}
+_TERM_TYPES: dict[Tag, type[np.generic]] = {Tag.LARGE_INT: np.uint64, Tag.FLOAT: np.float64}
+
+# Marking one row from a posting list costs about as much as comparing this many ranks.
+_RANKS_PER_POSTING = 16
+# Bisecting for one value costs about as much as reading this many terms in order.
+_TERMS_PER_BISECTION = 8
+
+
+def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]:
+    """The arrays for clean payloads, or none if no payload has a field."""
+    rows, names, values = _entries(payloads)
+    if not len(rows):
+        return {}
+    tags = _look_up(_TAG_OF_TYPE, map(type, values), np.uint8)
+    is_string = tags == Tag.STRING
+    strings = sorted({*names, *values[is_string]})  # By code point, which is UTF-8's order too.
+    numbers = {string: number for number, string in enumerate(strings)}
+
+    terms = np.zeros(len(rows), np.int64)
+    terms[is_string] = _look_up(numbers, values[is_string], np.int64)
+    integers = np.flatnonzero(tags == Tag.INT)
+    tags[integers[values[integers] >= 2**63]] = Tag.LARGE_INT
+    for tag in Tag.BOOL, Tag.INT, Tag.LARGE_INT, Tag.FLOAT:
+        chosen = tags == tag
+        terms.view(_TERM_TYPES.get(tag, np.int64))[chosen] = values[chosen]
+    groups = _look_up(numbers, names, np.int64) * _TAGS_PER_FIELD + tags
+
+    # The bits of negative floats descend as the floats ascend.
+    backwards = (tags == Tag.FLOAT) & (terms < 0)
+    order = np.lexsort((np.where(backwards, terms ^ (2**63 - 1), terms), groups))
+    distinct = order[_changes(groups[order], terms[order], rows[order])]
+    groups, terms, rows = groups[distinct], terms[distinct], rows[distinct]
+    row_starts = _changes(groups, terms)
+    term_starts = _changes(groups[row_starts])
+    encoded = [string.encode() for string in strings]
+    return {
+        "text": np.frombuffer(b"".join(encoded), np.uint8),
+        "text_starts": _narrow(np.cumsum([0, *map(len, encoded)])),
+        "groups": _narrow(groups[row_starts[term_starts]]),
+        "term_starts": _narrow(np.append(term_starts, len(row_starts))),
+        "terms": terms[row_starts],
+        "row_starts": _narrow(np.append(row_starts, len(rows))),
+        "rows": _narrow(rows),
+    }
+
+
+def _entries(payloads: Sequence[Payload | None]) -> tuple[NDArray[Any], ...]:
+    """The row, field name and value of every field, with a list spread over several entries."""
+    dicts = [payload or {} for payload in payloads]
+    rows = np.repeat(np.arange(len(dicts)), np.fromiter(map(len, dicts), np.intp))
+    names = np.fromiter(chain.from_iterable(dicts), object, len(rows))
+    values = np.fromiter(chain.from_iterable(map(dict.values, dicts)), object, len(rows))
+    if list not in map(type, values):
+        return rows, names, values
+    items = [value if type(value) is list and value else (value,) for value in values]
+    lengths = np.fromiter(map(len, items), np.intp)
+    values = np.fromiter(chain.from_iterable(items), object)
+    return rows.repeat(lengths), names.repeat(lengths), values
+
+
+def _look_up(table: Mapping[Any, int], keys: Iterable[Any], dtype: type) -> NDArray[Any]:
+    return np.fromiter(map(table.__getitem__, keys), dtype)
+
+
+def _changes(*columns: NDArray[Any]) -> NDArray[np.intp]:
+    """The first position, and those at which any column differs from the position before."""
+    changed = np.logical_or.reduce([column[1:] != column[:-1] for column in columns])
+    return np.flatnonzero(np.append(True, changed))
+
+
+def _narrow(values: NDArray[Any]) -> NDArray[Any]:
+    return values.astype(np.min_scalar_type(values.max()))
+
+
+class Columns:
+    """Reads the arrays of `build_columns` for `count` rows, touching none until it is asked."""
+
+    def __init__(self, arrays: Mapping[str, NDArray[Any]], count: int) -> None:
+        self.arrays, self.count = arrays, count
+        self._fields: dict[bytes, list[Group]] = {}
+
+    def groups(self, field: bytes) -> list["Group"]:
+        """The groups of a field, given its name in UTF-8; none if no row has it."""
+        found = self._fields.get(field)
+        if found is None:
+            found = self._find(field) if self.arrays else []
+            if found:  # Remembering absent fields would let queries fill the memory.
+                self._fields[field] = found
+        return found
+
+    def _find(self, field: bytes) -> list["Group"]:
+        def name_of(group: int) -> bytes:
+            return self.string(group // _TAGS_PER_FIELD)
+
+        groups = self.arrays["groups"].data
+        first = bisect_left(groups, field, key=name_of)
+        stop = bisect_right(groups, field, first, key=name_of)
+        return [Group(self, number) for number in range(first, stop)]
+
+    @cached_property
+    def string(self) -> Callable[[int], bytes]:
+        """Gives a string in UTF-8 from its number."""
+        text, starts = self.arrays["text"].data, self.arrays["text_starts"].data
+        return lambda number: text[starts[number] : starts[number + 1]].tobytes()
+
+
+class Group:
+    """The terms of one field and tag. Strings are given to it in UTF-8.
+
+    Terms are read through memory views, which yield Python numbers. Those compare exactly, even a
+    large integer with a float.
+    """
+
+    def __init__(self, columns: Columns, number: int) -> None:
+        arrays = columns.arrays
+        first, stop = arrays["term_starts"][number : number + 2].tolist()
+        self.tag = Tag(arrays["groups"][number] % _TAGS_PER_FIELD)
+        self.size: int = stop - first
+        self._count = columns.count
+        self._terms = arrays["terms"][first:stop].view(_TERM_TYPES.get(self.tag, np.int64)).data
+        self._read = columns.string if self.tag == Tag.STRING else None
+        self._row_starts = arrays["row_starts"][first : stop + 1].data
+        self._rows = arrays["rows"]
+
+    def below(self, value: Any) -> int:
+        """How many terms are less than the value."""
+        return bisect_left(self._terms, value, key=self._read)
+
+    def up_to(self, value: Any) -> int:
+        """How many terms are less than or equal to the value."""
+        return bisect_right(self._terms, value, key=self._read)
+
+    def among(self, values: Set[Any]) -> list[Run]:
+        """The terms that equal one of the values."""
+        if len(values) * _TERMS_PER_BISECTION < self.size:
+            found = sorted((self.below(value), self.up_to(value)) for value in values)
+        else:
+            terms = map(self._read, self._terms) if self._read else self._terms
+            found = [(rank, rank + 1) for rank, term in enumerate(terms) if term in values]
+        runs: list[Run] = []
+        for first, stop in found:
+            if runs and runs[-1][1] == first:
+                runs[-1] = runs[-1][0], stop
+            elif first < stop:
+                runs.append((first, stop))
+        return runs
+
+    def mark(self, runs: list[Run], mask: Mask) -> None:
+        """Set the mask at every row that holds a term of these runs."""
+        spans = [(self._row_starts[first], self._row_starts[stop]) for first, stop in runs]
+        postings = sum(stop - first for first, stop in spans)
+        if not postings:
+            return
+        if postings * _RANKS_PER_POSTING < len(runs) * self._count or self._ranks is None:
+            rows = [self._rows[first:stop] for first, stop in spans]
+            mask[np.concatenate(rows, dtype=np.intp, casting="unsafe")] = True
+            return
+        for first, stop in runs:
+            if stop == first + 1:
+                mask |= self._ranks == first
+            elif first == 0:
+                mask |= self._ranks < stop
+            else:
+                mask |= (self._ranks >= first) & (self._ranks < stop)
+
+    @cached_property
+    def _ranks(self) -> NDArray[Any] | None:
+        """The term of each row (`size` where it has none), or None if a row has several."""
+        starts = np.asarray(self._row_starts, np.intp)
+        rows = self._rows[starts[0] : starts[-1]]
+        ranks = np.full(self._count, self.size, np.min_scalar_type(self.size))
+        ranks[rows] = np.arange(self.size, dtype=ranks.dtype).repeat(np.diff(starts))
+        return ranks if np.count_nonzero(ranks < self.size) == len(rows) else None

@@ -1,0 +1,160 @@
+"""Checks payloads and metadata, and copies them into values that msgpack and JSON both keep."""
+
+import math
+import reprlib
+from collections.abc import Iterable, Mapping, Set
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from annidx.errors import InputError
+
+MAX_PAYLOAD_BYTES = 16 << 20
+"""Counting the UTF-8 bytes of every key and string, and 8 for every value."""
+MAX_PAYLOAD_DEPTH = 64
+"""Levels of dicts and lists, the payload itself being the first."""
+
+_VALUE_BYTES = 8
+_LOWEST_INT, _HIGHEST_INT = -(2**63), 2**64 - 1  # What msgpack can hold.
+
+Payload = dict[str, Any]
+
+
+def clean_payload(payload: object, row: int) -> Payload | None:
+    """A deep copy made of plain JSON values, or an `InputError` that names the row and key."""
+    if payload is None:
+        return None
+    if type(payload) is dict and _is_flat_and_clean(payload):
+        return payload.copy()
+    if not isinstance(payload, Mapping):
+        raise InputError(
+            f"the payload of row {row} must be a dict or None, not {type(payload).__name__}"
+        )
+    return _Copier(f"the payload of row {row}").copy(payload, ())
+
+
+def clean_payloads(payloads: object, count: int, first_row: int = 0) -> list[Payload | None]:
+    """One clean payload for each of `count` rows. None stands for no payloads at all."""
+    if payloads is None:
+        return [None] * count
+    if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
+        raise InputError("payloads must be a list of dicts: convert the table's rows to dicts")
+    if isinstance(payloads, Mapping | Set | str | bytes) or not np.iterable(payloads):
+        raise InputError(
+            f"payloads must be a list with a dict or None for each vector, "
+            f"not {type(payloads).__name__}"
+        )
+    assert isinstance(payloads, Iterable)
+    given = list(islice(payloads, count + 1))
+    if len(given) != count:
+        number = f"more than {count}" if len(given) > count else len(given)
+        raise InputError(f"there are {count} vectors but {number} payloads")
+    return [clean_payload(payload, row) for row, payload in enumerate(given, first_row)]
+
+
+def clean_metadata(value: object) -> Payload:
+    """Like `clean_payload`, for the metadata of a whole index. None is an empty dict."""
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise InputError(f"metadata must be a dict, not {type(value).__name__}")
+    return _Copier("the metadata").copy(value, ())
+
+
+def plain(value: object) -> object:
+    """A NumPy scalar, or a subclass of a built-in scalar, as the built-in. Others are unchanged."""
+    if isinstance(value, str):
+        return str.__str__(value)  # str() would give an enum member's name.
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
+        return int(value)
+    if isinstance(value, float | np.floating):
+        return float(value)
+    return value
+
+
+def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
+    """Whether a shallow copy will do. This is the usual case, and several times faster."""
+    size = 0
+    for key, value in payload.items():
+        if type(key) is not str or not key.isascii():
+            return False
+        size += len(key)
+        kind = type(value)
+        if kind is str:
+            if not value.isascii():
+                return False
+            size += len(value)
+        elif kind is int:
+            if not _LOWEST_INT <= value <= _HIGHEST_INT:
+                return False
+        elif kind is float:
+            if not math.isfinite(value):
+                return False
+        elif kind is not bool and value is not None:
+            return False
+    return size + _VALUE_BYTES * len(payload) <= MAX_PAYLOAD_BYTES
+
+
+_Path = tuple[str | int, ...]
+
+
+class _Copier:
+    """Copies one payload, counting as it goes so that a huge or circular one is refused early."""
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+        self._size = 0
+
+    def copy(self, value: object, path: _Path) -> Any:
+        value = plain(value)
+        if value is None:
+            return None
+        if isinstance(value, str):
+            return self._text(value, path)
+        if isinstance(value, float):
+            if math.isinf(value):
+                raise self._refusal("holds an infinity, which JSON cannot express", path)
+            return None if math.isnan(value) else value
+        if isinstance(value, int):
+            if not _LOWEST_INT <= value <= _HIGHEST_INT:
+                raise self._refusal("holds an integer beyond 64 bits", path)
+            return value
+        if not isinstance(value, list | tuple | Mapping):
+            problem = f"holds a value of type {type(value).__name__}, which is not a JSON value"
+            raise self._refusal(problem, path)
+        if len(path) >= MAX_PAYLOAD_DEPTH:
+            raise self._refusal(f"is nested more than {MAX_PAYLOAD_DEPTH} deep", path[:1])
+        self._count(_VALUE_BYTES * len(value), path)
+        if not isinstance(value, Mapping):
+            return [self.copy(item, (*path, place)) for place, item in enumerate(value)]
+        copied = {}
+        for given, item in value.items():
+            key = plain(given)
+            if not isinstance(key, str):
+                raise self._refusal(f"has the key {reprlib.repr(key)}, which is no string", path)
+            inner = (*path, key)
+            copied[self._text(key, inner)] = self.copy(item, inner)
+        return copied
+
+    def _text(self, text: str, path: _Path) -> str:
+        try:
+            size = len(text) if text.isascii() else len(text.encode())
+        except UnicodeEncodeError:
+            raise self._refusal("holds text that is not valid Unicode", path) from None
+        self._count(size, path)
+        return text
+
+    def _count(self, size: int, path: _Path) -> None:
+        self._size += size
+        if self._size > MAX_PAYLOAD_BYTES:
+            raise self._refusal(f"is larger than {MAX_PAYLOAD_BYTES >> 20} MiB", path[:1])
+
+    def _refusal(self, problem: str, path: _Path) -> InputError:
+        if not path:
+            return InputError(f"{self._subject} {problem}")
+        key, *inner = map(reprlib.repr, path)
+        place = key + "".join(f"[{step}]" for step in inner)
+        return InputError(f"{self._subject}, at key {place}, {problem}")

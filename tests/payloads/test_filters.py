@@ -1,0 +1,176 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from annidx import InputError
+from annidx.payloads import filters
+from annidx.payloads.columns import Columns, build_columns
+from annidx.payloads.filters import parse_filter
+from annidx.payloads.values import clean_payloads
+from tests.naive_filter import COMPARISONS, matches
+
+INTEGERS = [-(2**63), -(2**53) - 1, -1, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1]
+FLOATS = [-1e300, -(2.0**63), -1.5, -1.0, -0.0, 0.0, 5e-324, 1.0, 2.0**53, 2.0**63, 2.0**64]
+STRINGS = ["", "\0", "1", "a", "a\0", "ab", "b", "é", "\uffff", "\U00010000"]
+SCALARS = [None, True, False, *INTEGERS, *FLOATS, *STRINGS]
+OPERANDS = [*SCALARS, 2**64, -(10**400), 10**400, np.inf, -np.inf, 0.5, "aa"]
+
+
+def columns_of(payloads):
+    arrays = build_columns(clean_payloads(payloads, len(payloads)))
+    for array in arrays.values():
+        array.flags.writeable = False
+    return Columns(arrays, len(payloads))
+
+
+def assert_agrees(wheres, payloads):
+    columns = columns_of(payloads)
+    for where in wheres:
+        expected = [matches(where, payload) for payload in payloads]
+        assert parse_filter(where).mask(columns).tolist() == expected, where
+
+
+fields = st.sampled_from(["a", "b", "", "é"])
+scalars = st.sampled_from(SCALARS)
+stored = scalars | st.lists(scalars | st.just([1]), max_size=3) | st.just({"a": 1})
+operands = st.sampled_from(OPERANDS)
+conditions = st.lists(
+    st.tuples(st.sampled_from([*COMPARISONS, "$ne"]), operands)
+    | st.tuples(st.sampled_from(["$in", "$nin"]), st.lists(operands, max_size=6))
+    | st.tuples(st.just("$exists"), st.booleans()),
+    min_size=1,
+    max_size=2,
+).map(dict)
+wheres = st.recursive(
+    st.dictionaries(fields, operands | conditions, max_size=2),
+    lambda inner: (
+        st.dictionaries(st.sampled_from(["$and", "$or"]), st.lists(inner, max_size=3), min_size=1)
+        | st.fixed_dictionaries({"$not": inner}, optional={"a": conditions})
+    ),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=150)
+@given(
+    st.lists(wheres, min_size=3, max_size=3), st.lists(st.none() | st.dictionaries(fields, stored))
+)
+def test_any_filter_agrees_with_the_naive_twin(wheres, payloads):
+    assert_agrees(wheres, payloads)
+
+
+@pytest.mark.parametrize("operator", [*COMPARISONS, "$ne"])
+def test_every_awkward_value_against_every_other(operator):
+    payloads = [None, {}, *({"x": value} for value in [*SCALARS, [], {}, [[1]]])]
+    assert_agrees([{"x": {operator: operand}} for operand in OPERANDS], payloads)
+
+
+@pytest.mark.parametrize("distinct", [2, 255, 256, 257, 700])
+@pytest.mark.parametrize("shape", [int, lambda n: -n / 2, str, lambda n: [n, n // 2, n]])
+def test_narrow_and_wide_selections_from_large_dictionaries(distinct, shape):
+    rng = np.random.default_rng(distinct)
+    values = [shape(n) for n in range(distinct)]
+    payloads = [{"x": values[n % distinct]} if n < 750 else None for n in rng.permutation(800)]
+    items = np.ravel(values)
+    wheres = [{"x": {"$in": rng.choice(items, size).tolist()}} for size in (1, 2, 20, 100)]
+    for low, high in np.sort(rng.choice(items, (4, 2))).tolist():
+        wheres += [{"x": {"$gte": low, "$lt": high}}, {"x": {"$gt": high}}, {"x": {"$lte": low}}]
+    assert_agrees([*wheres, {"x": {"$exists": True}}], payloads)
+
+
+ROWS = [{"x": 1}, {"x": 1.0}, {"x": True}, {"x": "1"}, {"x": None}, {}, {"x": [1, 7]}, {"x": []}]
+
+
+@pytest.mark.parametrize(
+    ("condition", "rows"),
+    [
+        (1, [0, 1, 6]),
+        (True, [2]),
+        (None, [4]),
+        ({"$ne": 1}, [2, 3, 4, 5, 7]),
+        ({"$nin": [None, "1"]}, [0, 1, 2, 5, 6, 7]),
+        ({"$gt": 0}, [0, 1, 6]),
+        ({"$gt": 2, "$lt": 5}, [6]),
+        ({"$gte": ""}, [3]),
+        ({"$exists": False}, [5]),
+        ({"$in": []}, []),
+        (np.float32(1), [0, 1, 6]),
+        (np.True_, [2]),
+        (np.str_("1"), [3]),
+        ({"$in": np.array([7, 8], np.uint8)}, [6]),
+        ({"$in": {7}}, [6]),
+        ({"$in": range(2, 9)}, [6]),
+    ],
+)
+def test_documented_meaning(condition, rows):
+    assert np.flatnonzero(parse_filter({"x": condition}).mask(columns_of(ROWS))).tolist() == rows
+
+
+def test_masks_are_fresh():
+    columns, where = columns_of(ROWS), parse_filter({"x": 1})
+    where.mask(columns)[:] = False
+    assert where.mask(columns).sum() == 3
+
+
+def test_keys_tell_filters_apart():
+    values = [1, True, "1", 0, False, None, 2**53 + 1, 2.0**53]
+    wheres = [{"x": {name: value}} for name in [*COMPARISONS, "$ne"] for value in values]
+    wheres += [{"y": 1}, {"x": {"$in": [1, True]}}, {"x": {"$exists": True}}, {}]
+    wheres += [{name: [{"x": 1}, {"y": 1}]} for name in ("$and", "$or")]
+    assert len({parse_filter(where).key for where in wheres * 2}) == len(wheres)
+
+
+def test_a_filter_is_empty_if_it_sets_no_condition():
+    empty = [
+        None,
+        {},
+        {"$and": []},
+        {"$and": [{}]},
+        {"$or": [{"x": 1}, {}]},
+        {"$not": {"$not": {}}},
+    ]
+    assert all(parse_filter(where).is_empty for where in empty)
+    assert not any(parse_filter(where).is_empty for where in [{"x": 1}, {"$or": []}, {"$not": {}}])
+
+
+@pytest.mark.parametrize(
+    ("where", "message"),
+    [
+        ("x = 1", "must be a dict, not str"),
+        ([], "must be a dict, not list"),
+        ({1: 1}, "keys must be strings"),
+        ({"a.b": 1}, "'a.b': dotted"),
+        ({"$nor": []}, r"unknown operator '\$nor'"),
+        ({"x": {"$regex": "a"}}, r"'x': unknown operator '\$regex'"),
+        ({"x": {"inner": 1}}, "'x': unknown operator 'inner'"),
+        ({"x": {}}, "'x': an empty dict"),
+        ({"x": [1, 2]}, r"use \$in"),
+        ({"x": b"1"}, "not bytes"),
+        ({"x": np.timedelta64(1, "s")}, "not timedelta64"),
+        ({"x": np.nan}, "NaN"),
+        ({"x": "\ud800"}, "Unicode"),
+        ({"x": {"$in": "ab"}}, "list of values"),
+        ({"x": {"$in": np.array(1)}}, "list of values"),
+        ({"x": {"$in": [[1]]}}, "not list"),
+        ({"x": {"$exists": "no"}}, "True or False"),
+        ({"$and": {"x": 1}}, "list of filters"),
+        ({"$or": [{}, None]}, "must be a dict"),
+        ({"$not": [{"x": 1}]}, "must be a dict"),
+        ({"x": {"$in": range(filters.MAX_FILTER_VALUES + 1)}}, "1,000,000 values"),
+        ({"$or": [{"x": 1}] * filters.MAX_FILTER_PARTS}, "10,000 parts"),
+    ],
+)
+def test_bad_filters_are_refused(where, message):
+    with pytest.raises(InputError, match=message):
+        parse_filter(where)
+
+
+def test_the_deepest_filter_works_and_one_deeper_is_refused():
+    where = {"x": 1}
+    for _ in range(filters.MAX_FILTER_DEPTH - 1):
+        where = {"$or": [where, {"x": None}], "x": {"$exists": True}}
+    assert_agrees([where], ROWS)
+    assert len({parse_filter(where).key, parse_filter(where).key}) == 1
+    with pytest.raises(InputError, match="nested"):
+        parse_filter({"$not": where})
