@@ -157,6 +157,18 @@ def convert(_: Any, vector: Any, number_class: Any) -> Any:
     return target(vector, number_class), emit
 
 
+@intrinsic
+def reinterpret(_: Any, vector: Any, number_class: Any) -> Any:
+    """The same bits as lanes of another NumPy type."""
+    element = number_class.instance_type
+    target = Vector(element, vector.count * vector.element.bitwidth // element.bitwidth)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return target(vector, number_class), emit
+
+
 def _lanewise(name: str, *operands: Vector) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return call(builder, f"llvm.{name}.{operands[0].suffix}", arguments[0].type, *arguments)

@@ -10,6 +10,7 @@ from annidx.metrics import Metric
 # Named rather than imported, so that a process loads only the kinds that it uses.
 BUILT_IN = {
     "flat": "annidx.kinds.flat:Flat",
+    "cluster": "annidx.kinds.cluster:Cluster",
 }
 _ENTRY_POINTS = "annidx.kinds"
 _registered: dict[str, type[Kind]] = {}

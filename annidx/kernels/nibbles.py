@@ -1,0 +1,95 @@
+"""Dot products of 4-bit codes, 16 rows at a time: the one operation written per instruction set.
+
+A *word* of 32 bits holds 8 codes of one row: byte b has code b in its low half and code 4 + b in
+its high half. Sixteen words, one for each row of a block, fill a cache line.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba.core import types
+
+from annidx.kernels.simd import I32, Vector, address, call, intrinsic, pick, spread
+
+_I8, _I16 = ir.IntType(8), ir.IntType(16)
+_WORDS, _HALVES, _BYTES = ir.VectorType(I32, 16), ir.VectorType(_I16, 32), ir.VectorType(_I8, 64)
+
+# Numba lists the host's features, but none for a CPU that is named in NUMBA_CPU_NAME.
+_FEATURES_OF = {
+    "haswell": "+avx2",
+    "x86-64-v3": "+avx2",
+    "skylake-avx512": "+avx512bw",
+    "x86-64-v4": "+avx512bw",
+}
+
+
+def instruction_set(codegen: Any) -> str:
+    """The best form that this Numba target can run."""
+    _, cpu, features = codegen.magic_tuple()
+    enabled = (features or _FEATURES_OF.get(cpu, "")).split(",")
+    forms = ("avx512vnni", "avx512bw", "avx2")
+    return next((form for form in forms if f"+{form}" in enabled), "portable")
+
+
+def _all(vector_type: Any, value: int) -> Any:
+    return ir.Constant(vector_type, [value] * vector_type.count)
+
+
+def _pair_products(builder: Any, form: str, codes: Any, weights: Any) -> Any:
+    """Unsigned bytes times signed bytes, with neighbours added into 16 bits."""
+    if form == "portable":
+        codes, weights = builder.bitcast(codes, _HALVES), builder.bitcast(weights, _HALVES)
+        eight = _all(_HALVES, 8)
+        low_weights = builder.ashr(builder.shl(weights, eight), eight)
+        low = builder.mul(builder.and_(codes, _all(_HALVES, 255)), low_weights)
+        high = builder.mul(builder.lshr(codes, eight), builder.ashr(weights, eight))
+        return builder.add(low, high)
+    codes, weights = builder.bitcast(codes, _BYTES), builder.bitcast(weights, _BYTES)
+    if form == "avx512bw":
+        return call(builder, "llvm.x86.avx512.pmaddubs.w.512", _HALVES, codes, weights)
+    low, high = (
+        call(
+            builder,
+            "llvm.x86.avx2.pmadd.ub.sw",
+            ir.VectorType(_I16, 16),
+            pick(builder, codes, lanes),
+            pick(builder, weights, lanes),
+        )
+        for lanes in (range(32), range(32, 64))
+    )
+    return pick(builder, low, range(32), high)
+
+
+def _sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> Any:
+    if form == "avx512vnni":
+        sums = _all(_WORDS, 0)
+        for pair in pairs:
+            operands = (builder.bitcast(operand, _BYTES) for operand in pair)
+            sums = call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, sums, *operands)
+        return sums
+    # Eight products of at most 15 · 127 fit in 16 bits, so widening can wait until the end.
+    halves = _all(_HALVES, 0)
+    for pair in pairs:
+        halves = builder.add(halves, _pair_products(builder, form, *pair))
+    even, odd = (builder.sext(pick(builder, halves, range(at, 32, 2)), _WORDS) for at in (0, 1))
+    return builder.add(even, odd)
+
+
+@intrinsic
+def dot_nibbles(_: Any, words: Any, position: Any, weights: Any, first: Any) -> Any:
+    """For each of 16 rows, its 16 codes in the 32 words at `position`, times 16 int8 weights."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        lines = address(context, builder, signature, arguments, _WORDS)
+        of_weights = types.void(*signature.args[2:])
+        fours = address(context, builder, of_weights, arguments[2:], I32)
+        pairs = []
+        for part in range(4):
+            line = builder.load(builder.gep(lines, [I32(part // 2)]), align=1)
+            shifted = builder.lshr(line, _all(_WORDS, 4 * (part % 2)))
+            four = builder.load(builder.gep(fours, [I32(part)]), align=1)
+            codes = builder.and_(shifted, _all(_WORDS, 0x0F0F0F0F))
+            pairs.append((codes, spread(builder, four, 16)))
+        return _sum_of_products(builder, instruction_set(context.codegen()), pairs)
+
+    return Vector(types.int32, 16)(words, position, weights, first), emit

@@ -1,0 +1,40 @@
+"""The stored arrays of a coded tree. This is part of the file format.
+
+Each *member* of a node (a row of a leaf, or a child of a branch) is stored as a *decoded point*
+and a *slack*: all of the member's rows lie within the slack of that point. For head coordinate j
+the point is centre[j] + step[j] · (code − 7.5), and its last coordinate stands for the tail norm.
+
+nodes   int64 (nodes, 4), the columns below. Node 0, the root, is a branch.
+frames  float32 (nodes, 2·head + 16): the centre, the step, then the scalars below.
+blocks  uint32. For each 16 members, head/8 groups of 16 words of codes (see `kernels.nibbles`),
+        then 16 words of facts: from the top, 14 bits of ‖step · (code − 7.5)‖² rounded down,
+        10 bits of tail norm, and 8 bits of slack rounded up, each in the frame's unit.
+lines   uint32 (lines, rows, 16). Sixty int8 coordinates, then the upper halves of two float32s:
+        their scale, and the norm of all that follows them.
+"""
+
+from typing import NamedTuple
+
+from annidx.kernels.compiler import Array
+
+FAN_OUT = 64
+BLOCK = 16
+LINE = 60
+
+# Columns of `nodes`. FIRST is a row in a leaf, a node in a branch; WORD is a place in `blocks`.
+FIRST, COUNT, WORD, IS_LEAF = range(4)
+
+# Scalars of a frame. SPREAD is the largest Σ|code − 7.5|, which bounds the error of int8 weights.
+SQUARE_UNIT, TAIL_BASE, TAIL_UNIT, SLACK_UNIT, SPREAD = range(5)
+SQUARE_SHIFT, TAIL_SHIFT = 18, 8
+SQUARE_MAX, TAIL_MAX, SLACK_MAX = 2**14 - 1, 2**10 - 1, 2**8 - 1
+
+# Relative room for the float32 arithmetic that compares a bound with a limit.
+ROUNDING = 2.0**-16
+
+
+class Codes(NamedTuple):
+    nodes: Array
+    frames: Array
+    blocks: Array
+    lines: Array

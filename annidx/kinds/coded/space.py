@@ -1,0 +1,164 @@
+"""The Euclidean space in which codes live, and the way there for rows, queries and limits.
+
+1. *Embed.* Cosine and haversine use the unit sphere. Inner product is lifted onto one: a row x
+   becomes (x/N, √(1 − ‖x/N‖²)) for the longest norm N, and a query (q/‖q‖, 0).
+2. *Centre and scale* by a power of two, so that float32 neither overflows nor underflows.
+3. *Rotate* by a 16-bit matrix R, shrunk until it stretches nothing. Rv together with a tail of
+   norm √(‖v‖² − ‖Rv‖²) is then an isometry, however R was rounded. An empty R rotates nothing.
+
+All of that is float64. Rounding the result to float32 moves a point by a small share of its norm,
+and a row near a query has nearly the query's norm, so one margin for each query covers both.
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from annidx.kernels import simd
+from annidx.kernels.compiler import Array, helper, routine
+from annidx.kernels.distances import dot, from_chord, prepare, to_chord
+from annidx.kinds.coded.layout import LINE, ROUNDING
+from annidx.metrics import COSINE, HAVERSINE, IP, L2, Metric
+
+EUCLIDEAN = frozenset({"l2", "cosine", "ip", "haversine"})
+
+SCALE, SHRINK, LONGEST, DRIFT = range(4)  # The entries of `Space.constants`.
+ROTATION_LANES = 32  # Rows of the rotation are padded to a multiple of this.
+
+_LARGEST_ROW, _LARGEST_QUERY = 2.0**30, 2.0**55  # Squares of either fit in float32.
+_UNDERFLOW = 1e-12  # Gaps this small have squares that float32 can lose.
+_LIFT_ERROR = 1e-10  # In squared distance, from the rounding of lifted norms.
+_CHUNK_VALUES = 1 << 19
+
+
+class Space(NamedTuple):
+    origin: Array
+    rotation: Array
+    constants: Array
+
+
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Runs of rows whose float64 copies stay in cache."""
+    step = max(256, _CHUNK_VALUES // width)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def extent(metric: Metric, vectors: Array) -> float:
+    """No coordinate of a row exceeds this; under ip, no norm does."""
+    if metric.code in (COSINE, HAVERSINE):
+        return 1.0
+    largest = max(float(vectors.max()), -float(vectors.min())) or 1.0
+    if metric.code != IP:
+        return largest
+    parts = (vectors[part].astype(np.float64) / largest for part in chunks(*vectors.shape))
+    norm = math.sqrt(max(np.einsum("ij,ij->i", part, part).max() for part in parts))
+    return math.nextafter(largest * max(norm, 1.0), math.inf)
+
+
+def embed(metric: Metric, rows: Array, longest: float) -> Array:
+    points = prepare(metric, rows)
+    if metric.code != IP:
+        return points
+    points /= longest
+    lift = np.sqrt(np.maximum(0.0, 1.0 - np.einsum("ij,ij->i", points, points)))
+    return np.column_stack([points, lift])
+
+
+def make_space(metric: Metric, longest: float, origin: Array, axes: Array) -> Space:
+    """The space centred on `origin` whose coordinates follow the orthonormal rows of `axes`."""
+    count, width = len(axes), len(origin)
+    rotation = np.zeros((count, width + -width % ROTATION_LANES), np.int16)
+    rotation[:, :width] = np.rint(np.clip(axes, -1, 1) * 32767)
+    exact = rotation.astype(np.float64)
+    stretch = np.linalg.eigvalsh(exact @ exact.T)[-1] if count else 1.0
+
+    widest = 2 * math.sqrt(width) * (longest if metric.code == L2 else 1.0)
+    scale = 2.0 ** min(500, math.frexp(_LARGEST_ROW)[1] - math.frexp(widest)[1])
+    # Float32 storage, plus the root of the float64 error in the squared tail norm.
+    drift = 2.0**-21 + math.sqrt(4 * width * math.sqrt(count + 1) * 2.0**-53)
+    return Space(origin, rotation, np.array([scale, (1 - 1e-9) / stretch**0.5, longest, drift]))
+
+
+def project(space: Space, metric: Metric, rows: Array, width: int) -> tuple[Array, Array]:
+    """The first `width` coordinates of each row, padded with zeros, and its whole squared norm."""
+    points = embed(metric, rows, space.constants[LONGEST])
+    points -= space.origin
+    points *= space.constants[SCALE]
+    squares = np.einsum("ij,ij->i", points, points)
+    if len(space.rotation):
+        points = points @ (space.rotation[:width, : len(space.origin)] * space.constants[SHRINK]).T
+    if points.shape[1] < width:
+        points = np.pad(points, ((0, 0), (0, width - points.shape[1])))
+    return points, squares
+
+
+@helper
+def _rotated(axis: Array, centred: Array) -> float:
+    sums = simd.splat(0.0, ROTATION_LANES)
+    for j in range(0, len(axis), ROTATION_LANES):
+        weights = simd.convert(simd.load(axis, j, ROTATION_LANES), np.float64)
+        sums = simd.multiply_add(weights, simd.load(centred, j, ROTATION_LANES), sums)
+    return simd.total(sums)
+
+
+@routine
+def place_query(
+    metric: int, space: Space, query: Array, centred: Array, point: Array, tails: Array
+) -> tuple[float, float]:
+    """Fill a zeroed `point` (head, then 64 places a line) and the tail norm after each of those.
+
+    Returns the margin for rounding, which is negative if the query does not fit in the space, and
+    the score that a squared distance of 2 stands for under ip. `centred` is zeroed scratch.
+    """
+    origin, rotation, constants = space
+    length = 1.0
+    if metric == IP:
+        length = math.sqrt(dot(query, query))
+        if not length * constants[LONGEST] > 1e-250 or length < 1e-100:
+            return -1.0, 0.0
+    for j in range(len(origin)):
+        value = query[j] / length if j < len(query) else 0.0
+        centred[j] = (value - origin[j]) * constants[SCALE]
+    rest = dot(centred, centred)
+    if not rest < _LARGEST_QUERY * _LARGEST_QUERY:
+        return -1.0, 0.0
+    margin = 2.0 * constants[DRIFT] * math.sqrt(rest) + _UNDERFLOW
+
+    axes = len(rotation) if len(rotation) else len(origin)
+    head, axis = len(point) - 64 * (len(tails) - 1), 0
+    for stage in range(len(tails)):
+        start = head + 64 * (stage - 1) if stage else 0
+        for at in range(start, start + min(LINE if stage else head, axes - axis)):
+            if len(rotation):
+                value = _rotated(rotation[axis], centred) * constants[SHRINK]
+            else:
+                value = centred[axis]
+            point[at] = value
+            rest -= value * value
+            axis += 1
+        tails[stage] = math.sqrt(max(rest, 0.0))
+    return margin, length * constants[LONGEST]
+
+
+@helper
+def to_space(metric: int, space: Space, margin: float, score: float, limit: float) -> float:
+    """A stored point farther than this from the query is at least `limit` away in truth."""
+    if metric == IP:
+        gap = math.sqrt(max(0.0, 2.0 + 2.0 * limit / score) + _LIFT_ERROR)
+    elif limit <= 0.0:
+        return -1.0
+    else:
+        gap = to_chord(metric, limit)
+    return gap * space.constants[SCALE] * (1.0 + ROUNDING + space.constants[DRIFT]) + margin
+
+
+@helper
+def from_space(metric: int, space: Space, margin: float, score: float, bound: float) -> float:
+    """The true distance that a stored point at least `bound` from the query cannot be under."""
+    stretch = space.constants[SCALE] * (1.0 + ROUNDING + space.constants[DRIFT])
+    gap = max(0.0, bound - margin) / stretch
+    if metric == IP:
+        return (0.5 * (gap * gap - _LIFT_ERROR) - 1.0) * score
+    return from_chord(metric, gap)
