@@ -11,6 +11,7 @@ from annidx.metrics import Metric
 BUILT_IN = {
     "flat": "annidx.kinds.flat:Flat",
     "cluster": "annidx.kinds.cluster:Cluster",
+    "ring": "annidx.kinds.ring:Ring",
 }
 _ENTRY_POINTS = "annidx.kinds"
 _registered: dict[str, type[Kind]] = {}
