@@ -10,6 +10,7 @@ from annidx.metrics import Metric
 # Named rather than imported, so that a process loads only the kinds that it uses.
 BUILT_IN = {
     "flat": "annidx.kinds.flat:Flat",
+    "bbd": "annidx.kinds.bbd:BBD",
     "cluster": "annidx.kinds.cluster:Cluster",
     "ring": "annidx.kinds.ring:Ring",
 }

@@ -1,0 +1,59 @@
+"""The balanced box-decomposition tree (Arya, Mount, Netanyahu, Silverman and Wu, 1998).
+
+`cells` builds the tree, `fans` packs it sixteen subtrees to a node, `search` walks that packing,
+and `invariants` checks both. Under cosine and haversine the tree holds points on the unit sphere.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from annidx.kernels.best import Best
+from annidx.kernels.compiler import Array
+from annidx.kernels.distances import prepare
+from annidx.kinds.bbd.cells import decompose
+from annidx.kinds.bbd.fans import pack
+from annidx.kinds.bbd.invariants import check_cells
+from annidx.kinds.bbd.search import search_fans
+from annidx.kinds.contract import SEED, Kind, Option, require
+from annidx.metrics import COSINE, HAVERSINE, Metric
+
+
+def to_points(vectors: Array, metric: Metric) -> Array:
+    """The rows as points of the space that the tree divides."""
+    if metric.code not in (COSINE, HAVERSINE):
+        return vectors
+    points = prepare(metric, vectors).astype(vectors.dtype, copy=False)
+    points.flags.writeable = False
+    return points
+
+
+class BBD(Kind):
+    name = "bbd"
+    metrics = frozenset({"l2", "l1", "linf", "cosine", "haversine"})
+    # Every tree takes a seed, though this one draws nothing at random.
+    options: ClassVar = {"leaf_size": Option(64, 1, 1 << 20), "seed": SEED}
+    bulk = frozenset({"leaves", "bounds", "nodes", "cuts", "boxes"})
+
+    def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
+        super().__init__(vectors, arrays, metric)
+        self._tree = metric.code, vectors, arrays["slots"], arrays["bounds"], arrays["leaves"]
+
+    @classmethod
+    def build(
+        cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
+    ) -> tuple[Array | None, dict[str, Array]]:
+        points = to_points(vectors, metric)
+        order, tree = decompose(points, options["leaf_size"])
+        return order, tree | pack(tree["nodes"], vectors, points, order)
+
+    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
+        search_fans(*self._tree, eligible, queries, best, eps)
+
+    def verify(self) -> None:
+        points = to_points(self.vectors, self.metric)
+        check_cells(points, self.arrays)
+        packed = pack(self.arrays["nodes"].copy(), self.vectors, points, np.arange(len(points)))
+        for name, array in packed.items():
+            require(np.array_equal(array, self.arrays[name]), f"the {name} follow from the tree")
