@@ -1,0 +1,91 @@
+"""What a suite yields, and how it reads as Markdown."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+
+class Target(TypedDict):
+    """A measured figure beside the bound that it should keep."""
+
+    value: float
+    goal: str
+    met: bool
+
+
+Cell = str | int | float | Target | None
+"""A float is shown to three digits, and None as a dash."""
+
+
+def at_least(value: float, bound: float | None) -> Cell:
+    """The figure, marked as meeting or missing its target if it has one."""
+    if bound is None:
+        return value
+    return Target(value=value, goal=f"≥ {bound:,g}", met=bool(value >= bound))
+
+
+def at_most(value: float, bound: float | None) -> Cell:
+    if bound is None:
+        return value
+    return Target(value=value, goal=f"≤ {bound:,g}", met=bool(value <= bound))
+
+
+@dataclass
+class Table:
+    title: str
+    method: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    """Each starts with the text that names it."""
+
+    def markdown(self) -> str:
+        lines = [self.columns, ["---"] * len(self.columns), *self.rows]
+        grid = "\n".join(f"| {' | '.join(map(show, line))} |" for line in lines)
+        return f"### {self.title}\n\n{self.method}\n\n{grid}\n"
+
+    def targets(self) -> Iterator[tuple[str, Target]]:
+        """Every target, with words that say which it is."""
+        for row in self.rows:
+            label = ", ".join(cell for cell in row[:2] if isinstance(cell, str))
+            for column, cell in zip(self.columns, row, strict=True):
+                if isinstance(cell, dict):
+                    yield f"{label}: {column}", cell
+
+
+@dataclass
+class Plot:
+    title: str
+    x_label: str
+    y_label: str
+    panels: dict[str, dict[str, list[tuple[float, float]]]]
+    """The (x, y) points of each line of each panel."""
+    x_scale: str = "linear"
+    y_scale: str = "log"
+
+    def draw(self, path: Any) -> None:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(max(6, 4 * len(self.panels)), 3.6), layout="constrained")
+        row = figure.subplots(1, len(self.panels), squeeze=False)[0]
+        for axes, (title, lines) in zip(row, self.panels.items(), strict=True):
+            for label, points in lines.items():
+                axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=label)
+            axes.set(title=title, xlabel=self.x_label, xscale=self.x_scale, yscale=self.y_scale)
+            axes.grid(alpha=0.3, which="both")
+        row[0].set_ylabel(self.y_label)
+        row[0].legend(fontsize="small")
+        figure.savefig(path, dpi=100)
+
+
+def show(cell: Cell) -> str:
+    if cell is None:
+        return "–"
+    if isinstance(cell, str):
+        return cell.replace("|", r"\|")
+    if isinstance(cell, dict):
+        figure = show(cell["value"])
+        verdict = f"{figure} ({cell['goal']}: {'met' if cell['met'] else 'missed'})"
+        return verdict if cell["met"] else f"**{verdict}**"
+    if isinstance(cell, int) or abs(cell) >= 99.95:
+        return f"{cell:,.0f}"
+    return f"{cell:#.3g}" if cell else "0"

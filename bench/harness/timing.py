@@ -1,0 +1,111 @@
+"""Interleaved timing, and the cost of a build."""
+
+import gc
+import re
+import statistics
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import cycle, islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from threadpoolctl import threadpool_limits
+
+from bench.harness.data import Array
+
+_Name = TypeVar("_Name")
+_Made = TypeVar("_Made")
+
+ROUNDS = 5
+_SLOW_ROUNDS = 3
+
+
+class Side(NamedTuple):
+    """A function to time, and the arguments to give it one after another."""
+
+    call: Callable[[Any], object]
+    inputs: Sequence[Any] = (None,)
+
+
+def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[_Name, float]:
+    """The median seconds a call of each side, each being timed for about `seconds` in all.
+
+    The sides take turns, and each turn begins untimed so that the side's own data is back in the
+    processor's caches. A call that outlasts a turn needs no such start, and is made three times.
+    BLAS and OpenMP are held to `threads`.
+    """
+    turn = seconds / ROUNDS
+    inputs = {name: cycle(side.inputs) for name, side in sides.items()}
+    samples: dict[_Name, list[float]] = {name: [] for name in sides}
+    with threadpool_limits(threads):
+        for _ in range(ROUNDS):
+            for name, side in sides.items():
+                taken = samples[name]
+                if len(taken) >= _SLOW_ROUNDS and min(taken) > turn:
+                    continue
+                start = _mean_call(side.call, inputs[name], turn / 3)
+                taken.append(start if start > turn else _mean_call(side.call, inputs[name], turn))
+    return {name: statistics.median(taken) for name, taken in samples.items()}
+
+
+def _mean_call(call: Callable[[Any], object], inputs: Iterator[Any], seconds: float) -> float:
+    calls, start = 0, time.perf_counter()
+    while True:
+        more = 1 + calls // 8  # Reading the clock after each call would weigh on the quickest.
+        for argument in islice(inputs, more):
+            call(argument)
+        calls += more
+        if (elapsed := time.perf_counter() - start) >= seconds:
+            return elapsed / calls
+
+
+class Searcher(NamedTuple):
+    """An index, ready to give (distances, rows) for any of these queries."""
+
+    search: Callable[[Array], Any]
+    queries: Array
+    takes_vector: bool = False
+    """Whether one query is passed as a vector, and not as a matrix of one row."""
+
+    def side(self, batch: int) -> Side:
+        if batch == 1 and self.takes_vector:
+            return Side(self.search, list(self.queries))
+        starts = range(0, len(self.queries) - batch + 1, batch)
+        return Side(self.search, [self.queries[start : start + batch] for start in starts])
+
+
+def time_queries(
+    searchers: Mapping[_Name, Searcher], batch: int, seconds: float, threads: int = 1
+) -> dict[_Name, float]:
+    """Microseconds a query for each searcher, in calls of `batch` queries."""
+    sides = {name: searcher.side(batch) for name, searcher in searchers.items()}
+    return {name: each * 1e6 / batch for name, each in race(sides, seconds, threads).items()}
+
+
+class Cost(NamedTuple):
+    seconds: float
+    """CPU time."""
+    peak_bytes: int | None
+    """The most that resident memory grew by, mapped files included. Known only on Linux."""
+
+
+def cost_of(make: Callable[[], _Made]) -> tuple[_Made, Cost]:
+    """Call `make` once, with BLAS and OpenMP held to one thread."""
+    gc.collect()
+    with threadpool_limits(1):
+        before = _peak_bytes(reset=True)
+        start = time.process_time()
+        made = make()
+        seconds = time.process_time() - start
+        after = _peak_bytes()
+    return made, Cost(seconds, after - before if before and after else None)
+
+
+def _peak_bytes(reset: bool = False) -> int | None:
+    try:
+        if reset:
+            Path("/proc/self/clear_refs").write_text("5")
+        status = Path("/proc/self/status").read_text()
+    except OSError:
+        return None
+    return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
