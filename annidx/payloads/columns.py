@@ -39,7 +39,7 @@ class Tag(IntEnum):
     BOOL = 1  # 0 or 1.
     INT = 2
     LARGE_INT = 3  # From 2**63 on: the bits of a uint64.
-    FLOAT = 4  # The bits of a float64.
+    FLOAT = 4  # The bits of a float64, never NaN or -0.0.
     STRING = 5  # A string's number.
     OPAQUE = 6  # 0. A dict, an inner list or an empty list: it exists, but equals nothing.
 
@@ -59,7 +59,7 @@ _TERM_TYPES: dict[Tag, type[np.generic]] = {Tag.LARGE_INT: np.uint64, Tag.FLOAT:
 # Marking one row from a posting list costs about as much as comparing this many ranks.
 _RANKS_PER_POSTING = 16
 # Bisecting for one value costs about as much as reading this many terms in order.
-_TERMS_PER_BISECTION = 8
+_TERMS_PER_BISECTION = 4
 
 
 def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]:
@@ -79,6 +79,7 @@ def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]
     for tag in Tag.BOOL, Tag.INT, Tag.LARGE_INT, Tag.FLOAT:
         chosen = tags == tag
         terms.view(_TERM_TYPES.get(tag, np.int64))[chosen] = values[chosen]
+    terms[(tags == Tag.FLOAT) & (terms == -(2**63))] = 0  # -0.0 is the same term as 0.0.
     groups = _look_up(numbers, names, np.int64) * _TAGS_PER_FIELD + tags
 
     # The bits of negative floats descend as the floats ascend.
@@ -188,17 +189,15 @@ class Group:
 
     def among(self, values: Set[Any]) -> list[Run]:
         """The terms that equal one of the values."""
+        candidates: Iterable[int] = range(self.size)
         if len(values) * _TERMS_PER_BISECTION < self.size:
-            found = sorted((self.below(value), self.up_to(value)) for value in values)
-        else:
-            terms = map(self._read, self._terms) if self._read else self._terms
-            found = [(rank, rank + 1) for rank, term in enumerate(terms) if term in values]
+            candidates = sorted(set(map(self.below, values)) - {self.size})
+        terms, read = self._terms, self._read
         runs: list[Run] = []
-        for first, stop in found:
-            if runs and runs[-1][1] == first:
-                runs[-1] = runs[-1][0], stop
-            elif first < stop:
-                runs.append((first, stop))
+        for rank in candidates:
+            if (read(terms[rank]) if read else terms[rank]) in values:
+                first = runs.pop()[0] if runs and runs[-1][1] == rank else rank
+                runs.append((first, rank + 1))
         return runs
 
     def mark(self, runs: list[Run], mask: Mask) -> None:

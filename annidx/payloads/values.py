@@ -4,7 +4,7 @@ import math
 import reprlib
 from collections.abc import Iterable, Mapping, Set
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -45,8 +45,7 @@ def clean_payloads(payloads: object, count: int, first_row: int = 0) -> list[Pay
             f"payloads must be a list with a dict or None for each vector, "
             f"not {type(payloads).__name__}"
         )
-    assert isinstance(payloads, Iterable)
-    given = list(islice(payloads, count + 1))
+    given = list(islice(cast(Iterable[object], payloads), count + 1))
     if len(given) != count:
         number = f"more than {count}" if len(given) > count else len(given)
         raise InputError(f"there are {count} vectors but {number} payloads")

@@ -1,0 +1,153 @@
+import datetime
+import enum
+import itertools
+import json
+from collections import OrderedDict
+
+import msgpack
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from annidx import InputError
+from annidx.payloads.values import (
+    MAX_PAYLOAD_BYTES,
+    MAX_PAYLOAD_DEPTH,
+    clean_metadata,
+    clean_payload,
+    clean_payloads,
+)
+
+Colour = enum.Enum("Colour", {"RED": "red"}, type=str)
+Size = enum.IntEnum("Size", {"BIG": 3})
+
+scalars = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(-(2**63), 2**64 - 1),
+    st.floats(allow_nan=False, allow_infinity=False),
+    st.text(max_size=4),
+)
+keys = st.text(max_size=3)
+json_values = st.recursive(
+    scalars, lambda inner: st.lists(inner) | st.dictionaries(keys, inner), max_leaves=6
+)
+
+
+def nested(depth):
+    value = 0
+    for _ in range(depth - 1):
+        value = [value]
+    return {"deep": value}
+
+
+@given(st.dictionaries(keys, json_values, max_size=4))
+def test_json_values_are_kept_and_survive_both_encodings(payload):
+    clean = clean_payload(payload, 0)
+    unpacked = msgpack.unpackb(msgpack.packb(clean))
+    assert repr(json.loads(json.dumps(unpacked, allow_nan=False))) == repr(payload)
+
+
+@pytest.mark.parametrize(
+    ("given", "stored"),
+    [
+        (np.uint64(2**64 - 1), 2**64 - 1),
+        (np.float16(0.5), 0.5),
+        (np.float64(2), 2.0),
+        (np.longdouble(2), 2.0),
+        (np.True_, True),
+        (np.str_("a"), "a"),
+        (float("nan"), None),
+        ([np.float32("nan")], [None]),
+        ((1, (2,)), [1, [2]]),
+        (Colour.RED, "red"),
+        (Size.BIG, 3),
+        (OrderedDict({np.str_("k"): 1}), {"k": 1}),
+    ],
+)
+def test_conversions(given, stored):
+    assert repr(clean_payload({"x": given}, 0)) == repr({"x": stored})
+
+
+def test_copies_are_deep():
+    flat, deep = {"a": 1}, {"a": [{"b": 1}]}
+    clean = clean_payloads([flat, deep], 2)
+    flat["a"] = deep["a"][0]["b"] = 2
+    assert clean == [{"a": 1}, {"a": [{"b": 1}]}]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        b"x",
+        {1},
+        1j,
+        2**64,
+        -(2**63) - 1,
+        np.inf,
+        np.float32("-inf"),
+        "\ud800",
+        np.arange(2),
+        np.timedelta64(1, "s"),
+        datetime.date(2000, 1, 1),
+        {1: 1},
+        {"\ud800": 1},
+        [[object()]],
+    ],
+    ids=ascii,
+)
+def test_a_refusal_names_the_row_and_key(value):
+    with pytest.raises(InputError, match="row 11, at key 'bad'"):
+        clean_payloads([None, {"good": 1, "bad": value}], 2, first_row=10)
+
+
+def test_the_limit_of_size():
+    room = MAX_PAYLOAD_BYTES - len("k") - 8
+    for letter, width in ("a", 1), ("é", 2):
+        assert clean_payload({"k": letter * (room // width)}, 0)
+        with pytest.raises(InputError, match="16 MiB"):
+            clean_payload({"k": letter * (room // width + 1)}, 0)
+
+
+def test_the_limit_of_depth():
+    deepest = nested(MAX_PAYLOAD_DEPTH)
+    assert msgpack.unpackb(msgpack.packb(clean_payload(deepest, 0))) == deepest
+    circular = {}
+    circular["deep"] = circular
+    for payload in nested(MAX_PAYLOAD_DEPTH + 1), circular:
+        with pytest.raises(InputError, match="'deep', is nested"):
+            clean_payload(payload, 0)
+
+
+@pytest.mark.parametrize("container", [list, tuple, iter, np.array, pd.Series])
+def test_any_ordered_container_will_do(container):
+    assert clean_payloads(container([{"a": 1}, None]), 2) == [{"a": 1}, None]
+
+
+@pytest.mark.parametrize(
+    ("payloads", "message"),
+    [
+        ({"a": 1, "b": 2}, "not dict"),
+        ("ab", "not str"),
+        (3, "not int"),
+        (np.array(3), "not ndarray"),
+        (pd.DataFrame({"a": [1, 2]}), "rows to dicts"),
+        ([{}], "2 vectors but 1 payloads"),
+        (itertools.repeat({}), "more than 2"),
+        ([{}, "text"], "row 1 must be a dict or None"),
+        ([{}, {2: 1}], "row 1 has the key 2"),
+    ],
+)
+def test_bad_collections_are_refused(payloads, message):
+    with pytest.raises(InputError, match=message):
+        clean_payloads(payloads, 2)
+
+
+def test_metadata():
+    assert repr(clean_metadata({"n": np.int8(1)})) == "{'n': 1}"
+    assert clean_metadata(None) == {}
+    for bad in [1], {"n": b""}:
+        with pytest.raises(InputError, match="metadata"):
+            clean_metadata(bad)
