@@ -1,7 +1,7 @@
 """What an index type must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from annidx.errors import CorruptIndexError, InputError
 from annidx.kernels.best import Best
 from annidx.kernels.compiler import Array
+from annidx.kinds.query import Query
 from annidx.metrics import Metric
 
 # A kernel cannot be interrupted, so one call should at worst compare about this many values.
@@ -62,6 +63,15 @@ class Kind(ABC):
     def search_probably(self, queries: Array, best: Best, eligible: Array, recall: float) -> None:
         """Like `search`, but free to miss a share 1 − recall of the neighbours."""
         self.search(queries, best, eligible, 0.0)
+
+    def each_query(
+        self, queries: Array, best: Best, eligible: Array, eps: float
+    ) -> Iterator[Query]:
+        """For a `search` that is written in plain Python: its arguments, a query at a time."""
+        for at in range(len(queries)):
+            one = slice(at, at + 1)
+            own = best[0][one], best[1][one], best[2][one], best[3]
+            yield Query(self.metric.code, self.vectors, queries[one], own, eligible, eps)
 
     def verify(self) -> None:  # noqa: B027 (a kind need not have invariants)
         """Raise `CorruptIndexError` unless the arrays keep the kind's invariants."""

@@ -17,8 +17,8 @@ import numpy as np
 from annidx.kernels.best import Best
 from annidx.kernels.compiler import Array
 from annidx.kinds.contract import SEED, Kind, Option
-from annidx.kinds.ring.grow import grow
 from annidx.kinds.ring.invariants import verify_splits
+from annidx.kinds.ring.splits import grow
 from annidx.kinds.shells import ShellTree, shell_arrays, to_space
 from annidx.metrics import METRICS, Metric
 

@@ -7,7 +7,7 @@ import numpy as np
 from annidx.kernels.compiler import Array, kernel
 from annidx.kernels.distances import distance
 from annidx.kinds.contract import require
-from annidx.kinds.ring.grow import RING_RATIO
+from annidx.kinds.ring.splits import RING_RATIO
 from annidx.kinds.shells import ShellTree, space_of, to_space
 from annidx.metrics import Metric
 

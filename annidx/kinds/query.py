@@ -1,0 +1,58 @@
+"""The collector as plain Python, for plug-in kinds that have no kernels of their own."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from annidx.kernels.best import LIMIT, Best, discard, limit, relax
+from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.scan import scan_rows
+
+
+@kernel
+def _skip(metric: int, best: Best, bound: float, eps: float) -> bool:
+    if bound >= relax(metric, limit(best, 0), eps):
+        discard(best, 0, bound)
+        return True
+    return False
+
+
+class Query:
+    """One query of a search. Provisional, like the rest of the contract.
+
+    `point` is the query in float64: a unit vector under cosine, a point of the unit sphere under
+    haversine, and bytes under hamming.
+    """
+
+    def __init__(
+        self, metric: int, vectors: Array, queries: Array, best: Best, eligible: Array, eps: float
+    ) -> None:
+        self.point: Array = queries[0]
+        self._metric, self._vectors, self._queries = metric, vectors, queries
+        self._best, self._eligible, self._eps = best, eligible, eps
+
+    @property
+    def limit(self) -> float:
+        """Rows at this distance or beyond cannot enter the answer. It falls as rows are offered."""
+        return float(self._best[2][0, LIMIT])
+
+    def offer(self, rows: ArrayLike) -> None:
+        """Measure those of the rows that are eligible, and keep the nearest. Offer a row once."""
+        numbers = np.ravel(rows)
+        if not len(numbers):
+            return
+        if (
+            numbers.dtype.kind not in "iu"
+            or numbers.min() < 0
+            or numbers.max() >= len(self._vectors)
+        ):
+            raise IndexError(f"rows must be whole numbers from 0 to {len(self._vectors) - 1}")
+        if len(self._eligible):
+            numbers = numbers[self._eligible[numbers]]
+        scan_rows(self._metric, self._vectors, numbers.astype(np.int64), self._queries, self._best)
+
+    def skip(self, bound: float) -> bool:
+        """Whether rows that are at least this far may be left out, given the limit and eps.
+
+        If so, the bound is recorded for the result's certificate.
+        """
+        return _skip(self._metric, self._best, float(bound), self._eps)
