@@ -6,10 +6,8 @@ lanes costs more than counting bits, so four rows share one sum, each in 16 bits
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
-from numba.core import types
 
 from annidx.kernels import simd
 from annidx.kernels.best import Best, is_eligible, limit, measure, offer, spend
@@ -23,19 +21,6 @@ _MOST_LANES = 8
 _TILE_BYTES = 1 << 15
 
 
-@simd.intrinsic
-def _words(_: Any, array: Any, position: Any, count: Any) -> Any:
-    """`count` (a constant) 64-bit words from an array of bytes."""
-    if not isinstance(count, types.IntegerLiteral):
-        return None
-
-    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        vector = context.get_value_type(signature.return_type)
-        return builder.load(simd.address(context, builder, signature, arguments, vector), align=1)
-
-    return simd.Vector(types.int64, count.literal_value)(array, position, count), emit
-
-
 @helper
 def _tripwire(best: Best, query: int) -> int:
     """What to add to four counts so that bit 14 of a field is set unless it is under the limit."""
@@ -45,9 +30,11 @@ def _tripwire(best: Best, query: int) -> int:
 
 @functools.cache
 def _scanner(lanes: int) -> Callable[[Array, Array, Array, Best], None]:
+    step = 8 * lanes
+
     @kernel
     def scan_words(vectors: Array, eligible: Array, queries: Array, best: Best) -> None:
-        width, step = vectors.shape[1], 8 * lanes
+        width = vectors.shape[1]
         padded = step if lanes < _MOST_LANES else (width + step - 1) // step * step
         point, keep = np.empty(padded, np.uint8), np.empty(padded, np.uint8)
         for j in range(padded):
@@ -63,12 +50,14 @@ def _scanner(lanes: int) -> Callable[[Array, Array, Array, Best], None]:
                 for first in range(start, min(start + tile, whole), 4):
                     sums = simd.splat(0, lanes)
                     for j in range(0, padded, step):
-                        bits, kept = _words(point, j, lanes), _words(keep, j, lanes)
+                        bits, kept = simd.load(point, j, step), simd.load(keep, j, step)
                         fields = simd.splat(0, lanes)
                         for i in range(3, -1, -1):
-                            row = _words(vectors, (first + i) * width + j, lanes)
+                            row = simd.load(vectors, (first + i) * width + j, step)
                             fields *= simd.splat(1 << 16, lanes)
-                            fields += simd.bit_counts((row ^ bits) & kept)
+                            fields += simd.bit_counts(
+                                simd.reinterpret((row ^ bits) & kept, np.int64)
+                            )
                         sums += fields
                     counts = simd.total(sums)
                     if ~(counts + tripwire) >> 14 & _EACH_FIELD:

@@ -1,0 +1,102 @@
+"""Each call of `run` stands for a new process: fresh modules, with only the disk in common."""
+
+import importlib
+import sys
+
+import numba
+import pytest
+
+from annidx.kernels import cache
+
+PART = """
+from annidx.kernels.compiler import helper
+
+@helper
+def step():
+    return {}
+"""
+WHOLE = """
+from annidx.kernels.compiler import kernel
+from toy_part import step
+
+def times(factor):
+    @kernel
+    def advance(x):
+        return factor * x + step()
+    return advance
+"""
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    folder = tmp_path / "toy"
+    folder.mkdir()
+    (folder / "toy_part.py").write_text(PART.format(1))
+    (folder / "toy_whole.py").write_text(WHOLE)
+    monkeypatch.syspath_prepend(folder)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    return folder
+
+
+def run(x=10, factor=2):
+    """The kernel's result, and whether it came from the cache."""
+    cache._stamp.cache_clear()
+    advance = importlib.import_module("toy_whole").times(factor)
+    try:
+        return advance(x), bool(advance.stats.cache_hits)
+    finally:
+        del sys.modules["toy_whole"], sys.modules["toy_part"]
+
+
+def test_each_signature_and_closure_is_cached_apart(folder):
+    for cached in (False, True):
+        assert [run(), run(x=0.25), run(factor=3)] == [(21, cached), (1.5, cached), (31, cached)]
+    assert [file.suffix for file in (folder / "__pycache__").iterdir()] == [".nbc"] * 3
+
+
+def test_an_edit_to_a_helper_in_another_file_is_noticed(folder):
+    assert run() == (21, False)
+    (folder / "toy_part.py").write_text(PART.format(5))
+    assert [run(), run()] == [(25, False), (25, True)]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        pytest.param(lambda data: b"", id="emptied"),
+        pytest.param(lambda data: data[: len(data) // 2], id="cut short"),
+        pytest.param(lambda data: data[:999] + bytes([data[999] ^ 1]) + data[1000:], id="one bit"),
+    ],
+)
+def test_a_damaged_file_is_compiled_again_and_replaced(folder, damage):
+    run()
+    [file] = folder.rglob("*.nbc")
+    file.write_bytes(damage(file.read_bytes()))
+    assert [run(), run()] == [(21, False), (21, True)]
+
+
+# Permissions do not stop root, so these put a file where a folder is needed, and the reverse.
+
+
+def test_an_unwritable_package_is_cached_in_the_home_folder(folder):
+    (folder / "__pycache__").touch()
+    assert [run(), run()] == [(21, False), (21, True)]
+    assert list((folder.parent / "home").rglob("*.nbc"))
+
+
+def test_kernels_run_with_nowhere_to_cache_them(folder):
+    (folder / "__pycache__").touch()
+    (folder.parent / "home").touch()
+    assert [run(), run()] == [(21, False), (21, False)]
+
+
+def test_a_failed_save_leaves_nothing_behind(folder):
+    run()
+    [file] = folder.rglob("*.nbc")
+    file.unlink()
+    file.mkdir()
+    assert run() == (21, False)
+    assert list(file.parent.iterdir()) == [file]
