@@ -20,8 +20,12 @@ from annidx.errors import (
 )
 
 if TYPE_CHECKING:
+    from annidx.engine.results import Items, Result
+    from annidx.index import Index
     from annidx.kinds.contract import Kind
     from annidx.kinds.registry import register_kind
+    from annidx.opening import build, create
+    from annidx.opening import open as open
 
 __version__ = "0.1.0"
 
@@ -32,20 +36,31 @@ __all__ = [
     "CorruptIndexError",
     "FormatVersionError",
     "IdNotFoundError",
+    "Index",
     "IndexExistsError",
     "IndexNotFoundError",
     "InputError",
+    "Items",
     "Kind",
     "LockTimeoutError",
     "MissingExtraError",
     "NotFittedError",
     "ReadOnlyError",
+    "Result",
     "StorageError",
+    "build",
+    "create",
     "register_kind",
 ]
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {
+    "Index": "annidx.index",
+    "Items": "annidx.engine.results",
+    "Result": "annidx.engine.results",
+    "build": "annidx.opening",
+    "create": "annidx.opening",
+    "open": "annidx.opening",
     "Kind": "annidx.kinds.contract",
     "register_kind": "annidx.kinds.registry",
 }

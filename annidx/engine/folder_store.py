@@ -1,0 +1,129 @@
+"""A store in a folder, which any number of processes share."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from time import monotonic
+from typing import NamedTuple, cast
+
+from annidx.engine import records
+from annidx.engine.segment import Keep
+from annidx.engine.snapshot import Snapshot
+from annidx.engine.store import LOCK_TIMEOUT, Store
+from annidx.errors import StorageError
+from annidx.storage import catalog, disk, folder
+from annidx.storage.arrays import Array, Arrays
+from annidx.storage.segment_file import SegmentFile, write_segment
+
+# How long a folder that was replaced from outside can go unnoticed by reads.
+_TRUST_SECONDS = 0.05
+# Opening replays the whole log.
+LONGEST_LOG = 256
+
+
+class _State(NamedTuple):
+    snapshot: Snapshot
+    position: catalog.Position
+    watch: catalog.Watch
+    home: Path
+    """The real folder, which stays the same if the path is a link that is redirected."""
+
+
+class FolderStore(Store):
+    """Threads replace `_state` without a lock: a stale one fails its next check of the counter."""
+
+    path: Path
+    _held: tuple[catalog.Watch, Path]
+
+    def __init__(self, path: Path, lock_timeout: float) -> None:
+        self.path = path
+        self._state, self._trusted_until = self._load(None), 0.0
+        super().__init__(lock_timeout)
+
+    def verify(self) -> None:
+        self._load(None).snapshot.verify()
+
+    def size(self, snapshot: Snapshot) -> int:
+        with disk.explained("read", self.path):
+            rest = (self.path / catalog.CATALOG).stat().st_size
+        return rest + sum(part.segment.arrays.size for part in snapshot.sealed)
+
+    def keep(self, arrays: dict[str, Array]) -> Arrays:
+        return _keep(self._held_state().home, arrays)
+
+    def _newest(self) -> Snapshot:
+        snapshot, position, watch, _ = self._state
+        if watch.words[0] == position.counter and monotonic() < self._trusted_until:
+            return snapshot
+        return self._refresh().snapshot
+
+    def _refresh(self) -> _State:
+        state, now = self._state, monotonic()
+        if not (state.watch.watches(self.path) and state.watch.watches(state.home)):
+            state = self._state = self._load(None)
+        elif state.watch.words[0] != state.position.counter:
+            state = self._state = self._load(state)
+        self._trusted_until = now + _TRUST_SECONDS
+        return state
+
+    def _load(self, known: _State | None) -> _State:
+        with disk.explained("read", self.path):
+            home = known.home if known else folder.find(self.path)
+            watch = known.watch if known else catalog.Watch(home)
+            position, checkpoint, log = catalog.read(home, known.position if known else None)
+        if known and checkpoint is None:
+            snapshot = known.snapshot
+        else:
+            reusable = known.snapshot.sealed if known else ()
+            snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
+        return _State(records.apply_changes(snapshot, log), position, watch, home)
+
+    @contextmanager
+    def _writing(self) -> Iterator[Snapshot]:
+        process, (_, _, watch, home) = os.getpid(), self._refresh()
+        with folder.writing(home, self.lock_timeout):
+            self._held = watch, home
+            try:
+                yield self._held_state().snapshot
+            finally:
+                # Only the catalog knows whether an interrupted commit happened.
+                with suppress(OSError):
+                    if os.getpid() == process:
+                        folder.sweep(home, self._held_state().position.names)
+
+    def _held_state(self) -> _State:
+        """The newest state of the folder whose writer this thread is."""
+        watch, home = self._held
+        state = self._refresh()
+        if state.home != home or not watch.watches(home):
+            raise StorageError(f"the folder {self.path} was replaced in the middle of a write")
+        return state
+
+    def _commit(self, old: Snapshot, new: Snapshot) -> None:
+        _, position, watch, home = self._held_state()
+        change = records.to_change(old, new) if position.log_length < LONGEST_LOG else None
+        if change is None:
+            position = _checkpoint(home, new)
+        else:
+            with disk.explained("write to", home):
+                position = catalog.append(home, position, change)
+        self._state = _State(new, position, watch, home)
+
+
+def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> None:
+    """Store a new index, all at once or not at all."""
+    with folder.claiming(path, overwrite, LOCK_TIMEOUT) as home:
+        _checkpoint(home, make(partial(_keep, home)))
+
+
+def _keep(home: Path, arrays: dict[str, Array]) -> Arrays:
+    with disk.explained("write to", home):
+        return write_segment(home, arrays)
+
+
+def _checkpoint(home: Path, snapshot: Snapshot) -> catalog.Position:
+    files = [cast(SegmentFile, part.segment.arrays) for part in snapshot.sealed]
+    with disk.explained("write to", home):
+        return catalog.replace(home, files, records.to_checkpoint(snapshot))

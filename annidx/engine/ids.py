@@ -1,0 +1,118 @@
+"""The ids of a segment: from rows to ids, and back by bisecting the rows in order of id."""
+
+import numpy as np
+
+from annidx.engine import texts
+from annidx.engine.lazy import lazy
+from annidx.engine.rows import objects
+from annidx.kernels.compiler import Array, helper, kernel
+from annidx.storage.arrays import Arrays
+
+ABSENT = -1
+
+# Looking up this share of a segment's ids pays for a table, if it has so few slots for each id.
+_TABLE_FROM_SHARE, _TABLE_SLOTS_PER_ID = 1 / 256, 8
+
+
+def id_dtype(id_type: type) -> type:
+    return np.int64 if id_type is int else object
+
+
+def id_arrays(ids: Array) -> dict[str, Array]:
+    if ids.dtype != object:
+        return {"ids": ids, "id_order": np.argsort(ids)}
+    encoded = [name.encode() for name in ids]
+    text, starts = texts.pack(encoded)
+    order = np.array(sorted(range(len(encoded)), key=encoded.__getitem__), np.int64)
+    return {"id_text": text, "id_starts": starts, "id_order": order}
+
+
+class IntIds:
+    def __init__(self, arrays: Arrays) -> None:
+        self._ids, self._arrays = arrays.checked("ids"), arrays
+        self.take = self._ids.take
+        """The ids of some rows."""
+
+    def fill(self, base: int, rows: Array, ids: Array) -> None:
+        """Write the ids of those rows that lie in this segment, given the number of its first."""
+        _fill(self._ids, base, rows, ids)
+
+    def find(self, wanted: Array) -> Array:
+        """The row of each id, or ABSENT."""
+        order = self._arrays.checked("id_order")
+        lowest, highest = int(self._ids[order[0]]), int(self._ids[order[-1]])
+        dense = highest - lowest < _TABLE_SLOTS_PER_ID * len(order)
+        if dense and len(wanted) >= _TABLE_FROM_SHARE * len(order):
+            rows = np.empty(len(wanted), np.int64)
+            _look_up(self._table, lowest, highest, wanted, rows)
+            return rows
+        rows = order.take(self._ids.searchsorted(wanted, sorter=order), mode="clip")
+        rows[self._ids[rows] != wanted] = ABSENT
+        return rows
+
+    @lazy
+    def _table(self) -> Array:
+        """The row of each id from the lowest to the highest."""
+        slots = self._ids - self._ids.min()
+        table = np.full(slots.max() + 1, ABSENT, np.int32)
+        table[slots] = np.arange(len(slots))
+        return table
+
+
+class TextIds:
+    def __init__(self, arrays: Arrays) -> None:
+        self._text, self._starts = arrays.checked("id_text"), arrays.checked("id_starts")
+        self._arrays = arrays
+
+    def take(self, rows: Array) -> Array:
+        return objects(map(bytes.decode, texts.take(self._text, self._starts, rows)))
+
+    def fill(self, base: int, rows: Array, ids: Array) -> None:
+        here = (rows >= base) & (rows < base + len(self._starts) - 1)
+        ids[here] = self.take(rows[here] - base)
+
+    def find(self, wanted: Array) -> Array:
+        rows = np.empty(len(wanted), np.int64)
+        order = self._arrays.checked("id_order")
+        text, starts = texts.pack([name.encode() for name in wanted])
+        _bisect_texts(self._text, self._starts, order, text, starts, rows)
+        return rows
+
+
+@kernel
+def _fill(stored: Array, base: int, rows: Array, ids: Array) -> None:
+    for at in range(len(rows)):
+        if 0 <= rows[at] - base < len(stored):
+            ids[at] = stored[rows[at] - base]
+
+
+@kernel
+def _look_up(table: Array, lowest: int, highest: int, wanted: Array, rows: Array) -> None:
+    for at in range(len(wanted)):
+        rows[at] = table[wanted[at] - lowest] if lowest <= wanted[at] <= highest else ABSENT
+
+
+@helper
+def _compare(a: Array, b: Array) -> int:
+    """Negative, zero or positive as `a` sorts before, with or after `b`."""
+    for at in range(min(len(a), len(b))):
+        if a[at] != b[at]:
+            return -1 if a[at] < b[at] else 1
+    return len(a) - len(b)
+
+
+@kernel
+def _bisect_texts(
+    text: Array, starts: Array, order: Array, wanted: Array, wanted_starts: Array, rows: Array
+) -> None:
+    for at in range(len(rows)):
+        name = wanted[wanted_starts[at] : wanted_starts[at + 1]]
+        low, high, rows[at] = 0, len(order), ABSENT
+        while low < high:
+            middle = (low + high) >> 1
+            row = order[middle]
+            side = _compare(text[starts[row] : starts[row + 1]], name)
+            if side == 0:
+                rows[at] = row
+                break
+            low, high = (middle + 1, high) if side < 0 else (low, middle)

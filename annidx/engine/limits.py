@@ -1,0 +1,9 @@
+"""Sizes past which a call is refused. Those of payloads and filters are in `annidx.payloads`."""
+
+MAX_DIM = 65_536
+MAX_MAGNITUDE = 1e150
+"""Sums of MAX_DIM squares of such values still fit a float64."""
+MAX_ID_BYTES = 4096
+MAX_INT_ID = 2**63 - 1
+MAX_RESULT_ITEMS = 200_000_000
+"""Over all the queries of one call."""

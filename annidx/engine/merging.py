@@ -1,0 +1,145 @@
+"""When the tail is sealed, which segments merge, and how large they get.
+
+A segment is rebuilt only once the smaller ones together outweigh it several times over, or half of
+it is deleted. So a row is rebuilt O(log n) times, and there are O(log n) segments short of full.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+
+from annidx.engine.rows import Rows
+from annidx.engine.segment import Keep, Segment, seal
+from annidx.engine.settings import Settings
+from annidx.engine.snapshot import Part, Snapshot
+from annidx.storage.arrays import Array
+
+# Every search scans the tail, and every process holds its own copy.
+TAIL_ROWS, TAIL_VECTOR_BYTES, TAIL_TEXT_BYTES = 128, 256 << 10, 1 << 20
+# These bound the memory of a build.
+SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
+OUTWEIGH = 3
+
+
+def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
+    """Add rows to the tail if they fit, or else seal them with it and whatever is due to merge."""
+    tail = snapshot.tail
+    held, held_text = (len(tail.segment), tail.segment.text_bytes) if tail else (0, 0)
+    if held + count <= min(TAIL_ROWS, TAIL_VECTOR_BYTES // snapshot.settings.row_bytes):
+        pieces = list(pieces)
+        if held_text + sum(piece.text_bytes for piece in pieces) <= TAIL_TEXT_BYTES:
+            return _shed_deleted(snapshot.extended(pieces), keep)
+    due = _due(snapshot, count + (tail.count if tail else 0))
+    return _merged(snapshot, [*due, tail] if tail else due, keep, pieces, count)
+
+
+def delete_rows(snapshot: Snapshot, rows: Array, keep: Keep) -> Snapshot:
+    return _shed_deleted(snapshot.without(rows), keep)
+
+
+def build_rows(
+    snapshot: Snapshot,
+    pieces: Iterable[Rows],
+    count: int,
+    keep: Keep,
+    report: Callable[[int], object],
+) -> Snapshot:
+    """Fill an empty snapshot, with no tail however few the rows. Reports rows as they are done."""
+    sealed = []
+    for segment in _seal_all(pieces, count, snapshot.settings, keep):
+        sealed.append(Part(segment))
+        report(len(segment))
+    return snapshot.rearranged(sealed, None)
+
+
+def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
+    """As few segments as a fresh build would have, with no deleted row and no tail."""
+    settings = snapshot.settings
+    loose = [part for part in snapshot.parts if part.deleted or not _is_full(part, settings)]
+    if len(loose) == 1 and not loose[0].deleted and loose[0] is not snapshot.tail:
+        loose = []
+    return _merged(snapshot, loose, keep)
+
+
+def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
+    """Like `compact`, but the segments that need no rebuilding go to `keep` as well."""
+    compacted, copies = compact(snapshot, keep), []
+    for part in compacted.sealed:
+        segment = part.segment
+        if part in snapshot.sealed:
+            segment.arrays.verify()
+            segment = Segment(keep(dict(segment.arrays.unchecked)), segment.kind, segment.metric)
+        copies.append(Part(segment))
+    return compacted.rearranged(copies, None)
+
+
+def _segment_rows(settings: Settings) -> int:
+    return min(SEGMENT_ROWS, SEGMENT_VECTOR_BYTES // settings.row_bytes)
+
+
+def _is_full(part: Part, settings: Settings) -> bool:
+    """Whether two such would not fit in one segment."""
+    return (
+        2 * part.count > _segment_rows(settings) or 2 * part.segment.text_bytes > SEGMENT_TEXT_BYTES
+    )
+
+
+def _is_wasteful(part: Part) -> bool:
+    return part.deleted > part.count
+
+
+def _due(snapshot: Snapshot, incoming: int) -> list[Part]:
+    """The segments to rebuild along with this many new rows."""
+    due = [part for part in snapshot.sealed if _is_wasteful(part)]
+    growing = [p for p in snapshot.sealed if p not in due and not _is_full(p, snapshot.settings)]
+    growing.sort(key=lambda part: part.count)
+    smaller, outweighed = incoming + sum(part.count for part in due), 0
+    for number, part in enumerate(growing, 1):
+        if smaller >= OUTWEIGH * part.count:
+            outweighed = number
+        smaller += part.count
+    return due + growing[:outweighed]
+
+
+def _shed_deleted(snapshot: Snapshot, keep: Keep) -> Snapshot:
+    if any(map(_is_wasteful, snapshot.sealed)):
+        return _merged(snapshot, _due(snapshot, 0), keep)
+    return snapshot
+
+
+def _merged(
+    snapshot: Snapshot, parts: list[Part], keep: Keep, pieces: Iterable[Rows] = (), count: int = 0
+) -> Snapshot:
+    """With the live rows of these parts, and `count` new ones, in new segments."""
+    count += sum(part.count for part in parts)
+    pieces = chain(pieces, *map(_verified_pieces, parts))
+    sealed = [part for part in snapshot.sealed if part not in parts]
+    sealed += map(Part, _seal_all(pieces, count, snapshot.settings, keep))
+    return snapshot.rearranged(sealed, None if snapshot.tail in parts else snapshot.tail)
+
+
+def _verified_pieces(part: Part) -> Iterator[Rows]:
+    if part.count:
+        part.segment.arrays.verify()  # Damage must not be copied under a new checksum.
+        yield from part.pieces()
+
+
+def _seal_all(
+    pieces: Iterable[Rows], count: int, settings: Settings, keep: Keep
+) -> Iterator[Segment]:
+    """Seal `count` rows in segments of equal size, or smaller where payloads are large."""
+    if not count:
+        return
+    segments = -(-count // _segment_rows(settings))
+    size = -(-count // segments)
+    waiting: list[Rows] = []
+    rows = text_bytes = 0
+    for piece in pieces:
+        while len(piece):
+            head, piece = piece[: size - rows], piece[size - rows :]
+            waiting.append(head)
+            rows, text_bytes = rows + len(head), text_bytes + head.text_bytes
+            if rows == size or text_bytes >= SEGMENT_TEXT_BYTES:
+                yield seal(waiting, settings, keep)
+                rows = text_bytes = 0
+    if waiting:
+        yield seal(waiting, settings, keep)

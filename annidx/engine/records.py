@@ -1,0 +1,125 @@
+"""Snapshots, and the changes between them, as the plain values that the catalog stores.
+
+The fields named here are part of the on-disk format; docs/storage.md lists them.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from annidx.engine.ids import id_dtype
+from annidx.engine.rows import Rows, objects
+from annidx.engine.segment import Segment
+from annidx.engine.settings import Settings
+from annidx.engine.snapshot import Part, Snapshot
+from annidx.kernels.scan import ALL_ROWS
+from annidx.kinds.contract import Kind
+from annidx.kinds.registry import find_stored_kind, provider
+from annidx.metrics import METRICS
+from annidx.storage.arrays import Array, Arrays
+
+Record: TypeAlias = dict[str, Any]
+
+# Beyond this, a checkpoint's bit for every row is the shorter way to record deletions.
+_MOST_DELETIONS_IN_A_CHANGE = 2048
+
+
+def to_checkpoint(snapshot: Snapshot) -> Record:
+    """All of a snapshot but the arrays of its sealed segments."""
+    settings, tail = snapshot.settings, snapshot.tail
+    return {
+        "metric": settings.metric.name,
+        "kind": settings.kind and _kind_record(settings.kind),
+        "options": dict(settings.options),
+        "id_type": settings.id_type.__name__,
+        "dim": settings.dim,
+        "dtype": None if settings.dtype is None else settings.dtype.str,
+        "columns": settings.columns,
+        "metadata": snapshot.metadata,
+        "segments": [
+            {"kind": _kind_record(part.segment.kind), "live": np.packbits(part.live).tobytes()}
+            for part in snapshot.sealed
+        ],
+        "tail": _change_record(
+            snapshot,
+            snapshot.tail_rows,
+            [np.flatnonzero(~tail.live) + snapshot.bases[-2]] if tail else [],
+        ),
+    }
+
+
+def from_checkpoint(record: Record, arrays: Sequence[Arrays], known: Iterable[Part]) -> Snapshot:
+    """The inverse of `to_checkpoint`. Known segments are reused, with all they have prepared."""
+    settings = Settings(
+        metric=METRICS[record["metric"]],
+        kind=record["kind"] and find_stored_kind(*record["kind"]),
+        options=record["options"],
+        id_type=int if record["id_type"] == "int" else str,
+        dim=record["dim"],
+        dtype=record["dtype"] and np.dtype(record["dtype"]),
+        columns=record["columns"],
+    )
+    segments, sealed = {part.segment.arrays: part.segment for part in known}, []
+    for entry, own in zip(record["segments"], arrays, strict=True):
+        kind = find_stored_kind(*entry["kind"])
+        segment, live = segments.get(own) or Segment(own, kind, settings.metric), ALL_ROWS
+        if entry["live"]:
+            bits = np.frombuffer(entry["live"], np.uint8)
+            live = np.unpackbits(bits, count=len(segment)).view(np.bool_)
+        sealed.append(Part(segment, live))
+    return apply_changes(Snapshot(settings, record["metadata"], 0, tuple(sealed)), [record["tail"]])
+
+
+def to_change(old: Snapshot, new: Snapshot) -> Record | None:
+    """What leads from one snapshot to the next, or None if that takes a checkpoint."""
+    if (
+        new.numbering is not old.numbering
+        or new.metadata is not old.metadata
+        or new.settings != old.settings
+    ):
+        return None
+    deleted = []
+    for number, part in enumerate(new.parts):
+        before = old.parts[number] if number < len(old.parts) else None
+        if part is not before and part.deleted:
+            gone = ~part.live
+            if before and before.deleted:
+                gone[: len(before.live)] &= before.live
+            deleted.append(np.flatnonzero(gone) + new.bases[number])
+    if sum(map(len, deleted)) > _MOST_DELETIONS_IN_A_CHANGE:
+        return None
+    rows = new.tail_rows
+    return _change_record(new, rows and rows[len(old.tail_rows or ()) :], deleted)
+
+
+def apply_changes(snapshot: Snapshot, changes: Sequence[Record]) -> Snapshot:
+    """Rows keep their numbers between checkpoints, so many changes can be applied as one."""
+    if not changes:
+        return snapshot
+    pieces = [_added_rows(change, snapshot.settings) for change in changes if change["ids"]]
+    if pieces:
+        snapshot = snapshot.extended(pieces)
+    deleted = np.frombuffer(b"".join(change["deleted"] for change in changes), "<i8")
+    return replace(snapshot.without(deleted), next_id=changes[-1]["next_id"])
+
+
+def _kind_record(kind: type[Kind]) -> list[str]:
+    return [kind.name, provider(kind)]
+
+
+def _change_record(snapshot: Snapshot, added: Rows | None, deleted: list[Array]) -> Record:
+    return {
+        "vectors": added.vectors.tobytes() if added else b"",
+        "ids": added.ids.tolist() if added else [],
+        "payloads": added.payloads.tolist() if added and added.payloads is not None else None,
+        "deleted": b"".join(rows.astype("<i8").tobytes() for rows in deleted),
+        "next_id": snapshot.next_id,
+    }
+
+
+def _added_rows(change: Record, settings: Settings) -> Rows:
+    ids: Array = np.fromiter(change["ids"], id_dtype(settings.id_type))
+    vectors = np.frombuffer(change["vectors"], settings.dtype).reshape(len(ids), -1)
+    return Rows(vectors, ids, change["payloads"] and objects(change["payloads"]))

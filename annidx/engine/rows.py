@@ -1,0 +1,54 @@
+"""Items on their way into or out of a segment."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from annidx.storage.arrays import Array, aligned_empty
+
+PIECE_BYTES = 16 << 20
+"""Long runs of rows travel in pieces of about this size."""
+
+
+def objects(values: Iterable[object]) -> Array:
+    return np.fromiter(values, object)
+
+
+@dataclass(frozen=True, slots=True)
+class Rows:
+    vectors: Array
+    ids: Array
+    """int64, or objects that are strings."""
+    payloads: Array | None
+    """Objects that are encoded payloads; None if no row has one."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, chosen: slice | Array) -> "Rows":
+        payloads = None if self.payloads is None else self.payloads[chosen]
+        return Rows(self.vectors[chosen], self.ids[chosen], payloads)
+
+    @property
+    def text_bytes(self) -> int:
+        """About how much room the payloads and string ids take."""
+        texts = [self.payloads, self.ids if self.ids.dtype == object else None]
+        return sum(sum(map(len, text)) for text in texts if text is not None)
+
+
+def join(pieces: Sequence[Rows]) -> Rows:
+    """One or more pieces as a copy that nobody else can change."""
+    first = pieces[0].vectors
+    vectors = aligned_empty((sum(map(len, pieces)), first.shape[1]), first.dtype)
+    np.concatenate([piece.vectors for piece in pieces], out=vectors)
+    vectors.flags.writeable = False
+    payloads = None
+    if any(piece.payloads is not None for piece in pieces):
+        payloads = np.concatenate(
+            [
+                np.full(len(piece), b"", object) if piece.payloads is None else piece.payloads
+                for piece in pieces
+            ]
+        )
+    return Rows(vectors, np.concatenate([piece.ids for piece in pieces]), payloads)

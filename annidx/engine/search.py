@@ -1,0 +1,173 @@
+"""Running a plan for one query or a batch: the nearest k, all within a radius, or their count."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from annidx.engine.limits import MAX_RESULT_ITEMS
+from annidx.engine.plan import Plan
+from annidx.engine.results import Result
+from annidx.engine.snapshot import Snapshot
+from annidx.engine.threads import in_slices, usable_cpus
+from annidx.engine.validity import to_prepared
+from annidx.errors import CorruptIndexError, InputError
+from annidx.kernels.best import FOUND, Best, finish, new_best
+from annidx.kernels.compiler import Array, kernel
+
+# Waking a thread takes as long as searching for queries with this many values in all.
+_VALUES_PER_THREAD = 384
+# Bounds the working memory of a slice: its prepared queries and its collector.
+_VALUES_PER_SLICE = 1 << 23
+# A radius search first makes room for this many rows in all, but at least so many for each query.
+_FIRST_ROOM, _FIRST_ROOM_EACH = 1 << 16, 32
+
+
+@kernel
+def _finish_one(metric: int, best: Best, eps: float) -> float:
+    """What the only query proved, or −1 if it found too few rows."""
+    proved = np.empty(1)
+    finish(metric, best, eps, proved)
+    return proved[0] if best[2][0, FOUND] >= best[0].shape[1] else -1.0
+
+
+def nearest_to_one(
+    snapshot: Snapshot, plan: Plan, query: Array, k: int, eps: float, recall: float | None
+) -> Result:
+    """`Batch.nearest` without the slices and threads, since here every microsecond shows."""
+    metric = snapshot.settings.metric
+    best = new_best(1, k if k < plan.size else plan.size)
+    plan.run(to_prepared(query[None], metric, None), best, eps, recall)
+    proved = _finish_one(metric.code, best, eps if recall is None else math.inf)
+    if proved < 0:
+        _report_shortfall(snapshot)
+    rows = best[1][0]
+    return Result(best[0][0], snapshot.ids_at(rows), proved, (snapshot, rows))
+
+
+def _report_shortfall(snapshot: Snapshot) -> NoReturn:
+    """A damaged vector can be NaN, and so nearer than nothing."""
+    snapshot.verify()
+    raise CorruptIndexError("a kind found fewer rows than its segment holds")
+
+
+class _Found(NamedTuple):
+    distances: Array
+    rows: Array
+    proved: Array
+    counts: Array
+    """How many rows each query accepted. Only that many of its places are filled."""
+
+
+class Batch:
+    """Searches for several queries. They are fetched, checked and prepared a slice at a time."""
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        plan: Plan,
+        fetch: Callable[[slice], Array],
+        count: int,
+        threads: int | None,
+    ) -> None:
+        self._snapshot, self._plan, self._fetch, self._count = snapshot, plan, fetch, count
+        self._threads = threads or usable_cpus()
+
+    def nearest(self, k: int, eps: float, recall: float | None) -> Result:
+        distances, rows, proved, _ = self._nearest(k, eps, recall)
+        return self._result(distances, rows, proved)
+
+    def nearest_others(
+        self, own_rows: Array, k: int, eps: float, recall: float | None, single: bool
+    ) -> Result:
+        """Like `nearest`, where each query is a stored row that is left out of its own answer."""
+        distances, rows, proved, _ = self._nearest(k + 1, eps, recall)
+        if k >= self._plan.size:
+            k = self._plan.size - self._plan.admits_any(own_rows)
+        others = rows != own_rows[:, None]
+        others &= others.cumsum(axis=1) <= k
+        distances, rows, shape = distances[others], rows[others], (self._count, k)
+        if single:
+            return self._result(distances, rows, proved.item())
+        return self._result(distances.reshape(shape), rows.reshape(shape), proved)
+
+    def count_within(self, radius: float) -> Array:
+        return self._run(0, radius=radius, count=True).counts
+
+    def within(self, radius: float, k: int | None) -> list[Result]:
+        """Count and collect at once, then search again for those queries that ran out of room."""
+        most = min(k or self._plan.size, self._plan.size)
+        room = min(most, max(_FIRST_ROOM_EACH, _FIRST_ROOM // max(1, self._count)))
+        room = min(room, MAX_RESULT_ITEMS // max(1, self._count))
+        first = self._run(room, radius=radius, count=room < most)
+        sizes = np.minimum(first.counts, most)
+        _check_result_size(int(sizes.sum()))
+        results = self._split(first, np.minimum(sizes, room))
+        # Queries of about the same size share a collector, so at most half of it is wasted.
+        classes = np.where(sizes > room, np.frexp(sizes)[1], 0)
+        for size_class in np.unique(classes[classes > 0]):
+            chosen = np.flatnonzero(classes == size_class)
+            again = self._only(chosen)._run(int(sizes[chosen].max()), radius=radius)
+            for query, result in zip(chosen, self._split(again, sizes[chosen]), strict=True):
+                results[query] = result
+        return results
+
+    def _only(self, chosen: Array) -> "Batch":
+        queries = self._fetch(slice(None))[chosen]
+        return Batch(self._snapshot, self._plan, queries.__getitem__, len(chosen), self._threads)
+
+    def _nearest(self, k: int, eps: float, recall: float | None) -> _Found:
+        k = min(k, self._plan.size)
+        _check_result_size(self._count * k)
+        found = self._run(k, eps, recall)
+        if (found.counts < k).any():
+            _report_shortfall(self._snapshot)
+        return found
+
+    def _run(
+        self,
+        k: int,
+        eps: float = 0.0,
+        recall: float | None = None,
+        *,
+        radius: float | None = None,
+        count: bool = False,
+    ) -> _Found:
+        m, metric, dim = self._count, self._snapshot.settings.metric, self._snapshot.settings.dim
+        found = _Found(
+            np.empty((m, k)), np.empty((m, k), np.int64), np.empty(m), np.empty(m, np.int64)
+        )
+
+        def search(some: slice) -> None:
+            queries = to_prepared(self._fetch(some), metric, some.start)
+            tally = new_best(len(queries), 0, radius, count=count)[2]
+            best = found.distances[some], found.rows[some], tally, 0
+            self._plan.run(queries, best, eps, recall)
+            finish(metric.code, best, eps if recall is None else math.inf, found.proved[some])
+            found.counts[some] = tally[:, FOUND]
+
+        longest = min(self._plan.batch_size, _VALUES_PER_SLICE // (dim or 1))
+        worthwhile = 1 + m * (dim or 0) // _VALUES_PER_THREAD
+        in_slices(search, m, longest, min(self._threads, worthwhile))
+        return found
+
+    def _result(self, distances: Array, rows: Array, proved: Array | float) -> Result:
+        ids = self._snapshot.ids_at(rows.ravel()).reshape(rows.shape)
+        return Result(distances, ids, proved, (self._snapshot, rows))
+
+    def _split(self, found: _Found, sizes: Array) -> list[Result]:
+        """An exact result for each query, from its first so many places."""
+        filled = np.arange(found.rows.shape[1]) < sizes[:, None]
+        distances, rows = found.distances[filled], found.rows[filled]
+        ids, stops = self._snapshot.ids_at(rows), sizes.cumsum().tolist()
+        spans = map(slice, [0, *stops], stops)
+        return [Result(distances[at], ids[at], 0.0, (self._snapshot, rows[at])) for at in spans]
+
+
+def _check_result_size(items: int) -> None:
+    if items > MAX_RESULT_ITEMS:
+        raise InputError(
+            f"the result would hold {items:,} items, and the limit is {MAX_RESULT_ITEMS:,}; "
+            "pass fewer queries at a time, or a smaller k or radius"
+        )

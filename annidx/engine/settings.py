@@ -1,0 +1,34 @@
+"""What is fixed for the life of an index."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from annidx.kinds.contract import Kind
+from annidx.metrics import Metric
+
+
+@dataclass(frozen=True, slots=True)
+class Settings:
+    metric: Metric
+    kind: type[Kind] | None
+    """None lets each segment have the kind that suits it."""
+    options: Mapping[str, int]
+    """Only those that were given."""
+    id_type: type[int] | type[str]
+    # The first vectors settle the next two, and the first data frame the last.
+    dim: int | None
+    dtype: np.dtype[Any] | None
+    columns: list[str] | None = None
+
+    @property
+    def kind_name(self) -> str:
+        return self.kind.name if self.kind else "auto"
+
+    @property
+    def row_bytes(self) -> int:
+        assert self.dim is not None
+        assert self.dtype is not None
+        return self.dim * self.dtype.itemsize

@@ -1,0 +1,67 @@
+"""Which values a vector or a query may hold."""
+
+import math
+
+import numpy as np
+
+from annidx.engine.limits import MAX_MAGNITUDE
+from annidx.errors import InputError
+from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.distances import prepare
+from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
+
+# A right angle that was rounded to float32 is a little more than π/2.
+_MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
+
+
+@kernel
+def _first_invalid(metric: int, rows: Array) -> int:
+    for i in range(len(rows)):
+        row, valid, nonzero = rows[i], True, False
+        for j in range(len(row)):
+            valid &= abs(row[j]) <= MAX_MAGNITUDE
+            nonzero |= row[j] != 0
+        if metric == HAVERSINE:
+            valid &= abs(row[0]) <= _MAX_LATITUDE and abs(row[1]) <= _MAX_LONGITUDE
+        if not valid or (metric == COSINE and not nonzero):
+            return i
+    return -1
+
+
+def to_stored(given: Array, metric: Metric, dtype: np.dtype, first_row: int) -> Array:
+    """Rows of numbers in the index's dtype, or an error that names the first invalid one."""
+    with np.errstate(over="ignore"):
+        rows = np.require(given, dtype, ["C", "A"]).view()
+    rows.flags.writeable = False
+    if metric.code != HAMMING and (bad := _first_invalid(metric.code, rows)) >= 0:
+        raise InputError(f"row {first_row + bad} {_fault(given[bad], rows[bad], metric)}")
+    return rows
+
+
+def to_prepared(given: Array, metric: Metric, first_row: int | None) -> Array:
+    """Rows of numbers as prepared queries. A lone query has no row number."""
+    if metric.code == HAMMING:
+        return prepare(metric, given)
+    rows = given.astype(np.float64, "C")
+    if (bad := _first_invalid(metric.code, rows)) >= 0:
+        subject = "the query" if first_row is None else f"row {first_row + bad} of the queries"
+        raise InputError(f"{subject} {_fault(given[bad], rows[bad], metric)}")
+    return prepare(metric, rows) if metric.code in (COSINE, HAVERSINE) else rows
+
+
+def _fault(given: Array, converted: Array, metric: Metric) -> str:
+    for wrong, what in (
+        (np.isnan(given), "NaN"),
+        (np.isinf(given), "an infinity"),
+        (abs(given) > np.float64(MAX_MAGNITUDE), f"a value beyond ±{MAX_MAGNITUDE:g}"),
+        (np.isinf(converted), f"a value too large for the index's {converted.dtype}"),
+    ):
+        if wrong.any():
+            return f"holds {what}, in column {wrong.argmax()}"
+    if metric.code == HAVERSINE:
+        return (
+            f"is ({given[0]:g}, {given[1]:g}), which cannot be a latitude and a longitude in "
+            "radians; convert degrees with numpy.radians"
+        )
+    rounded = f" once it is rounded to {converted.dtype}" if given.any() else ""
+    return f"is a zero vector{rounded}, which has no direction under cosine"

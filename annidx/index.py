@@ -1,0 +1,405 @@
+"""The `Index`: it checks arguments, reads the current snapshot, and commits writes."""
+
+import copy
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from os import PathLike
+from typing import Any, Literal, Self, TypeAlias, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from annidx.engine import merging, records
+from annidx.engine.folder_store import FolderStore, publish
+from annidx.engine.ids import ABSENT, id_dtype
+from annidx.engine.plan import Plan
+from annidx.engine.results import Items, Result
+from annidx.engine.search import Batch, nearest_to_one
+from annidx.engine.snapshot import Snapshot
+from annidx.engine.store import ClosedStore, Draft, MemoryStore, Store
+from annidx.errors import IdNotFoundError, InputError, ReadOnlyError
+from annidx.inputs import arguments
+from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
+from annidx.inputs.intake import Intake
+from annidx.inputs.vectors import Vectors, check_queries
+from annidx.payloads.values import clean_metadata
+from annidx.storage.arrays import Array, Arrays
+from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
+
+Ids: TypeAlias = Iterable[int] | Iterable[str] | Array
+Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
+Where: TypeAlias = Mapping[str, Any]
+Location: TypeAlias = str | PathLike[str]
+
+_ITEMS_PER_BATCH = 4096
+
+
+class Index:
+    """Vectors with ids and payloads. `annidx.build`, `create` and `open` make one.
+
+    Each write is atomic, and durable when it returns. Each read sees one snapshot: the newest that
+    any process has committed. Threads may share an index, and it survives `fork`.
+    """
+
+    __module__ = "annidx"  # Pickles name it by its public home.
+
+    def __init__(self, store: Store, writable: bool) -> None:
+        self._store, self._writable = store, writable
+
+    # Searching
+
+    def search(
+        self,
+        q: ArrayLike,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> Result:
+        """The k nearest items to one query, or to each row of a 2-D `q`.
+
+        Args:
+            q: One vector, or a row for each query.
+            k: How many items to return. There are fewer if fewer are eligible.
+            eps: Allows distances up to 1 + eps times the true ones, for speed.
+            where: Only items whose payloads match this filter are eligible.
+            among: Only items with these ids are eligible.
+            recall: In place of eps, the mean share of the true neighbours to find.
+            threads: How many threads search a batch; by default, one for each CPU.
+        """
+        snapshot = self._store.read()
+        # The usual arguments are recognised without a call, since a query can take a microsecond.
+        if type(k) is not int or k < 1:
+            k = arguments.positive("k", k)
+        if recall is not None or type(eps) is not float or not 0.0 <= eps < math.inf:
+            eps, recall = arguments.check_accuracy(eps, recall)
+        if threads is not None and (type(threads) is not int or threads < 1):
+            threads = arguments.positive("threads", threads)
+        queries = check_queries(q, snapshot.settings)
+        if where is None and among is None:
+            plan = snapshot.whole_plan
+        else:
+            plan, recall = _plan(snapshot, where, among, recall)
+        if queries.ndim == 1:
+            return nearest_to_one(snapshot, plan, queries, k, eps, recall)
+        batch = Batch(snapshot, plan, queries.__getitem__, len(queries), threads)
+        return batch.nearest(k, eps, recall)
+
+    def search_radius(
+        self,
+        q: ArrayLike,
+        radius: float,
+        *,
+        k: int | None = None,
+        where: Where | None = None,
+        among: Ids | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Exactly the items at a distance of at most `radius`, or the nearest k of them.
+
+        Returns a `Result` for one query, and a list of them for a 2-D `q`.
+        """
+        k = arguments.positive_or_none("k", k)
+        batch, radius, single = self._radius_batch(q, radius, where, among, threads)
+        results = batch.within(radius, k)
+        return results[0] if single else results
+
+    def count_radius(
+        self,
+        q: ArrayLike,
+        radius: float,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """How many items `search_radius` would find: an int, or an array for a 2-D `q`."""
+        batch, radius, single = self._radius_batch(q, radius, where, among, threads)
+        counts = batch.count_within(radius)
+        return int(counts[0]) if single else counts
+
+    def neighbors(
+        self,
+        ids: Ids | int | str,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> Result:
+        """`search` from stored items, each left out of its own answer. One id is one query."""
+        snapshot, single = self._store.read(), is_one_id(ids)
+        k, threads = arguments.positive("k", k), arguments.positive_or_none("threads", threads)
+        eps, recall = arguments.check_accuracy(eps, recall)
+        plan, recall = _plan(snapshot, where, among, recall)
+        rows = _rows_of(snapshot, [ids] if single else ids, "raise")
+        batch = Batch(
+            snapshot, plan, lambda some: snapshot.vectors_at(rows[some]), len(rows), threads
+        )
+        return batch.nearest_others(rows, k, eps, recall, single)
+
+    def _radius_batch(
+        self, q: object, radius: object, where: object, among: object, threads: object
+    ) -> tuple[Batch, float, bool]:
+        snapshot = self._store.read()
+        reach = arguments.check_radius(radius, snapshot.settings.metric)
+        given = check_queries(q, snapshot.settings)
+        queries, (plan, _) = np.atleast_2d(given), _plan(snapshot, where, among, None)
+        workers = arguments.positive_or_none("threads", threads)
+        batch = Batch(snapshot, plan, queries.__getitem__, len(queries), workers)
+        return batch, reach, given.ndim == 1
+
+    # Reading items
+
+    def get(self, ids: Ids, *, missing: Literal["raise", "skip"] = "raise") -> Items:
+        """The items with these ids, in that order. `missing="skip"` leaves out absent ones."""
+        snapshot = self._store.read()
+        rows = _rows_of(snapshot, ids, missing)
+        return Items(snapshot.ids_at(rows), snapshot.vectors_at(rows), snapshot.payloads_at(rows))
+
+    def items(self, where: Where | None = None) -> Iterator[Items]:
+        """All the items that match, in batches, as they are at the time of this call."""
+        parts, matches = self._store.read().parts, arguments.check_filter(where)
+        return (
+            Items(
+                rows.ids,
+                rows.vectors,
+                [None] * len(rows) if rows.payloads is None else decode_payloads(rows.payloads),
+            )
+            for part in parts
+            for rows in part.pieces(matches, _ITEMS_PER_BATCH)
+        )
+
+    def count(self, where: Where | None = None) -> int:
+        """How many items match."""
+        snapshot, matches = self._store.read(), arguments.check_filter(where)
+        if matches is None:
+            return snapshot.count
+        return sum(int(np.count_nonzero(part.mask(matches))) for part in snapshot.parts)
+
+    def __len__(self) -> int:
+        return self._store.read().count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, id_: object) -> bool:
+        snapshot = self._store.read()
+        try:
+            return len(_rows_of(snapshot, [id_], "skip")) == 1
+        except InputError:
+            return False
+
+    # Writing
+
+    def add(
+        self, vectors: ArrayLike, *, ids: Ids | None = None, payloads: Payloads | None = None
+    ) -> Array:
+        """Add items, and return their ids. An id that is present or repeated is an error."""
+        return self._insert(vectors, ids, payloads, replacing=False)
+
+    def upsert(self, vectors: ArrayLike, *, ids: Ids, payloads: Payloads | None = None) -> Array:
+        """Add items or replace them whole, and return their ids. The last of a repeated id wins."""
+        if ids is None:
+            raise InputError("upsert needs ids; add makes its own")
+        return self._insert(vectors, ids, payloads, replacing=True)
+
+    def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
+        """Delete the items with these ids, or those that match. Returns how many there were."""
+        with self._writing() as (store, draft):
+            if (ids is None) == (where is None):
+                raise InputError("delete takes either ids or where, and not both")
+            if ids is not None:
+                rows = _rows_of(draft.snapshot, ids, "skip")
+            elif matches := arguments.check_filter(where):
+                rows = draft.snapshot.matching(matches)
+            else:
+                raise InputError("an empty filter would delete everything; clear() does that")
+            before = draft.snapshot.count
+            if len(rows):
+                draft.snapshot = merging.delete_rows(draft.snapshot, rows, store.keep)
+            return before - draft.snapshot.count
+
+    def clear(self) -> None:
+        """Delete every item. The settings and metadata stay, and no id is given out twice."""
+        with self._writing() as (_, draft):
+            draft.snapshot = draft.snapshot.rearranged([], None)
+
+    def set_metadata(self, metadata: Mapping[str, Any]) -> None:
+        """Replace `metadata`."""
+        with self._writing() as (_, draft):
+            draft.snapshot = replace(draft.snapshot, metadata=clean_metadata(metadata))
+
+    def compact(self) -> None:
+        """Merge the segments and reclaim the space of deleted items."""
+        with self._writing() as (store, draft):
+            draft.snapshot = merging.compact(draft.snapshot, store.keep)
+
+    @contextmanager
+    def transaction(self) -> Iterator[Self]:
+        """Make this thread's writes in the block commit together, or not at all.
+
+        The thread reads its own writes; other writers wait. An inner block joins the outer one.
+        """
+        with self._writing():
+            yield self
+
+    @contextmanager
+    def _writing(self) -> Iterator[tuple[Store, Draft]]:
+        store = self._store
+        transaction = store.transaction()
+        if not self._writable:
+            raise ReadOnlyError("the index is read-only; annidx.open(path, writable=True) is not")
+        with transaction as draft:
+            yield store, draft
+            self._store.read()  # Refuses to commit if the index has been closed meanwhile.
+
+    def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
+        with self._writing() as (store, draft):
+            given, id_type = Vectors(vectors), draft.snapshot.settings.id_type
+            checked = None if ids is None else check_new_ids(ids, id_type, len(given))
+            if not len(given):
+                return np.empty(0, id_dtype(id_type))
+            intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
+            draft.snapshot = merging.add_rows(
+                intake.snapshot, intake.pieces(), intake.count, store.keep
+            )
+            return intake.ids(0, len(given))
+
+    # The index as a whole
+
+    def snapshot(self) -> "Index":
+        """A read-only index of the items as they are now. Close it, or use it in a `with`."""
+        return Index(MemoryStore(self._store.read()), writable=False)
+
+    def save(self, path: Location, *, overwrite: bool = False) -> None:
+        """Store a consistent, compact copy. Later writes to this index do not reach it."""
+        copy_into = partial(merging.compact_copy, self._store.read())
+        publish(arguments.check_path(path), copy_into, overwrite)
+
+    def verify(self) -> None:
+        """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
+        self._store.verify()
+
+    def close(self) -> None:
+        """Let go of the data. Results and snapshots that were taken earlier stay valid."""
+        self._store = cast(Store, ClosedStore())
+
+    def info(self) -> dict[str, Any]:
+        """A description that `json.dumps` accepts."""
+        store = self._store
+        snapshot = store.read()
+        settings = snapshot.settings
+        return {
+            "count": snapshot.count,
+            "dim": settings.dim,
+            "metric": settings.metric.name,
+            "kind": snapshot.kind_name,
+            "requested_kind": settings.kind_name,
+            "options": dict(settings.options),
+            "dtype": None if settings.dtype is None else settings.dtype.name,
+            "id_type": settings.id_type.__name__,
+            "columns": copy.copy(settings.columns),
+            "segments": len(snapshot.sealed),
+            "tail": snapshot.tail.count if snapshot.tail else 0,
+            "deleted": sum(part.deleted for part in snapshot.parts),
+            "bytes": store.size(snapshot),
+            "path": store.path and str(store.path),
+            "format_version": FORMAT_VERSION,
+        }
+
+    @property
+    def metadata(self) -> dict[str, Any]:
+        """A copy of the caller's own JSON values for the whole index."""
+        return copy.deepcopy(self._store.read().metadata)
+
+    @property
+    def dim(self) -> int | None:
+        """Values in a vector, or bytes under hamming. None until the first vectors settle it."""
+        return self._store.read().settings.dim
+
+    @property
+    def metric(self) -> str:
+        return self._store.read().settings.metric.name
+
+    @property
+    def kind(self) -> str:
+        """The kind that was asked for or, after "auto", that of the largest segment."""
+        return self._store.read().kind_name
+
+    @property
+    def dtype(self) -> np.dtype[Any] | None:
+        """How vectors are stored. None until the first vectors settle it."""
+        return self._store.read().settings.dtype
+
+    @property
+    def id_type(self) -> type[int] | type[str]:
+        return self._store.read().settings.id_type
+
+    @property
+    def writable(self) -> bool:
+        return self._writable
+
+    def __enter__(self) -> Self:
+        self._store.read()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        if isinstance(self._store, ClosedStore):
+            return "<annidx.Index, closed>"
+        info = self.info()
+        place = f"at {info['path']}" if info["path"] else "in memory"
+        return "<annidx.Index of {count} × {dim}, {metric}, {kind}, {0}>".format(place, **info)
+
+    def __getstate__(self) -> dict[str, Any]:
+        store = self._store
+        state: dict[str, Any] = {"format": FORMAT_VERSION, "writable": self._writable}
+        if store.path:
+            return state | {"path": str(store.path), "lock_timeout": store.lock_timeout}
+        snapshot = store.read()
+        for part in snapshot.sealed:
+            part.segment.arrays.verify()  # The copy has no checksums.
+        arrays = [part.segment.arrays.unchecked for part in snapshot.sealed]
+        return state | {"checkpoint": records.to_checkpoint(snapshot), "arrays": arrays}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        check_version(state["format"], "the pickled index")
+        self._writable = state["writable"]
+        if "path" in state:
+            self._store = FolderStore(arguments.check_path(state["path"]), state["lock_timeout"])
+        else:
+            arrays = [Arrays(named) for named in state["arrays"]]
+            self._store = MemoryStore(records.from_checkpoint(state["checkpoint"], arrays, ()))
+
+
+def _plan(
+    snapshot: Snapshot, where: object, among: object, recall: float | None
+) -> tuple[Plan, float | None]:
+    """The plan for these filters, and the recall to search with: no calibration covers a filter."""
+    matches = None if where is None else arguments.check_filter(where)
+    if matches is None and among is None:
+        return snapshot.whole_plan, recall
+    listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
+    return snapshot.plan(matches, listed), None
+
+
+def _rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:
+    if missing not in ("raise", "skip"):
+        raise InputError(f"missing must be 'raise' or 'skip', not {missing!r}")
+    wanted = check_ids(ids, snapshot.settings.id_type)
+    rows = snapshot.find(wanted)
+    found = rows != ABSENT
+    if missing == "raise" and not found.all():
+        raise IdNotFoundError(f"the id {wanted.item(found.argmin())!r} is not in the index")
+    return rows[found]

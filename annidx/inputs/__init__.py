@@ -1,0 +1,1 @@
+"""Checks what callers pass, and converts it into what the engine expects."""

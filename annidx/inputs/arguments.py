@@ -1,0 +1,143 @@
+"""Numbers, paths and settings."""
+
+import math
+import os
+from collections.abc import Mapping
+from numbers import Real
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from annidx.engine.limits import MAX_DIM
+from annidx.engine.settings import Settings
+from annidx.errors import InputError
+from annidx.kinds.contract import Kind, settle_options
+from annidx.kinds.registry import BUILT_IN, check_serves, find_kind
+from annidx.metrics import HAMMING, HAVERSINE, IP, Metric, find_metric
+from annidx.payloads.filters import Filter, parse_filter
+
+_AUTO_OPTIONS = ("leaf_size", "seed")
+
+
+def positive(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {brief(value)}")
+    return int(value)
+
+
+def positive_or_none(name: str, value: object) -> int | None:
+    return None if value is None else positive(name, value)
+
+
+def _number(value: object) -> float:
+    """NaN for anything else, which then fails every comparison."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        return math.nan
+    try:
+        return float(value)
+    except OverflowError:
+        return math.nan
+
+
+def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
+    """`eps`, and `recall` unless it asks for nothing less than the eps."""
+    slack, share = _number(eps), _number(recall)
+    if not 0 <= slack < math.inf:
+        raise InputError(f"eps must be a finite number of at least 0, not {brief(eps)}")
+    if recall is None:
+        return slack, None
+    if not 0 < share <= 1:
+        raise InputError(f"recall must be a number above 0 and at most 1, not {brief(recall)}")
+    if slack:
+        raise InputError("give either eps or recall, not both")
+    return 0.0, share if share < 1 else None
+
+
+def check_radius(radius: object, metric: Metric) -> float:
+    reach = _number(radius)
+    if math.isnan(reach):
+        raise InputError(f"radius must be a number, not {brief(radius)}")
+    if reach < 0 and metric.code != IP:
+        raise InputError(f"radius must not be negative under {metric.name}, but is {reach:g}")
+    return reach
+
+
+def check_timeout(timeout: object) -> float:
+    if not (seconds := _number(timeout)) >= 0:
+        raise InputError(f"lock_timeout must be at least 0 seconds, not {brief(timeout)}")
+    return seconds
+
+
+def check_filter(where: object) -> Filter | None:
+    """None if it sets no condition."""
+    parsed = parse_filter(where)
+    return None if parsed.is_empty else parsed
+
+
+def check_path(path: Any) -> Path:
+    """An absolute path, so that a later change of directory does not matter."""
+    text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
+    if not text or "\0" in text:
+        raise InputError(f"path must name a folder, not {brief(path)}")
+    return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on "~$name")
+
+
+def check_dim(dim: object, metric: Metric) -> int:
+    dim = positive("dim", dim)
+    if dim > MAX_DIM:
+        raise InputError(f"the dimension is {dim:,}, and the limit is {MAX_DIM:,}")
+    if metric.code == HAVERSINE and dim != 2:
+        raise InputError(f"haversine takes 2 values, a latitude and a longitude, not {dim}")
+    return dim
+
+
+def check_settings(
+    kind: object, metric: object, options: object, id_type: Any, dim: object, dtype: Any
+) -> Settings:
+    found_metric = find_metric(metric)
+    found_kind = None if isinstance(kind, str) and kind == "auto" else find_kind(kind)
+    if found_kind:
+        check_serves(found_kind, found_metric)
+    if id_type is not int and id_type is not str:
+        raise InputError(f"id_type must be int or str, not {brief(id_type)}")
+    return Settings(
+        found_metric,
+        found_kind,
+        _check_options(options, found_kind),
+        id_type,
+        None if dim is None else check_dim(dim, found_metric),
+        _check_dtype(dtype, found_metric),
+    )
+
+
+def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
+    if options is None:
+        return {}
+    if not isinstance(options, Mapping):
+        raise InputError(f"options must be a dict, not {type(options).__name__}")
+    if kind:
+        settle_options(kind, options)
+    else:
+        for name, value in options.items():
+            if name not in _AUTO_OPTIONS:
+                known = ", ".join(_AUTO_OPTIONS)
+                raise InputError(f"kind 'auto' has no option {brief(name)}; it takes {known}")
+            for candidate in map(find_kind, BUILT_IN):
+                if name in candidate.options:
+                    settle_options(candidate, {name: value})
+    return {name: int(value) for name, value in options.items()}
+
+
+def _check_dtype(dtype: Any, metric: Metric) -> np.dtype[Any] | None:
+    if dtype is None:
+        return np.dtype(np.uint8) if metric.code == HAMMING else None
+    allowed = ["uint8"] if metric.code == HAMMING else ["float32", "float64"]
+    try:
+        name = np.dtype(dtype).name
+    except (TypeError, ValueError):
+        name = brief(dtype)
+    if name not in allowed:
+        raise InputError(f"dtype must be {' or '.join(allowed)} under {metric.name}, not {name}")
+    return np.dtype(name)

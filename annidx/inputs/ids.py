@@ -1,0 +1,95 @@
+"""Collections of ids."""
+
+from collections.abc import Iterable, Mapping
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from annidx.engine.ids import id_dtype
+from annidx.engine.limits import MAX_ID_BYTES, MAX_INT_ID
+from annidx.engine.rows import objects
+from annidx.errors import InputError
+from annidx.storage.arrays import Array
+
+
+def is_one_id(value: object) -> bool:
+    return isinstance(value, str | int | np.integer)
+
+
+def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
+    """A new array of int64, or of objects that are strings. The first id settles an open type."""
+    if is_one_id(ids):
+        raise InputError(f"{name} must be a collection of ids; for one id, pass [{brief(ids)}]")
+    if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
+        ids = np.arange(ids.start, ids.stop, ids.step)
+    if hasattr(ids, "__array__"):
+        ids = np.asarray(ids)
+        if ids.ndim != 1:
+            raise InputError(f"{name} must have one dimension, not the shape {ids.shape}")
+        whole = ids.dtype.kind == "i" or (ids.dtype.kind == "u" and (ids <= MAX_INT_ID).all())
+        if whole and id_type is not str:
+            return ids.astype(np.int64)
+        ids = list(ids) if ids.dtype.kind in "mM" else ids.tolist()  # Dates would become integers.
+    if isinstance(ids, bytes | bytearray) or not isinstance(ids, Iterable):
+        raise InputError(f"{name} must be a collection of ids, not {type(ids).__name__}")
+    listed = list(ids)
+    if not listed:
+        return np.empty(0, id_dtype(id_type or int))
+    if (id_type or (str if isinstance(listed[0], str) else int)) is str:
+        return objects(_string(value, row, name) for row, value in enumerate(listed))
+    if set(map(type, listed)) == {int} and -MAX_INT_ID <= min(listed) <= max(listed) <= MAX_INT_ID:
+        return np.array(listed, np.int64)
+    return np.array([_integer(value, row, name) for row, value in enumerate(listed)], np.int64)
+
+
+def check_new_ids(ids: object, id_type: type | None, count: int) -> Array:
+    """Ids that go with `count` vectors."""
+    if isinstance(ids, set | frozenset | Mapping):
+        raise InputError(f"ids must be in the order of the vectors, so not a {type(ids).__name__}")
+    checked = check_ids(ids, id_type)
+    if len(checked) != count:
+        raise InputError(f"there are {count} vectors but {len(checked)} ids")
+    return checked
+
+
+def last_of_each(ids: Array) -> Array:
+    """A mask that leaves out every id that comes again later."""
+    last = np.ones(len(ids), np.bool_)
+    if ids.dtype == object:
+        if len(set(ids)) < len(ids):
+            last[:] = False
+            last[list(dict(zip(ids, range(len(ids)), strict=True)).values())] = True
+    elif not (ids[:-1] < ids[1:]).all():
+        order = np.argsort(ids, kind="stable")
+        last[order[:-1]] = ids[order[:-1]] != ids[order[1:]]
+    return last
+
+
+def _integer(value: object, row: int, name: str) -> int:
+    if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
+        raise _wrong_type(value, row, name, "an integer")
+    if not -MAX_INT_ID - 1 <= int(value) <= MAX_INT_ID:
+        raise InputError(f"row {row} of {name} is an integer that does not fit in 64 signed bits")
+    return int(value)
+
+
+def _string(value: object, row: int, name: str) -> str:
+    if not isinstance(value, str):
+        raise _wrong_type(value, row, name, "a string")
+    try:
+        size = len(value.encode())
+    except UnicodeEncodeError:
+        raise InputError(f"row {row} of {name} is not valid Unicode") from None
+    if size > MAX_ID_BYTES:
+        raise InputError(
+            f"row {row} of {name} takes {size:,} bytes in UTF-8, and the limit is {MAX_ID_BYTES:,}"
+        )
+    return str.__str__(value)  # A subclass, such as NumPy's, becomes a plain string.
+
+
+def _wrong_type(value: object, row: int, name: str, wanted: str) -> InputError:
+    return InputError(
+        f"row {row} of {name} is {brief(value)}, but must be {wanted}: the ids of an index are "
+        "all integers or all strings, as its id_type says"
+    )

@@ -1,0 +1,140 @@
+"""The shape and type of vectors and queries. Their values are checked as they are used."""
+
+from dataclasses import replace
+from itertools import zip_longest
+from numbers import Number
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from annidx.engine.settings import Settings
+from annidx.errors import InputError
+from annidx.inputs.arguments import check_dim
+from annidx.metrics import HAMMING
+from annidx.storage.arrays import Array
+
+_NUMERIC = "fiub"
+
+
+class Vectors:
+    """A 2-D array-like. One that lives in a file is read only a slice at a time."""
+
+    def __init__(self, given: Any) -> None:
+        self._columns = _column_names(given)
+        sliceable = (
+            isinstance(getattr(given, "dtype", None), np.dtype)
+            and given.dtype.kind in _NUMERIC
+            and hasattr(given, "__array__")
+            and hasattr(given, "__getitem__")
+            and not np.ma.isMaskedArray(given)
+        )
+        self._source = given if sliceable else _numbers(given, "vectors")
+        self._shape = tuple(self._source.shape)
+        if len(self._shape) != 2 and self._shape != (0,):
+            raise InputError(
+                f"vectors must have a row for each item, not the shape {self._shape}; "
+                "for one vector, pass [vector]"
+            )
+
+    def __len__(self) -> int:
+        return self._shape[0]
+
+    def settle(self, settings: Settings) -> Settings:
+        """The settings, with what these vectors decide. Refuses vectors that do not fit them."""
+        dim, dtype = self._shape[1], self._source.dtype
+        _check_fit(dim, self._columns, settings, "each vector")
+        if settings.dtype is None:
+            narrow = dtype.kind != "b" and dtype.itemsize <= (4 if dtype.kind == "f" else 2)
+            settings = replace(settings, dtype=np.dtype(np.float32 if narrow else np.float64))
+        return replace(settings, dim=dim, columns=settings.columns or self._columns)
+
+    def read(self, start: int, stop: int, settings: Settings) -> Array:
+        rows = np.asarray(self._source[start:stop])
+        return _bytes(rows, start) if settings.metric.code == HAMMING else rows
+
+
+def check_queries(given: Any, settings: Settings) -> Array:
+    """One query or a batch, as an array of numbers of the index's dimension."""
+    if type(given) is np.ndarray and given.dtype.kind in _NUMERIC:
+        queries, columns = given, None
+    else:
+        queries, columns = _numbers(given, "queries"), _column_names(given)
+    if not 1 <= queries.ndim <= 2:
+        raise InputError(f"q must be one vector or a row for each, not the shape {queries.shape}")
+    if columns or queries.shape[-1] != settings.dim:
+        _check_fit(queries.shape[-1], columns, settings, "the query")
+    return _bytes(queries, 0) if settings.metric.code == HAMMING else queries
+
+
+def _column_names(given: object) -> list[str] | None:
+    columns = getattr(given, "column_names", getattr(given, "columns", None))  # Arrow's, pandas'.
+    return [str(name) for name in columns] if np.iterable(columns) else None
+
+
+def _check_fit(dim: int, columns: list[str] | None, settings: Settings, subject: str) -> None:
+    if columns and settings.columns and columns != settings.columns:
+        pairs = enumerate(zip_longest(columns, settings.columns))
+        at, (name, wanted) = next((at, pair) for at, pair in pairs if pair[0] != pair[1])
+        raise InputError(
+            f"the data frame must have the index's columns, in order: column {at} is "
+            f"{name!r}, but the index has {wanted!r} there"
+        )
+    if dim == 0:
+        raise InputError(f"{subject} is empty")
+    if settings.dim is None:
+        check_dim(dim, settings.metric)
+    elif dim != settings.dim:
+        raise InputError(f"{subject} has {dim} values, but the index has dimension {settings.dim}")
+
+
+def _numbers(given: Any, name: str) -> Array:
+    if hasattr(given, "toarray"):
+        raise InputError(f"{name} must be dense; convert a sparse matrix with its toarray()")
+    if np.ma.isMaskedArray(given):
+        given = np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else given.data
+    try:
+        array = np.asarray(given)
+        if array.dtype == object and array.ndim:  # Such as a column of lists, or nullable columns.
+            given = array.tolist()
+            array = np.asarray(given)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise InputError(_bad_row(given, name) or f"{name} must be numbers: {error}") from error
+    if array.dtype.kind in _NUMERIC:
+        return array
+    if array.ndim == 0:
+        raise InputError(f"{name} must be an array of numbers, not {type(given).__name__}")
+    if fault := _bad_row(given if isinstance(given, list | tuple) else array, name):
+        raise InputError(fault)
+    try:
+        return array.astype(np.float64)  # Decimals, fractions and very large integers.
+    except (OverflowError, ValueError) as error:
+        raise InputError(f"{name} hold a number that does not fit a float64") from error
+
+
+def _bad_row(rows: Any, name: str) -> str | None:
+    """What is wrong with the first row that is ragged or holds something other than numbers."""
+    width = None
+    for number, row in enumerate(rows if isinstance(rows, list | tuple | np.ndarray) else ()):
+        values = list(row) if np.iterable(row) and not isinstance(row, str | bytes) else [row]
+        for value in values:
+            unreal = isinstance(value, complex | np.complexfloating | np.timedelta64)
+            if unreal or not isinstance(value, Number | np.bool_):
+                return f"row {number} of the {name} holds {brief(value)}, which is no real number"
+        if width is None:
+            width = len(values)
+        elif len(values) != width:
+            return f"row {number} of the {name} has {len(values)} values, but row 0 has {width}"
+    return None
+
+
+def _bytes(rows: Array, first_row: int) -> Array:
+    if rows.dtype == np.uint8:
+        return rows
+    wanted = "hamming takes bits packed in uint8, as numpy.packbits gives them"
+    if rows.dtype.kind not in "iu":
+        raise InputError(f"{wanted}, not {rows.dtype}")
+    outside = np.atleast_2d((rows < 0) | (rows > 255)).any(axis=1)
+    if outside.any():
+        raise InputError(f"{wanted}, but row {first_row + outside.argmax()} is not within 0 to 255")
+    return rows.astype(np.uint8)

@@ -1,0 +1,49 @@
+"""Named arrays as kernels want them: read-only, C-contiguous and aligned to a cache line."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+ALIGNMENT = 64
+
+
+def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def frozen(array: Array) -> Array:
+    """A read-only view of the array, or of a copy if it is laid out otherwise."""
+    if not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
+        scattered, array = array, aligned_empty(array.shape, array.dtype)
+        array[...] = scattered
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+class Arrays:
+    """The arrays of one segment, in memory."""
+
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.unchecked = {name: frozen(array) for name, array in arrays.items()}
+        """The arrays by name, for uses that no damage can lead out of bounds."""
+
+    def __str__(self) -> str:
+        return "a segment in memory"
+
+    @property
+    def size(self) -> int:
+        """In bytes."""
+        return sum(array.nbytes for array in self.unchecked.values())
+
+    def checked(self, name: str) -> Array:
+        """An array that is known to be as it was written."""
+        return self.unchecked[name]
+
+    def verify(self) -> None:
+        """Raise `CorruptIndexError` if any byte has changed since it was written."""

@@ -1,0 +1,196 @@
+"""The catalog: a checkpoint of the whole index, and a log of the small commits made since.
+
+A small commit appends one record. Any other writes a new catalog and renames it into place, so
+the file stays small. It is only ever open for a moment, under a lock on the *changes* file.
+
+That file holds two words. Readers map the first, a counter, and reload when it has moved; a writer
+advances it before committing, so no crash can leave a reader stale. The second is a receipt for the
+last commit, which exposes damage that would make LMDB fall back to the commit before.
+"""
+
+import mmap
+import os
+import struct
+import uuid
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import lmdb
+import lmdb.verify
+
+from annidx.storage import disk
+from annidx.storage.codec import FORMAT_VERSION, check_version, decode_record, encode_record
+from annidx.storage.locks import locked, no_fork
+from annidx.storage.segment_file import SegmentFile
+
+CATALOG, NEXT_CATALOG, CHANGES = "annidx.catalog", "annidx.catalog.next", "annidx.changes"
+
+_WORDS = struct.Struct("=QQ")
+_FORMAT, _TOKEN, _FILES, _CHECKPOINT = _FIXED_KEYS = b"format", b"token", b"files", b"checkpoint"
+
+
+def _log_key(number: int) -> bytes:
+    return b"log/%08d" % number
+
+
+class Position(NamedTuple):
+    """One committed state of the catalog."""
+
+    counter: int
+    token: bytes
+    """Random, and new with each checkpoint."""
+    log_length: int
+    files: Sequence[SegmentFile]
+
+    @property
+    def names(self) -> list[str]:
+        return [file.name for file in self.files]
+
+
+class News(NamedTuple):
+    """What leads from an earlier position to the newest."""
+
+    position: Position
+    checkpoint: Any
+    """None if the earlier position has the same one."""
+    log: list[Any]
+
+
+class Watch:
+    """Tells cheaply whether the index in a folder has changed."""
+
+    def __init__(self, folder: Path) -> None:
+        path = folder / CHANGES
+        with path.open("rb", buffering=0) as file:
+            self._identity = os.fstat(file.fileno())
+            if self._identity.st_size != _WORDS.size:
+                raise disk.damaged(path, f"it does not have {_WORDS.size} bytes")
+            self.words = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("Q")
+            """The first is the counter."""
+
+    def watches(self, folder: Path) -> bool:
+        """Whether the folder is still the one watched, rather than gone or replaced."""
+        try:
+            return os.path.samestat(self._identity, os.stat(f"{folder}/{CHANGES}"))  # noqa: PTH116
+        except OSError:
+            return False
+
+
+def read(folder: Path, known: Position | None) -> News:
+    """What is new since a known position. Without one, the file is checked before it is trusted."""
+    path = folder / CATALOG
+    with locked(folder / CHANGES, shared=True) as changes:
+        counter, receipt = _read_words(changes)
+        if not path.exists():
+            raise disk.lost(path)
+        if known is None:
+            _check_structure(path)
+        with _records(path) as transaction:
+
+            def record(key: bytes) -> Any:
+                return decode_record(key, transaction.get(key))
+
+            version = record(_FORMAT)
+            if version == FORMAT_VERSION:
+                token, length = record(_TOKEN), transaction.stat()["entries"] - len(_FIXED_KEYS)
+                first = known.log_length if known and known.token == token else None
+                log = [record(_log_key(number)) for number in range(first or 0, length)]
+                entries = record(_FILES) if first is None else []
+                checkpoint = record(_CHECKPOINT) if first is None else None
+        check_version(version, f"the index at {folder}")
+        if receipt == _receipt(token, length + 1):
+            raise disk.damaged(path, "its last commit is missing")
+        files = known.files if known else []
+        if first is None:
+            # While the lock is held, no writer can merge these files away.
+            mapped = {file.name: file for file in files}
+            files = [mapped.get(entry["name"]) or SegmentFile(folder, entry) for entry in entries]
+    return News(Position(counter, token, length, files), checkpoint, log)
+
+
+def append(folder: Path, after: Position, change: object) -> Position:
+    """Commit one more record of the log."""
+    path, key, length = folder / CATALOG, _log_key(after.log_length), after.log_length + 1
+    record = encode_record(key, change)
+    room = path.stat().st_size + len(record)
+    with (
+        _committing(folder, _receipt(after.token, length)) as counter,
+        no_fork,
+        disk.open_lmdb(path, room=room, sync=True) as file,
+        file.begin(write=True) as transaction,
+    ):
+        transaction.put(key, record)
+    return Position(counter, after.token, length, after.files)
+
+
+def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> Position:
+    """Commit a new catalog, whatever state the old one is in."""
+    path, token = folder / NEXT_CATALOG, uuid.uuid4().bytes
+    values = FORMAT_VERSION, token, [file.entry for file in files], checkpoint
+    records = {
+        key: encode_record(key, value) for key, value in zip(_FIXED_KEYS, values, strict=True)
+    }
+    path.write_bytes(b"")
+    with (
+        no_fork,
+        disk.open_lmdb(path, room=sum(map(len, records.values()))) as file,
+        file.begin(write=True) as transaction,
+    ):
+        for key, record in records.items():
+            transaction.put(key, record)
+    disk.sync(path)
+    disk.sync(folder)  # The names of the segments must be safe before a catalog refers to them.
+    with _committing(folder, _receipt(token, 0)) as counter:
+        path.replace(folder / CATALOG)
+        disk.sync(folder)
+    return Position(counter, token, 0, files)
+
+
+def mend_changes(folder: Path) -> None:
+    """Make sure that the changes file exists and has its size, keeping any counter in it."""
+    with locked(folder / CHANGES, os.O_RDWR | os.O_CREAT) as changes:
+        os.ftruncate(changes, _WORDS.size)
+        os.pwrite(changes, os.pread(changes, _WORDS.size, 0), 0)  # Claims its space on the disk.
+        os.fsync(changes)
+
+
+@contextmanager
+def _committing(folder: Path, receipt: int) -> Iterator[int]:
+    with locked(folder / CHANGES, os.O_RDWR) as changes:
+        counter, old_receipt = _read_words(changes)
+        counter = (counter + 1) % 2**64
+        os.pwrite(changes, _WORDS.pack(counter, old_receipt), 0)
+        yield counter
+        with suppress(OSError):  # The commit stands without its receipt.
+            os.pwrite(changes, _WORDS.pack(counter, receipt), 0)
+
+
+def _read_words(changes: int) -> tuple[int, int]:
+    return _WORDS.unpack(os.pread(changes, _WORDS.size, 0))
+
+
+def _receipt(token: bytes, log_length: int) -> int:
+    return zlib.crc32(token) << 32 | log_length
+
+
+@contextmanager
+def _records(path: Path) -> Iterator[Any]:
+    try:
+        with no_fork, disk.open_lmdb(path) as file, file.begin() as transaction:
+            yield transaction
+    except (ValueError, lmdb.Error) as error:
+        raise disk.damaged(path, error) from error
+
+
+def _check_structure(path: Path) -> None:
+    """LMDB trusts its files, and a damaged one can kill the process."""
+    path.open("rb").close()  # A lack of permission is no damage.
+    try:
+        problems = lmdb.verify.verify(str(path), subdir=False)  # type: ignore[no-untyped-call]
+    except lmdb.verify.VerifyError as error:
+        raise disk.damaged(path, error) from error
+    if problems:
+        raise disk.damaged(path, problems[0])

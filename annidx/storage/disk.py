@@ -1,0 +1,68 @@
+"""What all files of an index share: opening LMDB, syncing, and explaining failures."""
+
+import errno
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import lmdb
+
+from annidx.errors import AnnidxError, CorruptIndexError, StorageError
+
+_SPARE_MAP_BYTES = 16 << 20
+_FULL_BELOW_BYTES = 1 << 20
+
+
+def open_lmdb(path: Path, *, room: int | None = None, sync: bool = False) -> Any:
+    """An environment to close soon: read-only, or with room for a file of this many bytes.
+
+    LMDB's own locks do not survive `fork`, so callers bring theirs.
+    """
+    return lmdb.open(
+        os.fsencode(path),
+        subdir=False,
+        lock=False,
+        readonly=room is None,
+        map_size=0 if room is None else 2 * room + _SPARE_MAP_BYTES,
+        sync=sync,
+        mode=0o666,
+        lib_version=0,
+    )
+
+
+def sync(path: Path) -> None:
+    """Make a file's contents, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def damaged(path: Path, problem: object) -> CorruptIndexError:
+    return CorruptIndexError(f"{path} is damaged: {problem}; restore the index from a backup")
+
+
+def lost(path: Path) -> CorruptIndexError:
+    return CorruptIndexError(f"{path} is missing; restore the index from a backup")
+
+
+@contextmanager
+def explained(action: str, folder: Path) -> Iterator[None]:
+    """Turn a refusal by the file system into a `StorageError`."""
+    try:
+        yield
+    except AnnidxError:
+        raise
+    except (OSError, lmdb.Error) as error:
+        number, cause = getattr(error, "errno", None) or errno.EIO, str(error)
+        # LMDB reports a write that was cut short as an input/output error.
+        with suppress(OSError):
+            if number == errno.EIO and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
+                number = errno.ENOSPC
+        if number == errno.ENOSPC:
+            cause = "the disk is full (no space left on device)"
+        raise StorageError(number, f"cannot {action} the index at {folder}: {cause}") from error

@@ -1,0 +1,127 @@
+"""The folder of an index: telling it from other folders, its one writer, and its leftovers."""
+
+import os
+import time
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from annidx.errors import IndexExistsError, IndexNotFoundError
+from annidx.storage import catalog, disk, segment_file
+from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
+from annidx.storage.locks import locked
+
+_QUEUE = "annidx.queue"
+
+
+def _names(folder: Path) -> set[str]:
+    return set(os.listdir(folder))  # noqa: PTH208 (several times faster, and on every write)
+
+
+def _segments(names: set[str]) -> set[str]:
+    return set(filter(segment_file.NAME.fullmatch, names))
+
+
+def _holds_index(names: set[str]) -> bool:
+    """Even a damaged one. A first build makes NEXT_CATALOG first, and publishes by renaming it."""
+    return CATALOG in names or (CHANGES in names and NEXT_CATALOG not in names)
+
+
+def find(path: Path) -> Path:
+    """The real folder of the index at this path, which a link may lead to."""
+    folder = Path(os.path.realpath(path))
+    names = _names(folder) if folder.is_dir() else set()
+    if not _holds_index(names):
+        raise IndexNotFoundError(f"there is no index at {path}")
+    for name in CATALOG, CHANGES:
+        if name not in names:
+            raise disk.lost(folder / name)
+    return folder
+
+
+@contextmanager
+def writing(folder: Path, timeout: float) -> Iterator[None]:
+    """Be the only writer of an existing index."""
+    deadline = time.monotonic() + timeout
+    with ExitStack() as held:
+        # Whoever waits for the folder holds the queue, so a busy writer cannot keep jumping it.
+        with (
+            disk.explained("write to", folder),
+            locked(folder / _QUEUE, os.O_RDONLY | os.O_CREAT, deadline=deadline),
+        ):
+            held.enter_context(locked(folder, deadline=deadline))
+        yield
+
+
+def sweep(folder: Path, keep: Collection[str]) -> None:
+    """As the writer, remove unpublished files, and all segments but these."""
+    names = _names(folder)
+    unwanted = _segments(names).difference(keep) | (names & {NEXT_CATALOG})
+    if unwanted:
+        disk.sync(folder)  # After a power cut, no older catalog may come back and want them.
+    for name in unwanted:
+        (folder / name).unlink()
+
+
+@contextmanager
+def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
+    """Be the only writer of a folder, in which the block makes an index with `catalog.replace`.
+
+    If the block fails before that, the path is left as it was found.
+    """
+    folder = Path(os.path.realpath(path))
+    with ExitStack() as held:
+        with disk.explained("create", folder):
+            _check_free(folder, overwrite)
+            made = _lock_or_make(folder, time.monotonic() + timeout, held)
+            _check_free(folder, overwrite)  # Another build may have finished meanwhile.
+            before = _names(folder)
+            held.callback(_tidy, folder, before, made)
+            (folder / NEXT_CATALOG).touch()
+            if not _holds_index(before):
+                for name in _segments(before):
+                    (folder / name).unlink()
+            catalog.mend_changes(folder)
+            if made:
+                disk.sync(folder.parent)
+        yield folder
+
+
+def _check_free(folder: Path, overwrite: bool) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise IndexExistsError(f"{folder} is a file, not an index; choose another path")
+    names = _names(folder)
+    if _holds_index(names):
+        if not overwrite:
+            raise IndexExistsError(f"there is an index at {folder}; overwrite=True replaces it")
+    elif names and NEXT_CATALOG not in names:
+        raise IndexExistsError(f"{folder} holds other files and no index; choose another path")
+
+
+def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:
+    """Lock the folder, and tell whether it had to be made."""
+    while True:
+        made = not folder.exists()
+        folder.mkdir(parents=True, exist_ok=True)
+        # A build that fails removes its folder, perhaps while this one waits for it.
+        with suppress(FileNotFoundError):
+            descriptor = held.enter_context(locked(folder, deadline=deadline))
+            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+                return made
+
+
+def _tidy(folder: Path, before: set[str], made: bool) -> None:
+    """After a claim, remove the old index if the new one was published, or else the new one."""
+    with suppress(OSError):  # The next writer sweeps what is left.
+        names = _names(folder)
+        if CATALOG in names and NEXT_CATALOG not in names:
+            sweep(folder, catalog.read(folder, None).position.names)
+        elif _holds_index(before):
+            sweep(folder, before)
+        else:
+            for name in *_segments(names), CHANGES, NEXT_CATALOG:
+                (folder / name).unlink(missing_ok=True)
+            if made:
+                folder.rmdir()

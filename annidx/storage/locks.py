@@ -1,0 +1,69 @@
+"""File locks that exclude other threads and processes alike, and that a forked child lets go."""
+
+import fcntl
+import os
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from annidx.errors import LockTimeoutError
+
+_POLL_SECONDS = 0.001
+
+no_fork = threading.RLock()
+"""Held while a catalog is open. py-lmdb refuses to open a file twice in one process, and a child
+that was forked meanwhile could never open it again."""
+
+_held: set[int] = set()
+
+
+def _release_in_child() -> None:
+    # Closing a copy leaves the parent's lock alone, and lets it end when the parent does.
+    while _held:
+        os.close(_held.pop())
+    no_fork.release()
+
+
+os.register_at_fork(
+    before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_release_in_child
+)
+
+
+@contextmanager
+def locked(
+    path: Path, flags: int = os.O_RDONLY, *, shared: bool = False, deadline: float | None = None
+) -> Iterator[int]:
+    """Open a file or folder, lock it, and yield its descriptor.
+
+    The wait ends with a `LockTimeoutError` when `time.monotonic` passes the deadline.
+    """
+    process, mode = os.getpid(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    with no_fork:
+        descriptor = os.open(path, flags, 0o666)
+        _held.add(descriptor)
+    try:
+        if deadline is None:
+            fcntl.flock(descriptor, mode)
+        elif not _poll(descriptor, mode, deadline):
+            raise LockTimeoutError(
+                f"another writer holds {path}; try again, or open with a longer lock_timeout"
+            )
+        yield descriptor
+    finally:
+        if os.getpid() == process:
+            fcntl.flock(descriptor, fcntl.LOCK_UN)
+            with no_fork:
+                _held.remove(descriptor)
+                os.close(descriptor)
+
+
+def _poll(descriptor: int, mode: int, deadline: float) -> bool:
+    while True:
+        with suppress(BlockingIOError):
+            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            return True
+        if time.monotonic() >= deadline:
+            return False
+        time.sleep(_POLL_SECONDS)
