@@ -1,10 +1,9 @@
 """What reads return."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from annidx.engine.snapshot import Snapshot
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
 
@@ -20,34 +19,30 @@ class Result:
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
-    __slots__ = ("_payloads", "_source", "distances", "eps", "ids")
+    __slots__ = ("_payloads", "distances", "eps", "ids")
 
-    def __init__(self, distances: Array, ids: Array, eps: Any, source: tuple[Snapshot, Array]):
-        self.distances, self.ids, self.eps = distances, ids, eps
-        self._source: tuple[Snapshot, Array] | None = source
+    def __init__(
+        self, distances: Array, ids: Array, eps: Any, payloads: list[Any] | Callable[[], list[Any]]
+    ) -> None:
+        """`payloads` may be a function, which is called when they are first needed."""
+        self.distances = distances
+        self.ids = ids
+        self.eps = eps
+        self._payloads = payloads
 
     @property
     def payloads(self) -> list[Any]:
         """The payload of each id as it was when searched: a list, or a list for each query."""
-        source = self._source
-        if source is not None:
-            snapshot, rows = source
-            payloads: list[Any] = snapshot.payloads_at(rows.ravel())
-            if rows.ndim == 2:
-                k = rows.shape[1]
-                payloads = [payloads[query * k : (query + 1) * k] for query in range(len(rows))]
-            self._payloads, self._source = payloads, None
-        return self._payloads
+        payloads = self._payloads
+        if callable(payloads):
+            payloads = self._payloads = payloads()
+        return payloads
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.distances, self.ids))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("distances", "ids", "eps", "payloads")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.distances, self.ids, self.eps = state["distances"], state["ids"], state["eps"]
-        self._payloads, self._source = state["payloads"], None
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Result, (self.distances, self.ids, self.eps, self.payloads)
 
     def __repr__(self) -> str:
         return f"Result(distances={self.distances!r}, ids={self.ids!r}, eps={self.eps!r})"

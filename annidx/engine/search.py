@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -43,7 +44,7 @@ def nearest_to_one(
     if proved < 0:
         _report_shortfall(snapshot)
     rows = best[1][0]
-    return Result(best[0][0], snapshot.ids_at(rows), proved, (snapshot, rows))
+    return Result(best[0][0], snapshot.ids_at(rows), proved, partial(snapshot.payloads_at, rows))
 
 
 def _report_shortfall(snapshot: Snapshot) -> NoReturn:
@@ -154,15 +155,17 @@ class Batch:
 
     def _result(self, distances: Array, rows: Array, proved: Array | float) -> Result:
         ids = self._snapshot.ids_at(rows.ravel()).reshape(rows.shape)
-        return Result(distances, ids, proved, (self._snapshot, rows))
+        return Result(distances, ids, proved, partial(self._snapshot.payloads_at, rows))
 
     def _split(self, found: _Found, sizes: Array) -> list[Result]:
         """An exact result for each query, from its first so many places."""
         filled = np.arange(found.rows.shape[1]) < sizes[:, None]
         distances, rows = found.distances[filled], found.rows[filled]
         ids, stops = self._snapshot.ids_at(rows), sizes.cumsum().tolist()
-        spans = map(slice, [0, *stops], stops)
-        return [Result(distances[at], ids[at], 0.0, (self._snapshot, rows[at])) for at in spans]
+        return [
+            Result(distances[at], ids[at], 0.0, partial(self._snapshot.payloads_at, rows[at]))
+            for at in map(slice, [0, *stops], stops)
+        ]
 
 
 def _check_result_size(items: int) -> None:

@@ -7,13 +7,14 @@ numbered through the segments, largest first, and then through the tail.
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from annidx.engine.ids import ABSENT, id_dtype
 from annidx.engine.lazy import lazy
 from annidx.engine.plan import Plan, Step, step_over
-from annidx.engine.rows import PIECE_BYTES, Rows
+from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.segment import Segment, Tail
 from annidx.engine.settings import Settings
 from annidx.kernels.scan import ALL_ROWS
@@ -154,7 +155,10 @@ class Snapshot:
             vectors[here] = self.parts[number].segment.vectors[own]
         return vectors
 
-    def payloads_at(self, rows: Array) -> list[Payload | None]:
+    def payloads_at(self, rows: Array) -> list[Any]:
+        """A list, or a list of lists for a table of rows."""
+        if rows.ndim == 2:
+            return objects(self.payloads_at(rows.ravel())).reshape(rows.shape).tolist()
         encoded = np.full(len(rows), b"", object)
         for number, here, own in self._spread(rows):
             payloads = self.parts[number].segment.payloads(own)
