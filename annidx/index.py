@@ -13,11 +13,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.engine import merging, records
+from annidx.engine.batch import Batch
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import ABSENT, id_dtype
 from annidx.engine.plan import Plan
 from annidx.engine.results import Items, Result
-from annidx.engine.search import Batch, nearest_to_one
+from annidx.engine.single import nearest_to_one
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, Draft, MemoryStore, Store
 from annidx.errors import IdNotFoundError, InputError, ReadOnlyError

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from time import monotonic
-from typing import NamedTuple, cast
+from typing import cast
 
 from annidx.engine import records
 from annidx.engine.segment import Keep
@@ -23,7 +24,8 @@ _TRUST_SECONDS = 0.05
 LONGEST_LOG = 256
 
 
-class _State(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _State:
     snapshot: Snapshot
     position: catalog.Position
     watch: catalog.Watch
@@ -54,9 +56,9 @@ class FolderStore(Store):
         return _keep(self._held_state().home, arrays)
 
     def _newest(self) -> Snapshot:
-        snapshot, position, watch, _ = self._state
-        if watch.words[0] == position.counter and monotonic() < self._trusted_until:
-            return snapshot
+        state = self._state
+        if state.watch.words[0] == state.position.counter and monotonic() < self._trusted_until:
+            return state.snapshot
         return self._refresh().snapshot
 
     def _refresh(self) -> _State:
@@ -82,16 +84,16 @@ class FolderStore(Store):
 
     @contextmanager
     def _writing(self) -> Iterator[Snapshot]:
-        process, (_, _, watch, home) = os.getpid(), self._refresh()
-        with folder.writing(home, self.lock_timeout):
-            self._held = watch, home
+        process, state = os.getpid(), self._refresh()
+        with folder.writing(state.home, self.lock_timeout):
+            self._held = state.watch, state.home
             try:
                 yield self._held_state().snapshot
             finally:
                 # Only the catalog knows whether an interrupted commit happened.
                 with suppress(OSError):
                     if os.getpid() == process:
-                        folder.sweep(home, self._held_state().position.names)
+                        folder.sweep(state.home, self._held_state().position.names)
 
     def _held_state(self) -> _State:
         """The newest state of the folder whose writer this thread is."""
@@ -102,14 +104,14 @@ class FolderStore(Store):
         return state
 
     def _commit(self, old: Snapshot, new: Snapshot) -> None:
-        _, position, watch, home = self._held_state()
-        change = records.to_change(old, new) if position.log_length < LONGEST_LOG else None
+        state = self._held_state()
+        change = records.to_change(old, new) if state.position.log_length < LONGEST_LOG else None
         if change is None:
-            position = _checkpoint(home, new)
+            position = _checkpoint(state.home, new)
         else:
-            with disk.explained("write to", home):
-                position = catalog.append(home, position, change)
-        self._state = _State(new, position, watch, home)
+            with disk.explained("write to", state.home):
+                position = catalog.append(state.home, state.position, change)
+        self._state = _State(new, position, state.watch, state.home)
 
 
 def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> None:

@@ -1,5 +1,7 @@
 """The ids of a segment: from rows to ids, and back by bisecting the rows in order of id."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from annidx.engine import texts
@@ -30,7 +32,7 @@ def id_arrays(ids: Array) -> dict[str, Array]:
 class IntIds:
     def __init__(self, arrays: Arrays) -> None:
         self._ids, self._arrays = arrays.checked("ids"), arrays
-        self.take = self._ids.take
+        self.take = self._ids.__getitem__
         """The ids of some rows."""
 
     def fill(self, base: int, rows: Array, ids: Array) -> None:
@@ -69,7 +71,8 @@ class TextIds:
 
     def fill(self, base: int, rows: Array, ids: Array) -> None:
         here = (rows >= base) & (rows < base + len(self._starts) - 1)
-        ids[here] = self.take(rows[here] - base)
+        if here.any():
+            ids[here] = self.take(rows[here] - base)
 
     def find(self, wanted: Array) -> Array:
         rows = np.empty(len(wanted), np.int64)
@@ -77,6 +80,22 @@ class TextIds:
         text, starts = texts.pack([name.encode() for name in wanted])
         _bisect_texts(self._text, self._starts, order, text, starts, rows)
         return rows
+
+
+def id_reader(
+    tables: list[IntIds | TextIds], bases: list[int], id_type: type
+) -> Callable[[Array], Array]:
+    """A function from rows to ids, over segments whose first rows have these numbers."""
+    if len(tables) == 1:
+        return tables[0].take
+
+    def read(rows: Array) -> Array:
+        ids: Array = np.empty(len(rows), id_dtype(id_type))
+        for table, base in zip(tables, bases, strict=False):
+            table.fill(base, rows, ids)
+        return ids
+
+    return read
 
 
 @kernel

@@ -4,19 +4,20 @@ Nothing in a snapshot ever changes; a write makes a new one that shares most of 
 numbered through the segments, largest first, and then through the tail.
 """
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
-from annidx.engine.ids import ABSENT, id_dtype
+from annidx.engine.ids import ABSENT, id_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.plan import Plan, Step, step_over
 from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.segment import Segment, Tail
 from annidx.engine.settings import Settings
+from annidx.errors import CorruptIndexError
 from annidx.kernels.scan import ALL_ROWS
 from annidx.payloads.filters import Filter
 from annidx.payloads.values import Payload
@@ -125,6 +126,11 @@ class Snapshot:
     def whole_plan(self) -> Plan:
         return self.plan(None, None)
 
+    @lazy
+    def workspaces(self) -> dict[int, Any]:
+        """Idle working arrays of `engine.single`, by k."""
+        return {}
+
     def plan(self, where: Filter | None, among: Array | None) -> Plan:
         return Plan([part.step(where, among) for part in self.parts], self.bases)
 
@@ -141,13 +147,11 @@ class Snapshot:
         masks = [part.mask(where) for part in self.parts]
         return np.flatnonzero(np.concatenate([ALL_ROWS, *masks]))
 
-    def ids_at(self, rows: Array) -> Array:
-        if len(self.parts) == 1:
-            return self.parts[0].segment.ids.take(rows)
-        ids: Array = np.empty(len(rows), id_dtype(self.settings.id_type))
-        for part, base in zip(self.parts, self.bases, strict=False):
-            part.segment.ids.fill(base, rows, ids)
-        return ids
+    @lazy
+    def ids_at(self) -> Callable[[Array], Array]:
+        """Gives the ids of some rows."""
+        tables = [part.segment.ids for part in self.parts]
+        return id_reader(tables, self.bases, self.settings.id_type)
 
     def vectors_at(self, rows: Array) -> Array:
         vectors = np.empty((len(rows), self.settings.dim or 0), self.settings.dtype)
@@ -191,6 +195,11 @@ class Snapshot:
     def verify(self) -> None:
         for part in self.parts:
             part.segment.verify()
+
+    def explain_shortfall(self) -> NoReturn:
+        """For a search that found too few rows: a damaged vector can be NaN, and so never near."""
+        self.verify()
+        raise CorruptIndexError("a kind found fewer rows than its segment holds")
 
     def _spread(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
         """For each part that has some of the rows: its number, which they are, and their own."""

@@ -1,6 +1,7 @@
 """Which values a vector or a query may hold."""
 
 import math
+from typing import NoReturn
 
 import numpy as np
 
@@ -15,7 +16,8 @@ _MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 
 @kernel
-def _first_invalid(metric: int, rows: Array) -> int:
+def first_invalid(metric: int, rows: Array) -> int:
+    """The number of the first row of floats that is not valid, or −1."""
     for i in range(len(rows)):
         row, valid, nonzero = rows[i], True, False
         for j in range(len(row)):
@@ -33,20 +35,24 @@ def to_stored(given: Array, metric: Metric, dtype: np.dtype, first_row: int) -> 
     with np.errstate(over="ignore"):
         rows = np.require(given, dtype, ["C", "A"]).view()
     rows.flags.writeable = False
-    if metric.code != HAMMING and (bad := _first_invalid(metric.code, rows)) >= 0:
+    if metric.code != HAMMING and (bad := first_invalid(metric.code, rows)) >= 0:
         raise InputError(f"row {first_row + bad} {_fault(given[bad], rows[bad], metric)}")
     return rows
 
 
-def to_prepared(given: Array, metric: Metric, first_row: int | None) -> Array:
-    """Rows of numbers as prepared queries. A lone query has no row number."""
+def to_prepared(given: Array, metric: Metric, first_row: int) -> Array:
+    """Rows of numbers as prepared queries."""
     if metric.code == HAMMING:
         return prepare(metric, given)
     rows = given.astype(np.float64, "C")
-    if (bad := _first_invalid(metric.code, rows)) >= 0:
-        subject = "the query" if first_row is None else f"row {first_row + bad} of the queries"
-        raise InputError(f"{subject} {_fault(given[bad], rows[bad], metric)}")
+    if (bad := first_invalid(metric.code, rows)) >= 0:
+        refuse_query(given[bad], metric, first_row + bad)
     return prepare(metric, rows) if metric.code in (COSINE, HAVERSINE) else rows
+
+
+def refuse_query(query: Array, metric: Metric, row: int | None) -> NoReturn:
+    subject = "the query" if row is None else f"row {row} of the queries"
+    raise InputError(f"{subject} {_fault(query, query, metric)}")
 
 
 def _fault(given: Array, converted: Array, metric: Metric) -> str:

@@ -1,9 +1,9 @@
-"""Running a plan for one query or a batch: the nearest k, all within a radius, or their count."""
+"""Running a plan for a batch of queries: the nearest k, all within a radius, or their count."""
 
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from annidx.engine.results import Result
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.threads import in_slices, usable_cpus
 from annidx.engine.validity import to_prepared
-from annidx.errors import CorruptIndexError, InputError
-from annidx.kernels.best import FOUND, Best, finish, new_best
-from annidx.kernels.compiler import Array, kernel
+from annidx.errors import InputError
+from annidx.kernels.best import FOUND, finish, new_best
+from annidx.kernels.compiler import Array
 
 # Waking a thread takes as long as searching for queries with this many values in all.
 _VALUES_PER_THREAD = 384
@@ -23,34 +23,6 @@ _VALUES_PER_THREAD = 384
 _VALUES_PER_SLICE = 1 << 23
 # A radius search first makes room for this many rows in all, but at least so many for each query.
 _FIRST_ROOM, _FIRST_ROOM_EACH = 1 << 16, 32
-
-
-@kernel
-def _finish_one(metric: int, best: Best, eps: float) -> float:
-    """What the only query proved, or −1 if it found too few rows."""
-    proved = np.empty(1)
-    finish(metric, best, eps, proved)
-    return proved[0] if best[2][0, FOUND] >= best[0].shape[1] else -1.0
-
-
-def nearest_to_one(
-    snapshot: Snapshot, plan: Plan, query: Array, k: int, eps: float, recall: float | None
-) -> Result:
-    """`Batch.nearest` without the slices and threads, since here every microsecond shows."""
-    metric = snapshot.settings.metric
-    best = new_best(1, k if k < plan.size else plan.size)
-    plan.run(to_prepared(query[None], metric, None), best, eps, recall)
-    proved = _finish_one(metric.code, best, eps if recall is None else math.inf)
-    if proved < 0:
-        _report_shortfall(snapshot)
-    rows = best[1][0]
-    return Result(best[0][0], snapshot.ids_at(rows), proved, partial(snapshot.payloads_at, rows))
-
-
-def _report_shortfall(snapshot: Snapshot) -> NoReturn:
-    """A damaged vector can be NaN, and so nearer than nothing."""
-    snapshot.verify()
-    raise CorruptIndexError("a kind found fewer rows than its segment holds")
 
 
 class _Found(NamedTuple):
@@ -123,7 +95,7 @@ class Batch:
         _check_result_size(self._count * k)
         found = self._run(k, eps, recall)
         if (found.counts < k).any():
-            _report_shortfall(self._snapshot)
+            self._snapshot.explain_shortfall()
         return found
 
     def _run(
