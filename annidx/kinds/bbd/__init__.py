@@ -1,7 +1,8 @@
 """The balanced box-decomposition tree (Arya, Mount, Netanyahu, Silverman and Wu, 1998).
 
-`cells` builds the tree, `fans` packs it sixteen subtrees to a node, `search` walks that packing,
-and `invariants` checks both. Under cosine and haversine the tree holds points on the unit sphere.
+`cells` builds the tree and `invariants` checks it. `fans` packs it sixteen subtrees to a node, and
+`search` walks that packing, with the bounds of `gaps` and a `shortlist` of the best rows. Under
+cosine and haversine the tree holds points on the unit sphere.
 """
 
 from collections.abc import Mapping

@@ -48,7 +48,7 @@ def _root_cube(points: Array) -> Array:
     least, most = extent
     side = math.ldexp(2.0, math.frexp((most - least).max())[1])
     # A corner close to the points spares a narrow axis from being cut before the wide ones are.
-    grid = np.clip(2 * np.spacing(np.abs(least) + side), side / 2**20, side / 2)
+    grid = np.minimum(2 * np.spacing(np.abs(least) + side), side / 2)
     corner = least - least % grid
     if (most < corner + side / 2).all() and (grid < side / 2).all():
         side /= 2
@@ -159,8 +159,9 @@ def _grow(
     tree: tuple[Array, Array, Array],
     stack: tuple[Array, Array],
     sizes: Array,
+    budget: int,
 ) -> None:
-    """Divide waiting cells until none is left, the tree's arrays are full, or time is up.
+    """Divide waiting cells until none is left, the tree's arrays are full, or the budget is spent.
 
     The stack holds each cell's (node, depth, next axis, hole) and its box. `sizes` counts the
     waiting cells, the nodes and the boxes.
@@ -168,15 +169,14 @@ def _grow(
     (nodes, cuts, boxes), (cells, outers) = tree, stack
     waiting, child, shrinks = sizes[0], sizes[1], sizes[2]
     extent = np.empty((2, points.shape[1]))
-    work = 0
-    while waiting and child + 2 <= len(nodes) and shrinks < len(boxes) and work < _VALUES_PER_CALL:
+    while waiting and child + 2 <= len(nodes) and shrinks < len(boxes) and budget > 0:
         waiting -= 1
         cell = cells[waiting]
         node, depth, axis, hole = cell[0], cell[1], cell[2], cell[3]
         start, stop = nodes[node, START], nodes[node, STOP]
         if stop - start <= allowed[-1]:
             continue
-        work += (stop - start) * points.shape[1]
+        budget -= (stop - start) * points.shape[1]
 
         # The second child takes its parent's place on the stack, and the first goes on top.
         second, first = outers[waiting], outers[waiting + 1]
@@ -224,7 +224,9 @@ def decompose(points: Array, leaf_size: int) -> tuple[Array, dict[str, Array]]:
     while sizes[0]:
         nodes, cuts = _with_room(nodes, sizes[1]), _with_room(cuts, sizes[1])
         boxes = _with_room(boxes, sizes[2])
-        _grow(points, order, allowed, (nodes, cuts, boxes), (cells, outers), sizes)
+        _grow(
+            points, order, allowed, (nodes, cuts, boxes), (cells, outers), sizes, _VALUES_PER_CALL
+        )
     return order, {
         "nodes": nodes[: sizes[1]],
         "cuts": cuts[: sizes[1]],

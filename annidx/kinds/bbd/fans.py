@@ -4,7 +4,7 @@ A *fan* stands for a node of the tree, and has a slot for each of up to sixteen 
 together hold its points. The root's fan is the last.
 
 - `slots[fan, slot]` is a first row and a size. A positive size makes it a leaf, and a negative
-  one a leaf whose rows are all the same. With size 0, the first number is another fan.
+  one a large leaf whose rows are all the same. With size 0, the first number is another fan.
 - `bounds[fan, axis]` has the least and the greatest coordinate of each slot's points. Such a box
   lies within the cell's, so it prunes at least as well. An unused slot is infinitely far away.
 - `leaves` holds the points of each leaf axis by axis, from `first row × dimension` on.
@@ -16,6 +16,7 @@ from annidx.kernels.compiler import Array, helper, kernel
 from annidx.kinds.bbd.cells import CHILD, START, STOP
 
 WIDTH = 16
+FIRST, SIZE = 0, 1
 _NO_FAN = -1
 
 
@@ -75,7 +76,7 @@ def _fill_fans(
             node = waiting[height]
             start, stop, child = nodes[node, START], nodes[node, STOP], nodes[node, CHILD]
             if node != top and fan_of[node] != _NO_FAN:
-                slots[fan, slot, 0], below = fan_of[node], bounds[fan_of[node]]
+                slots[fan, slot, FIRST], below = fan_of[node], bounds[fan_of[node]]
                 for axis in range(dim):
                     for lane in range(WIDTH):
                         _widen(bounds[fan], axis, slot, below[axis, 0, lane], below[axis, 1, lane])
@@ -85,8 +86,10 @@ def _fill_fans(
                 height += 2
             elif stop > start:
                 rows, size = order[start:stop], stop - start
-                slots[fan, slot, 0] = start
-                slots[fan, slot, 1] = -size if _all_same(vectors, rows) else size
+                slots[fan, slot, FIRST] = start
+                slots[fan, slot, SIZE] = (
+                    -size if size > WIDTH and _all_same(vectors, rows) else size
+                )
                 for at in range(size):
                     for axis in range(dim):
                         value = leaves[start * dim + axis * size + at] = points[rows[at], axis]

@@ -1,157 +1,178 @@
 """Searching the fans: depth first, nearest slot first.
 
-Boxes and points are compared by their *gap*: the distance between points in float64, squared
-unless the metric is l1 or linf. A gap only ever rules out; `distance` has the last word.
+The *reach* is a distance that the answer will not exceed: the collector's limit or, if it is
+less, the most that the shortlist's k-th row can be. Points are tested against it, and slots
+against the reach that eps has relaxed.
 """
-
-import math
 
 import numpy as np
 
 from annidx.kernels import simd
-from annidx.kernels.best import Best, discard, is_eligible, limit, offer, relax, spend
+from annidx.kernels.best import (
+    TIGHTENS,
+    Best,
+    discard,
+    is_eligible,
+    limit,
+    measure,
+    offer,
+    relax,
+    spend,
+)
 from annidx.kernels.compiler import Array, helper, kernel, routine
-from annidx.kernels.distances import SAME_DIRECTION, distance, from_chord, to_chord
-from annidx.kinds.bbd.fans import WIDTH
-from annidx.metrics import COSINE, HAVERSINE, L1, L2, LINF
+from annidx.kernels.distances import distance
+from annidx.kinds.bbd import shortlist
+from annidx.kinds.bbd.fans import FIRST, SIZE, WIDTH
+from annidx.kinds.bbd.gaps import cutoff, distance_range, drift_of, gaps_to_points, gaps_to_slots
 
-_DEEPEST = 216  # The depth that the schedule allows 2**31 rows.
-_ROUNDING = 1e-10  # Covers the relative error of two sums, of up to 400,000 terms each.
-_UNDERFLOW = 1e-300  # Squares below this have no relative accuracy.
-_FARTHEST = 1e308  # Beyond any gap, yet short of an unused slot.
-# Sixteen of these from position WIDTH - i on are infinite in lane i alone.
+_DEEPEST = 216  # More than the schedule allows 2**31 rows.
+_UNVISITED = WIDTH + shortlist.LONGEST  # Scratch space is a block, a shortlist, then these.
+_LINE, _MOST_FETCHED = 64, 4096  # Bytes. The CPU finds the rest of a larger leaf by itself.
+# The sixteen from position WIDTH − i on are infinite in lane i alone.
 _ONE_INFINITY = np.where(np.arange(2 * WIDTH) == WIDTH, np.inf, 0.0)
 
 
 @helper
-def _drift(metric: int, leaves: Array) -> float:
-    """How far rounding may have moved a point. Only those put on the sphere are rounded."""
-    if metric in (COSINE, HAVERSINE):
-        return SAME_DIRECTION + (2.0**-23 if leaves.itemsize == 4 else 0.0)
-    return 0.0
+def _nearest(gaps: simd.Lanes) -> tuple[float, int]:
+    """The smallest gap, and its lane."""
+    gap = -simd.largest(simd.splat(0.0, WIDTH) - gaps)
+    return gap, simd.lowest_bit(simd.at_most(gaps, simd.splat(gap, WIDTH)))
 
 
 @helper
-def _to_gap(metric: int, reach: float, drift: float) -> float:
-    """The largest gap at which a row may be nearer than `reach`."""
-    if reach <= 0.0:
-        return -1.0
-    gap = (to_chord(metric, reach) + drift) * (1.0 + _ROUNDING)
-    return min(_FARTHEST, gap if metric in (L1, LINF) else gap * gap + _UNDERFLOW)
+def _fetch_leaf(leaves: Array, slot: Array, dim: int) -> None:
+    for at in range(0, min(slot[SIZE] * dim * leaves.itemsize, _MOST_FETCHED), _LINE):
+        simd.prefetch(leaves, slot[FIRST] * dim + at // leaves.itemsize)
 
 
 @helper
-def _from_gap(metric: int, gap: float, drift: float) -> float:
-    """The least distance of a row at this gap."""
-    chord = gap if metric in (L1, LINF) else math.sqrt(gap)
-    return from_chord(metric, max(0.0, chord * (1.0 - _ROUNDING) - drift))
+def _offer_twins(best: Best, query: int, shared: float, eligible: Array, rows: range) -> None:
+    """Offer rows that are all at one distance, for as long as they are taken."""
+    for row in rows:
+        if shared >= limit(best, query):
+            break
+        if is_eligible(eligible, row):
+            offer(best, query, shared, row)
 
 
 @helper
-def _lanes(values: Array, position: int) -> simd.Lanes:
-    return simd.convert(simd.load(values, position, WIDTH), np.float64)
+def _enlist(
+    keys: Array, block: Array, near: int, first: int, eligible: Array, vectors: Array
+) -> tuple[int, float]:
+    """Put the near rows of a block on the shortlist, and what falls off it into `block`.
 
-
-@helper
-def _add_axis(metric: int, gaps: simd.Lanes, offsets: simd.Lanes) -> simd.Lanes:
-    if metric == L1:
-        return gaps + simd.magnitude(offsets)
-    if metric == LINF:
-        return simd.larger(gaps, simd.magnitude(offsets))
-    return gaps + offsets * offsets
-
-
-@helper
-def _gaps_to_slots(metric: int, bounds: Array, point: Array) -> simd.Lanes:
-    gaps = zeros = simd.splat(0.0, WIDTH)
-    for axis in range(len(point)):
-        at = simd.splat(point[axis], WIDTH)
-        least, most = _lanes(bounds, 2 * axis * WIDTH), _lanes(bounds, (2 * axis + 1) * WIDTH)
-        gaps = _add_axis(metric, gaps, simd.larger(simd.larger(least - at, at - most), zeros))
-    return gaps
-
-
-@helper
-def _gaps_to_points(metric: int, leaves: Array, start: int, size: int, point: Array) -> simd.Lanes:
-    gaps = simd.splat(0.0, WIDTH)
-    for axis in range(len(point)):
-        offsets = _lanes(leaves, start + axis * size) - simd.splat(point[axis], WIDTH)
-        gaps = _add_axis(metric, gaps, offsets)
-    return gaps
+    Returns how many keys fell off, and the smallest.
+    """
+    dropped, smallest = 0, np.inf
+    while near:
+        lane = simd.lowest_bit(near)
+        near &= near - 1
+        if is_eligible(eligible, first + lane):
+            simd.prefetch(vectors, (first + lane) * vectors.shape[1])
+            key = shortlist.insert(keys, shortlist.to_key(block[lane], first + lane))
+            block[dropped], dropped, smallest = key, dropped + 1, min(smallest, key)
+    return dropped, smallest
 
 
 @routine
-def _search_one(
+def _settle(
+    metric: int,
+    vectors: Array,
+    keys: Array,
+    farthest: float,
+    queries: Array,
+    query: int,
+    best: Best,
+) -> None:
+    """Measure the rows of the keys up to `farthest`. A heap takes them fastest last to first."""
+    for at in range(len(keys) - 1, -1, -1):
+        if 0.0 < keys[at] <= farthest:
+            measure(metric, vectors, shortlist.row_of(keys[at]), queries, query, best)
+
+
+@helper
+def _cutoffs(
+    metric: int, reach: float, keys: Array, eps: float, drift: float
+) -> tuple[float, float]:
+    """The largest gaps at which a point and a slot still matter, given the collector's limit."""
+    if len(keys) and keys[-1] < np.inf:
+        reach = min(reach, distance_range(metric, keys[-1], drift)[1])
+    for_points = cutoff(metric, reach, drift)
+    return for_points, cutoff(metric, relax(metric, reach, eps), drift) if eps else for_points
+
+
+@routine
+def _walk(
     metric: int,
     vectors: Array,
     slots: Array,
     bounds: Array,
     leaves: Array,
     eligible: Array,
-    point: Array,
-    best: Best,
+    queries: Array,
     query: int,
+    best: Best,
     eps: float,
     path: Array,
-    gaps: Array,
+    scratch: Array,
 ) -> None:
-    dim, drift = len(point), _drift(metric, leaves)
-    gap_is_exact = dim < 16 and metric in (L2, L1, LINF)
-    reach = limit(best, query)
-    row_cutoff = _to_gap(metric, reach, drift)
-    slot_cutoff = _to_gap(metric, relax(metric, reach, eps), drift)
-    skipped, measured, values = np.inf, 0, 2 * WIDTH * dim
+    """`path` has the fans from the root down, and `unvisited` the gaps to their waiting slots."""
+    k = best[0].shape[1]
+    listed = k if best[2][query, TIGHTENS] and k <= shortlist.LONGEST else 0
+    block, unvisited = scratch[:WIDTH], scratch[_UNVISITED:]
+    keys = scratch[WIDTH : WIDTH + shortlist.room_for(listed)]
+    shortlist.clear(keys, listed)
+
+    point, dim, drift = queries[query], queries.shape[1], drift_of(metric, leaves)
+    for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
+    skipped, values_read = np.inf, 2 * WIDTH * dim
 
     depth, path[0] = 0, len(slots) - 1
-    simd.store(gaps, WIDTH, _gaps_to_slots(metric, bounds[path[0]], point))
+    simd.store(unvisited, 0, gaps_to_slots(metric, bounds, path[0], point))
     while depth >= 0:
-        waiting = simd.load(gaps, (depth + 1) * WIDTH, WIDTH)
-        nearest = -simd.largest(simd.splat(0.0, WIDTH) - waiting)
-        if not nearest <= slot_cutoff:
-            skipped, depth = min(skipped, nearest), depth - 1
+        fan, gaps = slots[path[depth]], simd.load(unvisited, depth * WIDTH, WIDTH)
+        gap, lane = _nearest(gaps)
+        if not gap <= for_slots:
+            skipped, depth = min(skipped, gap), depth - 1
             continue
-        slot = simd.lowest_bit(simd.at_most(waiting, simd.splat(nearest, WIDTH)))
-        waiting += simd.load(_ONE_INFINITY, WIDTH - slot, WIDTH)
-        simd.store(gaps, (depth + 1) * WIDTH, waiting)
-        first, size = slots[path[depth], slot, 0], slots[path[depth], slot, 1]
+        gaps += simd.load(_ONE_INFINITY, WIDTH - lane, WIDTH)
+        simd.store(unvisited, depth * WIDTH, gaps)
+
+        first, size = fan[lane, FIRST], fan[lane, SIZE]
         if size == 0:
             depth += 1
             path[depth] = first
-            simd.store(gaps, (depth + 1) * WIDTH, _gaps_to_slots(metric, bounds[first], point))
-            values += 2 * WIDTH * dim
-            continue
-        if size < 0:
+            simd.prefetch(slots[first], 0)
+            simd.prefetch(slots[first], WIDTH)
+            simd.store(unvisited, depth * WIDTH, gaps_to_slots(metric, bounds, first, point))
+            values_read += 2 * WIDTH * dim
+        elif size < 0:
             shared = distance(metric, vectors[first], point)
-            for row in range(first, first - size):
-                if shared >= limit(best, query):
-                    break
-                if is_eligible(eligible, row):
-                    offer(best, query, shared, row)
-            measured, values = measured + 1, values + dim
-        for at in range(0, size, WIDTH):
-            block = _gaps_to_points(metric, leaves, first * dim + at, size, point)
-            near = simd.at_most(block, simd.splat(row_cutoff, WIDTH))
-            near &= (1 << min(size - at, WIDTH)) - 1
-            simd.store(gaps, 0, block)
-            values += min(size - at, WIDTH) * dim
-            while near:
-                lane = simd.lowest_bit(near)
-                near &= near - 1
-                row = first + at + lane
-                if is_eligible(eligible, row):
-                    if gap_is_exact:
-                        true = math.sqrt(gaps[lane]) if metric == L2 else gaps[lane]
-                    else:
-                        true = distance(metric, vectors[row], point)
-                    offer(best, query, true, row)
-                    measured += 1
-            if limit(best, query) < reach:
-                reach = limit(best, query)
-                row_cutoff = _to_gap(metric, reach, drift)
-                slot_cutoff = _to_gap(metric, relax(metric, reach, eps), drift)
-    if eps > 0.0 and skipped < np.inf:
-        discard(best, query, _from_gap(metric, skipped, drift))
-    spend(best, query, measured, values * leaves.itemsize)
+            spend(best, query, 1, vectors.strides[0])
+            _offer_twins(best, query, shared, eligible, range(first, first - size))
+            for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
+        else:
+            _fetch_leaf(leaves, fan[lane], dim)
+            _fetch_leaf(leaves, fan[_nearest(gaps)[1]], dim)
+            values_read += size * dim
+            for at in range(0, size, WIDTH):
+                gaps = gaps_to_points(metric, leaves, first * dim + at, size, point)
+                near = simd.at_most(gaps, simd.splat(for_points, WIDTH))
+                near &= (1 << min(size - at, WIDTH)) - 1
+                if not near:
+                    continue
+                simd.store(block, 0, gaps)
+                dropped, smallest = _enlist(keys, block, near, first + at, eligible, vectors)
+                for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
+                # A key too close to the k-th to tell them apart, or there is no shortlist.
+                if smallest <= for_points:
+                    _settle(metric, vectors, block[:dropped], for_points, queries, query, best)
+                    for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
+
+    _settle(metric, vectors, keys, for_points, queries, query, best)
+    if eps and skipped < np.inf:
+        discard(best, query, distance_range(metric, skipped, drift)[0])
+    spend(best, query, 0, values_read * leaves.itemsize)
 
 
 @kernel
@@ -166,19 +187,19 @@ def search_fans(
     best: Best,
     eps: float,
 ) -> None:
-    path, gaps = np.empty(_DEEPEST, np.int64), np.empty((_DEEPEST + 1) * WIDTH)
+    path, scratch = np.empty(_DEEPEST, np.int64), np.empty(_UNVISITED + _DEEPEST * WIDTH)
     for query in range(len(queries)):
-        _search_one(
+        _walk(
             metric,
             vectors,
             slots,
             bounds,
             leaves,
             eligible,
-            queries[query],
-            best,
+            queries,
             query,
+            best,
             eps,
             path,
-            gaps,
+            scratch,
         )
