@@ -20,6 +20,7 @@ from annidx.errors import (
 )
 
 if TYPE_CHECKING:
+    from annidx.diagnosis import Diagnosis, diagnose
     from annidx.engine.results import Items, Result
     from annidx.index import Index
     from annidx.kinds.contract import Kind
@@ -34,6 +35,7 @@ __all__ = [
     "AnnidxError",
     "ClosedError",
     "CorruptIndexError",
+    "Diagnosis",
     "FormatVersionError",
     "IdNotFoundError",
     "Index",
@@ -50,11 +52,14 @@ __all__ = [
     "StorageError",
     "build",
     "create",
+    "diagnose",
     "register_kind",
 ]
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {
+    "Diagnosis": "annidx.diagnosis",
+    "diagnose": "annidx.diagnosis",
     "Index": "annidx.index",
     "Items": "annidx.engine.results",
     "Result": "annidx.engine.results",

@@ -99,6 +99,21 @@ def settle_options(kind: type[Kind], given: Mapping[str, Any]) -> dict[str, Any]
     return settled
 
 
+def build_kind(
+    kind: type[Kind], vectors: Array, metric: Metric, given: Mapping[str, Any]
+) -> tuple[Array | None, dict[str, Array]]:
+    """`kind.build` with these options, checked so that a faulty plug-in cannot lose rows."""
+    order, arrays = kind.build(vectors, metric, settle_options(kind, given))
+    if order is not None:
+        order = np.asarray(order)
+        if order.dtype.kind != "i" or not np.array_equal(np.sort(order), np.arange(len(vectors))):
+            raise InputError(f"kind {kind.name!r} built an order that does not list each row once")
+    for name, array in arrays.items():
+        if not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
+            raise InputError(f"kind {kind.name!r} built {name!r}, which is no array of numbers")
+    return order, arrays
+
+
 def require(holds: object, invariant: str) -> None:
     """For `Kind.verify`: raise unless the condition, or every element of it, is true."""
     if not np.all(holds):  # type: ignore[call-overload]

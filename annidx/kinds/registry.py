@@ -1,5 +1,6 @@
 """Finding a kind by its name: built in, registered by hand, or offered by an entry point."""
 
+import functools
 import inspect
 import re
 from collections.abc import Mapping
@@ -102,6 +103,7 @@ def find_kind(name: object) -> type[Kind]:
     raise InputError(f"unknown kind {name!r}; choose from auto, {', '.join(kind_names())}")
 
 
+@functools.cache  # Listing entry points is slow, and every commit asks.
 def provider(kind: type[Kind]) -> str:
     """Where this kind comes from, which an index records for `find_stored_kind`.
 
