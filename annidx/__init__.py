@@ -20,6 +20,10 @@ from annidx.errors import (
 )
 
 if TYPE_CHECKING:
+    from annidx.classify.classifier import Decision, KNNClassifier
+    from annidx.classify.condensing import condense
+    from annidx.classify.editing import edit
+    from annidx.classify.evaluation import Evaluation, evaluate
     from annidx.diagnosis import Diagnosis, diagnose
     from annidx.engine.results import Items, Result
     from annidx.index import Index
@@ -35,7 +39,9 @@ __all__ = [
     "AnnidxError",
     "ClosedError",
     "CorruptIndexError",
+    "Decision",
     "Diagnosis",
+    "Evaluation",
     "FormatVersionError",
     "IdNotFoundError",
     "Index",
@@ -43,6 +49,7 @@ __all__ = [
     "IndexNotFoundError",
     "InputError",
     "Items",
+    "KNNClassifier",
     "Kind",
     "LockTimeoutError",
     "MissingExtraError",
@@ -51,8 +58,11 @@ __all__ = [
     "Result",
     "StorageError",
     "build",
+    "condense",
     "create",
     "diagnose",
+    "edit",
+    "evaluate",
     "register_kind",
 ]
 
@@ -60,6 +70,12 @@ __all__ = [
 _HOMES = {
     "Diagnosis": "annidx.diagnosis",
     "diagnose": "annidx.diagnosis",
+    "Decision": "annidx.classify.classifier",
+    "KNNClassifier": "annidx.classify.classifier",
+    "Evaluation": "annidx.classify.evaluation",
+    "evaluate": "annidx.classify.evaluation",
+    "condense": "annidx.classify.condensing",
+    "edit": "annidx.classify.editing",
     "Index": "annidx.index",
     "Items": "annidx.engine.results",
     "Result": "annidx.engine.results",

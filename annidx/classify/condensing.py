@@ -1,0 +1,151 @@
+"""Condensing: keep a few rows, the prototypes, by which 1-NN still gets every row right.
+
+Both methods work in rounds. A round chooses new prototypes from the rows that are misclassified,
+and then one batch search tells every row whether any of them is its nearest. FCNN (Angiulli, 2005)
+chooses each prototype's closest misclassified row; Hart (1968) visits them in random order.
+"""
+
+import warnings
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import annidx
+from annidx.classify.examples import read_examples, read_row_numbers
+from annidx.classify.features import Array
+from annidx.classify.settings import check_choice, make_random
+from annidx.errors import InputError
+from annidx.metrics import find_metric
+
+# Distances this close may be ranked either way by a search.
+_RELATIVE_ROUNDING = 2e-9
+_ABSOLUTE_ROUNDING = {"cosine": 2e-12, "haversine": 2e-12}
+
+
+def condense(
+    X: ArrayLike,
+    y: ArrayLike,
+    *,
+    method: str = "fcnn",
+    metric: str = "l2",
+    scale: str | None = None,
+    seed: int | None = 0,
+    among: ArrayLike | None = None,
+    threads: int | None = None,
+) -> Array:
+    """The sorted numbers of rows by which 1-NN classifies every row correctly.
+
+    `method` is "fcnn", or "hart", whose order is drawn from `seed`. Warns if identical rows with
+    different labels make that impossible. With `among`, such as `edit` returns, only those rows
+    count, under the scaling of all.
+    """
+    check_choice("method", method, ("fcnn", "hart"))
+    random = make_random(seed)
+    if (metric := find_metric(metric).name) == "ip":
+        raise InputError("condensing cannot use 'ip', under which a row is not its own nearest")
+    _, vectors, _, codes = read_examples(X, y, metric, scale)
+    rows = np.arange(len(codes))
+    if among is not None:
+        rows = read_row_numbers(among, len(codes))
+        vectors, codes = vectors[rows], codes[rows]
+
+    prototypes = _Prototypes(vectors, codes, metric, threads)
+    prototypes.add(
+        _class_centres(vectors, codes) if method == "fcnn" else random.integers(len(codes), size=1)
+    )
+    while len(wrong := prototypes.mendable()):
+        prototypes.add(
+            _closest_to_each_enemy(prototypes, wrong)
+            if method == "fcnn"
+            else _sweep(prototypes, random.permutation(wrong))
+        )
+    if len(hopeless := rows[prototypes.misclassified()]):
+        warnings.warn(
+            f"identical rows have different labels, so no subset is right about all of these "
+            f"{len(hopeless)} rows (the first are {hopeless[:5].tolist()}); edit before condensing",
+            stacklevel=2,
+        )
+    return rows[prototypes.kept]
+
+
+class _Prototypes:
+    """The rows kept so far, and how they classify every row.
+
+    `friend` and `enemy` hold the distances to the nearest prototypes of a row's own and of another
+    class. The smaller is exact, and so is the larger when it is within rounding of it.
+    """
+
+    def __init__(self, vectors: Array, codes: Array, metric: str, threads: int | None) -> None:
+        self.vectors, self.codes, self.metric, self.threads = vectors, codes, metric, threads
+        self.kept = np.zeros(len(codes), bool)
+        self.friend, self.enemy = np.full((2, len(codes)), np.inf)
+        self.enemy_row = np.zeros(len(codes), np.int64)
+
+    def index(self, rows: Array) -> "annidx.Index":
+        return annidx.build(
+            self.vectors[rows], ids=rows, kind="flat", metric=self.metric, threads=self.threads
+        )
+
+    def add(self, rows: Array) -> None:
+        self.kept[rows] = True
+        self.friend[rows] = 0.0
+        asking, queries, k = np.arange(len(self.codes)), self.vectors, 2
+        with self.index(rows) as newcomers:
+            while len(asking):
+                distances, ids = newcomers.search(queries, k, threads=self.threads)
+                self._meet(asking, distances, ids)
+                if k >= len(rows):
+                    break
+                # An enemy may hide behind a list of friends that are all equally near.
+                reach = self._or_as_near(self.friend[asking])
+                asking = asking[(distances[:, -1] <= reach) & (self.enemy[asking] > reach)]
+                queries, k = self.vectors[asking], 4 * k
+
+    def misclassified(self) -> Array:
+        """A tie counts, since a search may settle it either way."""
+        return self.enemy <= self._or_as_near(self.friend)
+
+    def mendable(self) -> Array:
+        """The misclassified rows that would gain from being prototypes."""
+        return np.flatnonzero(self.misclassified() & (self.friend > self._or_as_near(0.0)))
+
+    def _meet(self, rows: Array, distances: Array, ids: Array) -> None:
+        friendly = self.codes[ids] == self.codes[rows, None]
+        to_friend = np.where(friendly, distances, np.inf).min(axis=1)
+        self.friend[rows] = np.minimum(self.friend[rows], to_friend)
+        to_enemies = np.where(friendly, np.inf, distances)
+        closer = np.flatnonzero(to_enemies.min(axis=1) < self.enemy[rows])
+        column = to_enemies[closer].argmin(axis=1)
+        self.enemy[rows[closer]] = distances[closer, column]
+        self.enemy_row[rows[closer]] = ids[closer, column]
+
+    def _or_as_near(self, distance: Array | float) -> Array | float:
+        return distance * (1 + _RELATIVE_ROUNDING) + _ABSOLUTE_ROUNDING.get(self.metric, 0.0)
+
+
+def _class_centres(vectors: Array, codes: Array) -> Array:
+    """Each class's member nearest its mean. Any member would do, so every metric uses l2 here."""
+    centres = []
+    for members in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
+        offsets = vectors[members] - vectors[members].mean(axis=0, dtype=np.float64)
+        centres.append(members[np.einsum("ij,ij->i", offsets, offsets).argmin()])
+    return np.array(centres)
+
+
+def _closest_to_each_enemy(prototypes: _Prototypes, wrong: Array) -> Array:
+    closest_first = wrong[np.argsort(prototypes.enemy[wrong], kind="stable")]
+    _, first = np.unique(prototypes.enemy_row[closest_first], return_index=True)
+    return closest_first[first]
+
+
+def _sweep(prototypes: _Prototypes, wrong: Array) -> Array:
+    """Visit misclassified rows in order, and choose each that those before have not mended."""
+    # Many more than there are prototypes would mostly mend each other.
+    visited = wrong[: prototypes.kept.sum()]
+    chosen = np.zeros_like(prototypes.kept)
+    with prototypes.index(visited) as index:
+        for row in visited:
+            nearer = index.search_radius(prototypes.vectors[row], prototypes.enemy[row]).ids
+            nearer = nearer[chosen[nearer]]
+            chosen[row] = len(nearer) == 0 or prototypes.codes[nearer[0]] != prototypes.codes[row]
+    return np.flatnonzero(chosen)

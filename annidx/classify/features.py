@@ -1,0 +1,121 @@
+"""From a caller's table to the vectors that are searched: checking, column names and scaling."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from annidx.errors import InputError
+from annidx.metrics import find_metric
+
+Array: TypeAlias = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the training table settled for all later ones. It holds JSON values only."""
+
+    dim: int
+    columns: list[str] | None
+    offset: list[float] | None = None
+    divisor: list[float] | None = None
+
+    @classmethod
+    def learn(cls, table: ArrayLike, scale: str | None, metric: str) -> tuple[Self, Array]:
+        """The features of a training table, and its vectors."""
+        check_scale(scale, metric)
+        rows = _read(table)
+        if rows.ndim != 2 or rows.size == 0:
+            raise InputError(
+                f"X must be a table with a row for each example, but its shape is {rows.shape}"
+            )
+        _check_finite(rows, _column_names(table))
+        scaling = _learn_scaling(rows, scale) if scale else ()
+        features = cls(rows.shape[1], _column_names(table), *scaling)
+        return features, features._scaled(rows)
+
+    def vectors(self, table: ArrayLike) -> Array:
+        """The vectors of a later table. A bare row counts as a table of one."""
+        rows, columns = _read(table), _column_names(table)
+        if columns and self.columns and columns != self.columns:
+            raise InputError(f"the columns are {columns}, but the model learnt {self.columns}")
+        if rows.ndim == 1:
+            rows = rows[None] if rows.size else rows.reshape(0, self.dim)
+        if rows.ndim != 2:
+            raise InputError(f"expected a table of rows, but the shape is {rows.shape}")
+        if rows.shape[1] != self.dim:
+            raise InputError(f"a row has {rows.shape[1]} columns, but the model learnt {self.dim}")
+        _check_finite(rows, self.columns)
+        return self._scaled(rows)
+
+    def _scaled(self, rows: Array) -> Array:
+        if self.offset is None or self.divisor is None:
+            return rows
+        shifted = np.subtract(rows, self.offset, dtype=np.float64)
+        return np.divide(shifted, self.divisor, out=shifted)
+
+
+def check_scale(scale: object, metric: str) -> None:
+    if scale not in (None, "minmax", "standard"):
+        raise InputError(f"scale must be None, 'minmax' or 'standard', not {scale!r}")
+    if find_metric(metric).name in ("haversine", "hamming") and scale:
+        raise InputError(f"scale={scale!r} would change what {metric} values mean; leave it out")
+
+
+def _learn_scaling(rows: Array, scale: str) -> tuple[list[float], list[float]]:
+    lowest = rows.min(axis=0).astype(np.float64)
+    span = rows.max(axis=0) - lowest
+    constant = span == 0
+    span[constant] = 1.0
+    if scale == "minmax":
+        return lowest.tolist(), span.tolist()
+    # In the unit range no square overflows, and a constant column is exactly 0.
+    unit = (rows - lowest) / span
+    deviation = np.where(constant, 1.0, span * unit.std(axis=0))
+    return (lowest + span * unit.mean(axis=0)).tolist(), deviation.tolist()
+
+
+def _column_names(table: object) -> list[str] | None:
+    names = getattr(table, "column_names", getattr(table, "columns", None))  # Arrow's, pandas'.
+    return None if names is None else [str(name) for name in names]
+
+
+def _read(table: ArrayLike) -> Array:
+    if hasattr(table, "toarray"):
+        raise InputError("a sparse matrix is not supported; pass its .toarray()")
+    if np.ma.is_masked(table):
+        table = np.ma.asarray(table, np.float64).filled(np.nan)
+    try:
+        rows = np.asarray(table)
+        if rows.dtype == object and rows.ndim == 1:  # Such as a column of lists.
+            rows = np.asarray(rows.tolist())
+    except ValueError as error:
+        raise InputError(f"the rows must all have one length: {error}") from None
+    if rows.dtype.kind in "biuf":
+        return rows
+    if rows.dtype.kind in "mM":
+        raise InputError(f"the values must be numbers, not {rows.dtype}")
+    cells = np.array(table, dtype=object, ndmin=2)
+    for position, cell in enumerate(cells.flat):
+        if not isinstance(cell, float | int | Real | Decimal | np.bool_):
+            place = _place(position, cells, _column_names(table))
+            raise InputError(f"{place} is {cell!r}, where a number is needed")
+    return rows.astype(np.float64)
+
+
+def _check_finite(rows: Array, columns: list[str] | None) -> None:
+    finite = np.isfinite(rows)
+    if not finite.all():
+        position = int(finite.argmin())
+        raise InputError(
+            f"{_place(position, rows, columns)} is {rows.flat[position]}; "
+            "fill in or drop missing and infinite values"
+        )
+
+
+def _place(position: int, rows: Array, columns: list[str] | None) -> str:
+    row, column = divmod(position, rows.shape[1])
+    return f"row {row}, column {columns[column] if columns else column!r}"

@@ -1,0 +1,32 @@
+"""Checks of the settings that the classification tools share."""
+
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from annidx.errors import InputError
+
+
+def check_whole(name: str, value: Any, lowest: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < lowest:
+        raise InputError(f"{name} must be a whole number of at least {lowest}, not {value!r}")
+
+
+def check_between(name: str, value: Any, lowest: float, highest: float = math.inf) -> None:
+    number = isinstance(value, Real) and not isinstance(value, bool)
+    if not (number and lowest <= value <= highest):
+        raise InputError(f"{name} must be a number from {lowest:g} to {highest:g}, not {value!r}")
+
+
+def check_choice(name: str, value: object, choices: Collection[str | None]) -> None:
+    if not isinstance(value, str | None) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def make_random(seed: int | None) -> np.random.Generator:
+    if seed is not None:
+        check_whole("seed", seed, 0)
+    return np.random.default_rng(seed)

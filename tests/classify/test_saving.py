@@ -1,0 +1,114 @@
+import copy
+import pickle
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import annidx
+from annidx import KNNClassifier
+from tests.classify.data import PEOPLE, SEXES, STRANGERS
+
+
+@pytest.fixture
+def model():
+    model = KNNClassifier(
+        3,
+        metric="l1",
+        weights="distance",
+        scale="standard",
+        reject_distance=np.float64(2.5),
+        min_confidence=0.6,
+        reject_label="不明",
+    ).fit(pd.DataFrame(PEOPLE, columns=["height", "weight"]), SEXES)
+    model.metadata["label_column"] = "sex"
+    return model
+
+
+@pytest.fixture
+def path(model, tmp_path):
+    model.save(tmp_path / "model")
+    return tmp_path / "model"
+
+
+def assert_same(model, other):
+    assert other.metadata == model.metadata
+    assert_array_equal(other.predict(STRANGERS), model.predict(STRANGERS))
+    for name, value in vars(model.decide(STRANGERS)).items():
+        assert_array_equal(getattr(other.decide(STRANGERS), name), value)
+
+
+def test_a_loaded_model_is_the_saved_one(model, path):
+    loaded = KNNClassifier.load(path)
+    assert_same(model, loaded)
+    assert set(loaded.predict(STRANGERS)) == {"不明", "F"}
+    with pytest.raises(annidx.InputError, match="columns"):
+        loaded.predict(pd.DataFrame(STRANGERS, columns=["weight", "height"]))
+
+
+def test_kept_rows_retain_their_numbers_and_the_scaling_of_all(path):
+    everyone = KNNClassifier(6, scale="minmax").fit(PEOPLE, SEXES).decide(STRANGERS)
+    model = KNNClassifier(6, scale="minmax").fit(PEOPLE, list("abcdef"), among=[4, 1])
+    model.save(path, overwrite=True)
+    for some in model, KNNClassifier.load(path):
+        assert some.classes_.tolist() == ["b", "e"]
+        decision = some.decide(STRANGERS)
+        assert decision.ids.tolist() == [[1, 4], [4, 1], [4, 1]]
+        assert_allclose(
+            decision.distances.ravel(), everyone.distances[np.isin(everyone.ids, [1, 4])]
+        )
+        assert some.add([[1, 2]], ["a"]).decide([[1, 2]]).ids[0, 0] == 6
+        assert some.score([*PEOPLE[[1, 4]], [1, 2]], list("bea")) == 1
+
+
+def test_adds_reach_the_files_only_by_saving(model, path):
+    loaded = KNNClassifier.load(path).add([[175, 41]], ["A"])
+    assert_same(model, KNNClassifier.load(path))
+    with pytest.raises(annidx.IndexExistsError):
+        loaded.save(path)
+    loaded.save(path, overwrite=True)
+    assert_same(model.add([[175, 41]], ["A"]), KNNClassifier.load(path))
+
+
+def test_a_loaded_model_outlives_its_files(model, path):
+    loaded = KNNClassifier.load(path)
+    KNNClassifier(1).fit([[1], [2]], [1, 2]).save(path, overwrite=True)
+    assert_same(model, loaded)
+    shutil.rmtree(path)
+    loaded.save(path)
+    assert_same(model, KNNClassifier.load(path))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_are_independent(model, path, duplicate):
+    copies = [duplicate(model), duplicate(KNNClassifier.load(path))]
+    shutil.rmtree(path)
+    for other in copies:
+        assert_same(model, other)
+        assert len(other.add([[1, 2]], ["A"]).index) == 7
+    assert (len(model.index), len(model.classes_)) == (6, 2)
+
+
+def test_a_refused_save_leaves_the_old_model(model, path):
+    other = KNNClassifier(1).fit([[1], [2]], [1, 2])
+    other.metadata["when"] = object()
+    with pytest.raises(annidx.InputError, match="when"):
+        other.save(path, overwrite=True)
+    assert_same(model, KNNClassifier.load(path))
+
+
+def test_what_is_no_model_is_refused(tmp_path):
+    with pytest.raises(annidx.IndexNotFoundError):
+        KNNClassifier.load(tmp_path / "nothing")
+    annidx.build(PEOPLE, path=tmp_path / "index").close()
+    with pytest.raises(annidx.InputError, match="not a saved classifier"):
+        KNNClassifier.load(tmp_path / "index")
+
+
+def test_a_newer_model_is_refused(path):
+    with annidx.open(path, writable=True) as index:
+        index.set_metadata({"classifier": {"version": 2}})
+    with pytest.raises(annidx.FormatVersionError, match="version 2"):
+        KNNClassifier.load(path)
