@@ -20,6 +20,8 @@ from annidx.kinds.bbd.search import search_fans
 from annidx.kinds.contract import SEED, Kind, Option, require
 from annidx.metrics import COSINE, HAVERSINE, Metric
 
+_VALUES_PER_SEARCH = 1 << 30  # A fraction of a second of reading.
+
 
 def to_points(vectors: Array, metric: Metric) -> Array:
     """The rows as points of the space that the tree divides."""
@@ -58,3 +60,8 @@ class BBD(Kind):
         packed = pack(self.arrays["nodes"].copy(), self.vectors, points, np.arange(len(points)))
         for name, array in packed.items():
             require(np.array_equal(array, self.arrays[name]), f"the {name} follow from the tree")
+
+    @property
+    def batch_size(self) -> int:
+        # Even when nothing is pruned, a row costs no more than its coordinates.
+        return max(1, _VALUES_PER_SEARCH // self.arrays["leaves"].size)
