@@ -66,6 +66,11 @@ def test_a_search_in_few_dimensions_measures_few_rows(metric):
     assert found.tally[:, DISTANCES].mean() < 250
 
 
+def test_a_search_among_copies_of_the_query_stops_at_k():
+    found = search(build("ring", np.ones((5000, 2))), [1, 1], 10)
+    assert found.tally[0, DISTANCES] < 20
+
+
 def test_the_seed_chooses_the_tree():
     first, second = (build("ring", normal(500, 3), seed=seed) for seed in (1, 2))
     assert not np.array_equal(first.vectors, second.vectors)

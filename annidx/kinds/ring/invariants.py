@@ -8,19 +8,19 @@ from annidx.kernels.compiler import Array, kernel
 from annidx.kernels.distances import distance
 from annidx.kinds.contract import require
 from annidx.kinds.ring.splits import RING_RATIO
-from annidx.kinds.shells import ShellTree, space_of, to_space
+from annidx.kinds.shells import START, STOP, ShellTree, space_of, to_space
 from annidx.metrics import Metric
 
 
 @kernel
-def _survey(space: int, points: Array, nodes: Array, centres: Array, found: Array) -> None:
-    """For each node, lower the first of three columns and raise the others.
+def _compare(space: int, points: Array, nodes: Array, centres: Array, found: Array) -> None:
+    """Write three figures for each node, over their starting values of infinity, 0 and 0.
 
-    They are: the gap to the nearest other centre among its siblings; the most by which one of its
-    rows is nearer to such a centre than to its own; and the greatest gap to its first row.
+    They are the gap to the nearest other centre among its siblings; the most by which one of its
+    rows is nearer to such a centre than to its own; and, in a leaf, the widest gap to one row.
     """
     for node in range(len(nodes)):
-        first, count, start, stop = nodes[node, 0], nodes[node, 1], nodes[node, 2], nodes[node, 3]
+        first, count, start, stop = nodes[node]
         if count == 0:
             for row in range(start, stop):
                 found[node, 2] = max(found[node, 2], distance(space, points[row], points[start]))
@@ -29,7 +29,7 @@ def _survey(space: int, points: Array, nodes: Array, centres: Array, found: Arra
                 apart = distance(space, centres[child], centres[other])
                 if apart > 0.0:
                     found[child, 0] = min(found[child, 0], apart)
-            for row in range(nodes[child, 2], nodes[child, 3]):
+            for row in range(nodes[child, START], nodes[child, STOP]):
                 own = distance(space, points[row], centres[child])
                 for other in range(first, first + count):
                     lead = own - distance(space, points[row], centres[other])
@@ -44,7 +44,7 @@ def verify_splits(
     first, count, start, stop = nodes.T
     sizes, (lo, hi) = stop - start, arrays["shells"].T
     found = np.tile([np.inf, 0.0, 0.0], (len(nodes), 1))
-    _survey(space_of(metric), to_space(metric, vectors), nodes, centres, found)
+    _compare(space_of(metric), to_space(metric, vectors), nodes, centres, found)
     apart, lead, spread = found.T
 
     parents = np.flatnonzero(count)

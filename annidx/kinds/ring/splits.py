@@ -5,7 +5,7 @@ import numpy as np
 from annidx.kernels import heap
 from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.kernels.distances import distance, prepare
-from annidx.kinds.shells import space_of, to_space
+from annidx.kinds.shells import COUNT, FIRST, START, STOP, space_of, to_space
 from annidx.metrics import Metric
 
 RING_RATIO = 1.25  # A ring's outer radius is at least this many times its inner one.
@@ -27,7 +27,7 @@ def _find_ring(gaps: Array, farthest: float, bins: Array) -> float:
     Binning saves a sort. A bin spans less than RING_RATIO, so a ring lies between two; only rings
     smaller than 1/256 of the farthest row's distance are missed.
     """
-    for at in range(_BINS):
+    for at in range(_BINS):  # A bin holds its number of rows, and their least and greatest gap.
         bins[at, 0], bins[at, 1], bins[at, 2] = 0.0, np.inf, 0.0
     lowest = _bin(farthest) - (_BINS - 1)
     for i in range(len(gaps)):
@@ -128,7 +128,7 @@ def _split_level(
     scratch = groups, gaps, nearest, spare, centre, centres, sizes, np.empty((_BINS, 3))
     total = level + len(draws)
     for node in range(level, level + len(draws)):
-        start, stop = nodes[node, 2], nodes[node, 3]
+        start, stop = nodes[node, START], nodes[node, STOP]
         rows = order[start:stop]
         if len(rows) <= leaf_size:
             continue
@@ -138,10 +138,10 @@ def _split_level(
         count, is_ring[node] = _divide(space, points, rows, pivot, wanted, scratch)
         if count == 1:
             continue
-        nodes[node, 0], nodes[node, 1] = total, count
-        at = 0
+        nodes[node, FIRST], nodes[node, COUNT] = total, count
+        at = 0  # A counting sort: each group's size becomes the place of its next row.
         for group in range(count):
-            nodes[total, 2], nodes[total, 3] = start + at, start + at + sizes[group]
+            nodes[total, START], nodes[total, STOP] = start + at, start + at + sizes[group]
             pivots[total] = centres[group]
             sizes[group], at, total = at, at + sizes[group], total + 1
         for i in range(len(rows)):
@@ -160,7 +160,7 @@ def grow(
     most = 2 * len(vectors)  # Pages that are never written cost nothing.
     order, nodes = np.arange(len(vectors)), np.zeros((most, 4), np.int64)
     pivots, is_ring = np.zeros(most, np.int64), np.zeros(most, np.uint8)
-    nodes[0] = 0, 0, 0, len(vectors)
+    nodes[0, STOP] = len(vectors)
     tree, random = (order, nodes, pivots, is_ring), np.random.default_rng(seed)
     level, total = 0, 1
     while level < total:

@@ -89,6 +89,8 @@ def search_shells(
                 start, stop = nodes[node, START], nodes[node, STOP]
                 band = reach + slack * (gap + shells[node, 1]) + UNDERFLOW
                 for block in range(start, stop, LANES):
+                    if limit(best, query) <= 0.0:
+                        break  # A leaf of copies can be of any size.
                     apart = simd.magnitude(simd.load(spokes, block, LANES) - simd.splat(gap, LANES))
                     near = simd.at_most(apart, simd.splat(band, LANES))
                     near &= (1 << min(LANES, stop - block)) - 1
@@ -99,6 +101,7 @@ def search_shells(
                             measure(metric, vectors, row, queries, query, best)
                 spend(best, query, 0, (stop - start) * spokes.strides[0])
             else:
+                # The gaps wait above the top, where each is read before an insertion reaches it.
                 floor, nearest = top, np.inf
                 for i in range(count):
                     stack[floor + i, _GAP] = distance(space, centres[first + i], queries[query])
@@ -110,6 +113,7 @@ def search_shells(
                     if safe >= relaxed:
                         skipped = min(skipped, safe)
                     else:
+                        # Nearer centres go first; the bound orders those that share one.
                         _insert(stack, floor, top, first + i, gap, safe, gap + own)
                         top += 1
                 spend(best, query, count, count * centres.strides[0])
