@@ -1,0 +1,77 @@
+"""Who may talk to the server: the bearer of its token or, with none, local programs only."""
+
+import ipaddress
+import re
+from collections.abc import Collection
+from functools import lru_cache
+from secrets import compare_digest
+
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from annidx.errors import InputError
+
+Headers = dict[bytes, bytes]
+
+
+def check_token(token: object) -> None:
+    if token is not None and not (isinstance(token, str) and re.fullmatch("[!-~]+", token)):
+        raise InputError("the token must be one or more visible ASCII characters, without spaces")
+
+
+@lru_cache(maxsize=64)
+def is_loopback(host: str) -> bool:
+    """Judged by the name alone, since what DNS answers can change."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Guard:
+    """Middleware that answers unwelcome requests itself, before their bodies are read."""
+
+    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Collection[str]) -> None:
+        self._app = app
+        self._token = token
+        self._allowed_hosts = {host.lower() for host in allowed_hosts}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        refusal = None
+        if scope["type"] == "http":
+            headers = dict(scope["headers"])
+            if self._token is None:
+                refusal = self._refuse_web_pages(scope, headers)
+            elif scope["path"].removeprefix(scope.get("root_path", "")) != "/health":
+                refusal = _refuse_strangers(headers, self._token)
+        await (refusal or self._app)(scope, receive, send)
+
+    def _refuse_web_pages(self, scope: Scope, headers: Headers) -> JSONResponse | None:
+        # A page whose own name was pointed at this machine still sends that name as the host.
+        authority = headers.get(b"host", b"").lower()
+        host = re.sub(rb":\d*$", b"", authority).strip(b"[]").decode("latin-1")
+        if not (is_loopback(host) or host in self._allowed_hosts or _is_in_process(scope, host)):
+            reason = f"the host {host!r} is not local: set a token, or add it to allowed_hosts"
+            return JSONResponse({"detail": reason}, 403)
+
+        origin = headers.get(b"origin")
+        if (origin is not None and origin.partition(b"://")[2] != authority) or headers.get(
+            b"sec-fetch-site"
+        ) in (b"cross-site", b"same-site"):
+            reason = "other sites' pages may not use a server that has no token"
+            return JSONResponse({"detail": reason}, 403)
+        return None
+
+
+def _is_in_process(scope: Scope, host: str) -> bool:
+    """A socket's address is numeric. Only a test client calls the server by a bare word."""
+    server = scope.get("server")
+    return host.isalpha() and server is not None and server[0] == host
+
+
+def _refuse_strangers(headers: Headers, token: str) -> JSONResponse | None:
+    scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
+    if scheme.lower() == b"bearer" and compare_digest(offered.strip(), token.encode()):
+        return None
+    reason = "send the server's token in the header 'Authorization: Bearer TOKEN'"
+    return JSONResponse({"detail": reason}, 401, {"WWW-Authenticate": "Bearer"})

@@ -1,0 +1,73 @@
+"""Runs the application under uvicorn, in one process or several."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import uvicorn
+from fastapi import FastAPI
+
+import annidx
+from annidx.errors import InputError
+from annidx.server.app import create_app
+from annidx.server.guard import check_token, is_loopback
+from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
+
+# uvicorn starts each worker afresh, with nothing but a function's name and the environment.
+_SETTINGS_VARIABLE = "ANNIDX_WORKER_SETTINGS"
+
+
+def serve(
+    path: str | os.PathLike[str],
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    token: str | None = None,
+    writable: bool = False,
+    workers: int = 1,
+) -> None:
+    """Serve the index at `path` until interrupted. Any `host` but loopback needs a `token`."""
+    check_token(token)
+    if token is None and not is_loopback(host):
+        raise InputError(
+            f"refusing to listen on {host!r} without a token, since other machines could reach "
+            "the index: set a token, or listen on 127.0.0.1"
+        )
+    if not 0 <= port <= 65535:
+        raise InputError(f"the port must be from 0 to 65535, not {port}")
+    if workers < 1:
+        raise InputError(f"workers must be at least 1, not {workers}")
+
+    listening: dict[str, Any] = {"host": host, "port": port, "access_log": False, "ws": "none"}
+    with annidx.open(path, writable=writable) as index:
+        # With several workers this goes unused, but compiles the kernels once for all of them.
+        app = create_app(index, token=token, writable=writable)
+        if workers == 1:
+            uvicorn.run(app, **listening)
+            return
+    settings = json.dumps([os.fspath(path), token, writable])
+    with (
+        TemporaryDirectory(prefix="annidx-metrics-") as metrics,
+        _environment({_SETTINGS_VARIABLE: settings, SHARED_FOLDER_VARIABLE: metrics}),
+    ):
+        uvicorn.run(f"{__name__}:_worker_app", factory=True, workers=workers, **listening)
+
+
+def _worker_app() -> FastAPI:
+    path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
+    return create_app(annidx.open(path, writable=writable), token=token, writable=writable)
+
+
+@contextmanager
+def _environment(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)

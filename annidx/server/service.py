@@ -1,0 +1,157 @@
+"""What each route does to the index. The docstrings of the routes go into the OpenAPI document."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from fastapi import HTTPException
+
+import annidx
+from annidx.errors import InputError
+from annidx.server import bodies
+from annidx.server.route import bad_field
+
+
+class Service:
+    def __init__(self, index: annidx.Index, writable: bool) -> None:
+        self._index = index
+        self._writable = writable
+        self._warm_for: list[Any] | None = None
+
+    def search(self, body: bodies.Search) -> bodies.Neighbors:
+        """The items nearest to one vector."""
+        return _neighbors(self._find("vector", body.vector, body, bodies.MAX_K))
+
+    def search_batch(self, body: bodies.BatchSearch) -> bodies.BatchNeighbors:
+        """The items nearest to each of several vectors, from one snapshot."""
+        most = min(bodies.MAX_K, bodies.MAX_NEIGHBORS // len(body.vectors))
+        if body.k is not None and body.k > most:
+            raise bad_field("k", f"k times the vectors may be at most {bodies.MAX_NEIGHBORS:,}")
+        found = self._find("vectors", body.vectors, body, most)
+        if isinstance(found, list):
+            return {"results": [_neighbors(result) for result in found]}
+        rows = zip(
+            found.ids.tolist(),
+            found.distances.tolist(),
+            found.eps.tolist(),
+            found.payloads,
+            strict=True,
+        )
+        return {
+            "results": [
+                {"ids": ids, "distances": distances, "eps": eps, "payloads": payloads}
+                for ids, distances, eps, payloads in rows
+            ]
+        }
+
+    def get(self, body: bodies.Get) -> bodies.Items:
+        """Stored items, in the order asked."""
+        try:
+            items = self._index.get(body.ids, missing=body.missing)
+        except InputError as error:
+            raise bad_field("ids", str(error)) from None
+        return {
+            "ids": items.ids.tolist(),
+            "vectors": items.vectors.tolist(),
+            "payloads": items.payloads,
+        }
+
+    def upsert(self, body: bodies.Upsert) -> bodies.Upserted:
+        """Add items or replace them whole, all or none."""
+        self._check_writable()
+        for field, values in (("ids", body.ids), ("payloads", body.payloads)):
+            if values is not None and len(values) != len(body.vectors):
+                raise bad_field(field, f"there are {len(values)} for {len(body.vectors)} vectors")
+        try:
+            ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
+        except InputError as error:
+            raise _blame(
+                "vectors",
+                error,
+                ids=lambda: self._index.get(body.ids, missing="skip"),
+                payloads=lambda: annidx.build(
+                    np.ones((len(body.ids), 1)), kind="flat", payloads=body.payloads
+                ),
+            ) from None
+        return {"ids": ids.tolist()}
+
+    def delete(self, body: bodies.Delete) -> bodies.Deleted:
+        """Delete by `ids` or by `where`. Absent ids are ignored."""
+        self._check_writable()
+        try:
+            return {"deleted": self._index.delete(body.ids, where=body.where)}
+        except InputError as error:
+            raise bad_field("ids" if body.where is None else "where", str(error)) from None
+
+    def info(self) -> dict[str, Any]:
+        """The index's size and settings, and whether this server accepts writes."""
+        return {**self._index.info(), "writable": self._writable}
+
+    def health(self) -> bodies.Health:
+        """Answers once the index can be read and its kernels are loaded."""
+        info = self._index.info()
+        shape = [info[key] for key in ("dim", "metric", "kind", "dtype", "segments")]
+        if shape != self._warm_for:
+            self._warm_up()
+            self._warm_for = shape
+        return {"status": "ok"}
+
+    def _warm_up(self) -> None:
+        with self._index.snapshot() as view:
+            if view.dim is not None:
+                queries = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
+                for query in (queries[0], queries):
+                    view.search(query, 1)
+                    view.search(query, 1, recall=0.9)
+                    view.search_radius(query, 0.0, k=1)
+
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise HTTPException(403, "this server is read-only; start it as writable to allow this")
+
+    def _find(self, field: str, query: list[Any], body: bodies.SearchOptions, most: int) -> Any:
+        """What the index returns for `query`, with at most `most` items for each vector."""
+        index, where, among = self._index, body.where, body.among
+        if body.eps and body.recall is not None:
+            raise bad_field("recall", "give recall or eps, not both")
+        try:
+            if body.radius is None:
+                k = body.k or bodies.DEFAULT_K
+                return index.search(
+                    query, k, body.eps, where=where, among=among, recall=body.recall
+                )
+            k = body.k or most + 1
+            found = index.search_radius(query, body.radius, k=k, where=where, among=among)
+        except InputError as error:
+            raise _blame(
+                "recall" if body.radius is None else "radius",
+                error,
+                **{field: lambda: index.search(query, 1, among=[])},
+                where=lambda: index.count(where),
+                among=lambda: index.get(among or [], missing="skip"),
+            ) from None
+        if any(len(each.ids) > most for each in (found if isinstance(found, list) else [found])):
+            raise bad_field("radius", f"over {most:,} items are this near; narrow it, or give k")
+        return found
+
+
+def _neighbors(result: annidx.Result) -> bodies.Neighbors:
+    return {
+        "ids": result.ids.tolist(),
+        "distances": result.distances.tolist(),
+        "eps": result.eps,
+        "payloads": result.payloads,
+    }
+
+
+def _blame(field: str, error: InputError, **trials: Callable[[], object]) -> HTTPException:
+    """A 422 for the first field whose trial is refused, or else for `field`.
+
+    The index says what is wrong, but in its own terms. Asking again is only paid for on failure.
+    """
+    for suspect, trial in trials.items():
+        try:
+            trial()
+        except InputError as refusal:
+            return bad_field(suspect, str(refusal))
+    return bad_field(field, str(error))

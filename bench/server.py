@@ -1,0 +1,119 @@
+"""The HTTP server.
+
+Clients search the towns over loopback, one query a request, while a writer changes the index.
+Clients, writer and server share the machine's cores.
+"""
+
+import json
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+import annidx
+from bench import _http
+from bench.harness import BenchError, Dataset, K, Run, Table, at_least, at_most, check_answers
+from bench.harness.truth import CHECKED_QUERIES
+
+CLIENTS = 32
+WRITES_A_SECOND = 10
+
+_EMPTY_SERVER = """
+import fastapi, uvicorn
+app = fastapi.FastAPI()
+@app.get("/health")
+async def empty():
+    return None
+uvicorn.run(app, host="127.0.0.1", port=port, access_log=False)
+"""
+
+
+def tables(run: Run) -> Iterator[Table]:
+    data, path = run.load("cities"), run.folder / "towns.annidx"
+    assert data.train_labels is not None
+    payloads = [{"country": country} for country in data.train_labels.tolist()]
+    annidx.build(data.train, path=path, payloads=payloads).close()
+    queries = data.test[:CHECKED_QUERIES].tolist()
+    searches = [_http.request("/search", {"vector": query, "k": K}) for query in queries]
+    seconds, side_seconds = (6, 2) if run.quick else (60, 10)
+
+    ours = f"import annidx.server as s; s.serve({str(path)!r}, port=port, writable=True)"
+    with _http.server(ours) as port, _http.server(_EMPTY_SERVER) as empty_port:
+        stop = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            writer = pool.submit(_write, path, port, len(data.train), stop)
+            try:
+                empty = [_http.request("/health")]
+                before = _http.apply_load(empty_port, empty, CLIENTS, side_seconds)
+                load = _http.apply_load(port, searches, CLIENTS, seconds)
+                after = _http.apply_load(empty_port, empty, CLIENTS, side_seconds)
+            finally:
+                stop.set()
+        written = writer.result()
+        reply = json.loads(_http.call(port, "/items/get", {"ids": written, "missing": "skip"})[1])
+    found = zip(reply["ids"], reply["payloads"], strict=True)
+    lost = len(written) - sum(payload == {"id": id_} for id_, payload in found)
+    _check(data, load, payloads)
+
+    rate = len(load.latencies) / seconds
+    empty_latencies = before.latencies + after.latencies
+    empty_rate = len(empty_latencies) / (2 * side_seconds)
+    yield Table(
+        f"{CLIENTS} clients beside a writer",
+        f"One worker answers exact searches (k = {K}, with payloads) of {len(data.train):,} towns "
+        f"for {seconds} s, and every reply is checked. An empty `async` FastAPI route under the "
+        f"same uvicorn gets the same clients for {side_seconds} s before and after. Throughout, "
+        f"a writer commits up to {WRITES_A_SECOND} single items a second ({len(written):,} in "
+        "all), by turns through the server and from another process.",
+        ["route", "requests a second", "of the empty route", "p50 ms", "p99 ms", "failed", "lost"],
+        [
+            [
+                "/search",
+                rate,
+                at_least(rate / empty_rate, 0.5),
+                *_percentiles(load.latencies),
+                at_most(load.failures, 0),
+                at_most(lost, 0),
+            ],
+            ["empty", empty_rate, None, *_percentiles(empty_latencies), None, None],
+        ],
+    )
+    if load.failures or lost:
+        raise BenchError(f"{load.failures} requests failed, and {lost} writes were lost")
+
+
+def _write(path: Path, port: int, first_id: int, stop: threading.Event) -> list[int]:
+    """The ids acknowledged. They lie far off the globe, so that the true answers stay the same."""
+    written: list[int] = []
+    with annidx.open(path, writable=True) as index:
+        while not stop.wait(1 / WRITES_A_SECOND):
+            id_ = first_id + len(written)
+            item = {"vectors": [[9.0, 9.0, id_]], "ids": [id_], "payloads": [{"id": id_}]}
+            if id_ % 2:
+                index.upsert(**item)
+            elif (reply := _http.call(port, "/items/upsert", item))[0] != 200:
+                raise BenchError(f"a write failed: {reply}")
+            written.append(id_)
+    return written
+
+
+def _check(data: Dataset, load: _http.Load, payloads: list[dict[str, str]]) -> None:
+    """Ties may give a query several replies. Each turn checks one for every query."""
+    replies: dict[int, list[dict]] = {}
+    for position, body in load.replies:
+        reply = json.loads(body)
+        if reply["payloads"] != [payloads[id_] for id_ in reply["ids"]]:
+            raise BenchError(f"query {position} got other items' payloads")
+        replies.setdefault(position, []).append(reply)
+    answered = next(position for position in range(len(replies) + 1) if position not in replies)
+    for turn in range(max(map(len, replies.values()))):
+        rows = [replies[query][turn % len(replies[query])] for query in range(answered)]
+        arrays = {key: np.array([row[key] for row in rows]) for key in ("ids", "distances", "eps")}
+        check_answers(data, SimpleNamespace(**arrays))
+
+
+def _percentiles(latencies: list[float]) -> list[float]:
+    return (np.percentile(latencies, [50, 99]) * 1000).tolist()
