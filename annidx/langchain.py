@@ -1,0 +1,241 @@
+"""A LangChain vector store on an annidx index."""
+
+import math
+import os
+import uuid
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+import annidx
+from annidx.errors import needs_extra
+from annidx.metrics import find_metric
+
+with needs_extra("langchain"):
+    from langchain_core.documents import Document
+    from langchain_core.embeddings import Embeddings
+    from langchain_core.vectorstores import VectorStore
+    from langchain_core.vectorstores.utils import maximal_marginal_relevance
+
+__all__ = ["AnnidxVectorStore"]
+
+
+class AnnidxVectorStore(VectorStore):
+    """Documents in an index at `path`, opened if it is there, or in memory.
+
+    A document is an item whose payload is its metadata, plus its text under `text_key`.
+    `metric` ("cosine" by default), `kind` and `options` are those of `annidx.create`; an existing
+    index keeps its own. Every search takes `filter` (a `where` filter on the metadata), `among`,
+    `eps` and `recall`, as `Index.search` does.
+    """
+
+    def __init__(
+        self,
+        embedding: Embeddings,
+        *,
+        path: str | os.PathLike[str] | None = None,
+        metric: str | None = None,
+        kind: str = "auto",
+        options: dict[str, Any] | None = None,
+        text_key: str = "page_content",
+        writable: bool = True,
+    ) -> None:
+        self._embedding = embedding
+        self._text_key = text_key
+        self._index = _open_or_create(path, metric, kind, options, writable)
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings,
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        **kwargs: Any,
+    ) -> Self:
+        """A store with these texts added. Other arguments go to the constructor."""
+        store = cls(embedding, **kwargs)
+        store.add_texts(texts, metadatas, ids=ids)
+        return store
+
+    @property
+    def embeddings(self) -> Embeddings:
+        return self._embedding
+
+    @property
+    def index(self) -> "annidx.Index":
+        """The index underneath, for transactions, backups and the rest."""
+        return self._index
+
+    def add_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        **kwargs: Any,
+    ) -> list[str]:
+        """Add or replace documents, all or none. One without an id gets a random UUID."""
+        texts = _listed(texts, "texts")
+        given_ids = _one_each(ids, "ids", texts)
+        payloads = [
+            self._payload(row, texts[row], metadata or {})
+            for row, metadata in enumerate(_one_each(metadatas, "metadatas", texts))
+        ]
+        ids = [str(uuid.uuid4()) if given is None else given for given in given_ids]
+        if texts:
+            self._index.upsert(self._embedding.embed_documents(texts), ids=ids, payloads=payloads)
+        return ids
+
+    def delete(
+        self, ids: list[str] | None = None, *, filter: dict[str, Any] | None = None, **kwargs: Any
+    ) -> bool:
+        """Delete by `ids` or by `filter`. To delete everything, call `store.index.clear()`."""
+        if (ids is None) == (filter is None):
+            raise annidx.InputError(
+                "give either ids or filter; to delete everything, call store.index.clear()"
+            )
+        self._index.delete(ids, where=filter)
+        return True
+
+    def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        items = self._index.get(ids, missing="skip")
+        return self._documents(items.ids, items.payloads)
+
+    def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
+        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
+
+    def similarity_search_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[Document]:
+        result = _search(self._index, embedding, k, **kwargs)
+        return self._documents(result.ids, result.payloads)
+
+    def similarity_search_with_score(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """The nearest documents, each with its distance: smaller is nearer."""
+        embedding = self._embedding.embed_query(query)
+        return self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
+
+    def similarity_search_with_score_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        result = _search(self._index, embedding, k, **kwargs)
+        documents = self._documents(result.ids, result.payloads)
+        return list(zip(documents, result.distances.tolist(), strict=True))
+
+    def max_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+    ) -> list[Document]:
+        return self.max_marginal_relevance_search_by_vector(
+            self._embedding.embed_query(query), k, fetch_k, lambda_mult, **kwargs
+        )
+
+    def max_marginal_relevance_search_by_vector(
+        self,
+        embedding: list[float],
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        **kwargs: Any,
+    ) -> list[Document]:
+        if not 0 <= lambda_mult <= 1:
+            raise annidx.InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
+        with self._index.snapshot() as view:
+            items = view.get(_search(view, embedding, max(k, fetch_k), **kwargs).ids)
+            candidates = self._documents(items.ids, items.payloads)
+        vectors = items.vectors.tolist()
+        chosen = maximal_marginal_relevance(np.asarray(embedding), vectors, lambda_mult, k)
+        return [candidates[position] for position in chosen]
+
+    def _select_relevance_score_fn(self) -> Callable[[float], float]:
+        if self._index.metric == "cosine":
+            return lambda distance: max(0.0, 1 - distance)
+        if self._index.metric == "ip":
+            return lambda distance: 0.5 - math.atan(distance) / math.pi
+        return lambda distance: 1 / (1 + distance)
+
+    def _payload(self, row: int, text: str, metadata: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(text, str):
+            raise annidx.InputError(f"row {row}: a text must be a str, not {type(text).__name__}")
+        if self._text_key in metadata:
+            raise annidx.InputError(
+                f"row {row}: the metadata key {self._text_key!r} is where the text is kept; "
+                "rename it, or give the store another text_key"
+            )
+        return {**metadata, self._text_key: text}
+
+    def _documents(self, ids: Iterable[str], payloads: Iterable[Any]) -> list[Document]:
+        documents = []
+        for id_, payload in zip(ids, payloads, strict=True):
+            metadata = dict(payload or {})
+            text = metadata.pop(self._text_key, None)
+            if not isinstance(text, str):
+                raise annidx.InputError(
+                    f"item {id_!r} has no text under {self._text_key!r}; "
+                    f"set text_key to one of its fields: {list(metadata)}"
+                )
+            documents.append(Document(text, id=id_, metadata=metadata))
+        return documents
+
+
+def _open_or_create(
+    path: str | os.PathLike[str] | None,
+    metric: str | None,
+    kind: str,
+    options: dict[str, Any] | None,
+    writable: bool,
+) -> "annidx.Index":
+    if path is not None:
+        try:
+            return _checked(annidx.open(path, writable=writable), metric)
+        except annidx.IndexNotFoundError:
+            if not writable:
+                raise
+    # Models compute in float32, though LangChain hands their values over as Python floats.
+    return annidx.create(
+        path=path,
+        kind=kind,
+        metric=metric or "cosine",
+        id_type=str,
+        dtype="float32",
+        options=options,
+        exist_ok=True,
+    )
+
+
+def _checked(index: "annidx.Index", metric: str | None) -> "annidx.Index":
+    if index.id_type is not str:
+        raise annidx.InputError("LangChain's ids are strings, but this index has integer ids")
+    if metric is not None and find_metric(metric).name != index.metric:
+        raise annidx.InputError(f"the index uses the metric {index.metric!r}, not {metric!r}")
+    return index
+
+
+def _search(
+    index: "annidx.Index",
+    embedding: list[float],
+    k: int,
+    *,
+    filter: dict[str, Any] | None = None,
+    among: Collection[str] | None = None,
+    eps: float = 0.0,
+    recall: float | None = None,
+) -> "annidx.Result":
+    return index.search(embedding, k, eps, where=filter, among=among, recall=recall)
+
+
+def _listed(values: Iterable[Any], name: str) -> list[Any]:
+    if isinstance(values, str | dict):
+        raise annidx.InputError(f"{name} must be a list, not a single {type(values).__name__}")
+    return list(values)
+
+
+def _one_each(values: Iterable[Any] | None, name: str, texts: list[str]) -> list[Any]:
+    values = [None] * len(texts) if values is None else _listed(values, name)
+    if len(values) != len(texts):
+        raise annidx.InputError(f"there are {len(texts)} texts but {len(values)} {name}")
+    return values

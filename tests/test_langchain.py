@@ -1,0 +1,151 @@
+import asyncio
+
+import pytest
+from langchain_core.documents import Document
+from langchain_core.embeddings import Embeddings
+from langchain_core.indexing import InMemoryRecordManager
+from langchain_core.indexing import index as index_documents
+from langchain_tests.integration_tests import VectorStoreIntegrationTests
+
+import annidx
+from annidx.langchain import AnnidxVectorStore
+
+
+class TestInMemory(VectorStoreIntegrationTests):
+    @pytest.fixture
+    def vectorstore(self):
+        return AnnidxVectorStore(self.get_embeddings())
+
+
+class TestStored(VectorStoreIntegrationTests):
+    @pytest.fixture
+    def vectorstore(self, tmp_path):
+        return AnnidxVectorStore(self.get_embeddings(), path=tmp_path / "store")
+
+
+class Coordinates(Embeddings):
+    """Reads "3 4" as the vector (3, 4)."""
+
+    def embed_query(self, text):
+        return [float(word) for word in text.split()]
+
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]
+
+
+TEXTS = ["10 0", "10 1", "5 5", "0 10", "-10 0"]
+
+
+def filled(**settings):
+    metadatas = [{"rank": rank} for rank in range(5)]
+    return AnnidxVectorStore.from_texts(TEXTS, Coordinates(), metadatas, ids=[*"abcde"], **settings)
+
+
+def ids_of(documents):
+    return "".join(document.id for document in documents)
+
+
+def test_filters_apply_before_the_top_k_in_every_search():
+    store, options = filled(), {"k": 2, "filter": {"rank": {"$gte": 3}}}
+    assert ids_of(store.similarity_search("1 0", **options)) == "de"
+    assert ids_of(store.similarity_search_by_vector([1, 0], **options)) == "de"
+    assert ids_of(store.max_marginal_relevance_search("1 0", fetch_k=2, **options)) == "de"
+    assert ids_of(asyncio.run(store.amax_marginal_relevance_search("1 0", **options))) == "de"
+    assert ids_of(store.as_retriever(search_kwargs=options).invoke("1 0")) == "de"
+    assert ids_of(store.similarity_search("1 0", among=["e", "c"], filter={})) == "ce"
+
+
+def test_an_unknown_search_option_is_not_ignored():
+    with pytest.raises(TypeError, match="where"):
+        filled().similarity_search("1 0", where={"rank": 1})
+
+
+def test_eps_and_recall_reach_the_index():
+    store = filled()
+    assert ids_of(store.as_retriever(search_kwargs={"k": 1, "recall": 0.9}).invoke("1 0")) == "a"
+    with pytest.raises(annidx.InputError, match="recall"):
+        store.similarity_search("1 0", eps=0.5, recall=0.9)
+
+
+def test_scores_are_distances_and_cosine_relevance_is_the_similarity():
+    store = filled()
+    distances = [score for _, score in store.similarity_search_with_score("0 1", k=2)]
+    assert distances == pytest.approx([0, 1 - 0.5**0.5])
+    options = {"k": 5, "score_threshold": 0.7}
+    retriever = store.as_retriever(search_type="similarity_score_threshold", search_kwargs=options)
+    assert ids_of(retriever.invoke("1 0")) == "abc"
+
+
+@pytest.mark.parametrize("metric", ["cosine", "l2", "ip"])
+def test_relevance_falls_with_distance_within_0_and_1(metric):
+    found = filled(metric=metric).similarity_search_with_relevance_scores("10 -1", k=5)
+    scores = [score for _, score in found]
+    assert 1 >= scores[0] > scores[1] > scores[2] > scores[3] >= scores[4] >= 0
+
+
+def test_maximal_marginal_relevance_passes_over_a_near_twin():
+    store = filled()
+    assert ids_of(store.max_marginal_relevance_search("10 2", k=2, lambda_mult=1)) == "ba"
+    assert ids_of(store.max_marginal_relevance_search("10 2", k=2, fetch_k=3)) == "bc"
+    assert AnnidxVectorStore(Coordinates()).max_marginal_relevance_search("1 0") == []
+
+
+def test_a_store_reopens_by_path_with_its_own_settings(tmp_path):
+    filled(path=tmp_path / "store", metric="l2", kind="flat").index.close()
+    store = AnnidxVectorStore(Coordinates(), path=tmp_path / "store", writable=False)
+    assert store.similarity_search_with_score("5 8", k=1) == [
+        (Document("5 5", id="c", metadata={"rank": 2}), 3.0)
+    ]
+    with pytest.raises(annidx.ReadOnlyError):
+        store.add_texts(["1 1"])
+    with pytest.raises(annidx.InputError, match="'l2', not 'cosine'"):
+        AnnidxVectorStore(Coordinates(), path=tmp_path / "store", metric="cosine")
+    with pytest.raises(annidx.IndexNotFoundError):
+        AnnidxVectorStore(Coordinates(), path=tmp_path / "absent", writable=False)
+
+
+def test_an_index_built_elsewhere_needs_string_ids_and_its_text_key(tmp_path):
+    annidx.build([[1.0, 0]], path=tmp_path / "a", ids=["x"], payloads=[{"body": "hello"}]).close()
+    store = AnnidxVectorStore(Coordinates(), path=tmp_path / "a", text_key="body")
+    assert store.similarity_search("1 0") == [Document("hello", id="x")]
+    with pytest.raises(annidx.InputError, match=r"text_key.*'body'"):
+        AnnidxVectorStore(Coordinates(), path=tmp_path / "a").similarity_search("1 0")
+    annidx.build([[1.0, 0]], path=tmp_path / "b").close()
+    with pytest.raises(annidx.InputError, match="integer ids"):
+        AnnidxVectorStore(Coordinates(), path=tmp_path / "b")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"texts": "1 1"}, "single str"),
+        ({"ids": ["x"]}, "2 texts but 1 ids"),
+        ({"ids": "xy"}, "single str"),
+        ({"metadatas": [{}]}, "2 texts but 1 metadatas"),
+        ({"metadatas": [{}, {"page_content": "x"}]}, "row 1.*text_key"),
+        ({"metadatas": [{}, {"when": object()}]}, "row 1"),
+        ({"texts": ["1 1", None]}, "row 1"),
+    ],
+)
+def test_bad_documents_are_refused_whole(arguments, message):
+    store = filled()
+    with pytest.raises(annidx.InputError, match=message):
+        store.add_texts(**{"texts": ["1 1", "2 3"]} | arguments)
+    assert len(store.index) == 5
+
+
+def test_deleting_takes_ids_or_a_filter_and_never_everything():
+    store = filled()
+    store.delete(filter={"rank": {"$lt": 2}})
+    store.delete([])
+    with pytest.raises(annidx.InputError, match="clear"):
+        store.delete()
+    assert ids_of(store.get_by_ids([*"edcba"])) == "edc"
+
+
+def test_langchains_indexing_keeps_the_store_in_step():
+    store, records = AnnidxVectorStore(Coordinates()), InMemoryRecordManager("test")
+    for texts in (TEXTS[:3], TEXTS[2:], []):
+        documents = [Document(text) for text in texts]
+        index_documents(documents, records, store, cleanup="full", key_encoder="sha256")
+        assert [each.page_content for each in store.similarity_search("1 0", k=5)] == texts
