@@ -1,5 +1,9 @@
 from hypothesis import HealthCheck, settings
 
+from bench._local_ray import keep_on_loopback
+
+keep_on_loopback()  # Before anything is collected, since any test or subprocess might import Ray.
+
 # The first example may wait for the compiler, so nothing here depends on time.
 settings.register_profile(
     "annidx",

@@ -1,0 +1,146 @@
+"""Builds a set of shards: one task splits each block by id, and one task builds each shard."""
+
+import os
+import re
+from collections.abc import Sequence
+from numbers import Integral
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import numpy as np
+import ray
+
+import annidx
+from annidx.errors import InputError, StorageError
+from annidx.metrics import find_metric
+from annidx.ray.arrays import read_array
+from annidx.ray.cluster import check_connected, gather
+from annidx.ray.datasets import read_dataset
+from annidx.ray.layout import check_free, publishing
+from annidx.ray.rows import Rows, Source, framed
+from annidx.ray.sharded import ShardedIndex
+
+MAX_SHARDS = 4096
+
+
+def build(
+    vectors: Any,
+    *,
+    path: str | os.PathLike[str],
+    shards: int,
+    kind: str = "auto",
+    metric: str = "l2",
+    ids: Any = None,
+    payloads: Any = None,
+    vector_columns: str | Sequence[str] | None = None,
+    id_column: str | None = None,
+    payload_columns: str | Sequence[str] | None = None,
+    dtype: Any = None,
+    options: dict[str, Any] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+) -> ShardedIndex:
+    """Build `shards` indexes under `path`, which every node must reach, and publish them at once.
+
+    `vectors` is an array, with `ids` and `payloads`, or a Ray Dataset, whose columns are named by
+    `vector_columns`, `id_column` and `payload_columns`. Ids are the input's row numbers by default.
+    The other arguments are those of `annidx.build`, for each shard.
+    """
+    check_connected()
+    if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:
+        raise InputError(f"shards must be an integer from 1 to {MAX_SHARDS:,}, not {shards!r}")
+    find_metric(metric)
+    root = Path(path).expanduser().absolute()
+    check_free(root, overwrite)
+
+    columns = (vector_columns, id_column, payload_columns)
+    if isinstance(vectors, ray.data.Dataset):
+        if ids is not None or payloads is not None:
+            raise InputError("with a Dataset, give id_column and payload_columns instead")
+        source = read_dataset(vectors, *columns)
+    else:
+        if any(names is not None for names in columns):
+            raise InputError("columns can be named only in a Dataset; give ids and payloads")
+        source = read_array(vectors, ids, payloads)
+
+    settings = {"kind": kind, "metric": metric, "dtype": dtype, "options": options}
+    with publishing(root, int(shards), overwrite) as manifest:
+        paths = [manifest.shard_path(root, number) for number in range(shards)]
+        _build_shards(source, paths, settings | {"threads": threads})
+    return ShardedIndex(root)
+
+
+def _build_shards(source: Source, paths: list[Path], settings: dict[str, Any]) -> None:
+    if len(paths) == 1:
+        parts = [source.blocks[:]]
+    else:
+        split = _split.options(num_returns=len(paths))
+        by_block = [split.remote(block, len(paths)) for block in source.blocks]
+        parts = [list(each) for each in zip(*by_block, strict=True)]
+    source.blocks.clear()  # Ray may now free each block as soon as it is split.
+
+    builds = [
+        _build_shard.remote(path, own, source, settings)
+        for path, own in zip(paths, parts, strict=True)
+    ]
+    try:
+        gather(builds)
+    except BaseException:
+        for task in builds:  # None may go on writing in a folder that is about to be removed.
+            ray.cancel(task, force=True)
+        ray.wait(builds, num_returns=len(builds), timeout=60)
+        raise
+
+
+@ray.remote
+def _split(block: Rows, shards: int) -> list[Rows]:
+    return block.split(shards)
+
+
+@ray.remote
+def _build_shard(path: Path, parts: list[Any], source: Source, settings: dict[str, Any]) -> None:
+    if not path.parent.is_dir():
+        raise StorageError(f"a Ray node cannot reach {path.parent}; all nodes must share the path")
+    numbers, ids = [], []
+    payloads: list[Any] = []
+    # The vectors gather in a file, so that a shard may be larger than its node's memory.
+    with TemporaryFile(dir=path.parent) as spool:
+        for part in parts:
+            rows: Rows = ray.get(part)
+            spool.write(np.ascontiguousarray(rows.vectors, source.dtype).data)
+            numbers.append(rows.numbers.copy())
+            ids.append(rows.ids.copy())
+            payloads.extend(rows.payloads or ())
+        spool.flush()
+        count = sum(map(len, numbers))
+        settings = settings | {"path": path, "overwrite": True}  # This may be Ray's second try.
+        if not count:
+            _build_empty(source, ids[0].dtype == object, settings)
+            return
+        vectors = framed(
+            np.memmap(spool, source.dtype, "r", shape=(count, source.dim)), source.columns
+        )
+        try:
+            annidx.build(
+                vectors, ids=np.concatenate(ids), payloads=payloads or None, **settings
+            ).close()
+        except InputError as error:
+            raise InputError(_renumbered(str(error), np.concatenate(numbers))) from None
+
+
+def _build_empty(source: Source, string_ids: bool, settings: dict[str, Any]) -> None:
+    """A stand-in row gives the shard the same dimension, dtype and columns as the others."""
+    row = framed(np.ones((1, source.dim), source.dtype), source.columns)
+    with annidx.build(row, ids=["0"] if string_ids else [0], **settings) as index:
+        index.clear()
+
+
+def _renumbered(message: str, numbers: Any) -> str:
+    """The message, with the shard's row numbers turned into the input's."""
+
+    def in_input(match: re.Match[str]) -> str:
+        row = int(match[1])
+        return f"row {numbers[row]}" if row < len(numbers) else match[0]
+
+    return re.sub(r"\brow (\d+)", in_input, message)

@@ -1,0 +1,180 @@
+"""A Ray Dataset as the input of a build. The driver sees only its schema and blocks' sizes."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import ray
+from numpy.typing import NDArray
+
+from annidx.errors import InputError
+from annidx.ray.cluster import gather
+from annidx.ray.rows import Rows, Source
+
+
+class Roles(NamedTuple):
+    """What each column becomes."""
+
+    vector: list[str]
+    id: str | None
+    payload: list[str]
+
+
+def read_dataset(
+    dataset: "ray.data.Dataset",
+    vector_columns: str | Sequence[str] | None,
+    id_column: str | None,
+    payload_columns: str | Sequence[str] | None,
+) -> Source:
+    tables = _tables_in_order(dataset)
+    surveys = gather([_survey.remote(table) for table in tables])
+    filled = [(table, *survey) for table, survey in zip(tables, surveys, strict=True) if survey[0]]
+    if not filled:
+        raise InputError("the dataset has no rows")
+    tables, sizes, schemas = zip(*filled, strict=True)
+
+    roles = _roles(schemas[0], _names(vector_columns), id_column, _names(payload_columns))
+    dim, dtype = gather([_vector_type.remote(tables[0], roles)])[0]
+    blocks = [
+        _rows.remote(table, start, roles, schemas[0], dim)
+        for table, start in zip(tables, accumulate(sizes, initial=0), strict=False)
+    ]
+    is_whole = _is_list(schemas[0].field(roles.vector[0]).type)
+    return Source(blocks, dim, dtype, None if is_whole else roles.vector)
+
+
+def _tables_in_order(dataset: "ray.data.Dataset") -> Sequence[Any]:
+    """Ray hands over blocks as they finish unless told otherwise, which would scramble the ids."""
+    options = dataset.context.execution_options
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        return dataset.to_arrow_refs()
+    finally:
+        options.preserve_order = before
+
+
+def _names(columns: str | Sequence[str] | None) -> list[str] | None:
+    if columns is None:
+        return None
+    return [columns] if isinstance(columns, str) else list(columns)
+
+
+def _roles(
+    schema: pa.Schema, vector: list[str] | None, id_column: str | None, payload: list[str] | None
+) -> Roles:
+    for name in (*(vector or ()), id_column, *(payload or ())):
+        if name is not None and name not in schema.names:
+            raise InputError(f"the dataset has no column {name!r}; it has {schema.names}")
+    if vector is None:
+        taken = {id_column, *(payload or ())}
+        vector = _guess_vector([field for field in schema if field.name not in taken])
+    types = [schema.field(name).type for name in vector]
+    if not (types and (all(map(_is_number, types)) or (len(types) == 1 and _is_list(types[0])))):
+        raise InputError(
+            "vector_columns must be one column of lists of numbers, or columns of numbers, "
+            f"not {dict(zip(vector, map(str, types), strict=True))}"
+        )
+    if payload is None:
+        payload = [name for name in schema.names if name not in {*vector, id_column}]
+    return Roles(vector, id_column, payload)
+
+
+def _guess_vector(fields: list[pa.Field]) -> list[str]:
+    lists = [field.name for field in fields if _is_list(field.type)]
+    if len(lists) == 1:
+        return lists
+    names = [field.name for field in fields]
+    # A column of integers might be an id or a label, so it is never taken unasked.
+    if fields and all(pa.types.is_floating(field.type) for field in fields):
+        return names
+    raise InputError(f"cannot tell which of {names} make the vector; name them in vector_columns")
+
+
+def _is_number(type_: pa.DataType) -> bool:
+    return pa.types.is_floating(type_) or pa.types.is_integer(type_)
+
+
+def _is_list(type_: pa.DataType) -> bool:
+    """Whether a cell is a list of numbers. Tensor types are lists underneath."""
+    type_ = getattr(type_, "storage_type", type_)
+    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_number(
+        type_.value_type
+    )
+
+
+@ray.remote
+def _survey(table: pa.Table) -> tuple[int, pa.Schema]:
+    return table.num_rows, table.schema
+
+
+@ray.remote
+def _vector_type(table: pa.Table, roles: Roles) -> tuple[int, np.dtype[Any]]:
+    first = _vectors(table.slice(0, 1), 0, roles.vector, None)
+    return first.shape[1], first.dtype
+
+
+@ray.remote
+def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int) -> Rows:
+    for name in filter(None, (*roles.vector, roles.id)):
+        found = table.schema.field(name).type if name in table.schema.names else "missing"
+        if found != first.field(name).type:
+            raise InputError(
+                f"column {name!r} is {first.field(name).type} at row 0, but {found} at row {start}"
+            )
+    numbers = np.arange(start, start + table.num_rows)
+    return Rows(
+        numbers,
+        _vectors(table, start, roles.vector, dim),
+        numbers if roles.id is None else _ids(table, start, roles.id),
+        _payloads(table, roles.payload) if roles.payload else None,
+    )
+
+
+def _cells(table: pa.Table, start: int, name: str) -> pa.Array:
+    """A column that must have no empty cell, in its plain type."""
+    cells = table[name].combine_chunks()
+    if cells.null_count:
+        raise InputError(f"row {start + _first(cells.is_null())} has no value in column {name!r}")
+    if isinstance(cells, pa.DictionaryArray):
+        return cells.dictionary_decode()
+    return getattr(cells, "storage", cells)
+
+
+def _first(flags: pa.Array) -> int:
+    return pc.index(flags, True).as_py()
+
+
+def _vectors(table: pa.Table, start: int, names: list[str], dim: int | None) -> NDArray[Any]:
+    columns = [_cells(table, start, name) for name in names]
+    if not _is_list(columns[0].type):
+        return np.column_stack([column.to_numpy() for column in columns])
+    lengths, values = pc.list_value_length(columns[0]).to_numpy(), columns[0].flatten()
+    dim = dim or max(1, int(lengths[0]))
+    if (lengths != dim).any():
+        row = int(np.argmax(lengths != dim))
+        raise InputError(f"row {start + row} has {lengths[row]} values in {names[0]!r}, not {dim}")
+    if values.null_count:
+        row = start + _first(values.is_null()) // dim
+        raise InputError(f"row {row} lacks a value in column {names[0]!r}")
+    return values.to_numpy().reshape(-1, dim)
+
+
+def _ids(table: pa.Table, start: int, name: str) -> NDArray[Any]:
+    cells = _cells(table, start, name)
+    if not (pa.types.is_integer(cells.type) or cells.type in (pa.string(), pa.large_string())):
+        raise InputError(f"ids are integers or strings, but column {name!r} is {cells.type}")
+    return cells.to_numpy(zero_copy_only=False)
+
+
+def _payloads(table: pa.Table, names: list[str]) -> list[dict[str, Any]]:
+    """Dates, times and decimals become text, since JSON has no such types."""
+    cells = {}
+    for name in names:
+        if name in table.schema.names:
+            column = table[name]
+            as_text = pa.types.is_temporal(column.type) or pa.types.is_decimal(column.type)
+            cells[name] = column.cast(pa.string()) if as_text else column
+    return pa.table(cells).to_pylist() if cells else [{}] * table.num_rows

@@ -1,0 +1,54 @@
+"""Rows on their way from the input to their shards."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annidx.ray.layout import rows_by_shard
+
+
+class Rows(NamedTuple):
+    numbers: NDArray[np.int64]
+    """Where each stood in the input."""
+    vectors: NDArray[Any]
+    ids: NDArray[Any]
+    payloads: Sequence[Any] | None
+
+    def split(self, shards: int) -> list["Rows"]:
+        """The rows of each shard."""
+        return [
+            Rows(
+                self.numbers[rows],
+                self.vectors[rows],
+                self.ids[rows],
+                None if self.payloads is None else [self.payloads[row] for row in rows.tolist()],
+            )
+            for rows in rows_by_shard(self.ids, shards)
+        ]
+
+
+class Source(NamedTuple):
+    """The input of a build."""
+
+    blocks: list[Any]
+    """References to `Rows`, which together are all of it."""
+    dim: int
+    dtype: np.dtype[Any]
+    columns: list[Any] | None
+    """The names of the vector's values, if they have any."""
+
+
+def column_names(vectors: object) -> list[Any] | None:
+    columns = getattr(vectors, "column_names", getattr(vectors, "columns", None))  # Arrow, pandas.
+    return None if columns is None else list(columns)
+
+
+def framed(vectors: NDArray[Any], columns: list[Any] | None) -> Any:
+    """The vectors under their names again, so that the shard records or checks them."""
+    if columns is None:
+        return vectors
+    import pandas as pd
+
+    return pd.DataFrame(vectors, columns=columns, copy=False)

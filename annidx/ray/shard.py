@@ -1,0 +1,55 @@
+"""The actor that serves one shard."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import ray
+
+import annidx
+
+
+@ray.remote
+class _Shard:
+    def __init__(self, path: Path, writable: bool) -> None:
+        self._path = path
+        self._writable = writable
+        self._index: annidx.Index | None = None
+
+    def call(self, call: tuple[str, tuple[Any, ...], dict[str, Any]]) -> Any:
+        """Call the index's method of this name, with these arguments."""
+        method, values, named = call
+        with self._opened() as index:
+            return getattr(index, method)(*values, **named)
+
+    def settings(self) -> dict[str, Any]:
+        """Arguments for `annidx.create`."""
+        with self._opened() as index:
+            return {name: getattr(index, name) for name in ("dim", "metric", "dtype", "id_type")}
+
+    @contextmanager
+    def _opened(self) -> Iterator[annidx.Index]:
+        """Opened on first use, since an error in the constructor would read as a dead actor."""
+        try:
+            self._index = self._index or annidx.open(self._path, writable=self._writable)
+            yield self._index
+        except annidx.IndexNotFoundError:
+            raise annidx.CorruptIndexError(
+                f"the shard {self._path} is missing, or its node cannot reach it"
+            ) from None
+
+
+def start_shard(path: Path, writable: bool) -> Any:
+    """A handle on a new actor.
+
+    It reserves no CPU, so that shards may outnumber them. It has no state but what is on disk, and
+    every call is safe to repeat, so Ray may restart it and call again.
+    """
+    return _Shard.options(  # type: ignore[attr-defined]
+        num_cpus=0,
+        scheduling_strategy="SPREAD",
+        max_concurrency=8,  # So that a long write holds up no search.
+        max_restarts=-1,
+        max_task_retries=8,
+    ).remote(path, writable)

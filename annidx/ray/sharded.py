@@ -1,0 +1,232 @@
+"""The handle on a set of shards: it asks every shard's actor, and merges what they answer."""
+
+import os
+from collections.abc import Callable, Iterator, KeysView, ValuesView
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import ray
+from numpy.typing import NDArray
+
+import annidx
+from annidx.ray import merge
+from annidx.ray.cluster import check_connected, gather
+from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
+from annidx.ray.rows import column_names, framed
+from annidx.ray.shard import start_shard
+
+_Done = TypeVar("_Done")
+_Filter = dict[str, Any] | None
+
+
+class _Shards(NamedTuple):
+    """The actors of one build, and the settings that its shards have in common."""
+
+    manifest: Manifest
+    actors: list[Any]
+    settings: dict[str, Any]
+
+
+def open(path: str | os.PathLike[str], *, writable: bool = True) -> "ShardedIndex":
+    """The set of shards at `path`, served by one Ray actor a shard until it is closed."""
+    return ShardedIndex(path, writable=writable)
+
+
+class ShardedIndex:
+    """Many indexes used as one. Its methods are those of `Index`; a write is atomic per shard."""
+
+    def __init__(self, path: str | os.PathLike[str], *, writable: bool = True) -> None:
+        self._root = Path(path).expanduser().absolute()
+        self._writable = writable
+        self._closed = False
+        self._shards: _Shards | None = None
+        self._settings()  # Starts the actors, so that a missing shard is reported now.
+
+    def search(
+        self,
+        q: Any,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        where: _Filter = None,
+        among: Any = None,
+        recall: float | None = None,
+        threads: int | None = None,
+    ) -> annidx.Result:
+        """The k nearest over all shards. `threads` is for each shard."""
+        options = {"where": where, "among": _sendable(among), "threads": threads}
+        return merge.nearest(self._ask("search", q=q, k=k, eps=eps, recall=recall, **options), k)
+
+    def search_radius(
+        self,
+        q: Any,
+        radius: float,
+        *,
+        k: int | None = None,
+        where: _Filter = None,
+        among: Any = None,
+        threads: int | None = None,
+    ) -> annidx.Result | list[annidx.Result]:
+        """Everything within `radius`, or the nearest k of it: a result for each query."""
+        options = {"where": where, "among": _sendable(among), "threads": threads}
+        found = self._ask("search_radius", q=q, radius=radius, k=k, **options)
+        if isinstance(found[0], list):
+            return [merge.nearest(results, k) for results in zip(*found, strict=True)]
+        return merge.nearest(found, k)
+
+    def count_radius(
+        self,
+        q: Any,
+        radius: float,
+        *,
+        where: _Filter = None,
+        among: Any = None,
+        threads: int | None = None,
+    ) -> int | NDArray[np.int64]:
+        """How many items `search_radius` would find."""
+        options = {"where": where, "among": _sendable(among), "threads": threads}
+        return sum(self._ask("count_radius", q=q, radius=radius, **options))
+
+    def get(self, ids: Any, *, missing: str = "raise") -> annidx.Items:
+        """The items with these ids, in this order. `missing="skip"` leaves absent ones out."""
+        if missing not in ("raise", "skip"):
+            raise annidx.InputError(f"missing must be 'raise' or 'skip', not {missing!r}")
+        ids = _sendable(ids)
+        return merge.in_order(self._ask("get", ids=ids, missing="skip"), ids, missing)
+
+    def count(self, where: _Filter = None) -> int:
+        """How many items there are, or match `where`."""
+        return sum(self._ask("count", where=where))
+
+    def upsert(self, vectors: Any, *, ids: Any, payloads: Any = None) -> NDArray[Any]:
+        """Add items or replace them whole. Bad input changes no shard. Returns the ids."""
+        self._check_writable()
+        ids, payloads, columns = _sendable(ids), _sendable(payloads), column_names(vectors)
+
+        def write(shards: _Shards) -> NDArray[Any]:
+            # A rehearsal in memory finds any fault before the first shard commits.
+            with annidx.create(kind="flat", **shards.settings) as scratch:
+                items = scratch.get(scratch.upsert(vectors, ids=ids, payloads=payloads))
+            calls = []
+            for number, rows in enumerate(rows_by_shard(items.ids, len(shards.actors))):
+                if len(rows):
+                    own = {
+                        "vectors": framed(items.vectors[rows], columns),
+                        "ids": items.ids[rows],
+                        "payloads": [items.payloads[row] for row in rows],
+                    }
+                    calls.append(shards.actors[number].call.remote(("upsert", (), own)))
+            gather(calls)
+            return items.ids
+
+        return self._run(write)
+
+    def delete(self, ids: Any = None, *, where: _Filter = None) -> int:
+        """Delete by `ids` or by `where`. Returns how many went."""
+        self._check_writable()
+        return sum(self._ask("delete", ids=_sendable(ids), where=where))
+
+    def compact(self) -> None:
+        """Merge each shard's segments and reclaim space."""
+        self._check_writable()
+        self._ask("compact")
+
+    def verify(self) -> None:
+        """Check every shard, raising `CorruptIndexError`."""
+        self._ask("verify")
+
+    def info(self) -> dict[str, Any]:
+        """Totals and settings, with each shard's own `info()` under "shards"."""
+        shards = self._ask("info")
+        return {
+            **{key: sum(each[key] for each in shards) for key in ("count", "segments", "bytes")},
+            **{key: shards[0][key] for key in ("dim", "metric", "kind", "dtype")},
+            "format_version": FORMAT_VERSION,
+            "shards": shards,
+        }
+
+    def close(self) -> None:
+        """Let the actors go: Ray ends those that nothing refers to."""
+        self._closed, self._shards = True, None
+
+    @property
+    def dim(self) -> int:
+        return self._settings()["dim"]
+
+    @property
+    def metric(self) -> str:
+        return self._settings()["metric"]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._settings()["dtype"]
+
+    @property
+    def id_type(self) -> type:
+        return self._settings()["id_type"]
+
+    @property
+    def writable(self) -> bool:
+        return self._writable
+
+    def __len__(self) -> int:
+        return self.count()
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __contains__(self, id_: object) -> bool:
+        return any(self._ask("__contains__", id_))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"ShardedIndex({str(self._root)!r})"
+
+    def _check_writable(self) -> None:
+        if not self._writable:
+            raise annidx.ReadOnlyError(f"{self._root} was opened with writable=False")
+
+    def _settings(self) -> dict[str, Any]:
+        return self._run(lambda shards: shards.settings)
+
+    def _ask(self, method: str, /, *values: Any, **named: Any) -> list[Any]:
+        """What each shard's index returns from the same call."""
+
+        def ask(shards: _Shards) -> list[Any]:
+            call = ray.put((method, values, named))  # Stored once, however many shards read it.
+            return gather([actor.call.remote(call) for actor in shards.actors])
+
+        return self._run(ask)
+
+    def _run(self, job: Callable[[_Shards], _Done]) -> _Done:
+        """Do the job on the build that is published, and again if a rebuild took that away."""
+        if self._closed:
+            raise annidx.ClosedError(f"the shards at {self._root} have been closed")
+        check_connected()
+        while True:
+            manifest = read_manifest(self._root)
+            try:
+                return job(self._serving(manifest))
+            except annidx.AnnidxError:
+                if read_manifest(self._root) == manifest:
+                    raise
+
+    def _serving(self, manifest: Manifest) -> _Shards:
+        shards = self._shards
+        if shards is None or shards.manifest != manifest:
+            paths = [manifest.shard_path(self._root, number) for number in range(manifest.shards)]
+            actors = [start_shard(path, self._writable) for path in paths]
+            settings = gather([actor.settings.remote() for actor in actors])[0]
+            self._shards = shards = _Shards(manifest, actors, settings)
+        return shards
+
+
+def _sendable(values: Any) -> Any:
+    """Iterators and views of a dict as lists, since they can be neither pickled nor reread."""
+    return list(values) if isinstance(values, Iterator | KeysView | ValuesView) else values

@@ -1,0 +1,340 @@
+"""Shards on a real local cluster. Ray is imported only once the `sharding` fixture has run."""
+
+import datetime
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import annidx
+from bench._local_ray import local_cluster
+from tests import naive
+
+ROOT = Path(__file__).parent.parent
+STORED = ROOT / "tests" / "stored_shards"
+
+POINTS = np.random.default_rng(0).normal(size=(900, 6)).astype(np.float32)
+QUERIES = np.random.default_rng(1).normal(size=(25, 6))
+PAYLOADS = [{"row": row} for row in range(len(POINTS))]
+
+
+@pytest.fixture(scope="module")
+def sharding():
+    """The module `annidx.ray`, connected."""
+    with local_cluster(cpus=2):
+        import annidx.ray
+
+        yield annidx.ray
+
+
+@pytest.fixture(scope="module")
+def points(sharding, tmp_path_factory):
+    """More shards than CPUs. Tests leave it as they found it."""
+    path = tmp_path_factory.mktemp("points")
+    settings = {"kind": "bbd", "options": {"leaf_size": 8}, "payloads": PAYLOADS}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("annidx.ray.arrays._BLOCK_BYTES", 400 * POINTS[0].nbytes)
+        index = sharding.build(POINTS, path=path, shards=3, **settings)
+    with index:
+        yield index
+
+
+def parquet(folder, *tables):
+    import ray
+
+    folder.mkdir(exist_ok=True)
+    for number, table in enumerate(tables):
+        pq.write_table(pa.table(table), folder / f"{number:02}.parquet")
+    return ray.data.read_parquet(str(folder), override_num_blocks=len(tables))
+
+
+@pytest.mark.parametrize(("k", "eps"), [(7, 0.0), (7, 2.0), (1000, 0.0)])
+def test_the_merged_answer_keeps_the_guarantee(points, k, eps):
+    result = points.search(QUERIES, k, eps)
+    for query, found, ids, proved in zip(QUERIES, *result, result.eps, strict=True):
+        naive.assert_guarantee(POINTS, query, "l2", k, found, ids, proved)
+    assert (result.eps <= eps).all()
+    assert result.eps.any() == (eps > 0)
+    assert result.payloads == [[{"row": id_} for id_ in ids] for ids in result.ids.tolist()]
+
+
+def test_one_query_gives_flat_arrays_and_recall_reaches_the_shards(points):
+    result = points.search(POINTS[40], 3, recall=0.9)
+    assert (result.ids.shape, result.ids[0], result.payloads[0]) == ((3,), 40, {"row": 40})
+    assert type(result.eps) is float
+    with pytest.raises(annidx.InputError, match="recall") as refusal:
+        points.search(POINTS[40], 3, 0.5, recall=0.9)
+    assert type(refusal.value) is annidx.InputError
+
+
+def test_the_certificate_is_the_weakest_of_the_shards(sharding):
+    def result(distance, eps):
+        return annidx.Result(np.array([distance]), np.array([int(distance)]), eps, [None])
+
+    # The second shard's answer loses, but it may have missed something at distance 1.
+    assert sharding.merge.nearest([result(2.0, 0.0), result(3.0, 2.0)], 1).eps == 2.0
+
+
+def test_filters_apply_before_the_top_k(points):
+    assert sorted(points.search(QUERIES[0], 5, where={"row": {"$gte": 897}}).ids) == [897, 898, 899]
+    assert sorted(points.search(QUERIES[0], among=(id_ for id_ in (4, 25, 9999))).ids) == [4, 25]
+    assert points.search(QUERIES, among=[]).ids.shape == (len(QUERIES), 0)
+    assert points.count({"row": {"$lt": 10}}) == 10
+
+
+def test_radius_search_finds_everything_in_order(points):
+    results = points.search_radius(QUERIES, 1.5)
+    for query, result in zip(QUERIES, results, strict=True):
+        true = naive.distances(POINTS, query)
+        assert result.ids.tolist() == np.argsort(true)[: (true <= 1.5).sum()].tolist()
+    assert points.count_radius(QUERIES, 1.5).tolist() == [len(each.ids) for each in results]
+    assert points.search_radius(QUERIES[0], 9, k=4).ids.tolist() == list(
+        points.search(QUERIES[0], 4).ids
+    )
+
+
+def test_get_keeps_the_order_asked(points):
+    ids = [899, 3, 450, 3, 0]
+    items = points.get(ids)
+    assert (items.ids.tolist(), items.payloads) == (ids, [PAYLOADS[id_] for id_ in ids])
+    assert np.array_equal(items.vectors, POINTS[ids])
+    assert points.get([1000, 2], missing="skip").ids.tolist() == [2]
+    with pytest.raises(annidx.IdNotFoundError, match="1000"):
+        points.get([2, 1000])
+
+
+def test_writes_keep_ids_unique_and_a_refused_one_changes_no_shard(points):
+    ids, far = np.arange(890, 910), np.full((20, 6), 50.0)
+    with pytest.raises(annidx.InputError, match="row 19"):
+        points.upsert(np.vstack([far[1:], np.full(6, np.nan)]), ids=ids)
+    assert (len(points), points.count_radius(far[0], 1)) == (900, 0)
+
+    assert points.upsert(far, ids=ids, payloads=[{"far": True}] * 20).tolist() == ids.tolist()
+    assert sorted(points.search_radius(far[0], 1).ids) == ids.tolist()
+    assert (len(points), 905 in points) == (910, True)
+    assert points.delete([905, 906, 5000]) == 2
+    assert points.delete(where={"far": True}) == 18
+    points.upsert(POINTS[890:], ids=range(890, 900), payloads=PAYLOADS[890:])
+    points.compact()
+    points.verify()
+    assert (points.info()["count"], 905 in points) == (900, False)
+
+
+def test_a_killed_actor_comes_back_and_the_search_completes(points):
+    import ray
+
+    before, actor = points.search(QUERIES), points._shards.actors[1]
+    process_of = lambda: ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))  # noqa: E731
+    killed = process_of()
+    os.kill(killed, signal.SIGKILL)
+    assert np.array_equal(points.search(QUERIES).ids, before.ids)
+    assert process_of() != killed
+
+
+def test_a_missing_shard_is_an_error_whether_open_or_opening(sharding, tmp_path):
+    index = sharding.build(POINTS, path=tmp_path, shards=2, kind="flat")
+    shutil.rmtree(next(tmp_path.glob("build-*/1")))
+    time.sleep(0.1)  # An index looks for its folder at most every 50 ms.
+    for use in (lambda: index.search(QUERIES), lambda: sharding.open(tmp_path)):
+        with pytest.raises(annidx.CorruptIndexError, match=r"/1 is missing"):
+            use()
+
+
+def test_a_rebuild_is_atomic_and_open_handles_follow_it(sharding, tmp_path):
+    path, bad = tmp_path / "set", POINTS.copy()
+    bad[640, 2] = np.nan
+    index = sharding.build(POINTS[:50], path=path, shards=1)
+    with pytest.raises(annidx.IndexExistsError, match="overwrite"):
+        sharding.build(POINTS, path=path, shards=1)
+    with pytest.raises(annidx.InputError, match="row 640"):
+        sharding.build(bad, path=path, shards=2, overwrite=True)
+    assert len(list(path.glob("build-*"))) == 1
+
+    # One row leaves a shard empty, which must still take the others' settings.
+    frame = pd.DataFrame({"x": [3.0], "y": [4.0]}, dtype="float32")
+    with ThreadPoolExecutor(1) as pool:
+        rebuilt = pool.submit(sharding.build, frame, path=path, shards=2, ids=["a"], overwrite=True)
+        while not rebuilt.done():
+            assert len(index) in (50, 1)
+            time.sleep(0.02)
+    rebuilt.result().close()
+    assert len(list(path.glob("build-*"))) == 1
+    index.upsert([[0.1, 0]] * 8, ids=[*"bcdefghi"])
+    assert index.get([*"bcdefghi"]).vectors.dtype == index.dtype == np.float32
+    assert index.search(frame, 1).ids.tolist() == [["a"]]
+    with pytest.raises(annidx.InputError, match="column"):
+        index.upsert(frame[["y", "x"]], ids=["j"])
+    index.close()
+    with pytest.raises(annidx.ClosedError):
+        len(index)
+
+
+def test_parquet_rows_are_numbered_in_order_and_never_fetched(sharding, tmp_path, monkeypatch):
+    import ray
+
+    day = datetime.date(2020, 1, 2)
+    tables = [
+        {"embedding": list(POINTS[rows]), "row": rows, "day": pa.array([day] * len(rows))}
+        for rows in np.split(np.arange(900), [800, 810, 820])
+    ]
+    dataset, fetched, get = parquet(tmp_path / "in", *tables), [], ray.get
+
+    def watched(references, **options):
+        values = get(references, **options)
+        fetched.extend(values if isinstance(values, list) else [values])
+        return values
+
+    monkeypatch.setattr(ray, "get", watched)
+    index = sharding.build(dataset, path=tmp_path / "set", shards=2, metric="cosine")
+    assert fetched
+    assert not any(isinstance(value, sharding.rows.Rows) for value in fetched)
+    assert not any("embedding" in getattr(value, "column_names", ()) for value in fetched)
+
+    items = index.get(range(900))
+    assert np.array_equal(items.vectors, POINTS)
+    assert items.payloads == [{"row": row, "day": "2020-01-02"} for row in range(900)]
+    assert (index.metric, index.dtype) == ("cosine", np.float32)
+
+
+def rows_of(dataset, vector_columns=None, id_column=None):
+    from annidx.ray.cluster import gather
+    from annidx.ray.datasets import read_dataset
+
+    return gather(read_dataset(dataset, vector_columns, id_column, None).blocks)
+
+
+def from_tables(*tables):
+    import ray
+
+    return ray.data.from_arrow([pa.table(table) for table in tables])
+
+
+def test_every_form_of_vector_column_gives_the_same_rows(sharding):
+    import ray
+
+    two = np.array([[1.0, 2], [3, 4]])
+    for dataset in (
+        from_tables({"v": pa.array(two.tolist(), pa.list_(pa.float32(), 2))}),
+        from_tables(
+            {"v": pa.array([[1, 2], [3, 4]], pa.large_list(pa.uint8())), "tags": [["a"], []]}
+        ),
+        from_tables({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(two)}),
+        from_tables({"x": two[:, 0], "y": two[:, 1]}),
+        ray.data.from_numpy(two),
+        ray.data.from_pandas(pd.DataFrame(two, columns=["x", "y"])),
+    ):
+        assert rows_of(dataset)[0].vectors.tolist() == two.tolist()
+
+
+@pytest.mark.parametrize(
+    ("second", "columns", "message"),
+    [
+        ({"v": [[1.0, 2], [1.0]]}, {}, "row 3 has 1 values"),
+        ({"v": [[1.0, 2], None]}, {}, "row 3 has no value in column 'v'"),
+        ({"v": [[1.0, 2], [None, 2]]}, {}, "row 3 lacks a value"),
+        ({"name": ["c", None]}, {"id_column": "name"}, "row 3 has no value in column 'name'"),
+        ({}, {"id_column": "Name"}, "no column 'Name'"),
+        ({}, {"vector_columns": "name"}, "vector_columns must"),
+        ({}, {"id_column": "v"}, "name them in vector_columns"),
+    ],
+)
+def test_a_bad_cell_or_column_is_named(sharding, second, columns, message):
+    first = {"v": [[1.0, 2], [3.0, 4]], "name": ["a", "b"]}
+    with pytest.raises(annidx.InputError, match=message):
+        rows_of(from_tables(first, first | second), **columns)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"shards": 0}, "shards"),
+        ({"metric": "taxi"}, "metric"),
+        ({"kind": "graph"}, "kind"),
+        ({"vectors": [[1, 2], [3]]}, "row 1"),
+        ({"vectors": np.empty((0, 2))}, "empty"),
+        ({"ids": [7, 7]}, "7"),
+        ({"payloads": [{}]}, "each of the 2"),
+        ({"id_column": "name"}, "only in a Dataset"),
+    ],
+)
+def test_a_refused_build_leaves_nothing(sharding, tmp_path, arguments, message):
+    usual = {"vectors": POINTS[:2], "path": tmp_path / "set", "shards": 1}
+    with pytest.raises(annidx.InputError, match=message):
+        sharding.build(**usual | arguments)
+    assert not (tmp_path / "set").exists()
+
+
+def test_a_build_spares_other_folders_and_other_builds(sharding, tmp_path):
+    annidx.build(POINTS[:2], path=tmp_path / "plain").close()
+    with pytest.raises(annidx.IndexExistsError, match="not a set of shards"):
+        sharding.build(POINTS, path=tmp_path / "plain", shards=2, overwrite=True)
+    with pytest.raises(annidx.IndexNotFoundError):
+        sharding.open(tmp_path / "plain")
+    with sharding.layout.publishing(tmp_path / "set", 1, overwrite=False):
+        with pytest.raises(annidx.LockTimeoutError):
+            sharding.build(POINTS, path=tmp_path / "set", shards=2)
+        with pytest.raises(annidx.IndexNotFoundError):
+            sharding.open(tmp_path / "set")
+
+
+def test_a_stored_set_of_format_1_opens_whole_and_routes_as_it_did(sharding, tmp_path):
+    """The shards are rebuilt where that set had them: their own format has fixtures of its own."""
+    shutil.copy(STORED / "shards.json", tmp_path)
+    held = json.loads((STORED / "held.json").read_bytes())
+    for folder, ids in held.items():
+        annidx.build([[ord(id_[0])] for id_ in ids], path=tmp_path / folder, ids=ids).close()
+    names = sorted(id_ for ids in held.values() for id_ in ids)
+    with sharding.open(tmp_path) as index:
+        assert index.search([0], 100).ids.tolist() == names
+        index.upsert(np.zeros((len(names), 1)), ids=names)
+        assert len(index) == index.count_radius([0], 0) == 26
+
+
+def test_the_shard_of_an_integer_id_never_changes(sharding):
+    # SplitMix64's first output from seed 0 is its finaliser of its increment.
+    increment = np.array([0x9E3779B97F4A7C15 - 2**64])
+    assert len(sharding.layout.rows_by_shard(increment, 1000)[0xE220A8397B1DCDAF % 1000]) == 1
+    sizes = [len(rows) for rows in sharding.layout.rows_by_shard(np.arange(4000) * 1024, 4)]
+    assert min(sizes) > 900
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "error"),
+    [
+        ('"format_version": 1', '"format_version": 2', annidx.FormatVersionError),
+        ('"shards": 2', '"shards": 1', annidx.CorruptIndexError),
+        ("}", "", annidx.CorruptIndexError),
+    ],
+)
+def test_a_newer_or_damaged_manifest_is_refused(sharding, tmp_path, old, new, error):
+    (tmp_path / "shards.json").write_text((STORED / "shards.json").read_text().replace(old, new))
+    with pytest.raises(error, match=r"shards\.json"):
+        sharding.open(tmp_path)
+
+
+def test_it_never_starts_a_cluster(sharding, monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
+    monkeypatch.setattr("ray.init", lambda *_, **__: pytest.fail("it started a cluster"))
+    for use in (lambda: sharding.open(STORED), lambda: sharding.build([[1]], path="x", shards=1)):
+        with pytest.raises(annidx.InputError, match=r"ray\.init"):
+            use()
+
+
+def test_the_examples_in_the_docs(sharding, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    parquet(tmp_path / "documents", {"name": ["007", "花子"], "v": [[1.0, 0], [0, 1]], "n": [1, 2]})
+    page, names = (ROOT / "docs" / "ray.md").read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, names)
+    result = names["index"].search([0, 1])
+    assert (result.ids.tolist(), result.payloads) == (["花子", "007"], [{"n": 2}, {"n": 1}])
