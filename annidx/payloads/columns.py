@@ -18,7 +18,6 @@ An unsigned array has the narrowest type that holds its values.
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import IntEnum
-from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -146,17 +145,18 @@ class Columns:
         return found
 
     def _find(self, field: bytes) -> list["Group"]:
+        string = self.string_reader()
+
         def name_of(group: int) -> bytes:
-            return self.string(group // _TAGS_PER_FIELD)
+            return string(group // _TAGS_PER_FIELD)
 
         groups = self.arrays["groups"].data
         first = bisect_left(groups, field, key=name_of)
         stop = bisect_right(groups, field, first, key=name_of)
         return [Group(self, number) for number in range(first, stop)]
 
-    @cached_property
-    def string(self) -> Callable[[int], bytes]:
-        """Gives a string in UTF-8 from its number."""
+    def string_reader(self) -> Callable[[int], bytes]:
+        """A function that gives a string in UTF-8 from its number."""
         text, starts = self.arrays["text"].data, self.arrays["text_starts"].data
         return lambda number: text[starts[number] : starts[number + 1]].tobytes()
 
@@ -175,9 +175,10 @@ class Group:
         self.size: int = stop - first
         self._count = columns.count
         self._terms = arrays["terms"][first:stop].view(_TERM_TYPES.get(self.tag, np.int64)).data
-        self._read = columns.string if self.tag == Tag.STRING else None
+        self._read = columns.string_reader() if self.tag == Tag.STRING else None
         self._row_starts = arrays["row_starts"][first : stop + 1].data
         self._rows = arrays["rows"]
+        self._ranks: NDArray[Any] | None = None
 
     def below(self, value: Any) -> int:
         """How many terms are less than the value."""
@@ -206,23 +207,25 @@ class Group:
         postings = sum(stop - first for first, stop in spans)
         if not postings:
             return
-        if postings * _RANKS_PER_POSTING < len(runs) * self._count or self._ranks is None:
+        sparse = postings * _RANKS_PER_POSTING < len(runs) * self._count
+        if sparse or not len(ranks := self._rank_rows()):
             rows = [self._rows[first:stop] for first, stop in spans]
             mask[np.concatenate(rows, dtype=np.intp, casting="unsafe")] = True
             return
         for first, stop in runs:
             if stop == first + 1:
-                mask |= self._ranks == first
+                mask |= ranks == first
             elif first == 0:
-                mask |= self._ranks < stop
+                mask |= ranks < stop
             else:
-                mask |= (self._ranks >= first) & (self._ranks < stop)
+                mask |= (ranks >= first) & (ranks < stop)
 
-    @cached_property
-    def _ranks(self) -> NDArray[Any] | None:
-        """The term of each row (`size` where it has none), or None if a row has several."""
-        starts = np.asarray(self._row_starts, np.intp)
-        rows = self._rows[starts[0] : starts[-1]]
-        ranks = np.full(self._count, self.size, np.min_scalar_type(self.size))
-        ranks[rows] = np.arange(self.size, dtype=ranks.dtype).repeat(np.diff(starts))
-        return ranks if np.count_nonzero(ranks < self.size) == len(rows) else None
+    def _rank_rows(self) -> NDArray[Any]:
+        """The term of each row (`size` where it has none); empty if any row has several."""
+        if self._ranks is None:
+            starts = np.asarray(self._row_starts, np.intp)
+            rows = self._rows[starts[0] : starts[-1]]
+            ranks = np.full(self._count, self.size, np.min_scalar_type(self.size))
+            ranks[rows] = np.arange(self.size, dtype=ranks.dtype).repeat(np.diff(starts))
+            self._ranks = ranks if np.count_nonzero(ranks < self.size) == len(rows) else np.empty(0)
+        return self._ranks

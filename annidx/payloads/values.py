@@ -2,9 +2,8 @@
 
 import math
 import reprlib
-from collections.abc import Iterable, Mapping, Set
-from itertools import islice
-from typing import Any, cast
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -32,24 +31,6 @@ def clean_payload(payload: object, row: int) -> Payload | None:
             f"the payload of row {row} must be a dict or None, not {type(payload).__name__}"
         )
     return _Copier(f"the payload of row {row}").copy(payload, ())
-
-
-def clean_payloads(payloads: object, count: int, first_row: int = 0) -> list[Payload | None]:
-    """One clean payload for each of `count` rows. None stands for no payloads at all."""
-    if payloads is None:
-        return [None] * count
-    if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
-        raise InputError("payloads must be a list of dicts: convert the table's rows to dicts")
-    if isinstance(payloads, Mapping | Set | str | bytes) or not np.iterable(payloads):
-        raise InputError(
-            f"payloads must be a list with a dict or None for each vector, "
-            f"not {type(payloads).__name__}"
-        )
-    given = list(islice(cast(Iterable[object], payloads), count + 1))
-    if len(given) != count:
-        number = f"more than {count}" if len(given) > count else len(given)
-        raise InputError(f"there are {count} vectors but {number} payloads")
-    return [clean_payload(payload, row) for row, payload in enumerate(given, first_row)]
 
 
 def clean_metadata(value: object) -> Payload:

@@ -7,7 +7,6 @@ from annidx import InputError
 from annidx.payloads import filters
 from annidx.payloads.columns import Columns, build_columns
 from annidx.payloads.filters import parse_filter
-from annidx.payloads.values import clean_payloads
 from tests.naive_filter import COMPARISONS, matches
 
 INTEGERS = [-(2**63), -(2**53) - 1, -1, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1]
@@ -18,7 +17,7 @@ OPERANDS = [*SCALARS, 2**64, -(10**400), 10**400, np.inf, -np.inf, 0.5, "aa"]
 
 
 def columns_of(payloads):
-    arrays = build_columns(clean_payloads(payloads, len(payloads)))
+    arrays = build_columns(payloads)
     for array in arrays.values():
         array.flags.writeable = False
     return Columns(arrays, len(payloads))

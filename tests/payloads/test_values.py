@@ -1,12 +1,10 @@
 import datetime
 import enum
-import itertools
 import json
 from collections import OrderedDict
 
 import msgpack
 import numpy as np
-import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,7 +15,6 @@ from annidx.payloads.values import (
     MAX_PAYLOAD_DEPTH,
     clean_metadata,
     clean_payload,
-    clean_payloads,
 )
 
 Colour = enum.Enum("Colour", {"RED": "red"}, type=str)
@@ -73,7 +70,7 @@ def test_conversions(given, stored):
 
 def test_copies_are_deep():
     flat, deep = {"a": 1}, {"a": [{"b": 1}]}
-    clean = clean_payloads([flat, deep], 2)
+    clean = [clean_payload(flat, 0), clean_payload(deep, 1)]
     flat["a"] = deep["a"][0]["b"] = 2
     assert clean == [{"a": 1}, {"a": [{"b": 1}]}]
 
@@ -100,7 +97,7 @@ def test_copies_are_deep():
 )
 def test_a_refusal_names_the_row_and_key(value):
     with pytest.raises(InputError, match="row 11, at key 'bad'"):
-        clean_payloads([None, {"good": 1, "bad": value}], 2, first_row=10)
+        clean_payload({"good": 1, "bad": value}, 11)
 
 
 def test_the_limit_of_size():
@@ -121,28 +118,12 @@ def test_the_limit_of_depth():
             clean_payload(payload, 0)
 
 
-@pytest.mark.parametrize("container", [list, tuple, iter, np.array, pd.Series])
-def test_any_ordered_container_will_do(container):
-    assert clean_payloads(container([{"a": 1}, None]), 2) == [{"a": 1}, None]
-
-
 @pytest.mark.parametrize(
-    ("payloads", "message"),
-    [
-        ({"a": 1, "b": 2}, "not dict"),
-        ("ab", "not str"),
-        (3, "not int"),
-        (np.array(3), "not ndarray"),
-        (pd.DataFrame({"a": [1, 2]}), "rows to dicts"),
-        ([{}], "2 vectors but 1 payloads"),
-        (itertools.repeat({}), "more than 2"),
-        ([{}, "text"], "row 1 must be a dict or None"),
-        ([{}, {2: 1}], "row 1 has the key 2"),
-    ],
+    ("payload", "message"), [("text", "must be a dict or None"), ({2: 1}, "has the key 2")]
 )
-def test_bad_collections_are_refused(payloads, message):
-    with pytest.raises(InputError, match=message):
-        clean_payloads(payloads, 2)
+def test_a_payload_is_a_dict_with_string_keys(payload, message):
+    with pytest.raises(InputError, match=f"row 1 {message}"):
+        clean_payload(payload, 1)
 
 
 def test_metadata():
