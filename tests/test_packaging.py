@@ -1,0 +1,98 @@
+"""The package works from a wheel, imports lightly, and keeps its layers."""
+
+import ast
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("annidx/**/*.py"))
+
+# From the bottom up. A part may import from its own layer and those below.
+LAYERS = [
+    {"errors"},
+    {"metrics"},
+    {"kernels"},
+    {"kinds"},
+    {"payloads"},
+    {"storage"},
+    {"engine"},
+    {"inputs"},
+    {"index"},
+    {"opening", "diagnosis"},
+    {"classify"},
+    {"cli", "server", "sklearn", "langchain", "ray", "__main__"},
+]
+LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
+PRIVATE = {"kernels", "kinds", "payloads", "storage", "engine", "inputs"}
+ONLY_IMPORTER = {"lmdb": "storage", "msgpack": "storage", "numba": "kernels", "llvmlite": "kernels"}
+
+
+def python(*arguments, cwd, path):
+    environment = {**os.environ, "PYTHONPATH": str(path)}
+    return subprocess.check_output(
+        [sys.executable, *arguments], cwd=cwd, env=environment, text=True
+    )
+
+
+def imports_of(module):
+    """Every dotted name that a module imports, anywhere in it."""
+    for node in ast.walk(ast.parse((ROOT / module).read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, f"{module} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def breaches(module):
+    part = Path(module.parts[1]).stem
+    is_client = LEVEL[part] > LEVEL["opening"]
+    for name in imports_of(module):
+        package, target, *_ = [*name.split("."), None]
+        if package != "annidx":
+            allowed = ONLY_IMPORTER.get(package, part) == part
+        elif target in LEVEL:
+            allowed = LEVEL[target] <= LEVEL[part] and not (is_client and target in PRIVATE)
+        else:  # The public API, which is above everything that it is made of.
+            allowed = is_client or target == "__version__"
+        if not allowed:
+            yield f"{module} imports {name}"
+
+
+def test_imports_point_down():
+    modules = [module for module in MODULES if module != Path("annidx/__init__.py")]
+    assert [breach for module in modules for breach in breaches(module)] == []
+
+
+def test_importing_loads_nothing_heavy():
+    program = "import sys; old = {*sys.modules}; import annidx; print(*{*sys.modules} - old)"
+    loaded = {name.partition(".")[0] for name in python("-c", program, cwd=ROOT, path=ROOT).split()}
+    assert loaded - sys.stdlib_module_names - {"numpy"} == {"annidx"}
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir", "--no-compile"]
+    python("-m", "pip", "install", "-q", *offline, f"--target={folder}", ROOT, cwd=folder, path="")
+    return folder
+
+
+def test_the_wheel_holds_the_package_and_nothing_else(installed):
+    assert (installed / "annidx/py.typed").exists()
+    assert sorted(path.relative_to(installed) for path in installed.rglob("*.py")) == MODULES
+
+
+def test_the_wheel_works_outside_the_checkout(installed, tmp_path):
+    program = """
+import annidx
+annidx.build([[0, 0], [3, 4]], path="a.annidx", ids=["near", "far"], kind="flat").close()
+distances, ids = annidx.open("a.annidx").search([0, 0], k=2)
+print(annidx.__file__, *ids, *distances, sep="\\n")
+"""
+    printed = python("-c", program, cwd=tmp_path, path=installed).splitlines()
+    assert printed == [str(installed / "annidx/__init__.py"), "near", "far", "0.0", "5.0"]
