@@ -14,7 +14,7 @@ from annidx import InputError
 from bench.harness import BenchError, Run, Table, data, page
 
 ROOT = Path(__file__).parent.parent
-_LEADING = ["exact", "recall", "eps", "variations", "bandwidth", "build", "startup"]
+_LEADING = ["exact", "recall", "eps", "variations", "auto", "bandwidth", "build", "startup"]
 
 
 def all_suites() -> list[str]:
@@ -47,6 +47,7 @@ def run_suite(name: str, arguments: argparse.Namespace) -> None:
         print(f"Skipping {name}, which measures only its own data", file=sys.stderr)
         return
     own = data.read(arguments.data, arguments.metric) if arguments.data else None
+    is_full = not (arguments.quick or own)  # Targets, and the page, concern the whole sets.
     about, items, start = inspect.getdoc(suite) or name, [], time.monotonic()
     about = about.replace(".\n", "\n", 1) if "\n" in about else about.removesuffix(".")
     print(f"## {about}\n", flush=True)
@@ -54,8 +55,8 @@ def run_suite(name: str, arguments: argparse.Namespace) -> None:
         for item in suite.tables(Run(Path(folder), arguments.shared, arguments.quick, own)):
             items.append(item)
             if isinstance(item, Table):
-                print(item.markdown(), flush=True)
-    if not (arguments.quick or own):
+                print((item if is_full else item.without_targets()).markdown(), flush=True)
+    if is_full:
         page.save_results(ROOT, name, about, items, page.describe_machine())
     print(f"{name} took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
 

@@ -4,7 +4,7 @@ from bench.harness.data import HIGH, LOW, Array, Dataset
 from bench.harness.errors import BenchError
 from bench.harness.report import Cell, Plot, Table, at_least, at_most
 from bench.harness.run import Run
-from bench.harness.timing import Searcher, Side, cost_of, race, time_queries
+from bench.harness.timing import Searcher, Side, cost_of, race, time_modes, time_queries
 from bench.harness.truth import K, check_answers, recall_of
 
 __all__ = [
@@ -26,5 +26,6 @@ __all__ = [
     "cost_of",
     "race",
     "recall_of",
+    "time_modes",
     "time_queries",
 ]

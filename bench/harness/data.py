@@ -40,9 +40,18 @@ class Dataset:
         return self.train.shape[1]
 
     @property
+    def is_low_dimensional(self) -> bool:
+        return self.dim <= 16
+
+    @property
     def batch(self) -> int:
         """The queries in one batch: more in low dimensions, where each is quick."""
-        return min(len(self.test), 10_000 if self.dim <= 16 else 1000)
+        return min(len(self.test), 10_000 if self.is_low_dimensional else 1000)
+
+    @property
+    def modes(self) -> dict[str, int]:
+        """The two ways of calling, and the queries in a call of each."""
+        return {"one": 1, "batch": self.batch}
 
     @cached_property
     def fingerprint(self) -> str:
@@ -56,6 +65,11 @@ class Dataset:
         """The same queries, over only the first rows."""
         labels = None if self.train_labels is None else self.train_labels[:rows]
         return replace(self, train=self.train[:rows], train_labels=labels)
+
+
+def usual_kind(data: Dataset) -> str:
+    """The kind that the targets name for one of the five sets."""
+    return "bbd" if data.is_low_dimensional else "cluster"
 
 
 def as_angles(data: Dataset) -> Dataset:

@@ -28,7 +28,7 @@ DOT_METRICS = ("l2", "cosine", "ip")
 _CHECKED_PEER_QUERIES = 100
 
 
-def ours(index: "annidx.Index", data: Dataset, k: int = K, **settings: Any) -> Searcher:
+def ours(index: annidx.Index, data: Dataset, k: int = K, **settings: Any) -> Searcher:
     """annidx on one thread, unless told otherwise. Its answers are checked, which also warms it."""
     search = partial(index.search, **{"k": k, "threads": 1, **settings})
     eps = math.inf if "recall" in settings else settings.get("eps", 0.0)
@@ -96,6 +96,9 @@ def pykd(data: Dataset) -> Searcher:
 
 def ckd(data: Dataset) -> Searcher:
     return _exact(partial(cKDTree(data.train).query, k=K), data, data.test.astype(np.float64))
+
+
+KD_TREES = {"pynanoflann": nanoflann, "pykdtree": pykd, "cKDTree": ckd}
 
 
 def ball_tree(data: Dataset) -> Searcher:

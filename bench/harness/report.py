@@ -1,8 +1,11 @@
 """What a suite yields, and how it reads as Markdown."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, TypedDict
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypedDict
+
+import numpy as np
 
 
 class Target(TypedDict):
@@ -43,6 +46,10 @@ class Table:
         grid = "\n".join(f"| {' | '.join(map(show, line))} |" for line in lines)
         return f"### {self.title}\n\n{self.method}\n\n{grid}\n"
 
+    def without_targets(self) -> "Table":
+        rows = [[x["value"] if isinstance(x, dict) else x for x in row] for row in self.rows]
+        return replace(self, rows=rows)
+
     def targets(self) -> Iterator[tuple[str, Target]]:
         """Every target, with words that say which it is."""
         for row in self.rows:
@@ -62,14 +69,14 @@ class Plot:
     x_scale: str = "linear"
     y_scale: str = "log"
 
-    def draw(self, path: Any) -> None:
+    def draw(self, path: Path) -> None:
         from matplotlib.figure import Figure
 
         figure = Figure(figsize=(max(6, 4 * len(self.panels)), 3.6), layout="constrained")
         row = figure.subplots(1, len(self.panels), squeeze=False)[0]
         for axes, (title, lines) in zip(row, self.panels.items(), strict=True):
             for label, points in lines.items():
-                axes.plot(*zip(*points, strict=True), marker="o", markersize=4, label=label)
+                axes.plot(*np.reshape(points, (-1, 2)).T, marker="o", markersize=4, label=label)
             axes.set(title=title, xlabel=self.x_label, xscale=self.x_scale, yscale=self.y_scale)
             axes.grid(alpha=0.3, which="both")
         row[0].set_ylabel(self.y_label)

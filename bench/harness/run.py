@@ -40,10 +40,6 @@ class Run:
     def _sized(self, data: Dataset) -> Dataset:
         return data.head(QUICK_ROWS) if self.quick else data
 
-    def goal(self, bound: float | None) -> float | None:
-        """A target that was set for the five sets, and so does not apply to the user's own."""
-        return None if self.own else bound
-
     def once(self, name: str, write: Callable[[Path], Cost]) -> tuple[Path, Cost]:
         """A shared path and what it cost, written by the first suite to ask for it."""
         path, receipt = self.shared / name, self.shared / f"{name}.json"
@@ -63,6 +59,6 @@ class Run:
 
         return self.once(f"{data.fingerprint}-{kind}.annidx", write)
 
-    def index(self, data: Dataset, kind: str = "auto") -> "annidx.Index":
+    def index(self, data: Dataset, kind: str = "auto") -> annidx.Index:
         """That index, opened for reading."""
         return annidx.open(self.build(data, kind)[0])

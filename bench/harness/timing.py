@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from bench.harness.data import Array
+from bench.harness.data import Array, Dataset
 
 _Name = TypeVar("_Name")
 _Made = TypeVar("_Made")
@@ -80,6 +80,14 @@ def time_queries(
     """Microseconds a query for each searcher, in calls of `batch` queries."""
     sides = {name: searcher.side(batch) for name, searcher in searchers.items()}
     return {name: each * 1e6 / batch for name, each in race(sides, seconds, threads).items()}
+
+
+def time_modes(
+    searchers: Sequence[Searcher], data: Dataset, seconds: float
+) -> Iterator[tuple[str, list[float]]]:
+    """Each searcher's microseconds a query: for one query a call, and then for batches."""
+    for mode, batch in data.modes.items():
+        yield mode, list(time_queries(dict(enumerate(searchers)), batch, seconds).values())
 
 
 class Cost(NamedTuple):
