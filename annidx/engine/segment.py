@@ -14,7 +14,7 @@ from annidx.errors import CorruptIndexError
 from annidx.kernels.best import Best
 from annidx.kernels.scan import scan
 from annidx.kinds.auto import choose_kind
-from annidx.kinds.contract import Kind, settle_options
+from annidx.kinds.contract import Kind, build_kind
 from annidx.metrics import Metric
 from annidx.payloads.columns import Columns, build_columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
@@ -110,7 +110,7 @@ def seal(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
     pieces.clear()
     kind = settings.kind or choose_kind(rows.vectors, settings.metric)
     given = {name: value for name, value in settings.options.items() if name in kind.options}
-    order, built = kind.build(rows.vectors, settings.metric, settle_options(kind, given))
+    order, built = build_kind(kind, rows.vectors, settings.metric, given)
     if order is not None:
         rows = _reordered(rows, order)
     arrays = _item_arrays(rows)

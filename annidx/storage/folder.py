@@ -33,9 +33,8 @@ def find(path: Path) -> Path:
     names = _names(folder) if folder.is_dir() else set()
     if not _holds_index(names):
         raise IndexNotFoundError(f"there is no index at {path}")
-    for name in CATALOG, CHANGES:
-        if name not in names:
-            raise disk.lost(folder / name)
+    if CHANGES not in names:
+        raise disk.lost(folder / CHANGES)
     return folder
 
 
@@ -103,8 +102,8 @@ def _check_free(folder: Path, overwrite: bool) -> None:
 def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:
     """Lock the folder, and tell whether it had to be made."""
     while True:
-        made = not folder.exists()
-        folder.mkdir(parents=True, exist_ok=True)
+        if made := not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
         # A build that fails removes its folder, perhaps while this one waits for it.
         with suppress(FileNotFoundError):
             descriptor = held.enter_context(locked(folder, deadline=deadline))

@@ -1,0 +1,191 @@
+"""Random writes, transactions, reopenings and filtered searches, against a plain dict."""
+
+import pickle
+import shutil
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+import annidx
+from annidx.engine import folder_store, merging
+from annidx.kinds.registry import kind_names
+from tests import naive
+from tests.naive_filter import matches
+from tests.stores import contents, small_leaves
+
+numbers = st.integers(0, 60)
+some_numbers = st.lists(numbers, max_size=25)
+vectors = st.lists(st.integers(-4, 4).map(float), min_size=3, max_size=3)
+payloads = st.none() | st.fixed_dictionaries(
+    {}, optional={"n": st.integers(0, 3), "tags": st.lists(st.sampled_from("ab"), max_size=2)}
+)
+filters = st.sampled_from(
+    [{"n": 1}, {"n": {"$gte": 1}}, {"n": {"$ne": 0}}, {"tags": "a"}, {"$or": [{"n": 3}, {"x": 0}]}]
+)
+new_items = st.lists(st.tuples(numbers, vectors, payloads), min_size=1, max_size=20)
+
+
+class Abandon(Exception):
+    pass
+
+
+class Machine(RuleBasedStateMachine):
+    def __init__(self, kind):
+        super().__init__()
+        self.kind, self.folder = kind, Path(tempfile.mkdtemp())
+        self.items, self.metadata = {}, {}
+        self.transaction = self.committed = self.view = None
+
+    def teardown(self):
+        if self.transaction:
+            self.transaction.close()
+        shutil.rmtree(self.folder)
+
+    def ids(self, numbers):
+        return [number * 3 - 20 if self.id_type is int else f"é{number}" for number in numbers]
+
+    def expected(self):
+        return [(id_, *item) for id_, item in sorted(self.items.items())], self.metadata
+
+    def eligible(self, where, among):
+        return [
+            id_
+            for id_, (_, payload) in self.items.items()
+            if (where is None or matches(where, payload)) and (among is None or id_ in among)
+        ]
+
+    def matrix(self, ids):
+        return np.array([self.items[id_][0] for id_ in ids]).reshape(-1, 3)
+
+    @initialize(stored=st.sampled_from([True, True, False]), id_type=st.sampled_from([int, str]))
+    def create(self, stored, id_type):
+        self.path, self.id_type = self.folder / "index" if stored else None, id_type
+        self.index = annidx.create(
+            3, path=self.path, id_type=id_type, dtype="float32", **small_leaves(self.kind)
+        )
+        self.reader = annidx.open(self.path) if stored else None
+
+    @rule(items=new_items, replacing=st.booleans())
+    def insert(self, items, replacing):
+        numbers, vectors, payloads = zip(*items, strict=True)
+        ids = self.ids(numbers)
+        if replacing or (len(set(ids)) == len(ids) and self.items.keys().isdisjoint(ids)):
+            write = self.index.upsert if replacing else self.index.add
+            assert write(vectors, ids=ids, payloads=payloads).tolist() == ids
+            self.items.update(zip(ids, zip(vectors, payloads, strict=True), strict=True))
+        else:
+            with pytest.raises(annidx.InputError):
+                self.index.add(vectors, ids=ids, payloads=payloads)
+
+    @rule(first=numbers, count=st.integers(1, 30))
+    def upsert_a_run(self, first, count):
+        numbers = range(first, first + count)
+        self.insert([(n, [n % 7, n % 5, first], {"n": n % 4}) for n in numbers], replacing=True)
+
+    @rule(chosen=some_numbers | filters)
+    def delete(self, chosen):
+        where, ids = (chosen, None) if isinstance(chosen, dict) else (None, self.ids(chosen))
+        doomed = self.eligible(where, ids)
+        assert self.index.delete(ids, where=where) == len(doomed)
+        for id_ in doomed:
+            del self.items[id_]
+
+    @rule(action=st.sampled_from(["compact", "compact", "metadata", "metadata", "clear"]))
+    def maintain(self, action):
+        if action == "compact":
+            self.index.compact()
+        elif action == "metadata":
+            self.metadata = {"items": len(self.items)}
+            self.index.set_metadata(self.metadata)
+        else:
+            self.index.clear()
+            self.items.clear()
+        self.index.verify()
+
+    @rule(commit=st.booleans())
+    def begin_or_end(self, commit):
+        if not self.transaction:
+            self.transaction, self.committed = ExitStack(), self.expected()
+            self.transaction.enter_context(self.index.transaction())
+            return
+        with suppress(Abandon), self.transaction:
+            if not commit:
+                items, self.metadata = self.committed
+                self.items = {id_: tuple(item) for id_, *item in items}
+                raise Abandon
+        self.transaction = None
+
+    @precondition(lambda self: not self.transaction)
+    @rule(through_a_copy=st.booleans())
+    def reopen(self, through_a_copy):
+        if through_a_copy and self.path:
+            self.index.save(self.path, overwrite=True)
+        pickled = pickle.dumps(self.index)
+        self.index.close()
+        self.index = pickle.loads(pickled)
+
+    @rule()
+    def take_a_snapshot(self):
+        if self.view:
+            assert contents(self.view[0]) == self.view[1]
+        self.view = self.index.snapshot(), self.expected()
+
+    @rule(
+        query=vectors,
+        k=st.integers(1, 12),
+        eps=st.sampled_from([0.0, 0.0, 1.0]),
+        where=st.none() | filters,
+        among=st.none() | some_numbers,
+    )
+    def search(self, query, k, eps, where, among):
+        among = among and self.ids(among)
+        ids = self.eligible(where, among)
+        one = self.index.search(query, k, eps, where=where, among=among)
+        batch = self.index.search([query, query], k, eps, where=where, among=among)
+        for distances, found, proved, payloads in (
+            (one.distances, one.ids, one.eps, one.payloads),
+            (batch.distances[1], batch.ids[1], batch.eps[1], batch.payloads[1]),
+        ):
+            rows = [ids.index(id_) for id_ in found]
+            naive.assert_guarantee(self.matrix(ids), query, "l2", k, distances, rows, proved)
+            assert proved <= eps
+            assert payloads == [self.items[id_][1] for id_ in found]
+
+        near = np.array(ids, object)[naive.distances(self.matrix(ids), query) <= 4]
+        assert set(self.index.search_radius(query, 4, where=where, among=among).ids) == set(near)
+        assert self.index.count_radius(query, 4, where=where, among=among) == len(near)
+        assert self.index.count(where) == len(self.eligible(where, None))
+
+    @invariant()
+    def everyone_sees_what_they_should(self):
+        assert contents(self.index) == self.expected()
+        assert len(self.index) == len(self.items)
+        assert set(self.index.get(self.ids(range(90)), missing="skip").ids) == set(self.items)
+        nearest = np.sort(naive.distances(self.matrix(self.items), [0, 1, 2]))[:5]
+        np.testing.assert_allclose(self.index.search([0, 1, 2], k=5).distances, nearest, rtol=1e-9)
+        if self.reader:
+            committed = self.committed if self.transaction else self.expected()
+            assert contents(self.reader) == committed
+
+
+@pytest.mark.parametrize("kind", [*kind_names(), "auto"])
+@pytest.mark.usefixtures("short_tail")
+def test_an_index_behaves_like_a_dict(kind, monkeypatch):
+    monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
+    monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
+    run_state_machine_as_test(
+        lambda: Machine(kind), settings=settings(max_examples=20, stateful_step_count=30)
+    )

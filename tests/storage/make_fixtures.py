@@ -1,0 +1,75 @@
+"""Stores a small index of each kind, which every later version must open whole.
+
+Run `python -m tests.storage.make_fixtures` when a format version is new. Once that version is
+released, its fixtures must never be made again: they stand for what users have on their disks.
+"""
+
+import json
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import annidx
+from annidx.kinds.registry import BUILT_IN, find_kind
+from annidx.storage.codec import FORMAT_VERSION
+
+FIXTURES = Path(__file__).with_name("fixtures")
+# Each metric has a dimension, a dtype and a type of ids, so that the fixtures cover them all.
+SHAPES = {
+    "l2": (20, "float32", int),
+    "cosine": (6, "float32", str),
+    "l1": (3, "float64", str),
+    "linf": (3, "float32", int),
+    "ip": (5, "float64", int),
+    "haversine": (2, "float64", str),
+    "hamming": (9, "uint8", int),
+}
+
+
+def store(folder, kind, metric):
+    """An index with two segments, deletions, a tail and a log; and beside it, what it holds."""
+    dim, dtype, id_type = SHAPES[metric]
+    values = np.random.default_rng(0).integers(-96, 97, (260, dim))
+    vectors = (values if metric == "hamming" else values / 64).astype(dtype)
+    ids = [n * 2**40 - 7 if id_type is int else f"町 {n}" for n in range(260)]
+    payloads = [
+        {"n": n, "half": n / 2, "tags": ["a", "é"][: n % 3], "more": {"x": None}} if n % 9 else None
+        for n in range(260)
+    ]
+    options = {"leaf_size": 16} if "leaf_size" in find_kind(kind).options else None
+    index = annidx.create(
+        path=folder / "index", kind=kind, metric=metric, id_type=id_type, options=options
+    )
+    metadata = {"model": "none", "made by": annidx.__version__}
+    for start, stop in (0, 200), (200, 250), (250, 254), (254, 260):
+        index.add(vectors[start:stop], ids=ids[start:stop], payloads=payloads[start:stop])
+        if stop == 200:
+            index.compact()
+        if stop == 250:
+            index.upsert(vectors[:80], ids=ids[:80], payloads=payloads[:80])
+        if stop == 254:
+            index.delete([ids[5], ids[251]])
+            index.set_metadata(metadata)
+    index.delete([ids[100], ids[255]])
+    assert (index.info()["segments"], index.info()["tail"]) == (2, 8)
+
+    kept = [n for n in range(260) if n not in (5, 100, 251, 255)]
+    kept = [n for n in range(260) if n not in (5, 100, 251, 255)]
+    items = [(ids[n], vectors[n].tolist(), payloads[n]) for n in kept]
+    expected = {"kind": kind, "metric": metric, "metadata": metadata, "items": items}
+    (folder / "expected.json").write_text(json.dumps(expected))
+
+
+def main():
+    for kind in BUILT_IN:
+        with tempfile.TemporaryDirectory() as folder:
+            for metric in find_kind(kind).metrics:
+                store(Path(folder, metric), kind, metric)
+            archive = FIXTURES / f"format-{FORMAT_VERSION}-{kind}"
+            print(shutil.make_archive(archive, "xztar", folder))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Kills a writer again and again under live readers, and checks that nothing is lost or torn.
+
+The writer takes numbered steps, each one transaction that rewrites one of a few groups of items.
+The contents after any step follow from its number, so a reader can check a snapshot in full.
+"""
+
+import argparse
+import mmap
+import os
+import random
+import signal
+import tempfile
+import time
+from itertools import count
+
+import numpy as np
+
+import annidx
+from tests import naive
+from tests.stores import exit_code, fork, points
+
+GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
+ACKNOWLEDGED, STOP, READS = range(3)
+
+
+def items_of(step):
+    """Mostly a few, which go to the tail, and sometimes enough to seal and merge."""
+    size = random.Random(step).choice([1, 2, 3, 5, 8, 30, LARGEST_GROUP])
+    return np.arange(size) + step % GROUPS * LARGEST_GROUP, points(size, seed=step)
+
+
+def take_step(index, step):
+    ids, vectors = items_of(step)
+    with index.transaction():
+        index.upsert(vectors, ids=ids, payloads=[{"step": step}] * len(ids))
+        index.delete(where={"step": step - GROUPS})
+
+
+def check(index):
+    """The last step taken, once it is clear that the index holds just what that step left."""
+    with index.snapshot() as view:
+        last = max(payload["step"] for batch in view.items() for payload in batch.payloads)
+        steps = range(last - GROUPS + 1, last + 1)
+        ids, vectors = map(np.concatenate, zip(*map(items_of, steps), strict=True))
+        assert len(view) == len(ids), f"step {last} is torn"
+        assert np.array_equal(view.get(ids).vectors, vectors), f"step {last} is torn"
+        nearest = np.sort(naive.distances(vectors, vectors[0]))[:10]
+        np.testing.assert_allclose(view.search(vectors[0]).distances, nearest, rtol=1e-9)
+    return last
+
+
+def write(path, first, shared):
+    index = annidx.open(path, writable=True)
+    for step in count(first):
+        take_step(index, step)
+        shared[ACKNOWLEDGED] = step
+        if step % 17 == 0:
+            index.compact()
+        if step % 23 == 0:
+            index.save(path, overwrite=True)
+
+
+def read(path, shared, number):
+    index, seen = annidx.open(path), 0
+    while not shared[STOP]:
+        due = max(seen, shared[ACKNOWLEDGED])
+        seen = check(index)
+        assert seen >= due, f"a reader saw step {seen} after step {due}"
+        shared[READS + number] += 1
+
+
+def soak(path, kills, kind="auto"):
+    """Returns how many steps were committed, and how many snapshots the readers checked."""
+    shared = memoryview(mmap.mmap(-1, 8 * (READS + READERS))).cast("q")
+    with annidx.create(path=path, kind=kind) as index:
+        for step in range(3 * GROUPS):  # This also loads the kernels, which children inherit.
+            take_step(index, step)
+        index.compact()
+        last = shared[ACKNOWLEDGED] = check(index)
+    readers = [fork(lambda number=number: read(path, shared, number)) for number in range(READERS)]
+    try:
+        for _ in range(kills):
+            writer = fork(lambda first=last + 1: write(path, first, shared))
+            time.sleep(random.uniform(0.01, 0.2))
+            os.kill(writer, signal.SIGKILL)
+            assert exit_code(writer) == -signal.SIGKILL, "the writer failed by itself"
+            with annidx.open(path) as index:
+                index.verify()
+                last = check(index)
+            assert 0 <= last - shared[ACKNOWLEDGED] <= 1, "an acknowledged write is missing"
+            shared[ACKNOWLEDGED] = last
+    finally:
+        shared[STOP] = True
+        codes = [exit_code(reader) for reader in readers]
+    assert codes == [0] * READERS, "a reader failed"
+    return last + 1 - 3 * GROUPS, sum(shared[READS:])
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
+    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--kind", default="auto")
+    given = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        steps, reads = soak(folder, given.kills, given.kind)
+    print(f"{given.kills} kills, {steps:,} commits, {reads:,} reads: nothing lost or torn")

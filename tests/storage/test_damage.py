@@ -1,0 +1,169 @@
+"""Damage to a closed index gives an error that names the file: no signal, and no wrong items."""
+
+import os
+import shutil
+from contextlib import contextmanager, suppress
+
+import lmdb
+import numpy as np
+import pytest
+
+import annidx
+from annidx import CorruptIndexError
+from annidx.kinds.registry import find_kind
+from annidx.storage import catalog
+from tests.stores import contents, every_kind, points, small_leaves
+
+
+def make(path, kind="flat"):
+    ids, payloads = [f"id {n}" for n in range(60)], [{"n": n} for n in range(60)]
+    settings = small_leaves(kind)
+    with annidx.build(points(60), path=path, ids=ids, payloads=payloads, **settings) as index:
+        index.add(points(2), ids=["a", "b"], payloads=payloads[:2])
+        index.delete(["id 3"])
+        index.add(points(1), ids=["c"])
+    return next(path.glob("*.segment"))
+
+
+@contextmanager
+def flipped(file, offset, bits=0xFF):
+    def flip():
+        with file.open("r+b", buffering=0) as stream:
+            (byte,) = os.pread(stream.fileno(), 1, offset)
+            os.pwrite(stream.fileno(), bytes([byte ^ bits]), offset)
+
+    flip()
+    yield
+    flip()
+
+
+def places(path):
+    return catalog.read(path, None).position.files[0].entry["arrays"]
+
+
+def use(path):
+    index = annidx.open(path)
+    index.search(points(3), where={"n": {"$gt": 5}})
+    return index.get(["id 7"])
+
+
+def test_a_lost_file_is_named(tmp_path):
+    for file in make(tmp_path), tmp_path / catalog.CATALOG, tmp_path / catalog.CHANGES:
+        whole = file.read_bytes()
+        file.unlink()
+        with pytest.raises(CorruptIndexError, match=f"{file.name} is missing"):
+            annidx.open(tmp_path)
+        file.write_bytes(whole)
+
+
+def test_verify_finds_a_changed_byte_anywhere_in_a_segment(tmp_path):
+    file = make(tmp_path)
+    edges = [
+        place["offset"] + step
+        for place in places(tmp_path).values()
+        for step in (-1, 0, place["bytes"] - 1, place["bytes"])
+    ]
+    index, size = annidx.open(tmp_path), file.stat().st_size
+    for offset in [*edges, *range(0, size, 4099), size - 1]:
+        with flipped(file, offset, 1), pytest.raises(CorruptIndexError, match=file.name):
+            index.verify()
+    index.verify()
+
+
+@every_kind
+def test_first_use_checks_every_array_that_steers(kind, tmp_path):
+    file = make(tmp_path, kind)
+    bulk = {"vectors", *(f"kind/{name}" for name in find_kind(kind).bulk)}
+    for name, place in places(tmp_path).items():
+        if place["bytes"]:
+            with flipped(file, place["offset"] + place["bytes"] - 1):
+                if name in bulk:
+                    with suppress(CorruptIndexError):
+                        use(tmp_path)
+                else:
+                    with pytest.raises(CorruptIndexError, match=f"{file.name}.*{name}"):
+                        use(tmp_path)
+
+
+@every_kind
+def test_vectors_that_became_nan_give_no_made_up_answer(kind, tmp_path):
+    file = make(tmp_path, kind)
+    np.memmap(file, np.float32, "r+", places(tmp_path)["vectors"]["offset"], 60 * 4)[:] = np.nan
+    index = annidx.open(tmp_path)
+    for query in points(1)[0], points(2):
+        with pytest.raises(CorruptIndexError, match=file.name):
+            index.search(query)
+
+
+def test_damage_is_never_copied_under_a_new_checksum(tmp_path):
+    file = make(tmp_path / "a")
+    with flipped(file, places(tmp_path / "a")["vectors"]["offset"], 1):
+        index = annidx.open(tmp_path / "a", writable=True)
+        for copy in index.compact, lambda: index.save(tmp_path / "b"):
+            with pytest.raises(CorruptIndexError, match=file.name):
+                copy()
+
+
+def test_any_changed_byte_of_the_catalog_is_named_or_harmless(tmp_path):
+    make(tmp_path)
+    file, before = tmp_path / catalog.CATALOG, contents(annidx.open(tmp_path))
+    with lmdb.open(str(file), subdir=False, lock=False, readonly=True) as env, env.begin() as txn:
+        records, page = [key + value for key, value in txn.cursor()], env.stat()["psize"]
+    whole = file.read_bytes()
+    last = max(start for start in range(0, len(whole), page) if records[-2] in whole[start:][:page])
+    headers = [*range(160), *range(page, page + 160), *range(last, last + 32)]
+    named = 0
+    for offset in [*headers, *np.flatnonzero(np.frombuffer(whole, np.uint8))[::7].tolist()]:
+        with flipped(file, offset):
+            try:
+                after = contents(annidx.open(tmp_path))
+            except CorruptIndexError as error:
+                named, after = named + 1, before if file.name in str(error) else error
+        assert after == before
+    assert named > 100
+
+
+def test_a_changed_byte_of_any_record_is_found(tmp_path):
+    make(tmp_path)
+    index, file = annidx.open(tmp_path), tmp_path / catalog.CATALOG
+
+    def put(key, value):
+        with lmdb.open(str(file), subdir=False, lock=False) as env, env.begin(write=True) as txn:
+            txn.put(key, value)
+
+    with lmdb.open(str(file), subdir=False, lock=False) as env, env.begin() as txn:
+        records = dict(txn.cursor())
+    assert len(records) == 7
+    for key, value in records.items():
+        put(key, value[:-1] + bytes([value[-1] ^ 1]))
+        with pytest.raises(CorruptIndexError, match=f"{file.name}.*{key.decode()}"):
+            index.verify()
+        put(key, value)
+
+
+def test_a_catalog_that_lost_its_last_commit_is_noticed(tmp_path):
+    make(tmp_path / "a")
+    shutil.copytree(tmp_path / "a", tmp_path / "b")
+    annidx.open(tmp_path / "a", writable=True).delete(["a"])
+    shutil.copy(tmp_path / "b" / catalog.CATALOG, tmp_path / "a")
+    with pytest.raises(CorruptIndexError, match="last commit is missing"):
+        annidx.open(tmp_path / "a")
+
+
+@pytest.mark.parametrize("name", [catalog.CATALOG, catalog.CHANGES, "*.segment"])
+@pytest.mark.parametrize("harm", [os.unlink, lambda file: os.truncate(file, 3)])
+def test_overwrite_replaces_a_damaged_index(name, harm, tmp_path):
+    make(tmp_path)
+    harm(next(tmp_path.glob(name)))
+    with pytest.raises(annidx.IndexExistsError):
+        annidx.build(points(5), path=tmp_path, kind="flat")
+    annidx.build(points(5), path=tmp_path, kind="flat", overwrite=True).verify()
+    assert len(list(tmp_path.glob("*.segment"))) == 1
+
+
+def test_a_newer_format_is_refused(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch, suppress(annidx.FormatVersionError):
+        patch.setattr(catalog, "FORMAT_VERSION", 2)
+        make(tmp_path)
+    with pytest.raises(annidx.FormatVersionError, match=r"version 2.*upgrade"):
+        annidx.open(tmp_path)

@@ -1,0 +1,225 @@
+"""A failure at any step of a write leaves the old state or the new, and a usable index."""
+
+import errno
+import os
+import resource
+import shutil
+import signal
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import annidx
+from annidx.storage import disk
+from tests.stores import contents, exit_code, fork, in_child, points
+
+CRASHED = 9
+
+
+class Environment:
+    """An LMDB environment whose commits go through a step."""
+
+    def __init__(self, real, step):
+        self._real, self._step, self.stat = real, step, real.stat
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self._real.close()
+
+    @contextmanager
+    def begin(self, write=False):
+        transaction = self._real.begin(write=write)
+        yield transaction
+        if write:
+            self._step("commit", self._real.path(), transaction.commit)
+
+
+@contextmanager
+def stepping(step):
+    """Pass everything that changes the disk through `step(name, target, act)`."""
+
+    def wrap(owner, name):
+        real = getattr(owner, name)
+        patch.setattr(owner, name, lambda at, *a, **k: step(name, at, lambda: real(at, *a, **k)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in "pwrite", "ftruncate", "fsync", "replace", "unlink", "mkdir", "rmdir":
+            wrap(os, name)
+        for name in "touch", "write_bytes":
+            wrap(Path, name)
+        open_lmdb = disk.open_lmdb
+        patch.setattr(disk, "open_lmdb", lambda *a, **k: Environment(open_lmdb(*a, **k), step))
+        yield
+
+
+def refuse(act):
+    raise OSError(errno.ENOSPC, "No space left on device")
+
+
+def interrupt(act):
+    act()
+    raise KeyboardInterrupt
+
+
+def crash(act):
+    act()
+    os._exit(CRASHED)
+
+
+def fail_at(number, failure, write):
+    """Run a write whose step with this number fails. Tells whether it has such a step."""
+    steps = count()
+
+    def run():
+        with stepping(lambda _, __, act: failure(act) if next(steps) == number else act()):
+            write()
+
+    if failure is crash:
+        code = exit_code(fork(run))
+        assert code in (0, CRASHED)
+        return code == CRASHED
+    with suppress(annidx.StorageError, KeyboardInterrupt):
+        run()
+    return next(steps) > number
+
+
+def several(index, _):
+    with index.transaction():
+        index.delete([1, 41])
+        index.set_metadata({"a": 1})
+        index.add(points(2))
+
+
+WRITES = {
+    "commit": lambda index, _: index.upsert(points(2), ids=[1, 99], payloads=[{"a": 1}, None]),
+    "transaction": several,
+    "merge": lambda index, _: index.add(points(500)),
+    "compact": lambda index, _: index.compact(),
+    "overwrite": lambda _, path: annidx.build(points(9, 2), path=path, kind="flat", overwrite=True),
+}
+every_failure = pytest.mark.parametrize("failure", [refuse, interrupt, crash])
+
+
+@pytest.fixture
+def original(tmp_path):
+    with annidx.build(points(40), path=tmp_path / "original", kind="flat") as index:
+        index.add(points(3))
+        index.delete([0])
+    return tmp_path / "original"
+
+
+@every_failure
+@pytest.mark.parametrize("name", WRITES)
+def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original, tmp_path):
+    path, old = tmp_path / "copy", contents(annidx.open(original))
+    finished = annidx.open(shutil.copytree(original, tmp_path / "finished"), writable=True)
+    WRITES[name](finished, tmp_path / "finished")
+    new, states = contents(finished), []
+    for number in count():
+        shutil.copytree(original, path)
+        writer, reader = annidx.open(path, writable=True, lock_timeout=0), annidx.open(path)
+        failed = fail_at(number, failure, lambda writer=writer: WRITES[name](writer, path))
+
+        states.append(contents(annidx.open(path)))
+        assert states[-1] in (old, new)
+        assert contents(reader) == contents(writer) == states[-1]
+        writer.verify()
+        (added,) = writer.add(points(1, writer.dim))
+        assert added in reader
+        assert len(list(path.iterdir())) == 3 + writer.info()["segments"]
+        shutil.rmtree(path)
+        if not failed:
+            break
+    assert (states[0], states[-1]) == (old, new)
+    assert len(states) > 3
+
+
+@every_failure
+def test_a_failed_first_build_leaves_the_index_or_none(failure, tmp_path):
+    path = tmp_path / "index"
+
+    def build():
+        annidx.build(points(9), path=path, kind="flat")
+
+    for number in count():
+        failed = fail_at(number, failure, build)
+        try:
+            annidx.open(path)
+        except annidx.IndexNotFoundError:
+            assert failure is crash or not list(path.glob("*"))
+            build()
+        assert len(annidx.open(path)) == 9
+        assert len(list(path.iterdir())) == 3
+        shutil.rmtree(path)
+        if not failed:
+            break
+    assert number > 10
+
+
+def test_everything_is_synced_before_anything_depends_on_it(original):
+    index, events = annidx.open(original, writable=True), []
+
+    def record(name, target, act):
+        if name == "fsync":
+            identity = os.fstat(target)
+            files = [original, *original.iterdir()]
+            target = next(file for file in files if os.path.samestat(identity, file.stat()))
+        if name in ("fsync", "replace", "unlink"):
+            events.append(f"{name} {Path(target).suffix or 'folder'}")
+        return act()
+
+    with stepping(record):
+        index.compact()
+    assert events == [
+        "fsync .segment",
+        "fsync .next",
+        "fsync folder",
+        "replace .next",
+        "fsync folder",
+        "fsync folder",
+        "unlink .segment",
+    ]
+
+
+def test_a_small_commit_is_synced(original, monkeypatch):
+    index, open_lmdb, flags = annidx.open(original, writable=True), disk.open_lmdb, []
+
+    def spy(*arguments, **more):
+        environment = open_lmdb(*arguments, **more)
+        flags.append(environment.flags())
+        return environment
+
+    monkeypatch.setattr(disk, "open_lmdb", spy)
+    index.delete([5])
+    assert [(each["sync"], each["metasync"]) for each in flags] == [(True, True)]
+
+
+def test_a_disk_that_fills_gives_a_clear_error_and_leaves_the_index_usable(original):
+    index = annidx.open(original, writable=True)
+    before, names = contents(index), sorted(original.iterdir())
+
+    def write_past_the_limit():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        unlimited = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, unlimited[1]))
+        shutil.disk_usage = lambda _: SimpleNamespace(free=0)
+        for write in (
+            lambda: index.add(points(20_000)),
+            lambda: index.add(points(1), payloads=[{"text": "x" * 200_000}]),
+            lambda: annidx.build(points(20_000), path=original, kind="flat", overwrite=True),
+        ):
+            with pytest.raises(annidx.StorageError, match="the disk is full") as refusal:
+                write()
+            assert refusal.value.errno == errno.ENOSPC
+            assert (contents(index), sorted(original.iterdir())) == (before, names)
+        index.verify()
+        resource.setrlimit(resource.RLIMIT_FSIZE, unlimited)
+        index.add(points(20_000))
+
+    in_child(write_past_the_limit)
+    assert len(index) == len(before[0]) + 20_000

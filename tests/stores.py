@@ -1,0 +1,57 @@
+"""What the tests of the index and of its storage share."""
+
+import os
+import traceback
+
+import numpy as np
+import pytest
+
+from annidx.kinds.registry import BUILT_IN, find_kind
+
+every_kind = pytest.mark.parametrize("kind", list(BUILT_IN))
+
+
+def small_leaves(kind):
+    """Arguments of `build` and `create` under which even a few rows make a real tree."""
+    splits = kind == "auto" or "leaf_size" in find_kind(kind).options
+    return {"kind": kind, "options": {"leaf_size": 2} if splits else None}
+
+
+def points(count, dim=4, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, dim), np.float32)
+
+
+def on_a_line(values):
+    return np.array(values, np.float32)[:, None]
+
+
+def contents(index):
+    """Everything that an index holds, in a form that compares with `==`."""
+    with index.snapshot() as view:
+        items = [
+            item
+            for batch in view.items()
+            for item in zip(batch.ids.tolist(), batch.vectors.tolist(), batch.payloads, strict=True)
+        ]
+        return sorted(items, key=lambda item: item[0]), view.metadata
+
+
+def fork(work):
+    """Run `work` in a child process, and return its id."""
+    child = os.fork()
+    if child == 0:
+        try:
+            work()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    return child
+
+
+def exit_code(child):
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+
+def in_child(work):
+    assert exit_code(fork(work)) == 0
