@@ -76,7 +76,8 @@ def _fill_fans(
             node = waiting[height]
             start, stop, child = nodes[node, START], nodes[node, STOP], nodes[node, CHILD]
             if node != top and fan_of[node] != _NO_FAN:
-                slots[fan, slot, FIRST], below = fan_of[node], bounds[fan_of[node]]
+                slots[fan, slot, FIRST], slots[fan, slot, SIZE] = fan_of[node], 0
+                below = bounds[fan_of[node]]
                 for axis in range(dim):
                     for lane in range(WIDTH):
                         _widen(bounds[fan], axis, slot, below[axis, 0, lane], below[axis, 1, lane])
@@ -101,7 +102,8 @@ def pack(nodes: Array, vectors: Array, points: Array, order: Array) -> dict[str,
     """The fans of a tree whose rows are `vectors[order]`, at `points[order]`."""
     fan_of = np.full(len(nodes), _NO_FAN)
     fans = _choose_fans(nodes, fan_of)
-    slots = np.zeros((fans, WIDTH, 2), np.int32)
+    # Unused slots name a leaf, so that even damaged bounds cannot lead a search in circles.
+    slots = np.full((fans, WIDTH, 2), (0, 1), np.int32)
     bounds = np.empty((fans, points.shape[1], 2, WIDTH), points.dtype)
     bounds[:, :, 0], bounds[:, :, 1] = np.inf, -np.inf
     leaves = np.zeros(points.size + WIDTH, points.dtype)  # A load may run past the last leaf.
