@@ -257,6 +257,21 @@ def test_any_seed_builds_a_valid_tree(kind, metric):
 
 
 @every_kind
+@pytest.mark.parametrize("fill", [0x00, 0xFF, None], ids=["zeros", "ones", "noise"])
+def test_damaged_bulk_arrays_cannot_send_a_search_astray(kind, metric, fill):
+    """They are searched before any checksum is read. The answer may be wrong, but not wild."""
+    index, queries = ordinary(kind, metric)
+    for name in sorted(index.bulk & index.arrays.keys()):
+        damaged = index.arrays[name].copy()
+        raw = damaged.reshape(-1).view(np.uint8)
+        raw[:] = np.random.default_rng(0).integers(256, size=len(raw)) if fill is None else fill
+        arrays = {**index.arrays, name: harness.frozen(damaged)}
+        found = harness.search(type(index)(index.vectors, arrays, index.metric), queries[:2], 5)
+        for rows, tally in zip(found.rows, found.tally, strict=True):
+            assert np.isin(rows[: int(tally[FOUND])], np.arange(len(index.vectors))).all()
+
+
+@every_kind
 def test_nothing_that_is_given_is_changed(kind, metric):
     """Compiled code can write even to a read-only array."""
     original = inputs.ordinary(metric, 600)
