@@ -12,13 +12,14 @@ import numba
 from numpy.typing import NDArray
 
 from annidx.kernels.cache import cache_for
+from annidx.kernels.linking import HelperCompiler
 
 Array: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _STRICT: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Without reference counting, passing an array or taking a row of one is free.
-HELPER_FLAGS: dict[str, Any] = {**_STRICT, "_nrt": False, "no_cpython_wrapper": True}
+HELPER_FLAGS: dict[str, Any] = {**_STRICT, "_nrt": False, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
 
 
 def _compile(function: _Function, **flags: Any) -> Any:
@@ -47,4 +48,4 @@ def helper(function: _Function) -> _Function:
 
 def routine(function: _Function) -> _Function:
     """A `helper` too large to be worth copying into each caller."""
-    return cast(_Function, _compile(function, **HELPER_FLAGS))
+    return cast(_Function, _compile(function, forceinline=False, **HELPER_FLAGS))

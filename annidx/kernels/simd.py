@@ -234,6 +234,17 @@ def largest(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def pair_sums(_: Any, vector: Any) -> Any:
+    """Half as many integers, each the sum of two neighbours."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        even, odd = (pick(builder, arguments[0], range(at, vector.count, 2)) for at in (0, 1))
+        return builder.add(even, odd)
+
+    return Vector(vector.element, vector.count // 2)(vector), emit
+
+
+@intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where a[i] ≤ b[i]."""
 

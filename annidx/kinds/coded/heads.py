@@ -6,8 +6,6 @@ integer dot product, once r·step is rounded to int8 weights; what that rounding
 cost is subtracted.
 """
 
-from typing import NamedTuple
-
 import numpy as np
 
 from annidx.kernels import simd
@@ -16,19 +14,6 @@ from annidx.kernels.nibbles import dot_nibbles
 from annidx.kernels.simd import Lanes
 from annidx.kinds.coded import layout
 from annidx.kinds.coded.layout import BLOCK
-
-_WORDS_AHEAD = 512  # How far prefetching runs ahead of the scan.
-
-
-class Aim(NamedTuple):
-    """What turns the blocks of one node into bounds for one query; each lane is the same."""
-
-    constant: Lanes
-    dot_unit: Lanes
-    square_unit: Lanes
-    tail_base: Lanes
-    tail_unit: Lanes
-    slack_unit: Lanes
 
 
 @helper
@@ -49,8 +34,8 @@ def box_gap(frame: Array, point: Array, head: int) -> float:
 
 
 @helper
-def aim(frame: Array, point: Array, weights: Array) -> Aim:
-    """Fill `weights` for this node and query."""
+def aim(frame: Array, point: Array, weights: Array) -> tuple[float, float]:
+    """Fill `weights` for this node and query. Returns the constant term and the dots' unit."""
     head = len(weights)
     squares, widest = lanes(0.0), lanes(1e-30)
     for j in range(0, head, BLOCK):
@@ -70,38 +55,50 @@ def aim(frame: Array, point: Array, weights: Array) -> Aim:
         (square + scalars[layout.SQUARE_UNIT] * layout.SQUARE_MAX) * (head + 256) * 2.0**-27
     )
     weight_error = unit * (scalars[layout.SPREAD] + 0.01 * head)
-    return Aim(
-        lanes(square + 15.0 * unit * simd.total(sums) - weight_error - float_error),
-        lanes(-2.0 * unit),
+    return square + 15.0 * unit * simd.total(sums) - weight_error - float_error, -2.0 * unit
+
+
+@helper
+def units_of(frame: Array, head: int, constant: float, dot_unit: float) -> tuple[Lanes, ...]:
+    """What `score_block` needs, given the result of `aim`."""
+    scalars = frame[2 * head :]
+    return (
+        lanes(constant),
+        lanes(dot_unit),
         lanes(scalars[layout.SQUARE_UNIT]),
         lanes(scalars[layout.TAIL_BASE]),
-        lanes(scalars[layout.TAIL_UNIT]),
+        lanes(scalars[layout.TAIL_UNIT] * np.float32(0.5**layout.TAIL_SHIFT)),
         lanes(scalars[layout.SLACK_UNIT]),
     )
 
 
 @helper
-def _field(facts: Lanes, shift: int, largest: int) -> Lanes:
-    bits = facts >> simd.splat(np.uint32(shift), BLOCK) & simd.splat(np.uint32(largest), BLOCK)
+def _as_floats(bits: Lanes) -> Lanes:
     return simd.convert(simd.reinterpret(bits, np.int32), np.float32)
 
 
 @helper
-def score_block(blocks: Array, word: int, weights: Array, at: Aim) -> tuple[Lanes, Lanes, Lanes]:
+def score_block(
+    blocks: Array, word: int, weights: Array, units: tuple[Lanes, ...]
+) -> tuple[Lanes, Lanes, Lanes]:
     """For 16 members: a floor under the squared gap to the decoded head, the tail, the slack."""
-    dots = simd.splat(np.int32(0), BLOCK)
-    for j in range(0, len(weights), BLOCK):
-        simd.prefetch(blocks, word + 2 * j + _WORDS_AHEAD)
-        simd.prefetch(blocks, word + 2 * j + _WORDS_AHEAD + BLOCK)
+    constant, dot_unit, square_unit, tail_base, tail_unit, slack_unit = units
+    dots = dot_nibbles(blocks, word, weights, 0)
+    for j in range(BLOCK, len(weights), BLOCK):
         dots += dot_nibbles(blocks, word + 2 * j, weights, j)
-    simd.prefetch(blocks, word + 2 * len(weights) + _WORDS_AHEAD)
     facts = simd.load(blocks, word + 2 * len(weights), BLOCK)
-    stored = _field(facts, layout.SQUARE_SHIFT, layout.SQUARE_MAX)
-    squares = simd.multiply_add(stored, at.square_unit, at.constant)
+    stored = _as_floats(facts >> simd.splat(np.uint32(layout.SQUARE_SHIFT), BLOCK))
+    tails = _as_floats(facts & simd.splat(np.uint32(layout.TAIL_MAX << layout.TAIL_SHIFT), BLOCK))
+    slacks = _as_floats(facts & simd.splat(np.uint32(layout.SLACK_MAX), BLOCK))
+    squares = simd.multiply_add(stored, square_unit, constant)
     return (
-        simd.multiply_add(simd.convert(dots, np.float32), at.dot_unit, squares),
-        simd.multiply_add(
-            _field(facts, layout.TAIL_SHIFT, layout.TAIL_MAX), at.tail_unit, at.tail_base
-        ),
-        _field(facts, 0, layout.SLACK_MAX) * at.slack_unit,
+        simd.multiply_add(simd.convert(dots, np.float32), dot_unit, squares),
+        simd.multiply_add(tails, tail_unit, tail_base),
+        slacks * slack_unit,
     )
+
+
+@helper
+def less_slack(squares: Lanes, slacks: Lanes) -> Lanes:
+    """The distances whose squares are given, less the slacks, but never below 0."""
+    return simd.larger(simd.root(simd.larger(squares, lanes(0.0))) - slacks, lanes(0.0))

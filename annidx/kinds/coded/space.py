@@ -12,13 +12,13 @@ and a row near a query has nearly the query's norm, so one margin for each query
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from annidx.kernels import simd
-from annidx.kernels.compiler import Array, helper, routine
-from annidx.kernels.distances import dot, from_chord, prepare, to_chord
+from annidx.kernels.compiler import Array, helper
+from annidx.kernels.distances import dot, from_chord, prepare, squared_gap, to_chord
 from annidx.kinds.coded.layout import LINE, ROUNDING
 from annidx.metrics import COSINE, HAVERSINE, IP, L2, Metric
 
@@ -37,6 +37,10 @@ class Space(NamedTuple):
     origin: Array
     rotation: Array
     constants: Array
+
+
+Scratch: TypeAlias = tuple[Array, Array, Array, Array]
+"""Zeroed room for `place_query`, as wide as the padded rotation: two of float64, two of int16."""
 
 
 def chunks(count: int, width: int) -> Iterator[slice]:
@@ -95,46 +99,73 @@ def project(space: Space, metric: Metric, rows: Array, width: int) -> tuple[Arra
 
 
 @helper
-def _rotated(axis: Array, centred: Array) -> float:
-    sums = simd.splat(0.0, ROTATION_LANES)
+def _split_off(values: Array, whole: Array) -> float:
+    """Move most of `values` into int16, and return the unit. Products with an axis fit in int32."""
+    unit = max(math.sqrt(dot(values, values)), _UNDERFLOW) / 32000
+    units, inverses = simd.splat(-unit, ROTATION_LANES), simd.splat(1 / unit, ROTATION_LANES)
+    for j in range(0, len(values), ROTATION_LANES):
+        part = simd.load(values, j, ROTATION_LANES)
+        rounded = simd.convert(part * inverses, np.int32)
+        simd.store(whole, j, simd.convert(rounded, np.int16))
+        simd.store(values, j, simd.multiply_add(simd.convert(rounded, np.float64), units, part))
+    return unit
+
+
+@helper
+def _widened(values: Array, position: int) -> simd.Lanes:
+    return simd.convert(simd.load(values, position, ROTATION_LANES), np.int32)
+
+
+@helper
+def _exact_products(axis: Array, coarse: Array, fine: Array) -> tuple[int, int]:
+    first = second = simd.splat(np.int32(0), 16)
     for j in range(0, len(axis), ROTATION_LANES):
-        weights = simd.convert(simd.load(axis, j, ROTATION_LANES), np.float64)
-        sums = simd.multiply_add(weights, simd.load(centred, j, ROTATION_LANES), sums)
-    return simd.total(sums)
+        weights = _widened(axis, j)
+        first += simd.pair_sums(weights * _widened(coarse, j))
+        second += simd.pair_sums(weights * _widened(fine, j))
+    return simd.total(first), simd.total(second)
 
 
-@routine
+@helper
 def place_query(
-    metric: int, space: Space, query: Array, centred: Array, point: Array, tails: Array
+    metric: int, space: Space, query: Array, scratch: Scratch, point: Array, tails: Array
 ) -> tuple[float, float]:
     """Fill a zeroed `point` (head, then 64 places a line) and the tail norm after each of those.
 
     Returns the margin for rounding, which is negative if the query does not fit in the space, and
-    the score that a squared distance of 2 stands for under ip. `centred` is zeroed scratch.
+    the score that a squared distance of 2 stands for under ip.
     """
-    origin, rotation, constants = space
-    length = 1.0
+    (origin, rotation, constants), (centred, residue, coarse, fine) = space, scratch
+    length = math.sqrt(dot(query, query)) if metric == IP else 1.0
+    if length < 1e-100 or (metric == IP and length * constants[LONGEST] < 1e-250):
+        return -1.0, 0.0
+    inverse, scale = 1.0 / length, constants[SCALE]
+    for j in range(len(query)):
+        centred[j] = residue[j] = (query[j] * inverse - origin[j]) * scale
     if metric == IP:
-        length = math.sqrt(dot(query, query))
-        if not length * constants[LONGEST] > 1e-250 or length < 1e-100:
-            return -1.0, 0.0
-    for j in range(len(origin)):
-        value = query[j] / length if j < len(query) else 0.0
-        centred[j] = (value - origin[j]) * constants[SCALE]
+        centred[len(query)] = residue[len(query)] = -origin[len(query)] * scale
     rest = dot(centred, centred)
     if not rest < _LARGEST_QUERY * _LARGEST_QUERY:
         return -1.0, 0.0
     margin = 2.0 * constants[DRIFT] * math.sqrt(rest) + _UNDERFLOW
+
+    coarse_unit = fine_unit = 0.0
+    if len(rotation):
+        # Two int16 parts rotate exactly and fast. The query moves to their sum, a known distance.
+        coarse_unit = _split_off(residue, coarse) * constants[SHRINK]
+        fine_unit = _split_off(residue, fine) * constants[SHRINK]
+        margin += math.sqrt(dot(residue, residue))
+        rest = squared_gap(residue, 1.0, centred)
 
     axes = len(rotation) if len(rotation) else len(origin)
     head, axis = len(point) - 64 * (len(tails) - 1), 0
     for stage in range(len(tails)):
         start = head + 64 * (stage - 1) if stage else 0
         for at in range(start, start + min(LINE if stage else head, axes - axis)):
+            value = centred[axis]
             if len(rotation):
-                value = _rotated(rotation[axis], centred) * constants[SHRINK]
-            else:
-                value = centred[axis]
+                most, remainder = _exact_products(rotation[axis], coarse, fine)
+                value = most * coarse_unit + remainder * fine_unit
             point[at] = value
             rest -= value * value
             axis += 1

@@ -13,18 +13,26 @@ REACH = 0  # Rows beyond this cannot enter the answer.
 RELAXED = 1  # Eps lets regions beyond this be skipped.
 SKIPPED = 2  # The smallest bound of a region between the two that was skipped.
 MARGIN, SCORE = 3, 4  # From `place_query`.
+GAUGES = 5
 
-POOL_FULL = 48  # Enough survivors for their memory fetches to overlap.
+QUERY_BITS = 32  # A row or leaf, and the query that wants it, share one integer.
+QUERY_MASK = 2**QUERY_BITS - 1
+
+
+class Visits(NamedTuple):
+    """Leaves about to be scanned. Preparing several together hides the latency of each."""
+
+    pairs: Array
+    weights: Array
+    terms: Array  # From `heads.aim`.
 
 
 class Pool(NamedTuple):
     """Rows that their heads did not rule out, waiting to be refined."""
 
-    rows: Array
-    queries: Array
-    squares: Array  # The squared gap to the decoded coordinates read so far.
-    slacks: Array  # The squared slack of those coordinates.
-    nearness: Array  # Minus the lower bound, so that the best is the largest.
+    pairs: Array
+    squares: Array  # A floor under the squared gap on the coordinates read so far.
+    nearness: Array  # Minus the squared lower bound, so that the best is the largest.
 
 
 class Job(NamedTuple):
@@ -42,7 +50,7 @@ class Job(NamedTuple):
     points: Array
     tails: Array
     gauges: Array
-    weights: Array
+    visits: Visits
     pool: Pool
 
 

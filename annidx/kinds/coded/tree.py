@@ -6,9 +6,11 @@ import numpy as np
 
 from annidx.kernels.best import Best
 from annidx.kernels.compiler import Array
+from annidx.kernels.scan import scan
 from annidx.kinds.coded import walk
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, Codes
 from annidx.kinds.coded.space import Space
+from annidx.kinds.coded.state import GAUGES, MARGIN
 from annidx.metrics import Metric
 
 BULK = frozenset({"blocks", "lines"})
@@ -50,11 +52,20 @@ class CodedTree:
             levels, start, stop = levels + 1, stop, last[FIRST] + last[COUNT]
         return levels
 
-    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
-        walk.search(*self._fixed, eligible, queries, best, eps, -1.0, 1.0)
-
-    def probe(
-        self, queries: Array, best: Best, eligible: Array, width: float, tail_cosine: float
+    def search(
+        self,
+        queries: Array,
+        best: Best,
+        eligible: Array,
+        eps: float = 0.0,
+        width: float = -1.0,
+        tail_cosine: float = 1.0,
     ) -> None:
-        """Search only the nearest leaves, assuming tails no more alike than `tail_cosine`."""
-        walk.search(*self._fixed, eligible, queries, best, 0.0, width, tail_cosine)
+        """Search to within eps or, given a width, only the nearest leaves (see `walk`)."""
+        gauges = np.empty((len(queries), GAUGES))
+        placed = walk.search(*self._fixed, eligible, queries, best, gauges, eps, width, tail_cosine)
+        if placed < len(queries):
+            for query in np.flatnonzero(gauges[:, MARGIN] < 0):
+                one = slice(query, query + 1)
+                own = best[0][one], best[1][one], best[2][one], best[3]
+                scan(self.metric.code, self.vectors, eligible, queries[one], own)

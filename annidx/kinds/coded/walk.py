@@ -8,39 +8,51 @@ probe alone.
 import numpy as np
 
 from annidx.kernels import heap, simd
-from annidx.kernels.best import Best, discard, is_eligible, measure, spend
+from annidx.kernels.best import Best, discard, spend
 from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.kernels.reference import by_reference
 from annidx.kinds.coded import state
-from annidx.kinds.coded.heads import aim, lanes, score_block
+from annidx.kinds.coded.heads import aim, lanes, less_slack, score_block, units_of
 from annidx.kinds.coded.layout import BLOCK, COUNT, FAN_OUT, FIRST, IS_LEAF, WORD, Codes
-from annidx.kinds.coded.rows import drain, scan_leaf
-from annidx.kinds.coded.space import ROTATION_LANES, Space, from_space, place_query
-from annidx.kinds.coded.state import POOL_FULL, REACH, RELAXED, Job, Pool, follow_limit, skips
+from annidx.kinds.coded.leaves import scan_leaves
+from annidx.kinds.coded.refine import drain
+from annidx.kinds.coded.space import Space, from_space, place_query
+from annidx.kinds.coded.state import QUERY_BITS, REACH, RELAXED, Job, follow_limit, skips
 
 # A branch's nearest leaf tends to be nearer than its mean by this share of its radius.
 _BRANCH_OPTIMISM = 0.25
 # Before a sweep: how wide to probe, and the largest share of the nodes to spend on it.
 _SEED_WIDTH, _SEED_SHARE = 0.2, 1 / 32
 _GUESSED_SLACK = 0.25
-
-
-@helper
-def _score_children(job: Job, branch: int, query: int, gaps: Array, bounds: Array) -> None:
-    """For each child: the distance to its mean, and a lower bound for its rows."""
-    nodes, frames, blocks, _ = job.codes
-    at = aim(frames[branch], job.points[query], job.weights)
-    word = nodes[branch, WORD]
-    for i in range(0, nodes[branch, COUNT], BLOCK):
-        squares, tails, slacks = score_block(blocks, word, job.weights, at)
-        word += 2 * len(job.weights) + BLOCK
-        rest = lanes(job.tails[query, 0]) - tails
-        to_means = simd.root(simd.larger(simd.multiply_add(rest, rest, squares), lanes(0.0)))
-        simd.store(gaps, i, to_means)
-        simd.store(bounds, i, simd.larger(to_means - slacks, lanes(0.0)))
-    spend(job.best, query, 0, frames.strides[0] + 4 * (word - nodes[branch, WORD]))
+# A large pool overlaps more memory fetches, and a small one tightens the limit sooner.
+_PROBE_POOL, _SWEEP_POOL = 64, 512
+_VISITS = 32
 
 
 @routine
+def _score_children(
+    codes: Codes, branch: int, point: Array, tail: float, weights: Array, gaps: Array, bounds: Array
+) -> int:
+    """For each child: the distance to its mean, and a bound for its rows. Returns bytes read."""
+    nodes, frames, blocks, _ = codes
+    constant, dot_unit = aim(frames[branch], point, weights)
+    units, word = units_of(frames[branch], len(weights), constant, dot_unit), nodes[branch, WORD]
+    for i in range(0, nodes[branch, COUNT], BLOCK):
+        squares, tails, slacks = score_block(blocks, word, weights, units)
+        word += 2 * len(weights) + BLOCK
+        squares = simd.multiply_add(lanes(tail) - tails, lanes(tail) - tails, squares)
+        simd.store(gaps, i, less_slack(squares, lanes(0.0)))
+        simd.store(bounds, i, less_slack(squares, slacks))
+    return frames.strides[0] + 4 * (word - nodes[branch, WORD])
+
+
+@helper
+def _expand(job: Job, branch: int, query: int, gaps: Array, bounds: Array) -> None:
+    point, tail, weights = job.points[query], job.tails[query, 0], job.visits.weights[0]
+    spend(job.best, query, 0, _score_children(job.codes, branch, point, tail, weights, gaps, bounds))
+
+
+@helper
 def _probe(
     job: Job,
     query: int,
@@ -54,7 +66,7 @@ def _probe(
     nodes, frames, blocks, _ = job.codes
     (nearness, waiting), gaps, bounds = queue, scores[0], scores[1]
     nearness[0], waiting[0] = 0.0, 0
-    queued, pooled, nearest = 1, 0, np.inf
+    queued, pooled, nearest = np.int64(1), np.int64(0), np.inf
     while queued:
         key, node = heap.pop(nearness, waiting, queued)
         queued -= 1
@@ -69,12 +81,10 @@ def _probe(
                 simd.prefetch(blocks, nodes[waiting[0], WORD] + j)
         if nodes[node, IS_LEAF]:
             seen[node], nearest, budget = True, min(nearest, -key), budget - 1
-            pooled = scan_leaf(job, node, query, pooled)
-            if pooled >= POOL_FULL or reach == np.inf:
-                drain(job, pooled)
-                pooled = 0
+            job.visits.pairs[0] = node << QUERY_BITS | query
+            pooled = scan_leaves(job, np.int64(1), pooled, _PROBE_POOL if reach < np.inf else 1)
             continue
-        _score_children(job, node, query, gaps, bounds)
+        _expand(job, node, query, gaps, bounds)
         for i in range(nodes[node, COUNT]):
             child, gap = nodes[node, FIRST] + i, gaps[i]
             if not nodes[child, IS_LEAF]:
@@ -85,14 +95,14 @@ def _probe(
     drain(job, pooled)
 
 
-@routine
+@helper
 def _sweep(job: Job, seen: Array, path: Array, active: Array, bounds: Array, gaps: Array) -> None:
     """Visit depth first, with the queries that still need each node, every leaf not yet seen.
 
     For each level, `path` holds the next child, the last, and the number of `active` queries.
     """
     nodes = job.codes.nodes
-    level = pooled = 0
+    level = pooled = visits = np.int64(0)
     while level >= 0:
         node, stop, count = path[level, 0], path[level, 1], path[level, 2]
         if node == stop:
@@ -105,19 +115,51 @@ def _sweep(job: Job, seen: Array, path: Array, active: Array, bounds: Array, gap
             if seen[query, node] or skips(job, query, bounds[level, i, node - path[level, 3]]):
                 continue
             if nodes[node, IS_LEAF]:
-                pooled = scan_leaf(job, node, query, pooled)
-                if pooled >= POOL_FULL:
-                    drain(job, pooled)
-                    pooled = 0
+                job.visits.pairs[visits] = node << QUERY_BITS | query
+                visits += 1
+                if visits == _VISITS:
+                    pooled, visits = scan_leaves(job, visits, pooled, np.int64(_SWEEP_POOL)), 0
             else:
-                _score_children(job, node, query, gaps, bounds[level + 1, entered])
+                _expand(job, node, query, gaps, bounds[level + 1, entered])
                 active[level + 1, entered] = query
                 entered += 1
         if entered:
             level += 1
             path[level, 0] = path[level, 3] = nodes[node, FIRST]
             path[level, 1], path[level, 2] = nodes[node, FIRST] + nodes[node, COUNT], entered
-    drain(job, pooled)
+    drain(job, scan_leaves(job, visits, pooled, np.int64(_SWEEP_POOL)))
+
+
+@routine
+def _run(whole: Job, scratch: tuple[Array, ...], width: float, walk: tuple[Array, ...]) -> int:
+    job = by_reference(whole)
+    seen, nearness, waiting, scores, path, active, bounds = walk
+    metric, space, guessing, placed = job.metric, job.space, width >= 0, 0
+    for query in range(len(job.queries)):
+        gauges = job.gauges[query]
+        gauges[state.MARGIN], gauges[state.SCORE] = place_query(
+            metric, space, job.queries[query], scratch, job.points[query], job.tails[query]
+        )
+        if gauges[state.MARGIN] >= 0.0:
+            spend(job.best, query, 0, space.rotation.size * 2)
+            active[0, placed], bounds[0, placed, 0] = query, 0.0
+            placed += 1
+    for i in range(placed):
+        query = active[0, i]
+        job.gauges[query, state.SKIPPED] = 0.0 if guessing else np.inf
+        follow_limit(job, query)
+        budget = seen.shape[1] if guessing else 2 + int(seen.shape[1] * _SEED_SHARE)
+        reach = width if guessing else _SEED_WIDTH
+        _probe(job, query, reach, budget, seen[query], (nearness[0], waiting[0]), scores)
+    if not guessing:
+        path[0, 0], path[0, 1], path[0, 2], path[0, 3] = 0, 1, placed, 0
+        _sweep(job, seen, path, active, bounds, scores[0])
+    for i in range(placed):
+        gauges = job.gauges[active[0, i]]
+        margin, score, skipped = gauges[state.MARGIN], gauges[state.SCORE], gauges[state.SKIPPED]
+        if skipped < np.inf:
+            discard(job.best, active[0, i], from_space(metric, space, margin, score, skipped))
+    return placed
 
 
 @kernel
@@ -131,19 +173,23 @@ def search(
     eligible: Array,
     queries: Array,
     best: Best,
+    gauges: Array,
     eps: float,
     width: float,
     tail_cosine: float,
-) -> None:
-    """Search to within eps or, given a `width` that is not negative, only probe that wide."""
+) -> int:
+    """Search to within eps or, given a `width` that is not negative, only probe that wide.
+
+    Returns how many queries were searched. The rest, whose MARGIN in `gauges` is negative, do not
+    fit in the space of the codes.
+    """
     space, codes = Space(*space_arrays), Codes(*code_arrays)
-    count, nodes, line_count = len(queries), len(codes.nodes), len(codes.lines)
-    head, room, guessing = (
-        (codes.frames.shape[1] - BLOCK) // 2,
-        POOL_FULL + largest_leaf,
-        width >= 0,
-    )
-    places, numbers = np.empty((2, room), np.int64), np.empty((3, room + BLOCK), np.float32)
+    count, nodes, lines = len(queries), len(codes.nodes), len(codes.lines)
+    head, room = (codes.frames.shape[1] - BLOCK) // 2, _SWEEP_POOL + largest_leaf + BLOCK
+    reals = np.zeros((2, space.rotation.shape[1]), np.float64)
+    shorts = np.empty((2, space.rotation.shape[1]), np.int16)
+    pairs, numbers = np.empty((2, room), np.int64), np.empty((2, room), np.float32)
+    weights, terms = np.empty((_VISITS, head), np.int8), np.empty((_VISITS, 2), np.float32)
     job = Job(
         metric,
         space,
@@ -154,47 +200,20 @@ def search(
         best,
         eps,
         2.0 * (1.0 - tail_cosine),
-        _GUESSED_SLACK if guessing else 1.0,
-        np.zeros((count, head + 64 * line_count), np.float32),
-        np.empty((count, line_count + 1), np.float32),
-        np.empty((count, 5), np.float64),
-        np.empty(head, np.int8),
-        Pool(places[0], places[1], numbers[0], numbers[1], numbers[2]),
+        _GUESSED_SLACK if width >= 0 else 1.0,
+        np.zeros((count, head + 64 * lines), np.float32),
+        np.empty((count, lines + 1), np.float32),
+        gauges,
+        state.Visits(pairs[0], weights, terms),
+        state.Pool(pairs[1], numbers[0], numbers[1]),
     )
-    centred = np.zeros(len(space.origin) + ROTATION_LANES)
-    seen = np.zeros((count, nodes), np.bool_)
-    queue = np.empty((1, nodes), np.float32)[0], np.empty((1, nodes), np.int64)[0]
-    scores = np.empty((2, FAN_OUT), np.float32)
-    path, active = np.empty((levels + 1, 4), np.int64), np.empty((levels + 1, count), np.int64)
-    bounds = np.empty((levels + 1, count, FAN_OUT), np.float32)
-
-    placed = 0
-    for query in range(count):
-        gauges = job.gauges[query]
-        margin, gauges[state.SCORE] = place_query(
-            metric, space, queries[query], centred, job.points[query], job.tails[query]
-        )
-        gauges[state.MARGIN], gauges[state.SKIPPED] = margin, np.inf
-        spend(best, query, 0, space.rotation.size * 2)
-        if margin < 0.0:
-            for row in range(len(vectors)):
-                if is_eligible(eligible, row):
-                    measure(metric, vectors, row, queries, query, best)
-            continue
-        active[0, placed], bounds[0, placed, 0] = query, 0.0
-        placed += 1
-    for i in range(placed):
-        query = active[0, i]
-        follow_limit(job, query)
-        budget = nodes if guessing else 2 + int(nodes * _SEED_SHARE)
-        _probe(job, query, width if guessing else _SEED_WIDTH, budget, seen[query], queue, scores)
-        if guessing:
-            job.gauges[query, state.SKIPPED] = 0.0
-    if not guessing:
-        path[0, 0], path[0, 1], path[0, 2], path[0, 3] = 0, 1, placed, 0
-        _sweep(job, seen, path, active, bounds, scores[0])
-    for query in range(count):
-        gauges = job.gauges[query]
-        if gauges[state.SKIPPED] < np.inf:
-            margin, score = gauges[state.MARGIN], gauges[state.SCORE]
-            discard(best, query, from_space(metric, space, margin, score, gauges[state.SKIPPED]))
+    walk = (
+        np.zeros((count, nodes), np.int8),
+        np.empty((1, nodes), np.float32),
+        np.empty((1, nodes), np.int64),
+        np.empty((2, FAN_OUT), np.float32),
+        np.empty((levels + 1, 4), np.int64),
+        np.empty((levels + 1, count), np.int64),
+        np.empty((levels + 1, count, FAN_OUT), np.float32),
+    )
+    return _run(job, (reals[0], reals[1], shorts[0], shorts[1]), width, walk)

@@ -1,0 +1,74 @@
+"""Scanning the heads of leaves, which fills the pool."""
+
+from annidx.kernels import simd
+from annidx.kernels.best import is_eligible, spend
+from annidx.kernels.compiler import helper, routine
+from annidx.kinds.coded.heads import aim, box_gap, lanes, less_slack, score_block, units_of
+from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, WORD
+from annidx.kinds.coded.refine import drain
+from annidx.kinds.coded.state import QUERY_BITS, QUERY_MASK, REACH, Job, skips
+
+_WORDS_AHEAD = 512  # How far prefetching runs ahead of the scan.
+
+
+@helper
+def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
+    (nodes, frames, blocks, lines), visits, pool = job.codes, job.visits, job.pool
+    leaf, query = visits.pairs[visit] >> QUERY_BITS, visits.pairs[visit] & QUERY_MASK
+    weights = visits.weights[visit]
+    units = units_of(frames[leaf], len(weights), visits.terms[visit, 0], visits.terms[visit, 1])
+    reach, own_tail = lanes(job.gauges[query, REACH]), lanes(job.tails[query, 0])
+    credit, share = own_tail * lanes(job.tail_credit), lanes(job.slack_share)
+    word, stop = nodes[leaf, WORD], nodes[leaf, FIRST] + nodes[leaf, COUNT]
+    for first in range(nodes[leaf, FIRST], stop, BLOCK):
+        for j in range(0, 2 * len(weights) + BLOCK if is_cold else 0, BLOCK):
+            simd.prefetch(blocks, word + j + _WORDS_AHEAD)
+        squares, tails, slacks = score_block(blocks, word, weights, units)
+        word += 2 * len(weights) + BLOCK
+        gaps, allowed = own_tail - tails, simd.multiply_add(slacks, share, reach)
+        totals = simd.multiply_add(gaps, gaps, simd.multiply_add(credit, tails, squares))
+        survivors = simd.at_most(totals, allowed * allowed)
+        if survivors == 0:
+            continue
+        # All lanes go past the end of the pool, and the survivors among them move down.
+        spilled = pooled
+        floors, bounds = less_slack(squares, slacks * share), less_slack(totals, slacks * share)
+        simd.store(pool.squares, spilled, floors * floors)
+        simd.store(pool.nearness, spilled, lanes(0.0) - bounds * bounds)
+        survivors &= (1 << min(BLOCK, stop - first)) - 1
+        while survivors:
+            lane = simd.lowest_bit(survivors)
+            survivors &= survivors - 1
+            if is_eligible(job.eligible, first + lane):
+                simd.prefetch(lines, 16 * (first + lane))
+                pool.pairs[pooled] = first + lane << QUERY_BITS | query
+                pool.squares[pooled] = pool.squares[spilled + lane]
+                pool.nearness[pooled] = pool.nearness[spilled + lane]
+                pooled += 1
+    spend(job.best, query, 0, 4 * (word - nodes[leaf, WORD]))
+    return pooled
+
+
+@routine
+def scan_leaves(job: Job, count: int, pooled: int, full: int) -> int:
+    """Make the first `count` visits, draining the pool when it is `full`. Returns its size."""
+    frames, (pairs, weights, terms) = job.codes.frames, job.visits
+    for i in range(count):
+        point = job.points[pairs[i] & QUERY_MASK]
+        terms[i, 0] = box_gap(frames[pairs[i] >> QUERY_BITS], point, weights.shape[1])
+    kept = 0
+    for i in range(count):
+        spend(job.best, pairs[i] & QUERY_MASK, 0, frames.strides[0])
+        pairs[kept] = pairs[i]
+        kept += not skips(job, pairs[i] & QUERY_MASK, terms[i, 0])
+    for i in range(kept):
+        point = job.points[pairs[i] & QUERY_MASK]
+        terms[i, 0], terms[i, 1] = aim(frames[pairs[i] >> QUERY_BITS], point, weights[i])
+    previous = -1
+    for i in range(kept):
+        pooled = _scan(job, i, pairs[i] >> QUERY_BITS != previous, pooled)
+        previous = pairs[i] >> QUERY_BITS
+        if pooled >= full:
+            drain(job, pooled)
+            pooled = 0
+    return pooled
