@@ -19,7 +19,12 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 _STRICT: dict[str, Any] = {"fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 # Without reference counting, passing an array or taking a row of one is free.
-HELPER_FLAGS: dict[str, Any] = {**_STRICT, "_nrt": False, "no_cpython_wrapper": True, "pipeline_class": HelperCompiler}
+HELPER_FLAGS: dict[str, Any] = {
+    **_STRICT,
+    "_nrt": False,
+    "no_cpython_wrapper": True,
+    "pipeline_class": HelperCompiler,
+}
 
 
 def _compile(function: _Function, **flags: Any) -> Any:
@@ -47,5 +52,10 @@ def helper(function: _Function) -> _Function:
 
 
 def routine(function: _Function) -> _Function:
-    """A `helper` too large to be worth copying into each caller."""
-    return cast(_Function, _compile(function, forceinline=False, **HELPER_FLAGS))
+    """A `helper` too large to be worth copying into each caller, or compiling for each constant."""
+    dispatcher = _compile(function, forceinline=False, **HELPER_FLAGS)
+    resolve = dispatcher.get_call_template
+    dispatcher.get_call_template = lambda types, keywords: resolve(
+        tuple(map(numba.types.unliteral, types)), keywords
+    )
+    return cast(_Function, dispatcher)

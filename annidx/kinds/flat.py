@@ -1,24 +1,80 @@
-"""The flat index: every row is looked at."""
+"""The flat index: rows stay in their order, and every one is looked at.
+
+Under Euclidean metrics the look is first at a 4-bit code of the row (`annidx.kinds.coded`), which
+is an eighth of the bytes. Nothing is learnt from the data, and every search is exact.
+"""
 
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from annidx.kernels.best import Best
 from annidx.kernels.compiler import Array
 from annidx.kernels.scan import scan
+from annidx.kinds.bits import scan_bits
+from annidx.kinds.coded.encode import encode, head_points
+from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Shape
+from annidx.kinds.coded.space import EUCLIDEAN, embed, extent, make_space
+from annidx.kinds.coded.tree import CodedTree
 from annidx.kinds.contract import Kind
-from annidx.metrics import METRICS, Metric
+from annidx.metrics import HAMMING, METRICS, Metric
+
+_FEWEST_ROWS_TO_CODE = 1024
+_RUN = 256  # Rows that share one frame of codes.
+
+
+def _runs(rows: int) -> Shape:
+    """Runs of consecutive rows, under as many levels as the bounded fan-out needs."""
+    widths = [_RUN * FAN_OUT, _RUN]
+    while widths[0] < rows:
+        widths.insert(0, widths[0] * FAN_OUT)
+    starts = [np.arange(0, rows, width) for width in widths]
+    stops = [np.append(level[1:], rows) for level in starts]
+    counts = [
+        -((first - last) // width)
+        for first, last, width in zip(starts, stops, widths[1:], strict=False)
+    ]
+    children = np.concatenate([*counts, np.zeros_like(starts[-1])])
+    return Shape(
+        1 + np.cumsum(children) - children, children, *map(np.concatenate, (starts, stops))
+    )
 
 
 class Flat(Kind):
     name = "flat"
     metrics = frozenset(METRICS)
+    bulk = CodedTree.BULK
+
+    def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
+        super().__init__(vectors, arrays, metric)
+        self._codes = CodedTree(vectors, arrays, metric) if arrays else None
 
     @classmethod
     def build(
         cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
     ) -> tuple[Array | None, dict[str, Array]]:
-        return None, {}
+        if metric.name not in EUCLIDEAN or len(vectors) < _FEWEST_ROWS_TO_CODE:
+            return None, {}
+        longest = extent(metric, vectors)
+        origin = np.median(embed(metric, vectors[:: len(vectors) // 64], longest), axis=0)
+        space = make_space(metric, longest, origin, np.empty((0, len(origin))))
+        points = head_points(space, metric, vectors, len(origin) + -len(origin) % BLOCK)
+        shape = _runs(len(vectors))
+        return None, encode(space, metric, vectors, points, shape, points[shape.starts], 0)
 
     def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
-        scan(self.metric.code, self.vectors, eligible, queries, best)
+        if self._codes:
+            self._codes.search(queries, best, eligible, 0.0)
+        elif self.metric.code == HAMMING:
+            scan_bits(self.vectors, eligible, queries, best)
+        else:
+            scan(self.metric.code, self.vectors, eligible, queries, best)
+
+    def verify(self) -> None:
+        if self._codes:
+            self._codes.verify()
+
+    @property
+    def batch_size(self) -> int:
+        return self._codes.batch_size if self._codes else super().batch_size

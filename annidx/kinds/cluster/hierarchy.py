@@ -1,67 +1,49 @@
-"""Recursive k-means, with bounded fan-out and depth."""
+"""The shape of a cluster tree: leaves first, then branches over their means.
 
-import math
+Splitting from the top leaves rows on the wrong side of early cuts. Letting them move to a nearer
+leaf next door saves a third of the rows that a search by recall must read.
+"""
 
 import numpy as np
 
 from annidx.kernels.compiler import Array
-from annidx.kinds.coded.encode import Shape
-from annidx.kinds.coded.layout import FAN_OUT
+from annidx.kinds.cluster.kmeans import divide, nearest_means
+from annidx.kinds.coded.layout import FAN_OUT, Shape
 from annidx.kinds.coded.space import chunks
 
-_ROUNDS = 8
-_SAMPLES_PER_MEAN = 128
-_LARGEST_SHARE = 0.75  # Of its parent's rows that a child may hold, which bounds the depth.
+_SETTLING_ROUNDS, _NEIGHBOURING_LEAVES = 3, 48
+# Settling compares every pair of leaves, and takes a few NumPy calls for each leaf.
+_MOST_LEAVES_TO_SETTLE, _FEWEST_ROWS_TO_SETTLE = 1 << 14, 16
 
 
-def _nearest(points: Array, means: Array) -> Array:
-    scores = points @ means.T
-    scores -= 0.5 * np.einsum("ij,ij->i", means, means)
-    return scores.argmax(axis=1)
+def _leaves(
+    points: Array, leaf_size: int, held_out: Array, rng: np.random.Generator
+) -> list[Array]:
+    order, shape, _ = divide(points, leaf_size, held_out, rng)
+    return np.split(order, np.sort(shape.starts[shape.child_counts == 0])[1:])
 
 
-def _k_means(sample: Array, count: int, rng: np.random.Generator) -> Array:
-    means = sample[rng.choice(len(sample), min(count, len(sample)), replace=False)]
-    for _ in range(_ROUNDS):
-        members = _nearest(sample, means) == np.arange(len(means))[:, None]
-        sizes = members.sum(axis=1, dtype=np.float32)
-        means = (members.astype(np.float32) @ sample)[sizes > 0] / sizes[sizes > 0, None]
+def _means(points: Array, leaves: list[Array], held_out: Array) -> Array:
+    means = np.empty((len(leaves), points.shape[1]), np.float32)
+    for mean, rows in zip(means, leaves, strict=True):
+        training = rows[~held_out[rows]]
+        members = points.take(training if len(training) else rows, axis=0)
+        mean[:] = np.ones(len(members), np.float32) @ (members - members[0]) / len(members)
+        mean += members[0]
     return means
 
 
-def _fan_out(rows: int, leaf_size: int) -> int:
-    """The same number of children on every level below, for leaves half full on average."""
-    leaves = 2 * rows / leaf_size
-    levels = math.ceil(math.log(leaves, 0.75 * FAN_OUT) - 1e-9)
-    # One place is kept free for halving an oversized child.
-    return min(FAN_OUT - 1, math.ceil(leaves ** (1 / levels)))
-
-
-def _split(
-    points: Array, rows: Array, held_out: Array, count: int, rng: np.random.Generator
-) -> list[tuple[Array, Array]]:
-    """Two or more groups of the rows, each with its mean."""
-    training = rows[~held_out[rows]]
-    training = training if len(training) else rows
-    if len(training) > _SAMPLES_PER_MEAN * count:
-        training = rng.choice(training, _SAMPLES_PER_MEAN * count, replace=False)
-    # Centring keeps float32 products accurate in a tight cluster far from the origin.
-    centre = points[training[0]]
-    means = _k_means(points[training] - centre, count, rng)
-    parts = chunks(len(rows), points.shape[1])
-    labels = np.concatenate([_nearest(points[rows[part]] - centre, means) for part in parts])
-    ordered = rows[np.argsort(labels.astype(np.uint8), kind="stable")]
-    groups = np.split(ordered, np.cumsum(np.bincount(labels, minlength=len(means)))[:-1])
-
-    children = []
-    for group, mean in zip(groups, means + centre, strict=True):
-        if len(group) > _LARGEST_SHARE * len(rows):
-            widest = np.ptp(points[group[:: 1 + len(group) // 1024]], axis=0).argmax()
-            halves = np.array_split(group[np.argsort(points[group, widest], kind="stable")], 2)
-            children += [(half, points[half].mean(axis=0, dtype=np.float64)) for half in halves]
-        elif len(group):
-            children.append((group, mean))
-    return children
+def _settle(points: Array, leaves: list[Array], means: Array) -> list[Array]:
+    """One round of k-means, in which a row chooses among the leaves near its own."""
+    count, labels = min(_NEIGHBOURING_LEAVES, len(leaves)), np.empty(len(points), np.uint16)
+    half_squares = 0.5 * np.einsum("ij,ij->i", means, means)
+    for part in chunks(len(means), len(means)):
+        remoteness = half_squares - means[part] @ means.T
+        neighbours = np.argpartition(remoteness, count - 1, axis=1)[:, :count]
+        for rows, mean, near in zip(leaves[part], means[part], neighbours, strict=True):
+            labels[rows] = near[nearest_means(points.take(rows, axis=0) - mean, means[near] - mean)]
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(np.bincount(labels))[:-1])
+    return [rows for rows in groups if len(rows)]
 
 
 def grow(
@@ -69,21 +51,26 @@ def grow(
 ) -> tuple[Array, Shape, Array]:
     """An order for the float32 points, the tree over that order, and each node's mean.
 
-    The root is always a branch. Rows marked `held_out` do not move the means.
+    Rows marked `held_out` do not move the leaves' means.
     """
-    order = np.arange(len(points))
-    spans, means, links = [(0, len(points))], [points.mean(axis=0, dtype=np.float64)], []
-    for node, (start, stop) in enumerate(spans):  # Grows as it goes: breadth first.
-        rows = order[start:stop].copy()
-        if len(rows) > leaf_size:
-            children = _split(points, rows, held_out, _fan_out(len(rows), leaf_size), rng)
-        else:
-            children = [] if node else [(rows, means[0])]
-        links.append((len(spans), len(children)))
-        for group, mean in children:
-            order[start : start + len(group)] = group
-            spans.append((start, start + len(group)))
-            means.append(mean)
-            start += len(group)
-    columns = np.ascontiguousarray(np.column_stack([spans, links]).T)
-    return order, Shape(*columns), np.array(means, np.float32)
+    leaves = _leaves(points, leaf_size, held_out, rng)
+    if 1 < len(leaves) <= min(_MOST_LEAVES_TO_SETTLE, len(points) // _FEWEST_ROWS_TO_SETTLE):
+        for _ in range(_SETTLING_ROUNDS):
+            leaves = _settle(points, leaves, _means(points, leaves, held_out))
+        oversized = [rows for rows in leaves if len(rows) > leaf_size]
+        leaves = [rows for rows in leaves if len(rows) <= leaf_size]
+        for rows in oversized:
+            leaves += [rows[part] for part in _leaves(points[rows], leaf_size, held_out[rows], rng)]
+
+    means = _means(points, leaves, held_out)
+    ranking, top, top_means = divide(means, FAN_OUT, np.zeros(len(means), bool), rng)
+    edges = np.cumsum([0, *(len(leaves[leaf]) for leaf in ranking)])
+    lowest, none = top.child_counts == 0, np.zeros(len(leaves), np.int64)
+    shape = Shape(
+        np.append(np.where(lowest, len(lowest) + top.starts, top.first_children), none),
+        np.append(np.where(lowest, top.stops - top.starts, top.child_counts), none),
+        np.append(edges[top.starts], edges[:-1]),
+        np.append(edges[top.stops], edges[1:]),
+    )
+    order = np.concatenate([leaves[leaf] for leaf in ranking])
+    return order, shape, np.concatenate([top_means, means[ranking]])

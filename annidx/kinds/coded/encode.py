@@ -1,28 +1,18 @@
 """Writing the arrays that `layout` describes."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
 from annidx.kernels.compiler import Array, helper, kernel
 from annidx.kernels.distances import squared_gap
 from annidx.kinds.coded import layout
-from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, LINE, WORD, Codes
+from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, LINE, WORD, Codes, Shape
 from annidx.kinds.coded.space import Space, chunks, project
 from annidx.metrics import Metric
 
 _UP = 1.0 + layout.ROUNDING
 _SMALLEST_UNIT = 1e-30
-
-
-class Shape(NamedTuple):
-    """A tree over rows. Nodes are numbered level by level; children share their rows in order."""
-
-    starts: Array
-    stops: Array
-    first_children: Array
-    child_counts: Array  # 0 for a leaf.
 
 
 def head_points(space: Space, metric: Metric, vectors: Array, head: int) -> Array:
@@ -129,13 +119,12 @@ def encode(
     space: Space,
     metric: Metric,
     vectors: Array,
-    order: Array,
     points: Array,
     shape: Shape,
     means: Array,
     line_count: int,
-) -> Codes:
-    """Code `vectors[order]`, whose `head_points` are `points`. Any `means` give safe bounds."""
+) -> dict[str, Array]:
+    """The arrays for ordered rows, whose `head_points` are given. Any `means` give safe bounds."""
     head = points.shape[1] - 1
     is_leaf = shape.child_counts == 0
     counts = np.where(is_leaf, shape.stops - shape.starts, shape.child_counts)
@@ -148,5 +137,5 @@ def encode(
 
     lines = np.empty((line_count, len(vectors), 16), np.uint32)
     for part in chunks(*vectors.shape) if line_count else ():
-        _encode_lines(space, metric, vectors[order[part]], head, lines[:, part])
-    return Codes(nodes, frames, blocks, lines)
+        _encode_lines(space, metric, vectors[part], head, lines[:, part])
+    return space._asdict() | Codes(nodes, frames, blocks, lines)._asdict()

@@ -17,7 +17,7 @@ from annidx.kinds.coded.layout import BLOCK
 
 
 @helper
-def lanes(value: float) -> Lanes:
+def lanes(value: float | np.float32) -> Lanes:
     return simd.splat(np.float32(value), BLOCK)
 
 
@@ -34,7 +34,7 @@ def box_gap(frame: Array, point: Array, head: int) -> float:
 
 
 @helper
-def aim(frame: Array, point: Array, weights: Array) -> tuple[float, float]:
+def aim(frame: Array, point: Array, weights: Array) -> tuple[np.float32, np.float32]:
     """Fill `weights` for this node and query. Returns the constant term and the dots' unit."""
     head = len(weights)
     squares, widest = lanes(0.0), lanes(1e-30)
@@ -55,11 +55,14 @@ def aim(frame: Array, point: Array, weights: Array) -> tuple[float, float]:
         (square + scalars[layout.SQUARE_UNIT] * layout.SQUARE_MAX) * (head + 256) * 2.0**-27
     )
     weight_error = unit * (scalars[layout.SPREAD] + 0.01 * head)
-    return square + 15.0 * unit * simd.total(sums) - weight_error - float_error, -2.0 * unit
+    constant = square + 15.0 * unit * simd.total(sums) - weight_error - float_error
+    return np.float32(constant), np.float32(-2.0 * unit)
 
 
 @helper
-def units_of(frame: Array, head: int, constant: float, dot_unit: float) -> tuple[Lanes, ...]:
+def units_of(
+    frame: Array, head: int, constant: np.float32, dot_unit: np.float32
+) -> tuple[Lanes, ...]:
     """What `score_block` needs, given the result of `aim`."""
     scalars = frame[2 * head :]
     return (

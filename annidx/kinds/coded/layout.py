@@ -4,7 +4,8 @@ Each *member* of a node (a row of a leaf, or a child of a branch) is stored as a
 and a *slack*: all of the member's rows lie within the slack of that point. For head coordinate j
 the point is centre[j] + step[j] · (code − 7.5), and its last coordinate stands for the tail norm.
 
-nodes   int64 (nodes, 4), the columns below. Node 0, the root, is a branch.
+nodes   int64 (nodes, 4), the columns below. All branches come first, the root at 0,
+        and the children of a branch are all branches or all leaves.
 frames  float32 (nodes, 2·head + 16): the centre, the step, then the scalars below.
 blocks  uint32. For each 16 members, head/8 groups of 16 words of codes (see `kernels.nibbles`),
         then 16 words of facts: from the top, 14 bits of ‖step · (code − 7.5)‖² rounded down,
@@ -31,6 +32,15 @@ SQUARE_MAX, TAIL_MAX, SLACK_MAX = 2**14 - 1, 2**10 - 1, 2**8 - 1
 
 # Relative room for the float32 arithmetic that compares a bound with a limit.
 ROUNDING = 2.0**-16
+
+
+class Shape(NamedTuple):
+    """A tree before it is coded. Children are contiguous, and divide their parent's rows."""
+
+    first_children: Array
+    child_counts: Array  # 0 for a leaf.
+    starts: Array
+    stops: Array
 
 
 class Codes(NamedTuple):

@@ -6,7 +6,7 @@ from annidx.kernels.compiler import helper, routine
 from annidx.kinds.coded.heads import aim, box_gap, lanes, less_slack, score_block, units_of
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, WORD
 from annidx.kinds.coded.refine import drain
-from annidx.kinds.coded.state import QUERY_BITS, QUERY_MASK, REACH, Job, skips
+from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, skips
 
 _WORDS_AHEAD = 512  # How far prefetching runs ahead of the scan.
 
@@ -14,25 +14,30 @@ _WORDS_AHEAD = 512  # How far prefetching runs ahead of the scan.
 @helper
 def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
     (nodes, frames, blocks, lines), visits, pool = job.codes, job.visits, job.pool
-    leaf, query = visits.pairs[visit] >> QUERY_BITS, visits.pairs[visit] & QUERY_MASK
+    leaf, query = visits.pairs[visit] >> PAIR_BITS, visits.pairs[visit] & PAIR_MASK
     weights = visits.weights[visit]
     units = units_of(frames[leaf], len(weights), visits.terms[visit, 0], visits.terms[visit, 1])
-    reach, own_tail = lanes(job.gauges[query, REACH]), lanes(job.tails[query, 0])
-    credit, share = own_tail * lanes(job.tail_credit), lanes(job.slack_share)
+    # A row survives if total ≤ reach² + slack² + 2 · share · reach · slack.
+    reach, share = job.gauges[query, REACH], job.slack_share
+    unshared = 1.0 - share * share
+    base, shared = lanes(unshared * reach * reach if unshared else 0.0), lanes(share * reach)
+    own_tail = lanes(job.tails[query, 0])
+    credit = own_tail * lanes(job.gauges[query, CREDIT])
     word, stop = nodes[leaf, WORD], nodes[leaf, FIRST] + nodes[leaf, COUNT]
     for first in range(nodes[leaf, FIRST], stop, BLOCK):
         for j in range(0, 2 * len(weights) + BLOCK if is_cold else 0, BLOCK):
             simd.prefetch(blocks, word + j + _WORDS_AHEAD)
         squares, tails, slacks = score_block(blocks, word, weights, units)
         word += 2 * len(weights) + BLOCK
-        gaps, allowed = own_tail - tails, simd.multiply_add(slacks, share, reach)
+        gaps, allowed = own_tail - tails, slacks + shared
         totals = simd.multiply_add(gaps, gaps, simd.multiply_add(credit, tails, squares))
-        survivors = simd.at_most(totals, allowed * allowed)
+        survivors = simd.at_most(totals, simd.multiply_add(allowed, allowed, base))
         if survivors == 0:
             continue
         # All lanes go past the end of the pool, and the survivors among them move down.
         spilled = pooled
-        floors, bounds = less_slack(squares, slacks * share), less_slack(totals, slacks * share)
+        bias, slacks = lanes(unshared) * slacks * slacks, lanes(share) * slacks
+        floors, bounds = less_slack(squares - bias, slacks), less_slack(totals - bias, slacks)
         simd.store(pool.squares, spilled, floors * floors)
         simd.store(pool.nearness, spilled, lanes(0.0) - bounds * bounds)
         survivors &= (1 << min(BLOCK, stop - first)) - 1
@@ -41,7 +46,7 @@ def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
             survivors &= survivors - 1
             if is_eligible(job.eligible, first + lane):
                 simd.prefetch(lines, 16 * (first + lane))
-                pool.pairs[pooled] = first + lane << QUERY_BITS | query
+                pool.pairs[pooled] = first + lane << PAIR_BITS | query
                 pool.squares[pooled] = pool.squares[spilled + lane]
                 pool.nearness[pooled] = pool.nearness[spilled + lane]
                 pooled += 1
@@ -54,20 +59,20 @@ def scan_leaves(job: Job, count: int, pooled: int, full: int) -> int:
     """Make the first `count` visits, draining the pool when it is `full`. Returns its size."""
     frames, (pairs, weights, terms) = job.codes.frames, job.visits
     for i in range(count):
-        point = job.points[pairs[i] & QUERY_MASK]
-        terms[i, 0] = box_gap(frames[pairs[i] >> QUERY_BITS], point, weights.shape[1])
+        point = job.points[pairs[i] & PAIR_MASK]
+        terms[i, 0] = box_gap(frames[pairs[i] >> PAIR_BITS], point, weights.shape[1])
     kept = 0
     for i in range(count):
-        spend(job.best, pairs[i] & QUERY_MASK, 0, frames.strides[0])
+        spend(job.best, pairs[i] & PAIR_MASK, 0, frames.strides[0])
         pairs[kept] = pairs[i]
-        kept += not skips(job, pairs[i] & QUERY_MASK, terms[i, 0])
+        kept += not skips(job, pairs[i] & PAIR_MASK, terms[i, 0])
     for i in range(kept):
-        point = job.points[pairs[i] & QUERY_MASK]
-        terms[i, 0], terms[i, 1] = aim(frames[pairs[i] >> QUERY_BITS], point, weights[i])
+        point = job.points[pairs[i] & PAIR_MASK]
+        terms[i, 0], terms[i, 1] = aim(frames[pairs[i] >> PAIR_BITS], point, weights[i])
     previous = -1
     for i in range(kept):
-        pooled = _scan(job, i, pairs[i] >> QUERY_BITS != previous, pooled)
-        previous = pairs[i] >> QUERY_BITS
+        pooled = _scan(job, i, pairs[i] >> PAIR_BITS != previous, pooled)
+        previous = pairs[i] >> PAIR_BITS
         if pooled >= full:
             drain(job, pooled)
             pooled = 0

@@ -9,7 +9,7 @@ from annidx.kernels.best import measure, spend
 from annidx.kernels.compiler import Array, helper, routine
 from annidx.kinds.coded.heads import lanes
 from annidx.kinds.coded.layout import BLOCK, LINE
-from annidx.kinds.coded.state import QUERY_BITS, QUERY_MASK, REACH, Job, follow_limit
+from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, follow_limit
 
 _CODE_WORDS = np.array([0xFFFFFFFF] * 15 + [0], np.uint32)
 # Each code is within half a unit of its coordinate, and a tail has 8 significant bits.
@@ -22,9 +22,9 @@ _PREFETCHED_BYTES = 4096  # Of a row; the hardware takes over from there.
 def _through_line(job: Job, number: int, pooled: int) -> int:
     """Tighten the pool's bounds by one line, and return how many rows are left in it."""
     (pairs, squares, nearness), lines = job.pool, job.codes.lines[number]
-    position, credit = job.visits.weights.shape[1] + 64 * number, np.float32(job.tail_credit)
+    position = job.visits.weights.shape[1] + 64 * number
     for i in range(pooled):
-        line, query = lines[pairs[i] >> QUERY_BITS], pairs[i] & QUERY_MASK
+        line, query = lines[pairs[i] >> PAIR_BITS], pairs[i] & PAIR_MASK
         scale = np.uint32(line[15] & 0xFFFF0000).view(np.float32)
         tail, own_tail = np.uint32(line[15] << 16).view(np.float32), job.tails[query, number + 1]
         words = simd.load(line, 0, 16) & simd.load(_CODE_WORDS, 0, 16)
@@ -34,31 +34,35 @@ def _through_line(job: Job, number: int, pooled: int) -> int:
         floor = max(_ZERO, np.sqrt(simd.total(gaps * gaps)) - _LINE_SLACK * scale)
         tail_floor = max(_ZERO, abs(own_tail - tail) - _TAIL_SLACK * tail)
         squares[i] += floor * floor
-        nearness[i] = -(squares[i] + tail_floor * tail_floor + credit * own_tail * tail)
+        credit = np.float32(job.gauges[query, CREDIT]) * own_tail * tail
+        nearness[i] = -(squares[i] + tail_floor * tail_floor + credit)
         spend(job.best, query, 0, 64)
     kept = 0
     for i in range(pooled):
-        reach, near = job.gauges[pairs[i] & QUERY_MASK, REACH], nearness[i]
+        reach, near = job.gauges[pairs[i] & PAIR_MASK, REACH], nearness[i]
         pairs[kept], squares[kept], nearness[kept] = pairs[i], squares[i], near
         kept += -near <= reach * reach
     for i in range(kept if number + 1 < len(job.codes.lines) else 0):
-        simd.prefetch(lines, 16 * (len(lines) + (pairs[i] >> QUERY_BITS)))
+        simd.prefetch(lines, 16 * (len(lines) + (pairs[i] >> PAIR_BITS)))
     return kept
 
 
-@helper
-def _take_nearest(nearness: Array, pooled: int) -> tuple[int, float]:
-    """The place and squared bound of the most promising row, which is struck off; −1 if none."""
+@routine
+def take_largest(values: Array, count: int) -> tuple[int, float]:
+    """Strike off the largest value with −∞, and return its place (−1 if none is left) and itself.
+
+    What follows the first `count` values, up to a multiple of 16, must be −∞.
+    """
     most = lanes(-np.inf)
-    for i in range(0, pooled, BLOCK):
-        most = simd.larger(simd.load(nearness, i, BLOCK), most)
+    for i in range(0, count, BLOCK):
+        most = simd.larger(simd.load(values, i, BLOCK), most)
     top = simd.largest(most)
-    for i in range(0, pooled if top > -np.inf else 0, BLOCK):
-        found = simd.at_most(lanes(top), simd.load(nearness, i, BLOCK))
+    for i in range(0, count if top > -np.inf else 0, BLOCK):
+        found = simd.at_most(lanes(top), simd.load(values, i, BLOCK))
         if found:
-            nearness[i + simd.lowest_bit(found)] = -np.inf
-            return i + simd.lowest_bit(found), -top
-    return -1, np.inf
+            values[i + simd.lowest_bit(found)] = -np.inf
+            return i + simd.lowest_bit(found), top
+    return -1, top
 
 
 @routine
@@ -70,24 +74,24 @@ def drain(job: Job, pooled: int) -> None:
     simd.store(nearness, pooled, lanes(-np.inf))
     several_queries = False
     for i in range(pooled):
-        several_queries |= (pairs[i] ^ pairs[0]) & QUERY_MASK != 0
+        several_queries |= (pairs[i] ^ pairs[0]) & PAIR_MASK != 0
 
     # Each row is fetched while the one before it is measured.
     waiting, ahead = -1, min(vectors.strides[0], _PREFETCHED_BYTES) // vectors.itemsize
     while True:
-        place, square = _take_nearest(nearness, pooled)
+        place, near = take_largest(nearness, pooled)
         pair = -1
         if place >= 0:
-            reach = job.gauges[pairs[place] & QUERY_MASK, REACH]
-            if square <= reach * reach:
+            reach = job.gauges[pairs[place] & PAIR_MASK, REACH]
+            if -near <= reach * reach:
                 pair = pairs[place]
                 for j in range(0, ahead, 64 // vectors.itemsize):
-                    simd.prefetch(vectors, (pair >> QUERY_BITS) * vectors.shape[1] + j)
+                    simd.prefetch(vectors, (pair >> PAIR_BITS) * vectors.shape[1] + j)
             elif several_queries:
                 continue
         if waiting >= 0:
-            query = waiting & QUERY_MASK
-            measure(job.metric, vectors, waiting >> QUERY_BITS, job.queries, query, job.best)
+            query = waiting & PAIR_MASK
+            measure(job.metric, vectors, waiting >> PAIR_BITS, job.queries, query, job.best)
             follow_limit(job, query)
         if pair < 0:
             return

@@ -13,10 +13,14 @@ REACH = 0  # Rows beyond this cannot enter the answer.
 RELAXED = 1  # Eps lets regions beyond this be skipped.
 SKIPPED = 2  # The smallest bound of a region between the two that was skipped.
 MARGIN, SCORE = 3, 4  # From `place_query`.
-GAUGES = 5
+CREDIT = 5  # What a search by recall adds to a squared bound, for each product of tail norms.
+GAUGES = 6
 
-QUERY_BITS = 32  # A row or leaf, and the query that wants it, share one integer.
-QUERY_MASK = 2**QUERY_BITS - 1
+# Near-twins have parallel tails, so the credit may use up only this much of the squared reach.
+_MOST_CREDIT = 0.35
+
+PAIR_BITS = 32  # Two numbers, such as a row and the query that wants it, share one integer.
+PAIR_MASK = 2**PAIR_BITS - 1
 
 
 class Visits(NamedTuple):
@@ -33,6 +37,18 @@ class Pool(NamedTuple):
     pairs: Array
     squares: Array  # A floor under the squared gap on the coordinates read so far.
     nearness: Array  # Minus the squared lower bound, so that the best is the largest.
+
+
+class Walk(NamedTuple):
+    """Where the search has been in the tree, and where it has yet to go."""
+
+    seen: Array  # By query and node: whether the probe scanned this leaf.
+    promise: Array  # By branch: minus the distance to each child that the probe has not taken.
+    queue_keys: Array  # The probe's heap, of each open branch's best child.
+    queue_items: Array
+    path: Array  # By level of the sweep: the first child, the next, the end, the active queries.
+    active: Array  # By level: those queries.
+    bounds: Array  # By level and active query: the bound of each child.
 
 
 class Job(NamedTuple):
@@ -52,6 +68,7 @@ class Job(NamedTuple):
     gauges: Array
     visits: Visits
     pool: Pool
+    walk: Walk
 
 
 @helper
@@ -60,6 +77,8 @@ def follow_limit(job: Job, query: int) -> None:
     gauges, reach = job.gauges[query], limit(job.best, query)
     margin, score = gauges[MARGIN], gauges[SCORE]
     gauges[REACH] = gauges[RELAXED] = to_space(job.metric, job.space, margin, score, reach)
+    affordable = _MOST_CREDIT * (gauges[REACH] / max(job.tails[query, 0], 1e-30)) ** 2
+    gauges[CREDIT] = min(job.tail_credit, affordable)
     if job.eps > 0.0 and reach < math.inf:
         relaxed = relax(job.metric, reach, job.eps)
         gauges[RELAXED] = to_space(job.metric, job.space, margin, score, relaxed)
