@@ -1,0 +1,3 @@
+from annidx.cli import main
+
+main()

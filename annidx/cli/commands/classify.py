@@ -1,0 +1,304 @@
+"""The classifier's commands."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import annidx
+from annidx.cli import options, plots
+from annidx.cli.commands import common
+from annidx.cli.layout import Layout
+from annidx.cli.options import Reading, with_reading
+from annidx.cli.terminal import counted, listed, print_table, progress, say, to_json
+from annidx.cli.writers import Destination, Row
+from annidx.errors import InputError
+
+if TYPE_CHECKING:
+    from annidx.cli.readers.items import Items
+
+_DEFAULT_K = 5
+_ROWS_A_STEP = 2000
+
+ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The folder of a model.")]
+LabelColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The classes; by default label, class or target.")
+]
+Scale = Annotated[
+    Literal["minmax", "standard"] | None, Option(help="Put the columns on one scale.")
+]
+Weights = Annotated[
+    Literal["uniform", "distance"] | None, Option(help="Votes count alike, or as 1/distance.")
+]
+RejectDistance = Annotated[
+    float | None, Option(help="Reject a row whose nearest neighbour is this far, once scaled.")
+]
+RejectTies = Annotated[
+    bool | None, Option("--reject-ties/--no-reject-ties", help="Reject a tied vote.")
+]
+MinConfidence = Annotated[float | None, Option(help="Reject a winning share below this.")]
+RejectLabel = Annotated[
+    str | None, Option(metavar="LABEL", help="What a rejected row gets; by default, nothing.")
+]
+
+
+@with_reading
+def train(
+    file: options.File,
+    path: ModelPath,
+    reading: Reading,
+    label_column: LabelColumn = None,
+    k: Annotated[
+        int | None, Option("-k", "--k", min=1, help="How many vote: 5, or 1 with --condense.")
+    ] = None,
+    metric: options.Metric = None,
+    kind: options.Kind = "auto",
+    scale: Scale = None,
+    weights: Weights = None,
+    eps: options.Eps = None,
+    recall: options.Recall = None,
+    reject_distance: RejectDistance = None,
+    reject_ties: RejectTies = None,
+    min_confidence: MinConfidence = None,
+    reject_label: RejectLabel = None,
+    edit: Annotated[
+        Literal["wilson", "repeated", "multiedit"] | None,
+        Option(help="First drop the rows that their neighbours contradict."),
+    ] = None,
+    edit_k: Annotated[int, Option(min=1, help="How many vote in editing.")] = 3,
+    condense: Annotated[
+        Literal["fcnn", "hart"] | None,
+        Option(help="Then keep only the rows that the nearest-neighbour rule needs."),
+    ] = None,
+    seed: Annotated[int, Option(help="For editing and condensing.")] = 0,
+    overwrite: options.Overwrite = False,
+    threads: options.Threads = None,
+) -> None:
+    """Train a nearest-neighbour classifier on a labelled file.
+
+    \b
+    Examples:
+      annidx train people.csv people.model --label-column sex -k 3 --scale minmax
+      annidx train parts.xlsx parts.model --reject-distance 0.4 --reject-ties
+      annidx train digits.npz digits.model --edit wilson --condense fcnn
+    """
+    import numpy as np
+
+    common.refuse_taken(path, overwrite)
+    items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
+    vectors, labels = items.vectors, np.asarray(items.labels)
+    space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
+    model = annidx.KNNClassifier(k or (1 if condense else _DEFAULT_K), kind=kind, **space)
+    _set(
+        model,
+        weights=weights,
+        eps=eps,
+        recall=recall,
+        reject_distance=reject_distance,
+        reject_ties=reject_ties,
+        min_confidence=min_confidence,
+        reject_label=_like_classes(reject_label, labels),
+    )
+    with items.rows_as_lines(), progress("Training"):
+        keep = np.arange(len(labels))
+        if edit:
+            keep = annidx.edit(vectors, labels, k=edit_k, method=edit, seed=seed, **space)
+            say(f"Editing kept {counted(len(keep), 'row')}.")
+            if not len(keep):
+                raise InputError("editing left no rows to learn from")
+        if condense:
+            keep = annidx.condense(vectors, labels, among=keep, method=condense, seed=seed, **space)
+            say(f"Condensing kept {counted(len(keep), 'row')}.")
+        model.fit(vectors, labels, among=keep if edit or condense else None)
+        model.metadata = items.layout.to_metadata()
+        model.save(path, overwrite=overwrite)
+    classes = counted(len(model.classes_), "class", "classes")
+    say(f"Trained {path} on {counted(len(keep), 'row')} of {classes}, with k = {model.k}.")
+
+
+@with_reading
+def predict(
+    path: ModelPath,
+    reading: Reading,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="Rows to classify; - is standard input.")
+    ] = None,
+    vectors: options.Vectors = None,
+    label_column: Annotated[
+        str | None, Option(metavar="NAME", help="True classes, to report the accuracy.")
+    ] = None,
+    k: Annotated[int | None, Option("-k", "--k", min=1, help="How many vote.")] = None,
+    weights: Weights = None,
+    eps: options.Eps = None,
+    recall: options.Recall = None,
+    reject_distance: RejectDistance = None,
+    reject_ties: RejectTies = None,
+    min_confidence: MinConfidence = None,
+    reject_label: RejectLabel = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's share of the vote.")] = False,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    form: options.Format = None,
+    threads: options.Threads = None,
+) -> None:
+    """Classify a vector, or each row of a file.
+
+    Columns are matched by name to those of training, and options override the model's own.
+
+    \b
+    Examples:
+      annidx predict people.model --vector 175,40
+      annidx predict people.model visitors.csv --min-confidence 0.8 -o guesses.csv
+    """
+    options.exactly_one({"--vector": vectors, "a file": file})
+    if file:
+        file, path = common.file_then_folder(file, path)
+    destination = Destination.choose(output, form, as_json, source=file)
+    model = annidx.KNNClassifier.load(path)
+    if eps is not None or recall is not None:
+        model.eps, model.recall = eps or 0.0, recall
+    _set(
+        model,
+        k=k,
+        weights=weights,
+        reject_distance=reject_distance,
+        reject_ties=reject_ties,
+        min_confidence=min_confidence,
+        threads=threads,
+    )
+    like = common.matching(model.index, Layout.from_metadata(model.metadata))
+    if file:
+        items = common.read(
+            file, reading, queries=True, labels="optional", label_column=label_column, **like
+        )
+    else:
+        items = common.typed_queries(vectors or [], reading, **like)
+
+    outcomes = Counter[str]()
+    rejected_as = model.reject_label if reject_label is None else reject_label
+    rows = _predictions(model, items, rejected_as, proba, outcomes)
+    _write(destination, rows, batch=bool(file) or len(items.vectors) > 1)
+    if file:
+        say(_summary(outcomes, len(items.vectors), scored=items.labels is not None))
+
+
+@with_reading
+def evaluate(
+    file: options.File,
+    reading: Reading,
+    label_column: LabelColumn = None,
+    ks: Annotated[
+        str, Option("-k", "--ks", metavar="LIST", help="The k to try, such as 1,3,5 or 1..15.")
+    ] = "1..15",
+    metric: options.Metric = None,
+    scale: Scale = None,
+    plot: options.Plot = None,
+    as_json: options.Json = False,
+    threads: options.Threads = None,
+) -> None:
+    """Find the best k, by classifying each row with all the others.
+
+    \b
+    Example:
+      annidx evaluate people.csv --label-column sex --scale minmax --plot error.png
+    """
+    import numpy as np
+
+    picture, sizes = plots.plot_file(plot), options.parse_numbers(ks, "-k")
+    items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
+    with items.rows_as_lines(), progress("Evaluating"):
+        found = annidx.evaluate(
+            items.vectors,
+            np.asarray(items.labels),
+            ks=[k for k in sizes if k < len(items.vectors)] or sizes,
+            metric=items.metric,
+            scale=scale,
+            threads=threads,
+        )
+    if picture:
+        plots.plot_evaluation(picture, found)
+    quantiles = {
+        f"{share:.0%}": float(np.quantile(found.distances, share)) for share in (0.5, 0.95, 0.99)
+    }
+    rates = {name: getattr(found, name) for name in ("forced_error", "error", "reject_rate")}
+    if as_json:
+        facts = {"best_k": found.best_k, "bayes_bounds": found.bayes_bounds}
+        print(to_json(facts | rates | {"nearest_distance": quantiles}))
+        return
+    print_table(
+        ["k", "error, ties broken", "error, ties rejected", "reject rate"],
+        [[k, *(f"{rate[k]:.2%}" for rate in rates.values())] for k in found.error],
+    )
+    print(f"\nBest k: {found.best_k}")
+    print("Lowest possible error: {:.2%} to {:.2%}".format(*found.bayes_bounds))
+    print("Nearest distance:", listed(f"{share} within {d:.4g}" for share, d in quantiles.items()))
+
+
+def _set(model: "annidx.KNNClassifier", **settings: Any) -> None:
+    for name, value in settings.items():
+        if value is not None:
+            setattr(model, name, value)
+
+
+def _like_classes(label: str | None, classes: Any) -> Any:
+    if label is None or classes.dtype.kind not in "iu":
+        return label
+    try:
+        return int(label)
+    except ValueError:
+        raise InputError("the classes are whole numbers, so --reject-label must be one") from None
+
+
+def _predictions(
+    model: "annidx.KNNClassifier",
+    items: "Items",
+    rejected_as: Any,
+    proba: bool,
+    outcomes: Counter[str],
+) -> Iterator[Row]:
+    """A row for each query. `outcomes` counts the rejected and the right."""
+    count = len(items.vectors)
+    ids = range(count) if items.ids is None else common.as_list(items.ids)
+    share_names = [f"p({label})" for label in model.classes_.tolist()]
+    for step in common.in_steps("Classifying", count, _ROWS_A_STEP):
+        with items.rows_as_lines(step.start):
+            decision = model.decide(items.vectors[step])
+        guesses = zip(decision.labels.tolist(), decision.reasons.tolist(), strict=True)
+        for at, (guess, reason) in enumerate(guesses):
+            outcomes["rejected"] += bool(reason)
+            if items.labels is not None and not reason:
+                outcomes["right"] += str(items.labels[step.start + at]) == str(guess)
+            row = {
+                "id": ids[step.start + at],
+                "label": rejected_as if reason else guess,
+                "confidence": float(decision.proba[at].max()),
+                "distance": float(decision.distances[at, 0]),
+                "rejected": bool(reason),
+                "reason": reason,
+                "guess": guess,
+            }
+            if proba:
+                row.update(zip(share_names, decision.proba[at].tolist(), strict=True))
+            yield row
+
+
+def _write(destination: Destination, rows: Iterable[Row], batch: bool) -> None:
+    if destination.form == "npz":
+        import numpy as np
+
+        rows = list(rows)
+        columns = {name: [row[name] for row in rows] for name in rows[0]}
+        if None in columns["label"]:  # An array has no empty cell; "guess" and "rejected" tell.
+            del columns["label"]
+        destination.write_arrays({name: np.array(cells) for name, cells in columns.items()})
+    elif destination.form in ("json", "jsonl"):
+        destination.write_records(rows, batch)
+    else:
+        destination.write_rows([], rows)
+
+
+def _summary(outcomes: Counter[str], count: int, scored: bool) -> str:
+    score = f", {outcomes['right']:,} right ({outcomes['right'] / count:.2%})" if scored else ""
+    return f"Classified {counted(count, 'row')}: {outcomes['rejected']:,} rejected{score}."

@@ -1,0 +1,122 @@
+"""Steps that several commands take."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import annidx
+from annidx.cli.layout import Layout, Names
+from annidx.cli.options import Reading, parse_object
+from annidx.cli.terminal import counted, listed, progress
+from annidx.errors import IndexExistsError, InputError
+
+if TYPE_CHECKING:
+    from annidx.cli.readers.items import Items
+
+
+def read(file: Path, reading: Reading, **wishes: Any) -> "Items":
+    """Read a file. `wishes` are the fields of a `Request`."""
+    from annidx.cli.readers import Request, read_items
+
+    return read_items(file, Request(reading, **wishes))
+
+
+def matching(index: "annidx.Index", layout: Layout | None = None) -> dict[str, Any]:
+    """The wishes that make a file match the index."""
+    return {"like": layout or layout_of(index), "dim": index.dim, "metric": index.metric}
+
+
+def layout_of(index: "annidx.Index") -> Layout:
+    """Of the file that the index was built from, or of the data frame."""
+    frame = list(map(str, index.info().get("columns") or []))
+    return Layout.from_metadata(index.metadata) or Layout(columns=frame, vector=frame)
+
+
+def is_model(index: "annidx.Index") -> bool:
+    return "classifier" in index.metadata
+
+
+def typed_queries(
+    texts: list[str], reading: Reading, like: Layout, dim: int | None, metric: str
+) -> "Items":
+    """The vectors that were given with --vector."""
+    import numpy as np
+
+    from annidx.cli.readers import Items, prepare
+
+    rows = []
+    for text in texts:
+        # Between semicolons, a comma is a decimal mark.
+        plain = text.replace(",", ".") if ";" in text else text
+        try:
+            row = [float(part) for part in re.split(r"\s*[\s,;]\s*", plain.strip("[]() \n"))]
+        except ValueError:
+            raise InputError(
+                f"--vector takes numbers, such as 180.5,61, not {text[:80]!r}"
+            ) from None
+        if len(row) != (dim := dim or len(row)):
+            columns = f" ({listed(like.vector)})" if len(like.vector) == dim else ""
+            raise InputError(
+                f"--vector has {counted(len(row), 'number')}, but the index holds {dim}{columns}"
+            )
+        rows.append(row)
+    return Items(prepare(np.array(rows), metric, bool(reading.degrees or like.degrees)))
+
+
+def stored_items(ids: list[Any], index: "annidx.Index") -> "Items":
+    from annidx.cli.readers import Items
+
+    return Items(index.get(ids).vectors, ids)
+
+
+def typed_ids(texts: Iterable[str], index: "annidx.Index") -> list[Any]:
+    if index.id_type is str:
+        return list(texts)
+    try:
+        return [int(part) for text in texts for part in text.split(",")]
+    except ValueError as error:
+        raise InputError(f"this index's ids are whole numbers: {error}") from None
+
+
+def parse_where(text: str | None, layout: Layout) -> dict[str, Any] | None:
+    """The filter, with its fields spelt as the payloads spell them."""
+    if text is None:
+        return None
+    names = Names(layout.payload)
+
+    def respelt(node: Any) -> Any:
+        if isinstance(node, list):
+            return list(map(respelt, node))
+        if not isinstance(node, dict):
+            return node
+        spelling = {key: names.find(key) or key for key in node}
+        if len(set(spelling.values())) < len(node):
+            return node
+        return {spelling[k]: respelt(v) if k.startswith("$") else v for k, v in node.items()}
+
+    return respelt(parse_object(text, "--where", '{"country": "JP"}'))
+
+
+def refuse_taken(path: Path, overwrite: bool) -> None:
+    """Say so before the work, which may be long."""
+    if not overwrite and (path.is_file() or (path.is_dir() and any(path.iterdir()))):
+        raise IndexExistsError(f"{path} exists already; --overwrite replaces it")
+
+
+def in_steps(task: str, count: int, most: int) -> Iterator[slice]:
+    """Slices of `count` rows, under a progress bar."""
+    with progress(task) as report:
+        for start in range(0, count, most):
+            yield slice(start, min(start + most, count))
+            report(min(start + most, count) / count)
+
+
+def as_list(values: Sequence[Any] | Any) -> list[Any]:
+    """Plain Python values, from an array or a list."""
+    return values.tolist() if hasattr(values, "tolist") else list(values)
+
+
+def file_then_folder(first: Path, second: Path) -> tuple[Path, Path]:
+    """A file and an index may be named in either order, since only the index is a folder."""
+    return (second, first) if first.is_dir() or second.is_file() else (first, second)

@@ -1,0 +1,169 @@
+"""The commands that look at an index, or at data, without changing it."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import annidx
+from annidx.cli import options, plots
+from annidx.cli.commands import common
+from annidx.cli.layout import Layout
+from annidx.cli.options import Reading, with_reading
+from annidx.cli.terminal import counted, finite_or_none, listed, print_facts, progress, say
+from annidx.cli.writers import Destination
+from annidx.errors import InputError
+
+if TYPE_CHECKING:
+    from annidx.cli.readers.items import Items
+
+_MODEL_SETTINGS = ("k", "scale", "weights", "reject_distance", "reject_ties", "min_confidence")
+
+
+def export(
+    path: options.IndexPath,
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[FILE]", help="A .parquet, .jsonl or .csv; by default, standard output."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="The same as FILE.")
+    ] = None,
+    form: Annotated[
+        Literal["parquet", "jsonl", "csv"] | None,
+        Option("--format", help="The output's format, whatever its name."),
+    ] = None,
+    where: options.Where = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Write out the ids, vectors and payloads of an index.
+
+    From Parquet or JSON Lines, `annidx build` makes the same items again.
+
+    \b
+    Examples:
+      annidx export towns.annidx towns.parquet
+      annidx export towns.annidx --where '{"country": "JP"}' > japan.jsonl
+    """
+    if file and output:
+        raise InputError("give FILE or --output, not both")
+    destination = Destination.choose(file or output, form, formats=("parquet", "jsonl", "csv"))
+    if destination.path:
+        common.refuse_taken(destination.path, overwrite)
+    with annidx.open(path) as live, live.snapshot() as index:
+        wanted = common.parse_where(where, common.layout_of(index))
+        count = index.count(wanted)
+        with progress("Exporting") as report:
+            batches = _reported(index.items(wanted), count, report)
+            records = (
+                {"id": id, "vector": vector.tolist(), "payload": payload}
+                for batch in batches
+                for id, vector, payload in zip(
+                    batch.ids.tolist(), batch.vectors, batch.payloads, strict=True
+                )
+            )
+            if destination.form == "parquet":
+                destination.write_parquet(index, batches)
+            elif destination.form == "csv":
+                destination.write_rows(["id", "vector", "payload"], records)
+            else:
+                destination.write_records(records)
+        say(f"Exported {counted(count, 'item')}; to build from them, pass --metric {index.metric}.")
+
+
+def info(path: options.IndexPath, as_json: options.Json = False) -> None:
+    """Describe an index or a model.
+
+    \b
+    Example:
+      annidx info towns.annidx --json
+    """
+    with annidx.open(path) as index:
+        facts, layout = index.info(), common.layout_of(index)
+        if common.is_model(index):
+            model = annidx.KNNClassifier.load(path)
+            layout = Layout.from_metadata(model.metadata) or layout
+            facts |= {name: getattr(model, name) for name in _MODEL_SETTINGS}
+            facts["classes"] = model.classes_.tolist()
+    columns = {
+        "vector_columns": layout.vector,
+        "degrees": layout.degrees,
+        "id_column": layout.id,
+        "label_column": layout.label,
+        "payload_columns": list(layout.payload),
+    }
+    facts |= {name: value for name, value in columns.items() if value}
+    if not as_json:
+        facts = {
+            name: listed(map(str, value)) if isinstance(value, list) else value
+            for name, value in facts.items()
+            if value not in (None, {})
+        }
+    print_facts(facts, as_json)
+
+
+def verify(path: options.IndexPath) -> None:
+    """Check every checksum and tree of an index. The status is 1 if it is damaged.
+
+    \b
+    Example:
+      annidx verify towns.annidx
+    """
+    with annidx.open(path) as index:
+        with progress("Verifying"):
+            index.verify()
+        say(f"{path} is sound: {counted(len(index), 'item')}.")
+
+
+@with_reading
+def diagnose(
+    file: Annotated[Path, Argument(metavar="FILE", help="A file of vectors, or an index.")],
+    reading: Reading,
+    metric: options.Metric = None,
+    plot: options.Plot = None,
+    as_json: options.Json = False,
+) -> None:
+    """Say how hard data is to search, and which kind suits it.
+
+    A low intrinsic dimension, and a high contrast (the mean distance over the nearest), make
+    searches quick.
+
+    \b
+    Example:
+      annidx diagnose vectors.npy --metric cosine --plot distances.png
+    """
+    picture = plots.plot_file(plot)
+    items = (
+        _stored_vectors(file, metric)
+        if file.is_dir()
+        else common.read(file, reading, metric=metric)
+    )
+    with items.rows_as_lines(), progress("Diagnosing"):
+        found = annidx.diagnose(items.vectors, metric=items.metric)
+    if picture:
+        plots.plot_diagnosis(picture, found)
+    rows, dim = items.vectors.shape
+    facts = {"count": rows, "dim": dim, "metric": items.metric}
+    measures = {"intrinsic_dim": found.intrinsic_dim, "contrast": found.contrast}
+    print_facts(
+        facts | {name: finite_or_none(v) for name, v in measures.items()} | {"kind": found.kind},
+        as_json,
+    )
+
+
+def _reported(batches: Iterator[Any], count: int, report: Callable[[float], None]) -> Iterator[Any]:
+    done = 0
+    for batch in batches:
+        yield batch
+        report((done := done + len(batch.ids)) / count)
+
+
+def _stored_vectors(path: Path, metric: str | None) -> "Items":
+    from annidx.cli.readers.items import Items, VectorSpool
+
+    with annidx.open(path) as live, live.snapshot() as index:
+        if not len(index):
+            raise InputError(f"{path} is empty")
+        vectors = VectorSpool(batch.vectors for batch in index.items()).mapped()
+        return Items(vectors, metric=metric or index.metric)

@@ -1,0 +1,195 @@
+"""The search command."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
+
+from typer import Argument, Option
+
+import annidx
+from annidx.cli import options
+from annidx.cli.commands import common
+from annidx.cli.options import Reading, with_reading
+from annidx.cli.terminal import finite_or_none, say
+from annidx.cli.writers import Destination, Row
+from annidx.errors import InputError
+
+if TYPE_CHECKING:
+    from annidx.cli.readers.items import Items
+
+_DEFAULT_K = 10
+_NEIGHBOURS_A_STEP = 20_000
+_RADIUS_QUERIES_A_STEP = 64
+
+
+@with_reading
+def search(
+    path: options.IndexPath,
+    reading: Reading,
+    file: Annotated[
+        Path | None, Argument(metavar="[FILE]", help="Queries; - is standard input.")
+    ] = None,
+    vectors: options.Vectors = None,
+    ids: Annotated[
+        list[str] | None,
+        Option("--id", metavar="ID", help="Find the neighbours of this item. May be repeated."),
+    ] = None,
+    queries: Annotated[Path | None, Option(metavar="FILE", help="The same as FILE.")] = None,
+    k: Annotated[
+        int | None, Option("-k", "--k", min=1, help="How many: 10, or all within --radius.")
+    ] = None,
+    eps: options.Eps = None,
+    recall: options.Recall = None,
+    radius: Annotated[float | None, Option(help="Find everything within this distance.")] = None,
+    where: options.Where = None,
+    as_json: options.Json = False,
+    output: options.Output = None,
+    form: options.Format = None,
+    threads: options.Threads = None,
+) -> None:
+    """Find the neighbours of a vector, an item or a file's rows.
+
+    \b
+    Examples:
+      annidx search towns.annidx --vector 35.0,135.8 -k 3
+      annidx search towns.annidx --id Kyoto --where '{"country": "JP"}' --json
+      annidx search towns.annidx places.csv --radius 0.5 -o near.csv
+      annidx search sift.annidx sift_query.fvecs --recall 0.95 -o found.npz
+    """
+    options.exactly_one({"--vector": vectors, "--id": ids, "a file": file, "--queries": queries})
+    if radius is not None and (eps or recall is not None):
+        raise InputError("a search by --radius is exact, so it takes no --eps or --recall")
+    if file := file or queries:
+        file, path = common.file_then_folder(file, path)
+    destination = Destination.choose(output, form, as_json, source=file)
+    with annidx.open(path) as live, live.snapshot() as index:
+        layout = common.layout_of(index)
+        searcher = _Searcher(
+            index, k, eps or 0.0, recall, radius, common.parse_where(where, layout), threads
+        )
+        if ids:
+            items = common.stored_items(common.typed_ids(ids, index), index)
+        elif file:
+            items = common.read(file, reading, queries=True, **common.matching(index))
+        else:
+            items = common.typed_queries(vectors or [], reading, **common.matching(index))
+        answers = searcher.answers(items, stored=bool(ids), payloads=destination.form != "npz")
+        _write(
+            destination,
+            answers,
+            batch=bool(file) or len(items.vectors) > 1,
+            ragged=radius is not None,
+        )
+
+
+class _Answer(NamedTuple):
+    """What one query found."""
+
+    query: Any
+    ids: Any
+    distances: Any
+    eps: float
+    payloads: list[Any]
+
+
+@dataclass
+class _Searcher:
+    index: "annidx.Index"
+    k: int | None
+    eps: float
+    recall: float | None
+    radius: float | None
+    where: dict[str, Any] | None
+    threads: int | None
+
+    def answers(self, items: "Items", stored: bool, payloads: bool) -> Iterator[_Answer]:
+        """`stored` says that the queries are items of the index, which must not find themselves."""
+        count = len(items.vectors)
+        names = range(count) if items.ids is None else common.as_list(items.ids)
+        if self.radius is None:
+            find, most = self._nearest, 1 + _NEIGHBOURS_A_STEP // (self.k or _DEFAULT_K)
+        else:
+            find, most = self._within, _RADIUS_QUERIES_A_STEP
+        for step in common.in_steps("Searching", count, most):
+            with items.rows_as_lines(step.start):
+                yield from find(list(names[step]), items.vectors[step], stored, payloads)
+
+    def _nearest(
+        self, names: list[Any], vectors: Any, stored: bool, payloads: bool
+    ) -> Iterable[_Answer]:
+        find, queries = (self.index.neighbors, names) if stored else (self.index.search, vectors)
+        found = find(
+            queries,
+            self.k or _DEFAULT_K,
+            self.eps,
+            recall=self.recall,
+            where=self.where,
+            threads=self.threads,
+        )
+        decoded = found.payloads if payloads else [[]] * len(names)
+        return map(_Answer, names, found.ids, found.distances, common.as_list(found.eps), decoded)
+
+    def _within(
+        self, names: list[Any], vectors: Any, stored: bool, payloads: bool
+    ) -> Iterable[_Answer]:
+        assert self.radius is not None
+        k = self.k and self.k + stored
+        results = self.index.search_radius(
+            vectors, self.radius, k=k, where=self.where, threads=self.threads
+        )
+        for name, found in zip(names, results, strict=True):
+            others = [at for at, id in enumerate(found.ids.tolist()) if not stored or id != name]
+            kept = others[: self.k]
+            decoded = [found.payloads[at] for at in kept] if payloads else []
+            yield _Answer(name, found.ids[kept], found.distances[kept], found.eps, decoded)
+
+
+def _write(destination: Destination, answers: Iterable[_Answer], batch: bool, ragged: bool) -> None:
+    if destination.form == "npz":
+        destination.write_arrays(_arrays(list(answers), ragged))
+    elif destination.form in ("json", "jsonl"):
+        destination.write_records((_record(answer, batch) for answer in answers), batch)
+    elif destination.form in (None, "table") and not batch:
+        [answer] = answers
+        destination.write_rows(["rank", "id", "distance"], _rows([answer], False))
+        if answer.eps:
+            bound = f", by up to {answer.eps:.2%}" if finite_or_none(answer.eps) else ""
+            say(f"These may be farther than the true nearest{bound}.")
+        elif not len(answer.ids):
+            say("Nothing was found.")
+    else:
+        header = ["query", "rank", "id", "distance", "eps"]
+        destination.write_rows(header, _rows(answers, True))
+
+
+def _record(answer: _Answer, batch: bool) -> Row:
+    return ({"query": answer.query} if batch else {}) | {
+        "ids": answer.ids.tolist(),
+        "distances": answer.distances.tolist(),
+        "eps": finite_or_none(answer.eps),
+        "payloads": answer.payloads,
+    }
+
+
+def _rows(answers: Iterable[_Answer], in_full: bool) -> Iterator[Row]:
+    for answer in answers:
+        about = {"query": answer.query, "eps": answer.eps} if in_full else {}
+        found = zip(answer.ids.tolist(), answer.distances.tolist(), answer.payloads, strict=True)
+        for rank, (id, distance, payload) in enumerate(found, 1):
+            row = about | {"rank": rank, "id": id, "distance": distance}
+            for key, value in (payload or {}).items():
+                clashes = key in row or key.startswith("payload.")
+                row[f"payload.{key}" if clashes else key] = value
+            yield row
+
+
+def _arrays(answers: list[_Answer], ragged: bool) -> dict[str, Any]:
+    import numpy as np
+
+    queries, ids, distances, eps, _ = zip(*answers, strict=True)
+    arrays = {"queries": np.array(queries), "eps": np.array(eps)}
+    if not ragged:
+        return arrays | {"ids": np.stack(ids), "distances": np.stack(distances)}
+    offsets = np.cumsum([0, *map(len, ids)])
+    return arrays | {"ids": np.hstack(ids), "distances": np.hstack(distances), "offsets": offsets}

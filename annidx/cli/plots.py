@@ -1,0 +1,73 @@
+"""The pictures of `evaluate` and `diagnose`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import annidx
+from annidx.cli.writers import Destination
+from annidx.errors import needs_extra
+
+
+def plot_file(path: Path | None) -> Destination | None:
+    """Where to draw, if anywhere. Refuses before the work what would fail after it."""
+    if path is None:
+        return None
+    with needs_extra("plot"):
+        import matplotlib  # noqa: F401
+    return Destination.choose(path, formats=("png", "svg", "pdf"))
+
+
+def plot_evaluation(file: Destination, evaluation: "annidx.Evaluation") -> None:
+    from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+    ks = list(evaluation.error)
+    with _panels(file, 3) as (by_k, by_rejection, spread):
+        by_k.plot(ks, [evaluation.forced_error[k] for k in ks], "o-", label="ties broken")
+        by_k.plot(ks, [evaluation.error[k] for k in ks], "s--", label="ties rejected")
+        by_k.set(title="Error against k", xlabel="k", ylabel="error")
+        by_k.xaxis.set_major_locator(MaxNLocator(integer=True))
+        by_k.legend()
+
+        points: dict[tuple[float, float], list[str]] = {}
+        for k in ks:
+            points.setdefault((evaluation.reject_rate[k], evaluation.error[k]), []).append(str(k))
+        by_rejection.scatter(*zip(*points, strict=True))
+        for point, names in points.items():
+            label = f"k = {', '.join(names[:3])}{', ...' if names[3:] else ''}"
+            by_rejection.annotate(label, point, (4, 4), textcoords="offset points", fontsize=8)
+        by_rejection.margins(0.15)
+        by_rejection.set(title="Error against reject rate", xlabel="ties rejected", ylabel="error")
+        for axis in (by_k.yaxis, by_rejection.xaxis, by_rejection.yaxis):
+            axis.set_major_formatter(PercentFormatter(1))
+
+        _histograms(spread, {"to the nearest row": evaluation.distances})
+
+
+def plot_diagnosis(file: Destination, diagnosis: "annidx.Diagnosis") -> None:
+    with _panels(file, 1) as (axes,):
+        _histograms(
+            axes, {"to the nearest row": diagnosis.nearest, "to any row": diagnosis.typical}
+        )
+
+
+def _histograms(axes: Any, distances: dict[str, Any]) -> None:
+    import numpy as np
+
+    bins = np.histogram_bin_edges(np.concatenate(list(distances.values())), 60)
+    for label, values in distances.items():
+        shares = np.ones(len(values)) / len(values)
+        axes.hist(values, bins, weights=shares, alpha=0.6, label=label)
+    axes.set(title="The spread of distances", xlabel="distance", ylabel="share")
+    axes.legend()
+
+
+@contextmanager
+def _panels(file: Destination, count: int) -> Iterator[Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(2 + 4 * count, 4), layout="constrained")
+    yield figure.subplots(1, count, squeeze=False)[0]
+    with file.open(binary=True) as stream:
+        figure.savefig(stream, format=file.form, dpi=120)

@@ -1,0 +1,139 @@
+"""Files of arrays: .npy, .npz, .fvecs, .bvecs and HDF5. Nothing in them is ever unpickled."""
+
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annidx.cli.layout import Names
+from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
+from annidx.cli.terminal import listed
+from annidx.errors import InputError
+
+_BYTES_A_BATCH = 1 << 24
+_STORED_NAMES = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
+_QUERY_NAMES = ("queries", "test", "query", "x_test")
+_ANN_BENCHMARKS_METRICS = {"angular": "cosine", "dot": "ip"}
+
+
+def read_npy(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, mode="r")
+    except ValueError as error:
+        if "Python objects" in str(error):
+            raise InputError(
+                "it holds pickled objects, which are never loaded: save numbers or strings instead"
+            ) from None
+        raise
+
+
+def read_vecs(path: Path, dtype: str) -> NDArray[Any]:
+    """Each row is its length as an int32, and then its values."""
+    size = path.stat().st_size
+    dim = int(np.fromfile(path, "<i4", 1)[0]) if size >= 4 else 0
+    if dim <= 0 or size % (4 + dim * np.dtype(dtype).itemsize):
+        raise InputError(
+            f"its {size:,} bytes are not whole rows of {dim:,} values: is it cut short?"
+        )
+    rows = np.memmap(path, [("dim", "<i4"), ("values", dtype, (dim,))], "r")
+    if (wrong := np.flatnonzero(rows["dim"] != dim)).size:
+        raise InputError(f"row {wrong[0]} has {rows['dim'][wrong[0]]} values, but row 0 has {dim}")
+    return rows["values"]
+
+
+def read_npz(path: Path, request: Request) -> Items:
+    with zipfile.ZipFile(path) as archive:
+
+        def shape(member: str) -> tuple[int, ...]:
+            with archive.open(member) as file:
+                if np.lib.format.read_magic(file) == (1, 0):
+                    return np.lib.format.read_array_header_1_0(file)[0]
+                return np.lib.format.read_array_header_2_0(file)[0]
+
+        def load(name: str) -> NDArray[Any]:
+            # NumPy cannot map a member of an archive, and would read it whole.
+            with archive.open(f"{name}.npy") as member, tempfile.NamedTemporaryFile() as copy:
+                shutil.copyfileobj(member, copy, _BYTES_A_BATCH)
+                copy.flush()
+                return read_npy(Path(copy.name))
+
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        return _from_arrays({name[:-4]: shape(name) for name in members}, load, request)
+
+
+def read_hdf5(path: Path, request: Request, report: Callable[[float], None]) -> Items:
+    import h5py
+
+    with h5py.File(path, "r") as file:
+
+        def batches(dataset: h5py.Dataset) -> Iterator[NDArray[Any]]:
+            step = 1 + _BYTES_A_BATCH * len(dataset) // dataset.nbytes
+            for start in range(0, len(dataset), step):
+                yield dataset[start : start + step]
+                report(start / len(dataset))
+
+        def load(name: str) -> NDArray[Any]:
+            dataset = file[name]
+            if h5py.check_string_dtype(dataset.dtype):
+                return dataset.asstr("utf-8")[...]
+            if dataset.ndim == 2 and dataset.size and dataset.dtype.kind in "biuf":
+                return VectorSpool(batches(dataset)).mapped()
+            return dataset[...]
+
+        names: list[str] = []
+        file.visit(names.append)
+        shapes = {
+            name: file[name].shape or () for name in names if isinstance(file[name], h5py.Dataset)
+        }
+        items = _from_arrays(shapes, load, request)
+        if (metric := file.attrs.get("distance")) is not None:
+            metric = metric.decode() if isinstance(metric, bytes) else str(metric)
+            items.metric = _ANN_BENCHMARKS_METRICS.get(metric, metric)
+        return items
+
+
+def _from_arrays(
+    shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], NDArray[Any]], request: Request
+) -> Items:
+    """Pick the vectors, ids and labels from among named arrays."""
+    reading, names = request.reading, Names(shapes)
+    notes = []
+
+    def stated(name: str) -> str:
+        if (found := names.find(name)) is None:
+            raise InputError(f"it has no array {name!r}, only {listed(shapes)}")
+        return found
+
+    def keys(part: str, name: str | None, usual: tuple[str, ...]) -> NDArray[Any] | None:
+        one_a_row = shapes[vectors][:1]
+        fitting = Names(name for name in shapes if shapes[name] == one_a_row)
+        if (name := stated(name) if name else fitting.first(usual)) is None:
+            return None
+        if shapes[name] != one_a_row:
+            raise InputError(f"the array {name!r} has the shape {shapes[name]}, not {one_a_row}")
+        notes.append(f"{part}: {name}")
+        values = np.asarray(load(name))
+        return np.strings.decode(values) if values.dtype.kind == "S" else values
+
+    tables = [name for name in shapes if len(shapes[name]) == 2]
+    usual = (_QUERY_NAMES if request.queries else ()) + _STORED_NAMES
+    if name := reading.dataset or reading.vector_column:
+        vectors = stated(name)
+    elif name := tables[0] if len(tables) == 1 else Names(tables).first(usual):
+        vectors = name
+    else:
+        raise InputError(f"choose the vectors with --dataset; its arrays are {listed(shapes)}")
+    notes.append(f"vector: {vectors}")
+    items = Items(load(vectors), notes=notes)
+    if reading.id_column or not (reading.no_id_column or vectors.lower() in _QUERY_NAMES):
+        items.ids = keys("id", reading.id_column, ("ids", "id"))
+    if request.labels == "required":
+        items.labels = keys("label", request.label_column, (*LABEL_NAMES, "y", "y_train"))
+    elif request.label_column:
+        items.labels = keys("label", request.label_column, ())
+    return items

@@ -1,0 +1,179 @@
+"""CSV, TSV and their like.
+
+Arrow parses each block in which every line is one well-formed row. Other blocks, with ragged rows,
+stray quotes or cells of several lines, go through `csv`. Either way each row's line is known.
+"""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import count, islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+from numpy.typing import NDArray
+
+from annidx.cli.options import Reading
+from annidx.cli.readers.columns import TextColumn
+from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
+from annidx.cli.readers.numbers import matches
+from annidx.cli.readers.table import Batch, Table
+from annidx.cli.readers.text import MAX_LINE, Lines, TextFile
+from annidx.errors import InputError
+
+_DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+
+_Parsed = tuple[Sequence[int], list[pa.Array]]
+"""The line of each row, and the columns."""
+
+
+class _Record(NamedTuple):
+    line: int
+    text: str
+    """Its first line."""
+    cells: list[str]
+    unclosed: bool = False
+
+
+class DelimitedTable(Table):
+    def __init__(self, file: TextFile, reading: Reading) -> None:
+        super().__init__(reading)
+        csv.field_size_limit(MAX_LINE)
+        self.file = file
+        stated = _DELIMITER_NAMES.get(reading.delimiter or "", reading.delimiter)
+        if stated is not None and (len(stated) != 1 or not stated.isascii() or stated in '"\r\n'):
+            raise InputError(f"--delimiter takes one character, tab or space, not {stated!r}")
+        heads = {delimiter: self._head(delimiter) for delimiter in stated or _DELIMITERS}
+        self.delimiter = stated or _choose_delimiter(heads)
+        heading = find_heading(heads[self.delimiter], reading.header, self.unit)
+        self.names, self.named, self.first_line, notes = heading
+        self.notes += file.notes + notes
+
+    def batches(self) -> Iterator[Batch]:
+        with self.file.open() as lines:
+            while lines.count + 1 < self.first_line and lines.read():
+                pass
+            # A batch costs some time for each column, so a wide table gets longer ones.
+            for first, block in lines.blocks(scale=min(1 + len(self.names) // 8, 8)):
+                parsed = self._parse_regular(first, block, lines)
+                numbers, cells = parsed or self._parse_any(first, block, lines)
+                columns = list(map(TextColumn, cells))
+                if not (filled := _filled_rows(columns)).all():
+                    numbers = np.asarray(numbers)[filled].tolist()
+                    columns = [TextColumn(column.filter(filled)) for column in cells]
+                if numbers:
+                    yield Batch(numbers, dict(zip(self.names, columns, strict=True)), lines.share())
+
+    def _head(self, delimiter: str) -> list[Row]:
+        """The first rows, if this were the delimiter."""
+        with self.file.open() as lines:
+            records = (
+                record
+                for first, block in lines.blocks(scale=0)
+                for record in self._records(first, block, lines, delimiter)
+            )
+            head = list(islice((r for r in records if any(map(str.strip, r.cells))), HEAD_ROWS))
+        # Where rows have no space after a delimiter, "Survey, 2024" is a phrase and not two names.
+        spaced = f"{delimiter} "
+        tight = 2 * sum(spaced in record.text for record in head) <= len(head)
+        return [
+            Row(line, cells, prose=text.startswith("#") or (tight and spaced in text))
+            for line, text, cells, _ in head
+        ]
+
+    def _parse_regular(self, first: int, block: bytes, lines: Lines) -> _Parsed | None:
+        numbers = range(first, lines.count + 1)
+        if any(line in numbers for line in self.ignored):
+            return None
+        if b'"' in block:
+            mark = f"\\x{ord(self.delimiter):02x}"
+            cell = f'"([^"\n]|"")*"| *([^" \n{mark}][^\n{mark}]*)?'
+            if not matches(pa.array([block]), f"^(({cell})[\n{mark}])*$")[0]:
+                return None
+        try:
+            table = pyarrow.csv.read_csv(
+                pa.py_buffer(block),
+                pyarrow.csv.ReadOptions(
+                    column_names=self.names, block_size=len(block) + 1, use_threads=False
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(
+                    column_types=dict.fromkeys(self.names, pa.string()), check_utf8=False
+                ),
+            )
+        except pa.ArrowInvalid:
+            return None
+        return numbers, [column.chunk(0) for column in table.columns]
+
+    def _parse_any(self, first: int, block: bytes, lines: Lines) -> _Parsed:
+        width = len(self.names)
+        numbers, rows = [], []
+        for line, _, cells, unclosed in self._records(first, block, lines, self.delimiter):
+            if unclosed:
+                raise InputError(f"line {line} opens a quote that is not closed")
+            if any(map(str.strip, cells[width:])):
+                raise InputError(
+                    f"line {line} has {len(cells)} cells, but the table has {width} columns; "
+                    f"a cell that holds {self.delimiter!r} needs quotes"
+                )
+            numbers.append(line)
+            rows.append(cells[:width] + [""] * (width - len(cells)))
+        return numbers, [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
+
+    def _records(self, first: int, block: bytes, more: Lines, delimiter: str) -> Iterator[_Record]:
+        """Those that start in the block. A cell of several lines may run on into `more`."""
+        pending = re.findall(".*\n", block.decode())
+
+        def onwards(start: int) -> Iterator[str]:
+            for position in count(start):
+                if position == len(pending):
+                    if not (text := more.read()):
+                        return
+                    pending.append(text.decode())
+                yield pending[position]
+
+        at = 0
+        while at < len(pending):
+            line, text = first + at, pending[at]
+            reader = csv.reader(
+                onwards(at), delimiter=delimiter, skipinitialspace=True, strict=True
+            )
+            try:
+                record = _Record(line, text, next(reader))
+                at += reader.line_num
+            except csv.Error:
+                record = _badly_quoted(line, text, delimiter)
+                at += 1
+            if self.wants(line):
+                yield record
+
+
+def _filled_rows(columns: list[TextColumn]) -> NDArray[np.bool_]:
+    filled = np.zeros(len(columns[0].raw), bool)
+    for column in columns:
+        filled |= column.text.is_valid().to_numpy(zero_copy_only=False)
+        if filled.all():
+            break
+    return filled
+
+
+def _badly_quoted(line: int, text: str, delimiter: str) -> _Record:
+    if delimiter == "\t":  # Much TSV has no quoting: its quotes are plain text.
+        return _Record(line, text, text.split(delimiter))
+    cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+    return _Record(line, text, cells, unclosed=text.count('"') % 2 == 1)
+
+
+def _choose_delimiter(heads: dict[str, list[Row]]) -> str:
+    """Of those that split the rows, the one that reveals a header, and then the most digits."""
+    merits = {}
+    for delimiter, rows in heads.items():
+        lower = rows[len(rows) // 2 :]  # Below any titles.
+        digits = sum(len(row.cells[at]) for row in lower for at in row.numeric)
+        splits = 2 * sum(len(row.cells) > 1 for row in lower) >= len(lower) > 0
+        if splits and (digits or delimiter != " "):
+            merits[delimiter] = (digits > 0, delimiter != " ", has_header(rows), digits)
+    return max(merits, key=merits.__getitem__, default=",")

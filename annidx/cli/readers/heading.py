@@ -1,0 +1,146 @@
+"""Finds the header and the first row of data among the first rows of a sheet or a CSV file.
+
+The columns that hold numbers further down are the guide. The header is the fullest row above the
+data that has no number in them, and whatever stands above it is a title.
+"""
+
+import statistics
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise, takewhile
+from typing import NamedTuple
+
+from annidx.cli.layout import plain_name
+from annidx.cli.readers import numbers
+from annidx.cli.terminal import counted
+from annidx.errors import InputError
+
+HEAD_ROWS = 100
+UNNAMED = "column{}"
+
+
+class Row:
+    """A row that is not empty. `prose` says that it reads like a sentence or a comment."""
+
+    def __init__(self, line: int, cells: Sequence[str], prose: bool = False) -> None:
+        self.line, self.prose = line, prose
+        self.cells = [cell.strip() for cell in cells]
+        self.filled = {at for at, cell in enumerate(self.cells) if cell}
+
+    @cached_property
+    def numeric(self) -> set[int]:
+        cells = self.cells
+        return {
+            at for at in self.filled if numbers.is_number(cells[at]) or numbers.is_vector(cells[at])
+        }
+
+
+class Heading(NamedTuple):
+    names: list[str]
+    named: bool
+    first_line: int
+    """Where the data starts."""
+    notes: list[str]
+
+
+def find_heading(rows: Sequence[Row], header: bool | None, unit: str) -> Heading:
+    """`header` is what the user said: that there is one, that there is none, or nothing."""
+    if not rows:
+        raise InputError("it is empty")
+    body = _Body(rows)
+    top = body.header() if header is not False else None
+    if top is None and header is not False:
+        top = next((row for row in rows if body.is_spanned_by(row)), rows[0])
+        if not header and not body.is_numbered_by(top, unit):
+            top = None
+    start = top or next(
+        (row for row in rows if row.numeric & body.numeric or body.is_spanned_by(row)), rows[0]
+    )
+    titles = rows.index(start)
+    notes = [f"left out {counted(titles, unit)} above the table"] if titles else []
+    if top is None:
+        return Heading(_names([""] * body.width), False, start.line, [*notes, "found no header"])
+    cells = [top.cells[0].removeprefix("# "), *top.cells[1:]]
+    return Heading(_names(cells), True, top.line + 1, notes)
+
+
+def has_header(rows: Sequence[Row]) -> bool:
+    """Whether a row of names stands over numbers."""
+    body = _Body(rows)
+    return bool(body.numeric) and body.header() is not None
+
+
+class _Body:
+    """What the rows of data look like."""
+
+    def __init__(self, rows: Sequence[Row]) -> None:
+        self.rows = rows
+        data = [row for row in rows if row.numeric] or rows
+        data = data[len(data) // 2 :]
+        counts = Counter(at for row in data for at in row.numeric)
+        self.numeric = {at for at, count in counts.items() if 2 * count >= len(data)}
+        self.width = statistics.mode(len(row.cells) for row in data)
+        self.filled = statistics.median_high(len(row.filled) for row in data)
+
+    def is_spanned_by(self, row: Row) -> bool:
+        """Whether the row is wide enough to belong to the table. A title is not."""
+        filled = row.filled | {0}  # Row labels often have no name.
+        covered = len(filled & self.numeric)
+        return 2 * len(filled) > self.filled and (
+            2 * covered > len(self.numeric) or not self.numeric
+        )
+
+    def header(self) -> Row | None:
+        above = list(
+            takewhile(
+                lambda row: not row.numeric & self.numeric or len(row.filled) < self.filled,
+                self.rows,
+            )
+        )
+        after_gap = {row for last, row in pairwise(above) if row.line > last.line + 1}
+        words = [row for row in above if not row.numeric & self.numeric]
+        # Too few names are still no title, and are better refused than passed over.
+        too_few = [row for row in words[-1:] if len(row.filled) > 1 and not row.prose]
+        return max(
+            list(filter(self.is_spanned_by, words)) or too_few,
+            key=lambda row: (min(len(row.filled), self.width), not row.prose, row in after_gap),
+            default=None,
+        )
+
+    def is_numbered_by(self, top: Row, unit: str) -> bool:
+        """Whether the row is a header of numbers: pandas's 0, 1, 2, or a run of years."""
+        below = [row for row in self.rows if row.line > top.line]
+        run = self._run(top)
+        if not run or not below or self._run(below[0]):
+            return False
+        if not top.cells[0] and below[0].cells[0]:
+            return True
+        if len(run) < 3 or (len(run) < 5 and 0 < run[0] < 1900):
+            return False
+        cells = (row.cells[at] for row in below for at in row.numeric & self.numeric)
+        if 2 * sum(cell.lstrip("-").isdigit() for cell in cells) < len(below) * len(run):
+            return True
+        raise InputError(
+            f"{unit} {top.line} counts from {run[0]} to {run[-1]}, so it may be a header or data: "
+            "settle it with --header or --no-header"
+        )
+
+    def _run(self, row: Row) -> range | None:
+        """The consecutive whole numbers that fill the row's numeric columns, if they do."""
+        cells = [row.cells[at] for at in sorted(self.numeric & row.filled)]
+        if not cells or not cells[0].isdecimal() or len(cells[0]) > 4:
+            return None
+        run = range(int(cells[0]), int(cells[0]) + len(cells))
+        return run if cells == list(map(str, run)) else None
+
+
+def _names(cells: Sequence[str]) -> list[str]:
+    """Distinct names that do not depend on letter case or spacing."""
+    names: dict[str, None] = {}
+    for position, cell in enumerate(cells, 1):
+        name = plain_name(cell) or UNNAMED.format(position)
+        while name in names:
+            name = f"{name}_{position}"
+        names[name] = None
+    return list(names)

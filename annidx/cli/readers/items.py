@@ -1,0 +1,100 @@
+"""What a command asks of a file, what it gets, and where its vectors wait meanwhile."""
+
+import re
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from annidx.cli.layout import Layout
+from annidx.cli.options import Reading
+from annidx.errors import InputError
+
+LABEL_NAMES = ("label", "labels", "class", "target")
+_ROW = re.compile(r"(?P<quoted>(?<!\w)'[^']*')|\brow (?P<row>\d+)")
+
+
+@dataclass(frozen=True)
+class Request:
+    reading: Reading
+    like: Layout | None = None
+    """The layout of the index or model that the file must match."""
+    dim: int | None = None
+    metric: str | None = None
+    id_type: type | None = None
+    vectors: bool = True
+    payloads: bool = False
+    """Whether the rows are to be stored."""
+    queries: bool = False
+    labels: Literal["none", "optional", "required"] = "none"
+    label_column: str | None = None
+
+
+@dataclass
+class Items:
+    vectors: NDArray[Any]
+    ids: Sequence[Any] | NDArray[Any] | None = None
+    payloads: Iterable[dict[str, Any] | None] | None = None
+    labels: Sequence[Any] | NDArray[Any] | None = None
+    metric: str = "l2"
+    layout: Layout = field(default_factory=Layout)
+    notes: list[str] = field(default_factory=list)
+    name: str = ""
+    unit: str = "row"
+    lines: list[Sequence[int]] = field(default_factory=list)
+    """Where a table's rows stand in its file, batch by batch."""
+
+    @contextmanager
+    def rows_as_lines(self, first_row: int = 0) -> Iterator[None]:
+        """Where the library's errors count rows from 0, point into the user's file instead."""
+        try:
+            yield
+        except InputError as error:
+
+            def line(match: re.Match[str]) -> str:
+                if match["quoted"]:
+                    return match[0]
+                row = first_row + int(match["row"])
+                return (
+                    f"{self.unit} {next(islice(chain.from_iterable(self.lines), row, None), row)}"
+                )
+
+            if not any(match["row"] for match in _ROW.finditer(str(error))):
+                raise
+            message = _ROW.sub(line, str(error))
+            raise InputError(f"{self.name}: {message}" if self.name else message) from None
+
+
+class VectorSpool:
+    """Gathers batches in a temporary file. The first sets the type."""
+
+    def __init__(self, batches: Iterable[NDArray[Any]] = ()) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._no_rows = np.empty((0, 0))
+        self.count = 0
+        for batch in batches:
+            self.add(batch)
+
+    @property
+    def dim(self) -> int:
+        return self._no_rows.shape[1]
+
+    def add(self, batch: NDArray[Any]) -> None:
+        if not self.count:
+            self._no_rows = batch[:0].copy()
+        self._file.write(np.ascontiguousarray(batch, self._no_rows.dtype).data)
+        self.count += len(batch)
+
+    def mapped(self) -> NDArray[Any]:
+        """All the rows. The file lasts as long as the array."""
+        if not self.dim:
+            return self._no_rows
+        self._file.flush()
+        return np.memmap(self._file, self._no_rows.dtype, "r", shape=(self.count, self.dim))

@@ -1,0 +1,72 @@
+"""Parquet."""
+
+import base64
+import decimal
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jiter
+import pyarrow as pa
+import pyarrow.parquet
+
+from annidx.cli.options import Reading
+from annidx.cli.readers.columns import ArrowColumn, Column, ValueColumn
+from annidx.cli.readers.table import Batch, Table
+from annidx.errors import InputError
+
+_VALUES_A_BATCH = 1 << 20
+
+
+class ParquetTable(Table):
+    unit = "row"
+    typed = True
+    skips_lines = False
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(reading)
+        self.path = path
+
+    def batches(self) -> Iterator[Batch]:
+        with self.path.open("rb") as file:
+            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+            names, about = parquet.schema_arrow.names, parquet.metadata
+            if len(set(names)) < len(names):
+                raise InputError("two of its columns have the same name")
+            values = sum(
+                about.row_group(group).column(column).num_values
+                for group in range(about.num_row_groups)
+                for column in range(about.num_columns)
+            )
+            size = 1 + _VALUES_A_BATCH * about.num_rows // max(values, 1)
+            done = 0
+            for batch in parquet.iter_batches(size):
+                lines = range(done + 1, (done := done + len(batch)) + 1)
+                columns = dict(zip(names, map(_column, batch.columns), strict=True))
+                yield Batch(lines, columns, done / about.num_rows)
+
+
+def _column(cells: pa.Array) -> Column:
+    if isinstance(cells.type, pa.JsonType):
+        return ValueColumn([text and jiter.from_json(text.encode()) for text in cells.to_pylist()])
+    if isinstance(cells, pa.ExtensionArray) and cells.type != pa.uuid():
+        cells = cells.storage
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.dictionary_decode()
+    is_list = isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
+    scalar = cells.type.value_type if is_list else cells.type
+    if pa.types.is_integer(scalar) or pa.types.is_floating(scalar):
+        return ArrowColumn(cells)
+    return ValueColumn([_json_value(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")])
+
+
+def _json_value(cell: object) -> Any:
+    if cell is None or isinstance(cell, str | int | float):
+        return cell
+    if isinstance(cell, list):
+        return list(map(_json_value, cell))
+    if isinstance(cell, dict):
+        return {str(key): _json_value(value) for key, value in cell.items()}
+    if isinstance(cell, decimal.Decimal):
+        return int(cell) if cell == int(cell) and abs(cell) < 2**63 else float(cell)
+    return base64.b64encode(cell).decode() if isinstance(cell, bytes) else str(cell)

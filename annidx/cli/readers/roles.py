@@ -1,0 +1,217 @@
+"""Gives each column of a table its part: id, vector, label, payload or none.
+
+The user's options come first, then the layout of the index that the file must match, then what
+the whole column holds.
+"""
+
+import dataclasses
+import re
+from collections.abc import Iterable
+
+from annidx.cli.layout import Layout, Names, ValueType
+from annidx.cli.readers.columns import Tally
+from annidx.cli.readers.heading import UNNAMED
+from annidx.cli.readers.items import LABEL_NAMES, Request
+from annidx.cli.readers.table import Table
+from annidx.cli.terminal import listed
+from annidx.errors import InputError
+
+_VECTOR_NAMES = ("vector", "embedding", "embeddings")
+# The row numbers that pandas and R write are no measurement.
+_is_row_labels = re.compile(r"(?i)unnamed: 0|__index_level_\d+__").fullmatch
+
+
+def assign_roles(table: Table, tallies: dict[str, Tally], rows: int, request: Request) -> Layout:
+    return _Roles(table, tallies, rows, request).layout()
+
+
+class _Roles:
+    def __init__(
+        self, table: Table, tallies: dict[str, Tally], rows: int, request: Request
+    ) -> None:
+        self.table, self.tallies, self.rows, self.request = table, tallies, rows, request
+        self.reading = request.reading
+        self.columns = list(tallies)
+        self.names = Names(self.columns)
+        self.like = self._in_own_names(request.like) if request.like else None
+        self.free = dict.fromkeys(self.columns)
+        """The columns that have no part yet."""
+
+    def layout(self) -> Layout:
+        reading = self.reading
+        if reading.vector_column and reading.vector_columns:
+            raise InputError("give --vector-column or --vector-columns, not both")
+        ignored = self._take(self._select(reading.ignore_columns))
+        vector = self._select(
+            [reading.vector_column] if reading.vector_column else reading.vector_columns
+        )
+        payload = self._select(reading.payload_columns)
+        stated_id = self._select_one(reading.id_column)
+        label = self._select_one(self.request.label_column)
+        self._take([*vector, *payload, *filter(None, [stated_id, label])])
+
+        id_column = stated_id or self._default_id()
+        if label is None and self.request.labels != "none":
+            label = self._default_label()
+        if self.request.vectors:
+            vector = self._in_stored_order(vector) or self._take(self._default_vector())
+        if not payload and self.request.payloads:
+            left_out = self.like.ignored if self.like else []
+            payload = self._take(n for n in self.free if n not in left_out and self._has_a_use(n))
+        return Layout(
+            columns=self.columns,
+            named=self.table.named,
+            vector=vector,
+            whole_vectors=len(vector) == 1 and not self._mostly(vector[0], "numbers"),
+            id=id_column,
+            label=label,
+            payload={name: self._value_type(name, len(payload) == 1) for name in payload},
+            ignored=[*ignored, *filter(self._has_a_use, self.free)],
+        )
+
+    def _in_own_names(self, like: Layout) -> Layout | None:
+        """The stored layout in this table's names, if the two can be matched at all."""
+        if like.named and self.table.named:
+            known = [*like.columns, *like.vector, *like.payload]
+            own = {name: self.names.find(name) or name for name in known}
+        elif len(like.columns) == len(self.columns):
+            own = dict(zip(like.columns, self.columns, strict=True))
+        else:
+            return None
+        return dataclasses.replace(
+            like,
+            vector=[own[name] for name in like.vector],
+            id=own.get(like.id or ""),
+            label=own.get(like.label or ""),
+            payload={own[name]: of_type for name, of_type in like.payload.items()},
+            ignored=[own[name] for name in like.ignored],
+        )
+
+    def _select(self, options: Iterable[str] | None) -> list[str]:
+        """The columns that an option lists, by name, number or range."""
+        chosen = []
+        for option in options or []:
+            for part in [option] if self.names.find(option) else option.split(","):
+                first, dots, last = part.partition("..")
+                if dots and not self.names.find(part):
+                    start, end = (self.columns.index(self._find(name)) for name in (first, last))
+                    if end < start:
+                        raise InputError(f"in {part!r}, the last column comes before the first")
+                    chosen += self.columns[start : end + 1]
+                else:
+                    chosen.append(self._find(part))
+        return list(dict.fromkeys(chosen))
+
+    def _select_one(self, option: str | None) -> str | None:
+        return None if option is None else self._find(option)
+
+    def _find(self, name: str) -> str:
+        if (found := self.names.find(name)) is not None:
+            return found
+        if name.strip().isdecimal() and 1 <= int(name) <= len(self.columns):
+            return self.columns[int(name) - 1]
+        hint = "" if self.table.named else " (no header was found; --header insists on one)"
+        raise InputError(f"it has no column {name!r}, only {listed(self.columns)}{hint}")
+
+    def _take(self, names: Iterable[str]) -> list[str]:
+        names = list(names)
+        for name in names:
+            self.free.pop(name, None)
+        return names
+
+    def _take_first(self, candidates: Iterable[str | None]) -> str | None:
+        name = Names(self.free).first(filter(None, candidates))
+        self._take(filter(None, [name]))
+        return name
+
+    def _default_id(self) -> str | None:
+        if self.reading.no_id_column:
+            return None
+        like = self.like or Layout()
+        had_another_part = self.names.find("id") in [*like.vector, *like.payload, *like.ignored]
+        found = self._take_first(
+            [like.id, self.table.id_column, None if had_another_part else "id"]
+        )
+        stored = self.request.like and self.request.like.id
+        if found is None and stored and self.request.payloads:
+            raise InputError(
+                f"the index took its ids from the column {stored!r}, which this file lacks: "
+                "name another with --id-column"
+            )
+        return found
+
+    def _default_label(self) -> str | None:
+        if self.request.labels == "optional":
+            return self._take_first([self.like.label if self.like else None])
+        words = [name for name in self.free if self._has_a_use(name) and not self._is_measure(name)]
+        found = self._take_first([*LABEL_NAMES, *(words if len(words) == 1 else [])])
+        if found is None:
+            raise InputError(f"name the classes with --label-column: {listed(self.free)}")
+        return found
+
+    def _in_stored_order(self, vector: list[str]) -> list[str]:
+        return self.like.vector if self.like and set(self.like.vector) == set(vector) else vector
+
+    def _default_vector(self) -> list[str]:
+        stored = self.like.vector if self.like else []
+        missing = [name for name in stored if name not in self.tallies]
+        if stored and not missing:
+            return stored
+        whole = [name for name in self.free if self._mostly(name, "vectors")]
+        usual = Names(name for name in self.free if not self._mostly(name, "numbers"))
+        if name := usual.first(_VECTOR_NAMES):
+            whole = [name]
+        if len(whole) > 1:
+            raise InputError(f"{listed(whole)} all hold vectors: choose one with --vector-column")
+        if missing and not whole and self.like and not self.like.whole_vectors:
+            raise InputError(
+                f"it lacks {listed(map(repr, missing))} of the columns that the index was built "
+                f"from ({listed(stored)}); --vector-columns names others in their place"
+            )
+        if not (vector := whole or self._measures()):
+            raise InputError(
+                f"none of its columns ({listed(self.columns)}) is mostly numbers; "
+                "--vector-columns, --vector-column, --delimiter or --encoding may help"
+            )
+        return vector
+
+    def _measures(self) -> list[str]:
+        measures = list(filter(self._is_measure, self.free))
+        if self.table.typed:  # There, digits in quotes beside real numbers are meant as text.
+            real = [name for name in measures if not self._is_quoted_digits(name)]
+            return real or measures
+        return measures
+
+    def _is_measure(self, name: str) -> bool:
+        tally = self.tallies[name]
+        unnamed = self.table.named and name == UNNAMED.format(1) == self.columns[0]
+        row_labels = _is_row_labels(name) or (unnamed and UNNAMED.format(2) not in self.tallies)
+        return self._mostly(name, "numbers") and not tally.cells["codes"] and not row_labels
+
+    def _is_quoted_digits(self, name: str) -> bool:
+        return self.tallies[name].only("text") and self.tallies[name].only("integers")
+
+    def _mostly(self, name: str, sort: str) -> bool:
+        return 2 * self.tallies[name].cells[sort] > self.rows
+
+    def _has_a_use(self, name: str) -> bool:
+        """False for the empty column that a separator at the end of each line makes."""
+        filled = bool(self.tallies[name].cells["filled"])
+        return filled or name != UNNAMED.format(self.columns.index(name) + 1)
+
+    def _value_type(self, name: str, alone: bool) -> ValueType:
+        tally = self.tallies[name]
+        if alone and name == "payload" and tally.only("objects"):
+            return "object"
+        if self.table.typed:
+            return "as is"
+        stored = self.like.payload.get(name) if self.like else None
+        if stored and stored not in ("as is", "object"):
+            return stored
+        if not tally.cells["filled"]:
+            return "as is"
+        if tally.only("integers"):
+            return "integer"
+        if tally.only("numbers") and not tally.cells["codes"]:
+            return "number"
+        return "boolean" if tally.only("booleans") else "text"

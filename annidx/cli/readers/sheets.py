@@ -1,0 +1,84 @@
+"""Spreadsheet workbooks."""
+
+import datetime
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+
+from annidx.cli.layout import Names
+from annidx.cli.options import Reading
+from annidx.cli.readers.columns import Column, ValueColumn
+from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
+from annidx.cli.readers.table import Batch, Table
+from annidx.cli.terminal import listed
+from annidx.errors import InputError
+
+_CELLS_A_BATCH = 1 << 18
+
+
+class SheetTable(Table):
+    unit = "row"
+
+    def __init__(self, path: Path, reading: Reading) -> None:
+        super().__init__(reading)
+        with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            self.sheet = self._choose_sheet(book, reading.sheet)
+            if reading.sheet is None and len(book.sheet_names) > 1:
+                self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
+        heading = find_heading(self._head(self.sheet), reading.header, self.unit)
+        self.names, self.named, self.first_line, notes = heading
+        self.notes += notes
+
+    def batches(self) -> Iterator[Batch]:
+        rows = self._rows(self.sheet)
+        height = self.sheet.total_height + 1
+        while batch := list(islice(rows, _CELLS_A_BATCH // len(self.names))):
+            lines, cells = zip(*batch, strict=True)
+            columns: list[Column] = [ValueColumn(column) for column in zip(*cells, strict=True)]
+            yield Batch(lines, dict(zip(self.names, columns, strict=True)), lines[-1] / height)
+
+    def _choose_sheet(self, book: CalamineWorkbook, stated: str | None) -> CalamineSheet:
+        """The first visible sheet with a table of numbers, rather than notes or a chart."""
+        if stated is not None:
+            positions = {str(at): name for at, name in enumerate(book.sheet_names, 1)}
+            if (name := Names(book.sheet_names).find(stated) or positions.get(stated)) is None:
+                raise InputError(f"it has no sheet {stated!r}, only {listed(book.sheet_names)}")
+            return book.get_sheet_by_name(name)
+        best, most = book.get_sheet_by_index(0), 0
+        for about in book.sheets_metadata:
+            if about.visible == SheetVisibleEnum.Visible:
+                sheet = book.get_sheet_by_name(about.name)
+                head = self._head(sheet)
+                numbers = sum(len(row.numeric) for row in head)
+                if numbers > 1 and has_header(head):
+                    return sheet
+                if numbers > most:
+                    best, most = sheet, numbers
+        return best
+
+    def _head(self, sheet: CalamineSheet) -> list[Row]:
+        return [
+            Row(line, ["" if cell is None else str(cell) for cell in cells])
+            for line, cells in islice(self._rows(sheet), HEAD_ROWS)
+        ]
+
+    def _rows(self, sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
+        if sheet.start is None:
+            return
+        for line, row in enumerate(sheet.iter_rows(), 1):
+            cells = list(map(_json_value, row))
+            if self.wants(line) and any(cell is not None for cell in cells):
+                yield line, cells
+
+
+def _json_value(cell: object) -> object:
+    if isinstance(cell, float):  # A sheet does not tell 7 from 7.0.
+        return int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
+    if isinstance(cell, str):
+        return cell.strip() or None
+    return (
+        str(cell) if isinstance(cell, datetime.date | datetime.time | datetime.timedelta) else cell
+    )

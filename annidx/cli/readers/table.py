@@ -1,0 +1,50 @@
+"""What every tabular format provides: named columns, a batch of rows at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from annidx.cli.options import Reading, parse_numbers
+from annidx.cli.readers.columns import Column
+
+
+class Batch(NamedTuple):
+    """One or more rows."""
+
+    lines: Sequence[int]
+    """Where each row is in the file, counting from 1."""
+    columns: Mapping[str, Column]
+    """In the file's order. A column that none of these rows has may be missing."""
+    share: float
+    """How much of the file has been read."""
+    records: Sequence[dict[str, Any]] | None = None
+    """The rows themselves, in a format where a key that is absent differs from a null."""
+
+
+class Table(ABC):
+    """A table that can be read more than once."""
+
+    unit = "line"
+    """What the file's own users call a row."""
+    named = True
+    """Whether the file names its columns."""
+    typed = False
+    """Whether the file tells text from numbers, so that payloads are kept as they are."""
+    skips_lines = True
+    """Whether `batches` goes by `wants`."""
+    id_column: str | None = None
+    """The column that the format itself makes the id."""
+
+    def __init__(self, reading: Reading) -> None:
+        self.notes: list[str] = []
+        """What was guessed or left out, for the user to check."""
+        self.first_line = 1 + max(reading.skip_rows or 0, 0)
+        lines = reading.ignore_lines
+        self.ignored = set(parse_numbers(lines, "--ignore-lines") if lines else [])
+
+    def wants(self, line: int) -> bool:
+        return line >= self.first_line and line not in self.ignored
+
+    @abstractmethod
+    def batches(self) -> Iterator[Batch]:
+        """Every row that is wanted and not empty."""

@@ -1,0 +1,105 @@
+"""Text files, in any usual encoding and line ending, compressed or not."""
+
+import bz2
+import codecs
+import gzip
+import io
+import lzma
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import chardet
+import numpy as np
+
+from annidx.errors import InputError
+
+BLOCK = 1 << 21
+"""Characters read at a time."""
+MAX_LINE = 1 << 26
+
+DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+}
+_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
+_SAMPLE = 1 << 16
+_split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings holds such a byte.
+
+
+class Lines:
+    """An open text file that counts its lines. Every line ends in one newline."""
+
+    def __init__(self, stream: IO[str], share: Callable[[], float]) -> None:
+        self._stream = stream
+        self.share = share
+        self.count = 0
+
+    def read(self, at_least: int = 0) -> bytes:
+        """Whole lines in UTF-8, of at least this many characters if the file has them."""
+        start, end = self._stream.read(at_least), self._stream.readline(MAX_LINE)
+        if len(end) == MAX_LINE:
+            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
+        text = (start + end).encode()
+        if not self.count:
+            text = text.removeprefix(codecs.BOM_UTF8)
+        if text and not text.endswith(b"\n"):
+            text += b"\n"
+        self.count += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+        return text
+
+    def blocks(self, scale: int = 1) -> Iterator[tuple[int, bytes]]:
+        """Runs of whole lines, about `scale` blocks long, each with the number of its first."""
+        while (first := self.count + 1) and (block := self.read(scale * BLOCK)):
+            yield first, block
+
+    def __iter__(self) -> Iterator[str]:
+        return map(bytes.decode, iter(self.read, b""))
+
+
+class TextFile:
+    def __init__(self, path: Path, encoding: str | None) -> None:
+        self.path = path
+        self.encoding = encoding or self._detect_encoding()
+        try:
+            "".encode(self.encoding)
+            self.encoding = codecs.lookup(self.encoding).name
+        except LookupError:
+            raise InputError(f"--encoding does not know {encoding!r}") from None
+        guessed = not encoding and not self.encoding.startswith("utf")
+        self.notes = [f"decoded as {self.encoding} (--encoding names another)"] if guessed else []
+
+    @contextmanager
+    def open(self) -> Iterator[Lines]:
+        size = max(self.path.stat().st_size, 1)
+        with self.path.open("rb") as file:
+            stream = io.TextIOWrapper(self._decompressed(file), self.encoding)
+            try:
+                yield Lines(stream, lambda: file.tell() / size)
+            except UnicodeError as error:
+                raise InputError(
+                    f"it is not {self.encoding} text ({getattr(error, 'reason', error)}): "
+                    "name its encoding with --encoding, or its format with --input-format"
+                ) from None
+
+    def _decompressed(self, file: IO[bytes]) -> IO[bytes]:
+        decompress = DECOMPRESSORS.get(self.path.suffix.lower())
+        return decompress(file) if decompress else file
+
+    def _detect_encoding(self) -> str:
+        sample = self._telling_bytes()
+        return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
+
+    def _telling_bytes(self) -> bytes:
+        """The first words that are not ASCII. Among a table's digits, they would be drowned."""
+        with self.path.open("rb") as file, self._decompressed(file) as stream:
+            while block := stream.read(_SAMPLE) + stream.readline(_SAMPLE):
+                start = block[:1000]
+                if 4 * start.count(0) > len(start):  # Two bytes a character: words cannot be cut.
+                    return start
+                if not block.isascii():
+                    return b" ".join(word for word in _split_words(block) if not word.isascii())
+        return b""

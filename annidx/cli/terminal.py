@@ -1,0 +1,108 @@
+"""What people see: messages and progress on standard error, tables on standard output."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import IO, Any
+
+# Control codes, line separators, the marks that reorder text, and undecodable bytes of a path.
+_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_NAMES_SHOWN = 12
+_CELL_CHARACTERS = 200
+
+
+def printable(text: str) -> str:
+    """The text with escapes in place of whatever a terminal would act on."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def to_json(value: object) -> str:
+    """One line of JSON, which is also safe to show on a terminal."""
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def finite_or_none(number: float) -> float | None:
+    """JSON has no infinity."""
+    return number if math.isfinite(number) else None
+
+
+def say(message: str) -> None:
+    print(printable(message), file=sys.stderr)
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """Names for a message, without the middle of a long list."""
+    names = [name[:_CELL_CHARACTERS] for name in names]
+    if len(names) <= _NAMES_SHOWN:
+        return ", ".join(names)
+    return f"{', '.join(names[: _NAMES_SHOWN - 2])}, ... {names[-1]} ({len(names):,} in all)"
+
+
+@contextmanager
+def progress(task: str) -> Iterator[Callable[[float], None]]:
+    """A bar on a terminal. It pulses until it is told what share of the work is done."""
+    if not sys.stderr.isatty():
+        yield lambda share: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    columns = (*Progress.get_default_columns()[:-1], TimeElapsedColumn())
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
+    ) as bar:
+        bar_id = bar.add_task(task, total=None)
+        yield lambda share: bar.update(bar_id, total=1.0, completed=share)
+
+
+def print_table(
+    header: Sequence[str], rows: Sequence[Sequence[Any]], file: IO[str] | None = None
+) -> None:
+    """Aligned columns. Only a terminal makes long cells wrap."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=None, pad_edge=False, show_header=any(header))
+    for position, name in enumerate(header):
+        numeric = any(header) and all(_reads_as_number(row[position]) for row in rows)
+        table.add_column(
+            Text(printable(name)), justify="right" if numeric else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(Text(_cell(value)) for value in row))
+    console = Console(file=file, width=None if (file or sys.stdout).isatty() else 1 << 20)
+    with console.capture() as capture:
+        console.print(table)
+    for line in capture.get().splitlines():
+        print(line.rstrip(), file=file)
+
+
+def print_facts(facts: dict[str, Any], as_json: bool) -> None:
+    """Named values, one a line or as one object."""
+    if as_json:
+        print(to_json(facts))
+    else:
+        print_table(["", ""], [(name.replace("_", " "), value) for name, value in facts.items()])
+
+
+def _reads_as_number(value: object) -> bool:
+    return value is None or type(value) in (int, float) or str(value).endswith("%")
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return f"{value:.0f}" if 1e6 <= abs(value) < 1e15 else f"{value:.6g}"
+    text = printable(value) if isinstance(value, str) else to_json(value)
+    return text if len(text) <= _CELL_CHARACTERS else text[:_CELL_CHARACTERS] + "..."
