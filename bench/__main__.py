@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import inspect
+import os
 import pkgutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import time
 from pathlib import Path
 
 from annidx import InputError
-from bench.harness import BenchError, Run, Table, data, page
+from bench.harness import BenchError, Run, Table, data, machine, page
 
 ROOT = Path(__file__).parent.parent
 _LEADING = ["exact", "recall", "eps", "variations", "auto", "bandwidth", "build", "startup"]
@@ -56,9 +57,10 @@ def run_suite(name: str, arguments: argparse.Namespace) -> None:
             items.append(item)
             if isinstance(item, Table):
                 print((item if is_full else item.without_targets()).markdown(), flush=True)
+    ran = machine.describe()
     if is_full:
-        page.save_results(ROOT, name, about, items, page.describe_machine())
-    print(f"{name} took {time.monotonic() - start:.0f} s\n", file=sys.stderr)
+        page.save_results(ROOT, name, about, items, ran)
+    print(f"Took {time.monotonic() - start:.0f} s, {ran}.\n", file=sys.stderr)
 
 
 def run_children(arguments: argparse.Namespace) -> list[str]:
@@ -70,7 +72,8 @@ def run_children(arguments: argparse.Namespace) -> list[str]:
     with tempfile.TemporaryDirectory(prefix="annidx-bench-") as shared:
         command = [sys.executable, "-m", "bench", f"--shared={shared}", *options]
         suites = arguments.suites or all_suites()
-        return [name for name in suites if subprocess.call([*command, name], cwd=ROOT)]
+        env = machine.best_blas() | os.environ
+        return [name for name in suites if subprocess.call([*command, name], cwd=ROOT, env=env)]
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ TAKES_OWN_DATA = True
 def tables(run: Run) -> Iterator[Table]:
     times, sizes, memory = [], [], []
     for data in run.datasets(*HIGH, *LOW):
-        kind = "auto" if run.own else usual_kind(data)
+        kind = annidx.diagnose(data.train, metric=data.metric).kind if run.own else usual_kind(data)
         path, cost = run.build(data, kind)
         raw, size = data.train.nbytes, bytes_in(path)
         label = [data.name, f"`{kind}`"]

@@ -7,6 +7,7 @@ setting that is fastest, one query a call, at each recall. Times are microsecond
 """
 
 import functools
+import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 
@@ -48,6 +49,7 @@ def tables(run: Run) -> Iterator[Table | Plot]:
     churn_rows, panels = [], {}
     for data in run.datasets(*HIGH):
         if data.metric not in peers.DOT_METRICS:
+            print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
             return
         index = run.index(data, "cluster")
         tuners = hnsw_tuner(data), fast_scan_tuner(run, data)

@@ -11,8 +11,6 @@ from dataclasses import replace
 from multiprocessing import get_context
 from unittest.mock import patch
 
-from cpuinfo import get_cpu_info
-
 from bench.harness import (
     HIGH,
     LOW,
@@ -22,6 +20,7 @@ from bench.harness import (
     Run,
     Table,
     at_least,
+    machine,
     peers,
     time_modes,
     time_queries,
@@ -45,7 +44,7 @@ def tables(run: Run) -> Iterator[Table]:
             rows.append(compare(run, replace(data, metric="ip"), "ip"))
     yield Table("k and the inner product", "The peer for ip is `IndexFlatIP`.", COLUMNS, rows)
 
-    if "avx2" in get_cpu_info().get("flags", ()):
+    if machine.has("avx2"):
         # These libraries choose their instructions as they load, so this needs a new process.
         with (
             patch.dict(os.environ, ONLY_AVX2),

@@ -3,49 +3,12 @@
 import json
 import re
 from dataclasses import asdict
-from datetime import date
-from importlib import metadata
 from inspect import getdoc
 from pathlib import Path
-from sys import modules, version
 from typing import Any
-
-from threadpoolctl import threadpool_info
 
 from bench.harness.report import Plot, Table, show
 from bench.harness.sources import SOURCES
-
-_NAMED_PACKAGES = {
-    "numpy": "numpy",
-    "numba": "numba",
-    "faiss": "faiss-cpu",
-    "hnswlib": "hnswlib",
-    "pynanoflann": "pynanoflann",
-    "pykdtree": "pykdtree",
-    "scipy": "scipy",
-    "sklearn": "scikit-learn",
-    "lancedb": "lancedb",
-    "ray": "ray",
-}
-
-
-def describe_machine() -> str:
-    """The processor, and the versions of what this process has used."""
-    from cpuinfo import get_cpu_info
-
-    import annidx
-
-    cpu = get_cpu_info()
-    simd = [flag for flag in ("avx2", "avx512f", "avx512_vnni") if flag in cpu.get("flags", ())]
-    blas = {pool["architecture"] for pool in threadpool_info() if pool.get("architecture")}
-    facts = [f"{cpu['count']} logical cores", *simd, *(f"{name} BLAS" for name in sorted(blas))]
-    versions = [f"annidx {annidx.__version__}", f"Python {version.split()[0]}"] + [
-        f"{package} {metadata.version(package)}"
-        for module, package in _NAMED_PACKAGES.items()
-        if module in modules
-    ]
-    processor = cpu.get("brand_raw", cpu["arch"])
-    return f"{date.today()} on {processor} ({', '.join(facts)}), with {', '.join(versions)}"
 
 
 def save_results(

@@ -57,12 +57,10 @@ def _faiss_metric(data: Dataset) -> int:
     return others.get(data.metric, faiss.METRIC_L2)
 
 
-def _faiss_index(data: Dataset, recipe: str) -> Any:
+def _faiss_index(data: Dataset, recipe: str) -> tuple[Any, Cost]:
     index = faiss.index_factory(data.dim, recipe, _faiss_metric(data))
     train = _unit(data, data.train)
-    index.train(train)
-    index.add(train)
-    return index
+    return index, cost_of(lambda: (index.train(train), index.add(train)))[1]
 
 
 def faiss_flat(data: Dataset, k: int = K) -> Searcher:
@@ -71,12 +69,12 @@ def faiss_flat(data: Dataset, k: int = K) -> Searcher:
         index = faiss.IndexBinaryFlat(8 * data.dim)
         index.add(data.train)
     else:
-        index = _faiss_index(data, "Flat")
+        index, _ = _faiss_index(data, "Flat")
     return _exact(partial(index.search, k=k), data, _unit(data, data.test))
 
 
 def faiss_panorama(data: Dataset) -> Searcher:
-    index = _faiss_index(data, f"PCA{data.dim},FlatL2Panorama8")
+    index, _ = _faiss_index(data, f"PCA{data.dim},FlatL2Panorama8")
     return _exact(partial(index.search, k=K), data, _unit(data, data.test))
 
 
@@ -115,7 +113,7 @@ class FastScan:
         recipe = f"IVF{self.lists},PQ{parts}x4fs,RFlat"
 
         def write(path: Path) -> Cost:
-            index, cost = cost_of(lambda: _faiss_index(data, recipe))
+            index, cost = _faiss_index(data, recipe)
             faiss.write_index(index, str(path))
             return cost
 
@@ -134,16 +132,15 @@ class Hnsw:
 
     def __init__(self, data: Dataset) -> None:
         space = "ip" if data.metric == "ip" else "l2"
-        name = f"hnswlib/{data.fingerprint}"
 
         def write(receipt: Path) -> None:
-            index = hnswlib.Index(space, data.dim)
+            index, train = hnswlib.Index(space, data.dim), _unit(data, data.train)
             index.init_index(len(data.train), M=16, ef_construction=200)
-            _, cost = cost_of(lambda: index.add_items(_unit(data, data.train), num_threads=1))
+            _, cost = cost_of(lambda: index.add_items(train, num_threads=1))
             index.save_index(str(receipt.with_name(f"{data.fingerprint}.bin")))
             receipt.write_text(json.dumps(cost))
 
-        receipt = cached(f"{name}.json", write)
+        receipt = cached(f"hnswlib/{data.fingerprint}.json", write)
         self.path, self.cost = receipt.with_suffix(".bin"), Cost(*json.loads(receipt.read_text()))
         self._index = hnswlib.Index(space, data.dim)
         self._index.load_index(str(self.path))

@@ -1,5 +1,6 @@
 """Interleaved timing, and the cost of a build."""
 
+import ctypes
 import gc
 import re
 import statistics
@@ -112,8 +113,9 @@ def cost_of(make: Callable[[], _Made]) -> tuple[_Made, Cost]:
 def _peak_bytes(reset: bool = False) -> int | None:
     try:
         if reset:
+            ctypes.CDLL(None).malloc_trim(0)  # Reusing freed memory would hide growth.
             Path("/proc/self/clear_refs").write_text("5")
         status = Path("/proc/self/status").read_text()
-    except OSError:
+    except (OSError, AttributeError):
         return None
     return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", status)[0])
