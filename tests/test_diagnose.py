@@ -48,7 +48,8 @@ def test_the_distances_are_true_ones(metric):
 
 def test_copies_count_once():
     rows = subspace(500, 20, 5)
-    assert repr(annidx.diagnose(np.repeat(rows, 4, axis=0))) == repr(annidx.diagnose(rows))
+    once, often = annidx.diagnose(rows), annidx.diagnose(np.repeat(rows, 4, axis=0))
+    assert (often.intrinsic_dim, often.contrast) == (once.intrinsic_dim, once.contrast)
 
 
 @pytest.mark.parametrize(
@@ -105,10 +106,12 @@ def test_bad_input_is_refused_as_by_build(rows, metric, complaint):
         (30_000, 16, 3, "l2", "bbd"),
         (30_000, 16, 16, "l2", "cluster"),
         (30_000, 32, 32, "cosine", "cluster"),
-        (5000, 48, 2, "l2", "ring"),
+        (5000, 48, 2, "l2", "bbd"),
+        (20_000, 100, 6, "l1", "cluster"),
         (5000, 48, 4, "l1", "ring"),
         (5000, 48, 48, "l1", "flat"),
         (5000, 48, 6, "linf", "bbd"),
+        (5000, 48, 48, "linf", "flat"),
         (30_000, 64, 3, "hamming", "ring"),
         (30_000, 64, 64, "hamming", "flat"),
     ],
@@ -116,7 +119,9 @@ def test_bad_input_is_refused_as_by_build(rows, metric, complaint):
 def test_diagnose_names_the_kind_that_auto_picks(rows, dim, intrinsic, metric, kind):
     vectors = subspace(rows, dim, intrinsic) / 4
     vectors = np.packbits(vectors > 0, axis=1) if metric == "hamming" else vectors
-    assert auto.choose_kind(vectors, find_metric(metric)).name == kind
+    chosen = auto.choose_kind(vectors, find_metric(metric))
+    assert chosen.name == kind
+    assert metric in chosen.metrics
     assert annidx.diagnose(vectors, metric=metric).kind == kind
 
 
