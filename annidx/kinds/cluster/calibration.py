@@ -18,15 +18,15 @@ from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.coded.tree import CodedTree
 
-K, MISSED, EFFORT, TAIL_COSINE = range(4)
+K, MISSED, EFFORT, TRIM = range(4)
 
 _FEWEST_ROWS = 10_000  # An exact search of fewer is about as quick as any.
 _ROWS_PER_QUERY, _MOST_QUERIES = 32, 2048
 _QUERY_SHARES = {1: 1.0, 10: 0.5, 100: 0.125}  # By k: more neighbours need fewer queries.
 _FIRST_EFFORT, _MOST_STEPS, _LEAST_MISSED = 0.01, 18, 0.004
 _STANDARD_ERRORS = 1.5
-_COSINES = np.array([0.1, 0.25, 0.4, 0.55, 0.7, 0.85, 1.0])
-_TAIL_SHARE = 1 / 16  # Of the misses at one step, that the next may spend on assuming tails differ.
+_TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
+_TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on trimming.
 
 
 def hold_out(rows: int, rng: np.random.Generator) -> Array:
@@ -37,61 +37,75 @@ def hold_out(rows: int, rng: np.random.Generator) -> Array:
     return mask
 
 
+def _nearest(tree: CodedTree, rows: Array, k: int, effort: float, trim: float) -> Array:
+    """The distances found from each of these stored rows to its k nearest others."""
+    queries, (distances, found, tally, _) = (
+        prepare(tree.metric, tree.vectors[rows]),
+        new_best(len(rows), k + 1),
+    )
+    for start in range(0, len(rows), tree.batch_size):
+        part = slice(start, start + tree.batch_size)
+        best = distances[part], found[part], tally[part], 0
+        tree.search(queries[part], best, ALL_ROWS, 0.0, effort, trim)
+    distances[found == rows[:, None]] = np.inf
+    return np.sort(distances, axis=1)[:, :k]
+
+
 class _Trial:
-    """Stored rows as queries, each left out of its own answer."""
+    """Probes that search more each time, so a query that missed nothing need not run again."""
 
-    def __init__(self, tree: CodedTree, rows: Array, k: int) -> None:
-        self._tree, self._rows, self._k = tree, rows, k
-        self._queries = prepare(tree.metric, tree.vectors[rows])
-        self._last = self._distances(-1.0, 1.0)[:, -1:]
+    def __init__(self, tree: CodedTree, rows: Array, wanted: Array) -> None:
+        self._tree, self._rows, self._wanted = tree, rows, wanted
+        self._misses = np.ones(len(rows))
 
-    def _distances(self, effort: float, tail_cosine: float) -> Array:
-        distances, found, tally, _ = new_best(len(self._rows), self._k + 1)
-        for start in range(0, len(self._rows), self._tree.batch_size):
-            part = slice(start, start + self._tree.batch_size)
-            best = distances[part], found[part], tally[part], 0
-            self._tree.search(self._queries[part], best, ALL_ROWS, 0.0, effort, tail_cosine)
-        distances[found == self._rows[:, None]] = np.inf
-        return np.sort(distances, axis=1)[:, : self._k]
+    def missed(self, effort: float, trim: float) -> float:
+        """The share of the wanted neighbours that this probe does not find."""
+        short, k = self._misses > 0, self._wanted.shape[1]
+        found = _nearest(self._tree, self._rows[short], k, effort, trim)
+        self._misses[short] = (found > self._wanted[short, -1:]).mean(axis=1)
+        return float(self._misses.mean())
 
-    def misses(self, effort: float, tail_cosine: float) -> Array:
-        """For each query, the share of its neighbours that this search does not find."""
-        return (self._distances(effort, tail_cosine) > self._last).mean(axis=1)
+    def doubt(self) -> float:
+        """What to add to the last share, so that sampling noise seldom leaves the recall short."""
+        error = math.sqrt(self._misses.var() / len(self._rows))
+        return _STANDARD_ERRORS * error + 0.5 / self._wanted.size
 
 
-def _climb(trial: _Trial, k: int, tail_misses: Array) -> Iterator[tuple[float, ...]]:
-    effort, missed = _FIRST_EFFORT, 1.0
+def _climb(tree: CodedTree, rows: Array, k: int) -> Iterator[tuple[float, ...]]:
+    untrimmed = _Trial(tree, rows, _nearest(tree, rows, k, 1.0, 0.0))
+    trim_misses = np.array([untrimmed.missed(1.0, trim) for trim in _TRIMS])
+    trial, effort, missed = (
+        _Trial(tree, rows, _nearest(tree, rows, k, -1.0, 0.0)),
+        _FIRST_EFFORT,
+        1.0,
+    )
     for _ in range(_MOST_STEPS):
-        cosine = _COSINES[np.argmax(tail_misses <= missed * _TAIL_SHARE)] if missed > 0.01 else 1.0
-        misses = trial.misses(effort, cosine)
-        missed = float(misses.mean())
-        # So that sampling noise seldom leaves the recall short.
-        doubt = _STANDARD_ERRORS * math.sqrt(misses.var() / len(misses)) + 0.5 / (k * len(misses))
-        yield k, missed + doubt, effort, cosine
+        trim = _TRIMS[np.argmax(trim_misses <= missed * _TRIM_SHARE)]
+        missed, before = trial.missed(effort, trim), missed
+        yield k, missed + trial.doubt(), effort, trim
         if missed <= _LEAST_MISSED:
             return
+        if missed > 0.9 * before and effort > 1.0 and trim:
+            trim_misses[trim <= _TRIMS] = 1.0  # More effort does not help, so it is the trim.
         effort *= 4.0 if missed > 0.3 else 2.0
 
 
 def calibrate(tree: CodedTree, held_out: Array, rng: np.random.Generator) -> Array:
     """The table for a tree, given the mask from `hold_out` in its stored order."""
     rows = rng.permutation(np.flatnonzero(held_out))
-    if not len(rows):
-        return np.empty((0, 4))
-    trials = {
-        k: _Trial(tree, rows[: int(share * len(rows))], k) for k, share in _QUERY_SHARES.items()
-    }
-    tail_misses = np.array([trials[10].misses(1.0, cosine).mean() for cosine in _COSINES])
-    tail_misses -= tail_misses[-1]
-    return np.array([step for k, trial in trials.items() for step in _climb(trial, k, tail_misses)])
+    shares = _QUERY_SHARES.items() if len(rows) else ()
+    steps = [
+        step for k, share in shares for step in _climb(tree, rows[: int(share * len(rows))], k)
+    ]
+    return np.array(steps, np.float64).reshape(-1, 4)
 
 
 def settings_for(table: Array, k: int, recall: float) -> tuple[float, float] | None:
-    """The effort and tail cosine that reach this recall, or None if the table does not tell."""
+    """The effort and trim that reach this recall, or None if the table does not tell."""
     ks = np.unique(table[:, K])
     if not len(ks) or not ks[0] <= k <= ks[-1]:
         return None
-    around, efforts, cosines = np.unique([ks[ks <= k][-1], ks[ks >= k][0]]), [], []
+    around, efforts, trims = np.unique([ks[ks <= k][-1], ks[ks >= k][0]]), [], []
     for steps in (table[table[:, K] == each] for each in around):
         # A step is trusted no further than any later one.
         missed = np.maximum.accumulate(steps[::-1, MISSED])
@@ -100,5 +114,5 @@ def settings_for(table: Array, k: int, recall: float) -> tuple[float, float] | N
         # Misses fall nearly as a power of the effort.
         wanted, known = math.log(1.0 - recall), np.log(missed)
         efforts.append(np.interp(wanted, known, np.log(steps[::-1, EFFORT])))
-        cosines.append(np.interp(wanted, known, steps[::-1, TAIL_COSINE]))
-    return math.exp(np.interp(math.log(k), np.log(around), efforts)), float(max(cosines))
+        trims.append(np.interp(wanted, known, steps[::-1, TRIM]))
+    return math.exp(np.interp(math.log(k), np.log(around), efforts)), float(min(trims))

@@ -19,7 +19,7 @@ _OUTLIER = 100.0  # Times the 90th percentile of squared distance from the media
 _TYPICAL_K = 10
 _TYPICAL_SLACK = 0.09  # Of a head code, as a share of the distance to a neighbour.
 # Costs, in bytes of sequential reading that would take as long.
-_RANDOM_READ, _ROTATION_VALUE = 500.0, 1.0
+_RANDOM_READ, _SCATTERED_BYTE, _ROTATION_VALUE = 900.0, 8.0, 1.0
 
 
 class Plan(NamedTuple):
@@ -88,7 +88,7 @@ def make_plan(metric: Metric, vectors: Array, rng: np.random.Generator) -> Plan:
         principal = _principal_axes(sample, most, rng)
         left, left_at_last = _survivors(sample, queries, principal, rows)
         widths = BLOCK * np.arange(1, len(left) + 1)
-        true_distance = _RANDOM_READ + vectors.strides[0]
+        true_distance = _RANDOM_READ + _SCATTERED_BYTE * vectors.strides[0]
         cheapest = rows * (head / 2 + 4) + left_at_last * true_distance
         for candidate in widths.tolist():
             stages = np.minimum(np.arange(candidate, most + LINE, LINE), most)

@@ -58,7 +58,7 @@ def search(
     gauges: Array,
     eps: float,
     effort: float,
-    tail_cosine: float,
+    trim: float,
 ) -> int:
     """Search to within eps or, given an effort that is not negative, only probe.
 
@@ -90,7 +90,7 @@ def search(
         queries,
         best,
         eps,
-        2.0 * (1.0 - tail_cosine),
+        trim,
         _GUESSED_SLACK if effort >= 0.0 else 1.0,
         np.zeros((count, head + 64 * lines), np.float32),
         np.empty((count, lines + 1), np.float32),

@@ -16,8 +16,7 @@ MARGIN, SCORE = 3, 4  # From `place_query`.
 CREDIT = 5  # What a search by recall adds to a squared bound, for each product of tail norms.
 GAUGES = 6
 
-# Near-twins have parallel tails, so the credit may use up only this much of the squared reach.
-_MOST_CREDIT = 0.35
+_MOST_CREDIT = 1.8  # Tails at right angles would add 2.
 
 PAIR_BITS = 32  # Two numbers, such as a row and the query that wants it, share one integer.
 PAIR_MASK = 2**PAIR_BITS - 1
@@ -60,8 +59,8 @@ class Job(NamedTuple):
     queries: Array
     best: Best
     eps: float
-    # A search by recall assumes that tails are not parallel, and that most slack goes unused.
-    tail_credit: float  # 2 · (1 − the cosine assumed between tails); 0 is safe.
+    # A search by recall assumes that tails use up some of the reach, and that slack goes unused.
+    trim: float  # The share of the squared reach left to the tail; 0 is safe.
     slack_share: float  # 1 is safe.
     points: Array
     tails: Array
@@ -77,8 +76,9 @@ def follow_limit(job: Job, query: int) -> None:
     gauges, reach = job.gauges[query], limit(job.best, query)
     margin, score = gauges[MARGIN], gauges[SCORE]
     gauges[REACH] = gauges[RELAXED] = to_space(job.metric, job.space, margin, score, reach)
-    affordable = _MOST_CREDIT * (gauges[REACH] / max(job.tails[query, 0], 1e-30)) ** 2
-    gauges[CREDIT] = min(job.tail_credit, affordable)
+    if job.trim > 0.0:
+        credit = job.trim * (gauges[REACH] / max(job.tails[query, 0], 1e-30)) ** 2
+        gauges[CREDIT] = min(credit, _MOST_CREDIT)
     if job.eps > 0.0 and reach < math.inf:
         relaxed = relax(job.metric, reach, job.eps)
         gauges[RELAXED] = to_space(job.metric, job.space, margin, score, relaxed)

@@ -52,14 +52,14 @@ class CodedTree:
         eligible: Array,
         eps: float,
         effort: float = -1.0,
-        tail_cosine: float = 1.0,
+        trim: float = 0.0,
     ) -> None:
         """Search to within eps or, given an effort, only probe (see `branches.probe`).
 
-        A probe may also assume that the tails of neighbours are no more alike than `tail_cosine`.
+        A probe may also drop rows whose head alone takes all but `trim` of the squared limit.
         """
-        gauges = np.empty((len(queries), GAUGES))
-        placed = search(*self._fixed, eligible, queries, best, gauges, eps, effort, tail_cosine)
+        gauges = np.zeros((len(queries), GAUGES))
+        placed = search(*self._fixed, eligible, queries, best, gauges, eps, effort, trim)
         if placed < len(queries):
             for query in np.flatnonzero(gauges[:, MARGIN] < 0):
                 one = slice(query, query + 1)
