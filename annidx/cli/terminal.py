@@ -5,13 +5,18 @@ import math
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 # Control codes, line separators, the marks that reorder text, and undecodable bytes of a path.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMES_SHOWN = 12
 _CELL_CHARACTERS = 200
+
+Report = Callable[[float], None]
+"""Is told what share of some work is done."""
+
+_bars = ExitStack()
 
 
 def printable(text: str) -> str:
@@ -47,7 +52,7 @@ def listed(names: Iterable[str]) -> str:
 
 
 @contextmanager
-def progress(task: str) -> Iterator[Callable[[float], None]]:
+def progress(task: str) -> Iterator[Report]:
     """A bar on a terminal. It pulses until it is told what share of the work is done."""
     if not sys.stderr.isatty():
         yield lambda share: None
@@ -57,11 +62,15 @@ def progress(task: str) -> Iterator[Callable[[float], None]]:
 
     columns = (*Progress.get_default_columns()[:-1], TimeElapsedColumn())
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    with Progress(
-        *columns, console=console, transient=True, redirect_stdout=sys.stdout.isatty()
-    ) as bar:
-        bar_id = bar.add_task(task, total=None)
+    with _bars:
+        bar = Progress(*columns, console=console, transient=True, redirect_stdout=False)
+        bar_id = _bars.enter_context(bar).add_task(task, total=None)
         yield lambda share: bar.update(bar_id, total=1.0, completed=share)
+
+
+def clear_progress() -> None:
+    """Take the bar away early, as data is about to be shown where it stands."""
+    _bars.close()
 
 
 def print_table(

@@ -10,13 +10,13 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from types import SimpleNamespace
 from typing import IO, Any, Self
 
 import annidx
-from annidx.cli.terminal import print_table, printable, to_json
+from annidx.cli.terminal import clear_progress, print_table, printable, to_json
 from annidx.errors import InputError, needs_extra
 
 Row = dict[str, Any]
@@ -61,14 +61,13 @@ class Destination:
 
     def write_records(self, records: Iterable[Row], batch: bool = True) -> None:
         """One object a line. A batch in a .json file is an array of them."""
-        as_array = batch and self.form == "json"
+        texts = map(to_json, records)
+        first = list(islice(texts, 1))  # Most failures come now, before anything is written.
         with self.open() as file:
-            if as_array:
-                file.write("[")
-            for position, text in enumerate(map(to_json, records)):
-                file.write(f"{',' if position else ''}\n{text}" if as_array else f"{text}\n")
-            if as_array:
-                file.write("\n]\n")
+            if batch and self.form == "json":
+                file.writelines(chain(["["], first, (f",\n {text}" for text in texts), ["]\n"]))
+            else:
+                file.writelines(f"{text}\n" for text in chain(first, texts))
 
     def write_rows(self, header: list[str], rows: Iterable[Row]) -> None:
         """CSV, TSV or a table, with a column after those of `header` for every other key."""
@@ -119,8 +118,10 @@ class Destination:
     @contextmanager
     def open(self, *, binary: bool = False) -> Iterator[IO[Any]]:
         if (path := self.path) is None:
-            if binary and sys.stdout.isatty():
-                raise InputError("this format is binary: name a file, or redirect the output")
+            if sys.stdout.isatty():
+                if binary:
+                    raise InputError("this format is binary: name a file, or redirect the output")
+                clear_progress()
             yield sys.stdout.buffer if binary else sys.stdout
             return
         mode, encoding = ("wb", None) if binary else ("w", "utf-8")

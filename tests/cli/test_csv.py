@@ -170,6 +170,8 @@ def test_a_stated_encoding_is_obeyed(tmp_path):
         (",0,1\n0,5,7\n1,6,9\n", [[5, 7], [6, 9]]),  # and its row numbers
         ("Unnamed: 0,x\n0,5\n1,6\n", [[5], [6]]),
         ("land,2019,2020,2021\nJP,1.5,2.5,3.5\n", [[1.5, 2.5, 3.5]]),
+        ("land,2000,2010\nJP,1.5,2.5\n", [[1.5, 2.5]]),
+        ("400,402,404,406,408\n.1,.2,.3,.4,.5\n", [[0.1, 0.2, 0.3, 0.4, 0.5]]),
         ("x;y\n1,234;5,5\n", [[1.234, 5.5]]),
         ("x;y\n1.234;5\n", [[1.234, 5]]),
         ('x,y\n"1,234",1\n"1,234,567",2\n', [[1234, 1], [1234567, 2]]),
@@ -196,6 +198,7 @@ def test_small_and_odd_tables(tmp_path, table, vectors):
         ("0,1,2\n7,5,9\n", ["line 1", "--header or --no-header"]),
         ("name,x\na,oops\nb,2\nc,3\n", ["line 2", "'x'", "'oops'"]),
         ("a,oops,1\nb,2,2\nc,3,3\n", ["line 1", "'column2'"]),
+        ("x,2020\n1,2\n3,4\n", ["line 1", "--header"]),
         ("a,,1\nb,2,2\nc,3,3\n", ["line 1", "empty"]),
         ("x,y\ncm,kg\n1,2\n3,4\n", ["line 2", "'cm'", "--ignore-lines 2"]),
         ("x,y\n1,2\n3,4,5\n6,7\n", ["line 3 has 3 cells"]),
@@ -233,6 +236,18 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     path = write(tmp_path / "c.csv", "1:1\nx:y\ncm:kg\n1:2\n3:4\n5:6:7\n")
     options = {"delimiter": ":", "skip_rows": 1, "ignore_lines": "3,6"}
     assert contents(path, **options)[1] == [[1, 2], [3, 4]]
+
+
+def test_naming_the_id_column_shows_a_row_to_be_the_header(tmp_path):
+    path = write(tmp_path / "a.csv", "Shop,7,12\nA,5,9\n")
+    assert contents(path, id_column="shop") == (["A"], [[5, 9]], None)
+
+
+def test_types_go_by_the_whole_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(text, "BLOCK", 100)
+    table = "id;x;p\n" + "".join(f"{n};1.234;1\n" for n in range(99)) + "007;1.234,5;one\n"
+    ids, vectors, payloads = contents(write(tmp_path / "a.csv", table), vector_columns=["x"])
+    assert (ids[0], vectors[0], payloads[0]) == ("0", [1234], {"p": "1"})
 
 
 def test_roles_go_by_the_whole_file(tmp_path, monkeypatch):

@@ -74,6 +74,21 @@ os.fsync = stop
     assert set(Path().iterdir()) == before
 
 
+def test_an_interrupt_that_python_drops_still_stops_the_command():
+    signal_in_a_finalizer = """
+import annidx, signal, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
+class Dropper:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def slow_open(path):
+    Dropper()
+    time.sleep(60)
+annidx.open = slow_open
+"""
+    assert start(["info", "a"], signal_in_a_finalizer).communicate()[1] == b"annidx: interrupted\n"
+
+
 @pytest.mark.parametrize("arguments", [["export", "a"], ["info", "a"]])
 def test_a_closed_pipe_is_no_crash(run, arguments):
     annidx.build(np.ones((2000, 8)), path="a", kind="flat").close()

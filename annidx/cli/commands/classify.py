@@ -12,7 +12,7 @@ from annidx.cli import options, plots
 from annidx.cli.commands import common
 from annidx.cli.layout import Layout
 from annidx.cli.options import Reading, with_reading
-from annidx.cli.terminal import counted, listed, print_table, progress, say, to_json
+from annidx.cli.terminal import Report, counted, listed, print_table, progress, say, to_json
 from annidx.cli.writers import Destination, Row
 from annidx.errors import InputError
 
@@ -178,8 +178,9 @@ def predict(
 
     outcomes = Counter[str]()
     rejected_as = model.reject_label if reject_label is None else reject_label
-    rows = _predictions(model, items, rejected_as, proba, outcomes)
-    _write(destination, rows, batch=bool(file) or len(items.vectors) > 1)
+    with progress("Classifying") as report:
+        rows = _predictions(model, items, rejected_as, proba, outcomes, report)
+        _write(destination, rows, batch=bool(file) or len(items.vectors) > 1)
     if file:
         say(_summary(outcomes, len(items.vectors), scored=items.labels is not None))
 
@@ -257,12 +258,13 @@ def _predictions(
     rejected_as: Any,
     proba: bool,
     outcomes: Counter[str],
+    report: Report,
 ) -> Iterator[Row]:
     """A row for each query. `outcomes` counts the rejected and the right."""
     count = len(items.vectors)
     ids = range(count) if items.ids is None else common.as_list(items.ids)
     share_names = [f"p({label})" for label in model.classes_.tolist()]
-    for step in common.in_steps("Classifying", count, _ROWS_A_STEP):
+    for step in common.in_steps(count, _ROWS_A_STEP, report):
         with items.rows_as_lines(step.start):
             decision = model.decide(items.vectors[step])
         guesses = zip(decision.labels.tolist(), decision.reasons.tolist(), strict=True)

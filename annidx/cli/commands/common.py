@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import annidx
 from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
-from annidx.cli.terminal import counted, listed, progress
+from annidx.cli.terminal import Report, counted, listed
 from annidx.errors import IndexExistsError, InputError
 
 if TYPE_CHECKING:
@@ -104,12 +104,11 @@ def refuse_taken(path: Path, overwrite: bool) -> None:
         raise IndexExistsError(f"{path} exists already; --overwrite replaces it")
 
 
-def in_steps(task: str, count: int, most: int) -> Iterator[slice]:
-    """Slices of `count` rows, under a progress bar."""
-    with progress(task) as report:
-        for start in range(0, count, most):
-            yield slice(start, min(start + most, count))
-            report(min(start + most, count) / count)
+def in_steps(count: int, most: int, report: Report) -> Iterator[slice]:
+    """Slices of `count` rows, each reported once it is done."""
+    for start in range(0, count, most):
+        yield slice(start, end := min(start + most, count))
+        report(end / count)
 
 
 def as_list(values: Sequence[Any] | Any) -> list[Any]:

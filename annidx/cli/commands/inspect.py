@@ -1,6 +1,6 @@
 """The commands that look at an index, or at data, without changing it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -11,7 +11,7 @@ from annidx.cli import options, plots
 from annidx.cli.commands import common
 from annidx.cli.layout import Layout
 from annidx.cli.options import Reading, with_reading
-from annidx.cli.terminal import counted, finite_or_none, listed, print_facts, progress, say
+from annidx.cli.terminal import Report, counted, finite_or_none, listed, print_facts, progress, say
 from annidx.cli.writers import Destination
 from annidx.errors import InputError
 
@@ -152,7 +152,7 @@ def diagnose(
     )
 
 
-def _reported(batches: Iterator[Any], count: int, report: Callable[[float], None]) -> Iterator[Any]:
+def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[Any]:
     done = 0
     for batch in batches:
         yield batch

@@ -11,7 +11,7 @@ import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
 from annidx.cli.options import Reading, with_reading
-from annidx.cli.terminal import finite_or_none, say
+from annidx.cli.terminal import Report, finite_or_none, progress, say
 from annidx.cli.writers import Destination, Row
 from annidx.errors import InputError
 
@@ -64,9 +64,16 @@ def search(
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
     with annidx.open(path) as live, live.snapshot() as index:
-        layout = common.layout_of(index)
         searcher = _Searcher(
-            index, k, eps or 0.0, recall, radius, common.parse_where(where, layout), threads
+            index,
+            k=k,
+            eps=eps or 0.0,
+            recall=recall,
+            radius=radius,
+            where=common.parse_where(where, common.layout_of(index)),
+            threads=threads,
+            stored=bool(ids),
+            payloads=destination.form != "npz",
         )
         if ids:
             items = common.stored_items(common.typed_ids(ids, index), index)
@@ -74,13 +81,10 @@ def search(
             items = common.read(file, reading, queries=True, **common.matching(index))
         else:
             items = common.typed_queries(vectors or [], reading, **common.matching(index))
-        answers = searcher.answers(items, stored=bool(ids), payloads=destination.form != "npz")
-        _write(
-            destination,
-            answers,
-            batch=bool(file) or len(items.vectors) > 1,
-            ragged=radius is not None,
-        )
+        batch = bool(file) or len(items.vectors) > 1
+        with progress("Searching") as report:
+            answers = searcher.answers(items, report)
+            _write(destination, answers, batch, ragged=radius is not None)
 
 
 class _Answer(NamedTuple):
@@ -102,23 +106,26 @@ class _Searcher:
     radius: float | None
     where: dict[str, Any] | None
     threads: int | None
+    stored: bool
+    """Whether the queries are items of the index, which must not find themselves."""
+    payloads: bool
+    """Whether the output has a place for them."""
 
-    def answers(self, items: "Items", stored: bool, payloads: bool) -> Iterator[_Answer]:
-        """`stored` says that the queries are items of the index, which must not find themselves."""
+    def answers(self, items: "Items", report: Report) -> Iterator[_Answer]:
         count = len(items.vectors)
         names = range(count) if items.ids is None else common.as_list(items.ids)
         if self.radius is None:
             find, most = self._nearest, 1 + _NEIGHBOURS_A_STEP // (self.k or _DEFAULT_K)
         else:
             find, most = self._within, _RADIUS_QUERIES_A_STEP
-        for step in common.in_steps("Searching", count, most):
+        for step in common.in_steps(count, most, report):
             with items.rows_as_lines(step.start):
-                yield from find(list(names[step]), items.vectors[step], stored, payloads)
+                yield from find(list(names[step]), items.vectors[step])
 
-    def _nearest(
-        self, names: list[Any], vectors: Any, stored: bool, payloads: bool
-    ) -> Iterable[_Answer]:
-        find, queries = (self.index.neighbors, names) if stored else (self.index.search, vectors)
+    def _nearest(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
+        find, queries = (
+            (self.index.neighbors, names) if self.stored else (self.index.search, vectors)
+        )
         found = find(
             queries,
             self.k or _DEFAULT_K,
@@ -127,21 +134,21 @@ class _Searcher:
             where=self.where,
             threads=self.threads,
         )
-        decoded = found.payloads if payloads else [[]] * len(names)
+        decoded = found.payloads if self.payloads else [[]] * len(names)
         return map(_Answer, names, found.ids, found.distances, common.as_list(found.eps), decoded)
 
-    def _within(
-        self, names: list[Any], vectors: Any, stored: bool, payloads: bool
-    ) -> Iterable[_Answer]:
+    def _within(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
         assert self.radius is not None
-        k = self.k and self.k + stored
+        k = self.k and self.k + self.stored
         results = self.index.search_radius(
             vectors, self.radius, k=k, where=self.where, threads=self.threads
         )
         for name, found in zip(names, results, strict=True):
-            others = [at for at, id in enumerate(found.ids.tolist()) if not stored or id != name]
+            others = [
+                at for at, id in enumerate(found.ids.tolist()) if not self.stored or id != name
+            ]
             kept = others[: self.k]
-            decoded = [found.payloads[at] for at in kept] if payloads else []
+            decoded = [found.payloads[at] for at in kept] if self.payloads else []
             yield _Answer(name, found.ids[kept], found.distances[kept], found.eps, decoded)
 
 

@@ -8,7 +8,7 @@ import dataclasses
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from annidx.cli.readers import arrays
 from annidx.cli.readers.items import Items, Request
-from annidx.cli.terminal import counted, listed, progress, say
+from annidx.cli.terminal import Report, counted, listed, progress, say
 from annidx.errors import AnnidxError, InputError, needs_extra
 from annidx.metrics import find_metric
 
@@ -152,7 +152,7 @@ def _format(path: Path) -> str:
     return next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
 
 
-def _read(path: Path, request: Request, report: Callable[[float], None]) -> Items:
+def _read(path: Path, request: Request, report: Report) -> Items:
     if not path.stat().st_size:
         raise InputError("it is empty")
     form = request.reading.input_format or _format(path)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from annidx.cli.layout import Names
 from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
-from annidx.cli.terminal import listed
+from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
 
 _BYTES_A_BATCH = 1 << 24
@@ -66,7 +66,7 @@ def read_npz(path: Path, request: Request) -> Items:
         return _from_arrays({name[:-4]: shape(name) for name in members}, load, request)
 
 
-def read_hdf5(path: Path, request: Request, report: Callable[[float], None]) -> Items:
+def read_hdf5(path: Path, request: Request, report: Report) -> Items:
     import h5py
 
     with h5py.File(path, "r") as file:

@@ -48,7 +48,7 @@ class DelimitedTable(Table):
             raise InputError(f"--delimiter takes one character, tab or space, not {stated!r}")
         heads = {delimiter: self._head(delimiter) for delimiter in stated or _DELIMITERS}
         self.delimiter = stated or _choose_delimiter(heads)
-        heading = find_heading(heads[self.delimiter], reading.header, self.unit)
+        heading = find_heading(heads[self.delimiter], reading, self.unit)
         self.names, self.named, self.first_line, notes = heading
         self.notes += file.notes + notes
 

@@ -11,12 +11,14 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 from typing import NamedTuple
 
-from annidx.cli.layout import plain_name
+from annidx.cli.layout import Names, plain_name
+from annidx.cli.options import Reading
 from annidx.cli.readers import numbers
 from annidx.cli.terminal import counted
 from annidx.errors import InputError
 
 HEAD_ROWS = 100
+_YEARS = range(1900, 2100)
 UNNAMED = "column{}"
 
 
@@ -44,15 +46,20 @@ class Heading(NamedTuple):
     notes: list[str]
 
 
-def find_heading(rows: Sequence[Row], header: bool | None, unit: str) -> Heading:
-    """`header` is what the user said: that there is one, that there is none, or nothing."""
+def find_heading(rows: Sequence[Row], reading: Reading, unit: str) -> Heading:
+    header = reading.header
     if not rows:
         raise InputError("it is empty")
     body = _Body(rows)
     top = body.header() if header is not False else None
     if top is None and header is not False:
         top = next((row for row in rows if body.is_spanned_by(row)), rows[0])
-        if not header and not body.is_numbered_by(top, unit):
+        names_the_ids = (
+            reading.id_column
+            and not reading.id_column.isdecimal()
+            and Names(top.cells).find(reading.id_column)
+        )
+        if not header and not names_the_ids and not body.is_numbered_by(top, unit):
             top = None
     start = top or next(
         (row for row in rows if row.numeric & body.numeric or body.is_spanned_by(row)), rows[0]
@@ -109,14 +116,14 @@ class _Body:
         )
 
     def is_numbered_by(self, top: Row, unit: str) -> bool:
-        """Whether the row is a header of numbers: pandas's 0, 1, 2, or a run of years."""
+        """Whether the row is a header of numbers: pandas's 0, 1, 2, years or wavelengths."""
         below = [row for row in self.rows if row.line > top.line]
         run = self._run(top)
         if not run or not below or self._run(below[0]):
             return False
         if not top.cells[0] and below[0].cells[0]:
             return True
-        if len(run) < 3 or (len(run) < 5 and 0 < run[0] < 1900):
+        if len(run) < (2 if run[0] in _YEARS else 3 if run[:2] == range(2) else 5):
             return False
         cells = (row.cells[at] for row in below for at in row.numeric & self.numeric)
         if 2 * sum(cell.lstrip("-").isdigit() for cell in cells) < len(below) * len(run):
@@ -127,11 +134,12 @@ class _Body:
         )
 
     def _run(self, row: Row) -> range | None:
-        """The consecutive whole numbers that fill the row's numeric columns, if they do."""
+        """The evenly rising whole numbers that fill the row's numeric columns, if they do."""
         cells = [row.cells[at] for at in sorted(self.numeric & row.filled)]
-        if not cells or not cells[0].isdecimal() or len(cells[0]) > 4:
+        if not cells or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
             return None
-        run = range(int(cells[0]), int(cells[0]) + len(cells))
+        first, step = int(cells[0]), int(cells[1]) - int(cells[0]) if cells[1:] else 1
+        run = range(first, int(cells[-1]) + 1, max(step, 1))
         return run if cells == list(map(str, run)) else None
 
 

@@ -27,7 +27,7 @@ class JsonTable(Table):
         with file.open() as lines:
             start = lines.read(1000)
             if _OPENS_AN_ARRAY_OF_RECORDS(start):
-                self.array = _parse(start + b"".join(block for _, block in lines.blocks()), None)
+                self.array = _parse_array(start + b"".join(block for _, block in lines.blocks()))
                 self.unit = "record"
 
     def batches(self) -> Iterator[Batch]:
@@ -38,11 +38,18 @@ class JsonTable(Table):
         with self.file.open() as lines:
             for first, block in lines.blocks():
                 records = [
-                    (line, _parse(text, line))
+                    (line, self._parse(text, line))
                     for line, text in enumerate(block.split(b"\n"), first)
                     if text.strip() and self.wants(line)
                 ]
                 yield from self._batches(records, lines.share())
+
+    def _parse(self, text: bytes, line: int) -> Any:
+        try:
+            return jiter.from_json(text)
+        except ValueError as error:
+            fault = str(error).replace("line 1 column", "character") + self.remedy(line)
+            raise InputError(f"line {line} is not one JSON value: {fault}") from None
 
     def _batches(self, records: Sequence[tuple[int, Any]], share: float) -> Iterator[Batch]:
         """Batches that stay small even if every record has keys of its own."""
@@ -65,14 +72,11 @@ class JsonTable(Table):
                 lines, rows, names = [], [], {}
 
 
-def _parse(text: bytes, line: int | None) -> Any:
+def _parse_array(text: bytes) -> Any:
     try:
         return jiter.from_json(text)
     except ValueError as error:
-        if line is None:
-            raise InputError(f"it is not valid JSON: {error}") from None
-        fault = str(error).replace("line 1 column", "character")
-        raise InputError(f"line {line} is not one JSON value: {fault}") from None
+        raise InputError(f"it is not valid JSON: {error}") from None
 
 
 def looks_like_json(file: TextFile) -> bool:

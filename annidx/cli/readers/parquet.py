@@ -21,11 +21,13 @@ _VALUES_A_BATCH = 1 << 20
 class ParquetTable(Table):
     unit = "row"
     typed = True
-    skips_lines = False
 
     def __init__(self, path: Path, reading: Reading) -> None:
         super().__init__(reading)
         self.path = path
+
+    def remedy(self, line: int) -> str:
+        return ""
 
     def batches(self) -> Iterator[Batch]:
         with self.path.open("rb") as file:

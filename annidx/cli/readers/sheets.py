@@ -28,7 +28,7 @@ class SheetTable(Table):
             self.sheet = self._choose_sheet(book, reading.sheet)
             if reading.sheet is None and len(book.sheet_names) > 1:
                 self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
-        heading = find_heading(self._head(self.sheet), reading.header, self.unit)
+        heading = find_heading(self._head(self.sheet), reading, self.unit)
         self.names, self.named, self.first_line, notes = heading
         self.notes += notes
 

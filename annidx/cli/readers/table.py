@@ -30,8 +30,6 @@ class Table(ABC):
     """Whether the file names its columns."""
     typed = False
     """Whether the file tells text from numbers, so that payloads are kept as they are."""
-    skips_lines = True
-    """Whether `batches` goes by `wants`."""
     id_column: str | None = None
     """The column that the format itself makes the id."""
 
@@ -44,6 +42,12 @@ class Table(ABC):
 
     def wants(self, line: int) -> bool:
         return line >= self.first_line and line not in self.ignored
+
+    def remedy(self, line: int) -> str:
+        """The end of a message about a bad line."""
+        if not self.named and line == self.first_line:
+            return " (--header takes it as the header)"
+        return f" (--ignore-lines {line} leaves it out)"
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:

@@ -6,7 +6,7 @@ first batch while the rest is surveyed, and is read again only if the rest tells
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from math import isclose
@@ -22,7 +22,7 @@ from annidx.cli.readers.numbers import Notation
 from annidx.cli.readers.payloads import PayloadSpool
 from annidx.cli.readers.roles import assign_roles
 from annidx.cli.readers.table import Batch, Table
-from annidx.cli.terminal import listed
+from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
 
 MAX_COLUMNS = 100_000
@@ -38,7 +38,7 @@ class _Plan(NamedTuple):
     """Of the ids and the labels."""
 
 
-def read_table(table: Table, request: Request, report: Callable[[float], None]) -> Items:
+def read_table(table: Table, request: Request, report: Report) -> Items:
     survey, converter = _Survey(), None
     for position, batch in enumerate(_batches(table, report)):
         survey.add(batch)
@@ -61,7 +61,7 @@ def read_table(table: Table, request: Request, report: Callable[[float], None]) 
     return converter.items()
 
 
-def _batches(table: Table, report: Callable[[float], None]) -> Iterator[Batch]:
+def _batches(table: Table, report: Report) -> Iterator[Batch]:
     """Each batch is parsed, in another thread, while the one before it is converted."""
     batches = table.batches()
     with ThreadPoolExecutor(1) as thread:
@@ -181,10 +181,8 @@ class _Converter:
             yield batch.columns.get(name) or ValueColumn([None] * len(batch.lines))
         except CellError as error:
             line = batch.lines[error.row]
-            remedy = f" (--ignore-lines {line} leaves it out)" if self.table.skips_lines else ""
-            raise InputError(
-                f"{self.table.unit} {line}, column {name!r}: {error}{remedy}"
-            ) from None
+            where = f"{self.table.unit} {line}, column {name!r}"
+            raise InputError(f"{where}: {error}{self.table.remedy(line)}") from None
 
 
 def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:

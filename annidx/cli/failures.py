@@ -1,0 +1,92 @@
+"""Ends a command that fails, or is stopped, with one line and a status."""
+
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NoReturn
+
+import typer
+
+from annidx.cli.terminal import say
+from annidx.errors import AnnidxError
+
+_STOPS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
+_REMEDIES = {
+    "convert degrees with numpy.radians": "for degrees, pass --degrees",
+    "upsert replaces it": "--upsert replaces it",
+    "overwrite=True": "--overwrite",
+}
+"""The library's advice, in the command line's terms."""
+
+
+@contextmanager
+def short_failures() -> Iterator[None]:
+    with _stoppable() as signals, warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: say(f"annidx: warning: {message}")
+        try:
+            yield
+            sys.stdout.flush()
+        except (typer.TyperException, typer.Exit):
+            raise
+        except BrokenPipeError:
+            # Python would try the pipe again as it exits.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            _fail("the output was closed before its end", 128 + signal.SIGPIPE)
+        except (Exception, KeyboardInterrupt) as error:
+            # Compiled code may turn an interrupt into another error.
+            if signals or isinstance(error, KeyboardInterrupt):
+                number = signals[0] if signals else signal.SIGINT
+                _fail(_STOPS[number], 128 + number)
+            if os.environ.get("ANNIDX_TRACEBACK"):
+                raise
+            _fail(_explain(error), 1)
+
+
+@contextmanager
+def _stoppable() -> Iterator[list[signal.Signals]]:
+    """Make a kill unwind the stack as Ctrl-C does, which removes whatever is half made."""
+    received: list[signal.Signals] = []
+
+    def stop(number: int, _: object) -> None:
+        received.append(signal.Signals(number))
+        raise KeyboardInterrupt
+
+    def raise_again(lost: Any) -> None:
+        # Python drops an exception in a finalizer or a callback, of which the compiler has many.
+        if received and lost.exc_type is KeyboardInterrupt:
+            threading.Timer(0.01, os.kill, (os.getpid(), received[0])).start()
+        else:
+            old_hook(lost)
+
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    old_handlers = {number: signal.signal(number, stop) for number in heeded}
+    old_hook, sys.unraisablehook = sys.unraisablehook, raise_again
+    try:
+        yield received
+    finally:
+        sys.unraisablehook = old_hook
+        for number, handler in old_handlers.items():
+            signal.signal(number, handler)
+
+
+def _explain(error: BaseException) -> str:
+    if isinstance(error, AnnidxError):
+        message = str(error)
+        for in_python, here in _REMEDIES.items():
+            message = message.replace(in_python, here)
+        return message
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, MemoryError):
+        return "out of memory"
+    return f"unexpected {type(error).__name__}: {error} (ANNIDX_TRACEBACK=1 shows where)"
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    with suppress(BrokenPipeError):
+        say(f"annidx: {message}")
+    sys.exit(status)
