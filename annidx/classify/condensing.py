@@ -6,6 +6,7 @@ chooses each prototype's closest misclassified row; Hart (1968) visits them in r
 """
 
 import warnings
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,6 +18,8 @@ from annidx.classify.settings import check_choice, make_random
 from annidx.errors import InputError
 from annidx.metrics import find_metric
 
+# Up to this many new prototypes are scanned.
+_FEW = 24
 # Distances this close may be ranked either way by a search.
 _RELATIVE_ROUNDING = 2e-9
 _ABSOLUTE_ROUNDING = {"cosine": 2e-12, "haversine": 2e-12}
@@ -82,8 +85,9 @@ class _Prototypes:
         self.enemy_row = np.zeros(len(codes), np.int64)
 
     def index(self, rows: Array) -> "annidx.Index":
+        kind = "flat" if len(rows) <= _FEW else self._kind
         return annidx.build(
-            self.vectors[rows], ids=rows, kind="flat", metric=self.metric, threads=self.threads
+            self.vectors[rows], ids=rows, kind=kind, metric=self.metric, threads=self.threads
         )
 
     def add(self, rows: Array) -> None:
@@ -93,6 +97,9 @@ class _Prototypes:
         with self.index(rows) as newcomers:
             while len(asking):
                 distances, ids = newcomers.search(queries, k, threads=self.threads)
+                nearest = np.minimum(self.friend, self.enemy)[asking]
+                reached = np.flatnonzero(distances[:, 0] <= self._or_as_near(nearest))
+                asking, distances, ids = asking[reached], distances[reached], ids[reached]
                 self._meet(asking, distances, ids)
                 if k >= len(rows):
                     break
@@ -108,6 +115,11 @@ class _Prototypes:
     def mendable(self) -> Array:
         """The misclassified rows that would gain from being prototypes."""
         return np.flatnonzero(self.misclassified() & (self.friend > self._or_as_near(0.0)))
+
+    @cached_property
+    def _kind(self) -> str:
+        """What suits all the rows. So many queries repay a tree long before "auto" builds one."""
+        return annidx.diagnose(self.vectors, metric=self.metric).kind
 
     def _meet(self, rows: Array, distances: Array, ids: Array) -> None:
         friendly = self.codes[ids] == self.codes[rows, None]
