@@ -16,7 +16,7 @@ from annidx.classify.settings import check_choice, check_whole, make_random
 from annidx.classify.voting import Poll
 
 _PARTS, _QUIET_PASSES, _FEWEST_IN_A_PART = 3, 5, 5
-# With this many neighbours listed, all but (2/3)^16 of the rows find their judge without a search.
+# With this many neighbours listed at the start, few rows need a search to find their judge.
 _LISTED = 16
 
 
@@ -42,66 +42,55 @@ def edit(
     _, vectors, classes, codes = read_examples(X, y, metric, scale)
     with annidx.build(vectors, metric=metric, threads=threads) as index:
         if method == "multiedit":
-            kept = _multiedit(_Survivors(index, _LISTED, threads), vectors, codes, random)
+            kept = _multiedit(index, vectors, codes, random, threads)
         else:
-            kept = _wilson(_Survivors(index, k, threads), codes, repeat=method == "repeated")
+            kept = _wilson(index, codes, k, method == "repeated", threads)
     if lost := np.delete(classes, codes[kept]).tolist():
         warnings.warn(f"editing removed every row of these classes: {lost}", stacklevel=2)
     return kept
 
 
-class _Survivors:
-    """The rows not yet removed, and the nearest others of each."""
-
-    def __init__(self, index: "annidx.Index", k: int, threads: int | None) -> None:
-        self.index, self.threads = index, threads
-        self.rows = np.arange(len(index))
-        self.neighbors = index.neighbors(self.rows, k, threads=threads).ids
-
-    def remove(self, going: Array) -> None:
-        """Remove the rows at these positions of `rows`, and search again where it matters."""
-        gone = self.rows[going]
-        self.rows, self.neighbors = self.rows[~going], self.neighbors[~going]
-        self.index.delete(gone)
-        stale = np.isin(self.neighbors, gone).any(axis=1)
-        if stale.any():
-            k = min(self.neighbors.shape[1], len(self.rows) - 1)
-            self.neighbors = self.neighbors[:, :k]
-            if k:
-                found = self.index.neighbors(self.rows[stale], k, threads=self.threads)
-                self.neighbors[stale] = found.ids
-
-
-def _wilson(survivors: _Survivors, codes: Array, repeat: bool) -> Array:
-    while len(survivors.rows) > 1:
-        wrong = Poll(codes[survivors.neighbors]).outcome().winner != codes[survivors.rows]
-        if not (repeat and wrong.any()):
-            return survivors.rows[~wrong]
-        survivors.remove(wrong)
-    return survivors.rows
+def _wilson(
+    index: "annidx.Index", codes: Array, k: int, repeat: bool, threads: int | None
+) -> Array:
+    rows = np.arange(len(codes))
+    right = np.ones(len(codes), bool)
+    voters = np.empty((len(codes), min(k, len(codes))), np.int64)
+    asking = rows
+    while len(asking) and len(rows) > 1:
+        ids = index.neighbors(asking, k, threads=threads).ids
+        right[asking] = Poll(codes[ids]).outcome().winner == codes[asking]
+        gone, rows = rows[~right[rows]], rows[right[rows]]
+        if not repeat:
+            break
+        index.delete(gone)
+        # Only a row that has lost a voter can get another answer.
+        voters = voters[:, : ids.shape[1]]
+        voters[asking] = ids
+        asking = rows[~right[voters[rows]].all(axis=1)]
+    return rows
 
 
 def _multiedit(
-    survivors: _Survivors, vectors: Array, codes: Array, random: np.random.Generator
+    index: "annidx.Index",
+    vectors: Array,
+    codes: Array,
+    random: np.random.Generator,
+    threads: int | None,
 ) -> Array:
-    part = np.zeros(len(codes), np.int64)
-    quiet = 0
-    while quiet < _QUIET_PASSES and len(survivors.rows) >= _PARTS * _FEWEST_IN_A_PART:
-        rows, neighbors = survivors.rows, survivors.neighbors
+    rows, quiet = np.arange(len(codes)), 0
+    listed = index.neighbors(rows, _LISTED, threads=threads).ids
+    while quiet < _QUIET_PASSES and len(rows) >= _PARTS * _FEWEST_IN_A_PART:
+        part = np.full(len(codes), -1)
         part[rows] = random.permutation(len(rows)) % _PARTS
         judging_part = (part[rows] + 1) % _PARTS
-        may_judge = part[neighbors] == judging_part[:, None]
-        judge = neighbors[np.arange(len(rows)), may_judge.argmax(axis=1)]
+        may_judge = part[listed[rows]] == judging_part[:, None]
+        judge = listed[rows, may_judge.argmax(axis=1)]
         unlisted = ~may_judge.any(axis=1)
         for number in np.unique(judging_part[unlisted]):
-            asking = unlisted & (judging_part == number)
-            judge[asking] = survivors.index.search(
-                vectors[rows[asking]],
-                1,
-                among=rows[part[rows] == number],
-                threads=survivors.threads,
-            ).ids[:, 0]
-        wrong = codes[judge] != codes[rows]
-        quiet = 0 if wrong.any() else quiet + 1
-        survivors.remove(wrong)
-    return survivors.rows
+            asking, judges = unlisted & (judging_part == number), np.flatnonzero(part == number)
+            found = index.search(vectors[rows[asking]], 1, among=judges, threads=threads)
+            judge[asking] = found.ids[:, 0]
+        right = codes[judge] == codes[rows]
+        rows, quiet = rows[right], quiet + 1 if right.all() else 0
+    return rows
