@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 
 import annidx
 from annidx.classify.examples import read_examples
-from annidx.classify.features import Array, check_scale
+from annidx.classify.features import Array
 from annidx.classify.labels import check_not_a_class, join_labels, read_labels, with_reject_label
-from annidx.classify.settings import check_between, check_choice, check_whole
+from annidx.classify.settings import check_between, check_choice, check_scale, check_whole
 from annidx.classify.training import TrainingSet
 from annidx.classify.voting import Poll, class_shares, distance_weights
 from annidx.errors import InputError, NotFittedError
@@ -22,6 +22,8 @@ from annidx.metrics import find_metric
 @dataclass(frozen=True, eq=False)
 class Decision:
     """The answers to some queries and their grounds, with a row for each query."""
+
+    __module__ = "annidx"  # Pickles name it by its public home.
 
     labels: Array
     """The best guess, also where it is rejected."""

@@ -6,7 +6,7 @@ chooses each prototype's closest misclassified row; Hart (1968) visits them in r
 """
 
 import warnings
-from functools import cached_property
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -53,15 +53,13 @@ def condense(
         vectors, codes = vectors[rows], codes[rows]
 
     prototypes = _Prototypes(vectors, codes, metric, threads)
-    prototypes.add(
-        _class_centres(vectors, codes) if method == "fcnn" else random.integers(len(codes), size=1)
-    )
+    if method == "fcnn":
+        first, choose = _class_centres(vectors, codes), _closest_to_each_enemy
+    else:
+        first, choose = random.integers(len(codes), size=1), partial(_sweep, random)
+    prototypes.add(first)
     while len(wrong := prototypes.mendable()):
-        prototypes.add(
-            _closest_to_each_enemy(prototypes, wrong)
-            if method == "fcnn"
-            else _sweep(prototypes, random.permutation(wrong))
-        )
+        prototypes.add(choose(prototypes, wrong))
     if len(hopeless := rows[prototypes.misclassified()]):
         warnings.warn(
             f"identical rows have different labels, so no subset is right about all of these "
@@ -80,12 +78,14 @@ class _Prototypes:
 
     def __init__(self, vectors: Array, codes: Array, metric: str, threads: int | None) -> None:
         self.vectors, self.codes, self.metric, self.threads = vectors, codes, metric, threads
+        # Every row is a query, which repays a tree long before "auto" would build one.
+        self.kind = annidx.diagnose(vectors, metric=metric).kind
         self.kept = np.zeros(len(codes), bool)
         self.friend, self.enemy = np.full((2, len(codes)), np.inf)
         self.enemy_row = np.zeros(len(codes), np.int64)
 
     def index(self, rows: Array) -> "annidx.Index":
-        kind = "flat" if len(rows) <= _FEW else self._kind
+        kind = "flat" if len(rows) <= _FEW else self.kind
         return annidx.build(
             self.vectors[rows], ids=rows, kind=kind, metric=self.metric, threads=self.threads
         )
@@ -116,11 +116,6 @@ class _Prototypes:
         """The misclassified rows that would gain from being prototypes."""
         return np.flatnonzero(self.misclassified() & (self.friend > self._or_as_near(0.0)))
 
-    @cached_property
-    def _kind(self) -> str:
-        """What suits all the rows. So many queries repay a tree long before "auto" builds one."""
-        return annidx.diagnose(self.vectors, metric=self.metric).kind
-
     def _meet(self, rows: Array, distances: Array, ids: Array) -> None:
         friendly = self.codes[ids] == self.codes[rows, None]
         to_friend = np.where(friendly, distances, np.inf).min(axis=1)
@@ -150,10 +145,10 @@ def _closest_to_each_enemy(prototypes: _Prototypes, wrong: Array) -> Array:
     return closest_first[first]
 
 
-def _sweep(prototypes: _Prototypes, wrong: Array) -> Array:
-    """Visit misclassified rows in order, and choose each that those before have not mended."""
+def _sweep(random: np.random.Generator, prototypes: _Prototypes, wrong: Array) -> Array:
+    """Visit misclassified rows at random, and choose each that those before have not mended."""
     # Many more than there are prototypes would mostly mend each other.
-    visited = wrong[: prototypes.kept.sum()]
+    visited = random.permutation(wrong)[: prototypes.kept.sum()]
     chosen = np.zeros_like(prototypes.kept)
     with prototypes.index(visited) as index:
         for row in visited:

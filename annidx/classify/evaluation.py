@@ -19,6 +19,8 @@ from annidx.errors import InputError
 class Evaluation:
     """What `evaluate` found. The rates are keyed by k, and are shares of all rows."""
 
+    __module__ = "annidx"  # Pickles name it by its public home.
+
     error: dict[int, float]
     """Wrong answers, when tied votes are rejected."""
     reject_rate: dict[int, float]

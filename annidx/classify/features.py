@@ -8,8 +8,8 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from annidx.classify.settings import check_scale
 from annidx.errors import InputError
-from annidx.metrics import find_metric
 
 Array: TypeAlias = NDArray[Any]
 
@@ -35,7 +35,12 @@ class Features:
         _check_finite(rows, _column_names(table))
         scaling = _learn_scaling(rows, scale) if scale else ()
         features = cls(rows.shape[1], _column_names(table), *scaling)
-        return features, features._scaled(rows)
+        vectors = features._scaled(rows)
+        if scale and metric == "cosine" and not (directed := vectors.any(axis=1)).all():
+            raise InputError(
+                f"scale={scale!r} turns row {directed.argmin()} into zeros, which have no cosine"
+            )
+        return features, vectors
 
     def vectors(self, table: ArrayLike) -> Array:
         """The vectors of a later table. A bare row counts as a table of one."""
@@ -56,13 +61,6 @@ class Features:
             return rows
         shifted = np.subtract(rows, self.offset, dtype=np.float64)
         return np.divide(shifted, self.divisor, out=shifted)
-
-
-def check_scale(scale: object, metric: str) -> None:
-    if scale not in (None, "minmax", "standard"):
-        raise InputError(f"scale must be None, 'minmax' or 'standard', not {scale!r}")
-    if find_metric(metric).name in ("haversine", "hamming") and scale:
-        raise InputError(f"scale={scale!r} would change what {metric} values mean; leave it out")
 
 
 def _learn_scaling(rows: Array, scale: str) -> tuple[list[float], list[float]]:

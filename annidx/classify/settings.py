@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from annidx.errors import InputError
+from annidx.metrics import find_metric
 
 
 def check_whole(name: str, value: Any, lowest: int) -> None:
@@ -24,6 +25,12 @@ def check_between(name: str, value: Any, lowest: float, highest: float = math.in
 def check_choice(name: str, value: object, choices: Collection[str | None]) -> None:
     if not isinstance(value, str | None) or value not in choices:
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def check_scale(scale: object, metric: str) -> None:
+    check_choice("scale", scale, (None, "minmax", "standard"))
+    if find_metric(metric).name in ("haversine", "hamming") and scale:
+        raise InputError(f"scale={scale!r} would change what {metric} values mean; leave it out")
 
 
 def make_random(seed: int | None) -> np.random.Generator:

@@ -13,7 +13,7 @@ Every later release must open this, so a change to it needs a new version and an
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Any, Self, cast
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from annidx.classify.examples import Examples, read_row_numbers
 from annidx.classify.features import Array, Features
 from annidx.errors import FormatVersionError, InputError
 
-_VERSION = 1
+VERSION = 1
 
 
 @dataclass(eq=False)
@@ -65,7 +65,7 @@ class TrainingSet:
         overwrite: bool,
     ) -> None:
         record = {
-            "version": _VERSION,
+            "version": VERSION,
             "settings": settings,
             "features": asdict(self.features),
             "label_dtype": self.classes.dtype.str,
@@ -85,7 +85,12 @@ class TrainingSet:
         ids, labels = [], []
         for items in index.items():
             ids += items.ids.tolist()
-            labels += [payload["label"] for payload in cast(list[Any], items.payloads)]
+            labels += [(payload or {}).get("label") for payload in items.payloads]
+        if not ids or None in labels or max(ids) >= record["next_id"]:
+            raise InputError(
+                f"the classifier at {os.fspath(path)} was written to as a plain index, and its "
+                "items no longer match it; fit it again"
+            )
         classes, codes = _encode(np.array(labels, record["label_dtype"]), ids, record["next_id"])
         training = cls(Features(**record["features"]), classes, codes, index)
         return training, record["settings"], index.metadata["metadata"]
@@ -120,9 +125,9 @@ def _read_record(metadata: Mapping[str, Any], path: str | os.PathLike[str]) -> d
     record = metadata.get("classifier")
     if not (isinstance(record, dict) and "version" in record):
         raise InputError(f"{os.fspath(path)} is an index, but not a saved classifier")
-    if record["version"] != _VERSION:
+    if record["version"] != VERSION:
         raise FormatVersionError(
             f"the classifier at {os.fspath(path)} has version {record['version']}, but this annidx "
-            f"reads up to {_VERSION}; upgrade annidx"
+            f"reads up to {VERSION}; upgrade annidx"
         )
     return record

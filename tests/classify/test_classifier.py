@@ -237,6 +237,7 @@ def test_fit_needs_a_table(X):
         ({"scale": True}, "scale must"),
         ({"scale": "minmax", "metric": "haversine"}, "haversine"),
         ({"scale": "minmax", "metric": "hamming"}, "hamming"),
+        ({"scale": "minmax", "metric": "cosine"}, "turns row 2 into zeros"),
         ({"eps": -1}, "eps must"),
         ({"recall": 95}, "recall must"),
         ({"recall": 0.9, "eps": 1}, "not both"),

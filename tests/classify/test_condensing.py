@@ -73,6 +73,14 @@ def test_edited_classes_condense_to_their_borders(method):
     assert len(condense(X, np.zeros(len(X), int), method=method)) == 1
 
 
+@both_methods
+def test_an_invalid_row_is_named(method):
+    X, y = blobs(50)
+    X[40], y[40] = 0, 9
+    with pytest.raises(InputError, match="row 40"):
+        condense(X, y, method=method, metric="cosine")
+
+
 def test_hart_follows_its_seed():
     first, again, other = (condense(*blobs(), method="hart", seed=s).tolist() for s in (1, 1, 2))
     assert first == again != other

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import annidx
 from annidx import KNNClassifier
 from tests.classify.data import PEOPLE, SEXES, STRANGERS
+from tests.classify.make_fixture import CURRENT, FIXTURES
 
 
 @pytest.fixture
@@ -107,8 +108,45 @@ def test_what_is_no_model_is_refused(tmp_path):
         KNNClassifier.load(tmp_path / "index")
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda index: index.add([[1, 2]], payloads=[{"label": "M"}]),
+        lambda index: index.upsert([[1, 2]], ids=[0]),
+        lambda index: index.clear(),
+    ],
+)
+def test_a_model_that_was_written_to_as_an_index_is_refused(path, write):
+    with annidx.open(path, writable=True) as index:
+        write(index)
+    with pytest.raises(annidx.InputError, match="written to as a plain index"):
+        KNNClassifier.load(path)
+
+
 def test_a_newer_model_is_refused(path):
     with annidx.open(path, writable=True) as index:
         index.set_metadata({"classifier": {"version": 2}})
     with pytest.raises(annidx.FormatVersionError, match="version 2"):
         KNNClassifier.load(path)
+
+
+def test_the_current_version_has_a_fixture():
+    assert CURRENT.exists()
+
+
+@pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*.tar.xz")), ids=lambda file: file.name)
+def test_models_that_earlier_versions_saved_load_whole(archive, tmp_path):
+    shutil.unpack_archive(archive, tmp_path, filter="data")
+    text = KNNClassifier.load(tmp_path / "text")
+    assert text.predict(STRANGERS).tolist() == ["不明", "不明", "女"]
+    assert text.decide(STRANGERS).labels.tolist() == ["女", "男", "女"]
+    assert_allclose(text.decide(STRANGERS).distances[0], [2.4154, 3.0452, 3.2413], atol=5e-5)
+    assert (text.reject_ties, text.min_confidence) == (True, 0.6)
+    assert text.metadata == {"label_column": "sex"}
+    with pytest.raises(annidx.InputError, match="columns"):
+        text.predict(pd.DataFrame(STRANGERS, columns=["weight", "height"]))
+
+    numbers = KNNClassifier.load(tmp_path / "numbers")
+    assert_array_equal(numbers.classes_, np.uint8([0, 1, 4]), strict=True)
+    assert_allclose(numbers.predict_proba([175, 40]), [[4 / 9, 5 / 9, 0]])
+    assert numbers.add([[1, 2]], [9]).decide([1, 2]).ids[0, 0] == 6

@@ -1,0 +1,42 @@
+"""Stores small models, which every later version must load whole.
+
+Run `python -m tests.classify.make_fixture` when the index's format or the model's version is new.
+Once they are released, their fixture must never be made again.
+"""
+
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from annidx import KNNClassifier
+from annidx.classify.training import VERSION
+from annidx.storage.codec import FORMAT_VERSION
+from tests.classify.data import PEOPLE
+
+FIXTURES = Path(__file__).with_name("fixtures")
+CURRENT = FIXTURES / f"format-{FORMAT_VERSION}-model-{VERSION}.tar.xz"
+
+
+def main():
+    text = KNNClassifier(
+        3,
+        scale="standard",
+        reject_distance=2.0,
+        reject_ties=True,
+        min_confidence=0.6,
+        reject_label="不明",
+    ).fit(pd.DataFrame(PEOPLE, columns=["height", "weight"]), list("男女女男男女"))
+    text.metadata["label_column"] = "sex"
+    numbers = KNNClassifier(2, metric="l1", weights="distance", eps=0.5)
+    numbers.fit(PEOPLE.astype(np.float32), np.uint8([0, 1, 2, 3, 4, 5]), among=[0, 1, 4])
+    with tempfile.TemporaryDirectory() as folder:
+        text.save(Path(folder, "text"))
+        numbers.save(Path(folder, "numbers"))
+        print(shutil.make_archive(str(CURRENT).removesuffix(".tar.xz"), "xztar", folder))
+
+
+if __name__ == "__main__":
+    main()
