@@ -3,7 +3,7 @@
 import numpy as np
 
 from annidx.kernels import heap
-from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.kernels.compiler import Array, helper, kernel
 from annidx.kernels.distances import distance, prepare
 from annidx.kinds.shells import COUNT, FIRST, START, STOP, space_of, to_space
 from annidx.metrics import Metric
@@ -68,7 +68,7 @@ def _count(groups: Array, sizes: Array) -> None:
         sizes[groups[i]] += 1
 
 
-@routine
+@helper
 def _divide(
     space: int, points: Array, rows: Array, pivot: int, wanted: int, scratch: tuple[Array, ...]
 ) -> tuple[int, bool]:
