@@ -3,10 +3,11 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
+from functools import cache
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
-from threadpoolctl import threadpool_limits
+from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from annidx.engine.folder_store import FolderStore, publish
@@ -66,7 +67,7 @@ def build(
 
     def make(keep: Keep) -> Snapshot:
         with (
-            threadpool_limits(threads) if threads else nullcontext(),
+            _thread_pools().limit(limits=threads) if threads else nullcontext(),
             tqdm(total=intake.count, desc="Indexing", unit=" rows")
             if progress
             else nullcontext() as bar,
@@ -114,6 +115,12 @@ def open(path: Location, *, writable: bool = False, lock_timeout: float = LOCK_T
     if writable and not os.access(store.path, os.W_OK):
         raise ReadOnlyError(f"there is no permission to write to {store.path}")
     return Index(store, bool(writable))
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    """Finding the libraries takes milliseconds. NumPy's BLAS is among them from the start."""
+    return ThreadpoolController()
 
 
 def _new_index(make: Callable[[Keep], Snapshot], path: Location | None, overwrite: bool) -> Index:

@@ -1,5 +1,6 @@
 """The ids of a segment: from rows to ids, and back by bisecting the rows in order of id."""
 
+from bisect import bisect_right
 from collections.abc import Callable
 
 import numpy as np
@@ -14,6 +15,7 @@ ABSENT = -1
 
 # Looking up this share of a segment's ids pays for a table, if it has so few slots for each id.
 _TABLE_FROM_SHARE, _TABLE_SLOTS_PER_ID = 1 / 256, 8
+_TABLES_PER_CALL = 3
 
 
 def id_dtype(id_type: type) -> type:
@@ -31,31 +33,27 @@ def id_arrays(ids: Array) -> dict[str, Array]:
 
 class IntIds:
     def __init__(self, arrays: Arrays) -> None:
-        self._ids, self._arrays = arrays.checked("ids"), arrays
-        self.take = self._ids.__getitem__
+        self.values, self._arrays = arrays.checked("ids"), arrays
+        self.take = self.values.__getitem__
         """The ids of some rows."""
-
-    def fill(self, base: int, rows: Array, ids: Array) -> None:
-        """Write the ids of those rows that lie in this segment, given the number of its first."""
-        _fill(self._ids, base, rows, ids)
 
     def find(self, wanted: Array) -> Array:
         """The row of each id, or ABSENT."""
         order = self._arrays.checked("id_order")
-        lowest, highest = int(self._ids[order[0]]), int(self._ids[order[-1]])
+        lowest, highest = int(self.values[order[0]]), int(self.values[order[-1]])
         dense = highest - lowest < _TABLE_SLOTS_PER_ID * len(order)
         if dense and len(wanted) >= _TABLE_FROM_SHARE * len(order):
             rows = np.empty(len(wanted), np.int64)
             _look_up(self._table, lowest, highest, wanted, rows)
             return rows
-        rows = order.take(self._ids.searchsorted(wanted, sorter=order), mode="clip")
-        rows[self._ids[rows] != wanted] = ABSENT
+        rows = order.take(self.values.searchsorted(wanted, sorter=order), mode="clip")
+        rows[self.values[rows] != wanted] = ABSENT
         return rows
 
     @lazy
     def _table(self) -> Array:
         """The row of each id from the lowest to the highest."""
-        slots = self._ids - self._ids.min()
+        slots = self.values - self.values.min()
         table = np.full(slots.max() + 1, ABSENT, np.int32)
         table[slots] = np.arange(len(slots))
         return table
@@ -64,15 +62,14 @@ class IntIds:
 class TextIds:
     def __init__(self, arrays: Arrays) -> None:
         self._text, self._starts = arrays.checked("id_text"), arrays.checked("id_starts")
+        self._text_view, self._starts_view = self._text.data, self._starts.data
         self._arrays = arrays
 
-    def take(self, rows: Array) -> Array:
-        return objects(map(bytes.decode, texts.take(self._text, self._starts, rows)))
+    def name_of(self, row: int) -> str:
+        return str(self._text_view[self._starts_view[row] : self._starts_view[row + 1]], "utf-8")
 
-    def fill(self, base: int, rows: Array, ids: Array) -> None:
-        here = (rows >= base) & (rows < base + len(self._starts) - 1)
-        if here.any():
-            ids[here] = self.take(rows[here] - base)
+    def take(self, rows: Array) -> Array:
+        return objects(map(self.name_of, rows.tolist()))
 
     def find(self, wanted: Array) -> Array:
         rows = np.empty(len(wanted), np.int64)
@@ -82,27 +79,43 @@ class TextIds:
         return rows
 
 
-def id_reader(
-    tables: list[IntIds | TextIds], bases: list[int], id_type: type
-) -> Callable[[Array], Array]:
+def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Array]:
     """A function from rows to ids, over segments whose first rows have these numbers."""
-    if len(tables) == 1:
-        return tables[0].take
+    # A kernel is compiled for one length of tuple, so the last is filled with repeats, which
+    # lie past every row.
+    padded = [table.values for table in tables + tables[-1:] * (-len(tables) % _TABLES_PER_CALL)]
+    groups = [
+        (tuple(padded[at : at + _TABLES_PER_CALL]), bases[at])
+        for at in range(0, len(tables), _TABLES_PER_CALL)
+    ]
 
     def read(rows: Array) -> Array:
-        ids: Array = np.empty(len(rows), id_dtype(id_type))
-        for table, base in zip(tables, bases, strict=False):
-            table.fill(base, rows, ids)
+        ids = rows.copy()
+        for group, base in groups:
+            _fill(group, base, rows, ids)
         return ids
 
     return read
 
 
+def text_reader(tables: list[TextIds], bases: list[int]) -> Callable[[Array], Array]:
+    """Like `int_reader`. Each id is decoded in Python anyway, so it is also found there."""
+
+    def name_of(row: int) -> str:
+        number = bisect_right(bases, row) - 1
+        return tables[number].name_of(row - bases[number])
+
+    return lambda rows: objects(map(name_of, rows.tolist()))
+
+
 @kernel
-def _fill(stored: Array, base: int, rows: Array, ids: Array) -> None:
-    for at in range(len(rows)):
-        if 0 <= rows[at] - base < len(stored):
-            ids[at] = stored[rows[at] - base]
+def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None:
+    """Write the ids of those rows that lie in these consecutive segments."""
+    for table in tables:
+        for at in range(len(rows)):
+            if 0 <= rows[at] - base < len(table):
+                ids[at] = table[rows[at] - base]
+        base += len(table)
 
 
 @kernel

@@ -1,7 +1,9 @@
 """When the tail is sealed, which segments merge, and how large they get.
 
-A segment is rebuilt only once the smaller ones together outweigh it several times over, or half of
-it is deleted. So a row is rebuilt O(log n) times, and there are O(log n) segments short of full.
+A segment is rebuilt once the smaller ones together outweigh it, or half of it is deleted. So a row
+is rebuilt O(log n) times, and there are O(log n) segments short of full. An index that only grows
+is being loaded, and merges late to load fast. One with deletions is in use, and merges early,
+because every search pays for every segment.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -17,7 +19,10 @@ from annidx.storage.arrays import Array
 TAIL_ROWS, TAIL_VECTOR_BYTES, TAIL_TEXT_BYTES = 128, 256 << 10, 1 << 20
 # These bound the memory of a build.
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
-OUTWEIGH = 3
+_OUTWEIGH_WHILE_LOADING = 3
+# In use, new rows also join any lesser segment that is this cheap to rebuild, in all and a row.
+_CHEAP_BYTES, _CHEAP_ROWS_PER_ROW = 4 << 20, 256
+_COST_OF_TEXT = 4  # Payloads and string ids pass through Python, and vectors do not.
 
 
 def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
@@ -87,14 +92,23 @@ def _is_wasteful(part: Part) -> bool:
     return part.deleted > part.count
 
 
+def _is_cheap(part: Part, incoming: int) -> bool:
+    segment = part.segment
+    cost = segment.vectors.nbytes + _COST_OF_TEXT * segment.text_bytes
+    return cost <= _CHEAP_BYTES and part.count <= _CHEAP_ROWS_PER_ROW * incoming
+
+
 def _due(snapshot: Snapshot, incoming: int) -> list[Part]:
     """The segments to rebuild along with this many new rows."""
+    settings, in_use = snapshot.settings, any(part.deleted for part in snapshot.sealed)
+    outweigh = 1 if in_use else _OUTWEIGH_WHILE_LOADING
     due = [part for part in snapshot.sealed if _is_wasteful(part)]
-    growing = [p for p in snapshot.sealed if p not in due and not _is_full(p, snapshot.settings)]
+    growing = [part for part in snapshot.sealed if not (part in due or _is_full(part, settings))]
     growing.sort(key=lambda part: part.count)
     smaller, outweighed = incoming + sum(part.count for part in due), 0
     for number, part in enumerate(growing, 1):
-        if smaller >= OUTWEIGH * part.count:
+        cheap = in_use and part is not snapshot.sealed[0] and _is_cheap(part, incoming)
+        if cheap or smaller >= outweigh * part.count:
             outweighed = number
         smaller += part.count
     return due + growing[:outweighed]

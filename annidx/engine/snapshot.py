@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from annidx.engine.ids import ABSENT, id_reader
+from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.plan import Plan, Step, step_over
 from annidx.engine.rows import PIECE_BYTES, Rows, objects
@@ -150,8 +150,10 @@ class Snapshot:
     @lazy
     def ids_at(self) -> Callable[[Array], Array]:
         """Gives the ids of some rows."""
-        tables = [part.segment.ids for part in self.parts]
-        return id_reader(tables, self.bases, self.settings.id_type)
+        tables: list[Any] = [part.segment.ids for part in self.parts]
+        if len(tables) == 1:
+            return tables[0].take
+        return (int_reader if self.settings.id_type is int else text_reader)(tables, self.bases)
 
     def vectors_at(self, rows: Array) -> Array:
         vectors = np.empty((len(rows), self.settings.dim or 0), self.settings.dtype)

@@ -36,6 +36,13 @@ def test_a_stream_rebuilds_each_row_a_few_times_and_leaves_few_segments(sealed, 
     assert most <= 1.5 * math.log2(len(index))
 
 
+def test_an_index_in_use_keeps_its_new_rows_together():
+    index = annidx.build(points(30_000), kind="flat")
+    for start in range(0, 10_000, 200):
+        index.upsert(points(200), ids=range(start, start + 200))
+        assert index.info()["segments"] == 2
+
+
 def test_small_writes_rebuild_nothing(sealed):
     index = annidx.build(points(1000), kind="flat")
     for number in range(50):

@@ -31,32 +31,28 @@ SHAPES = {
 def store(folder, kind, metric):
     """An index with two segments, deletions, a tail and a log; and beside it, what it holds."""
     dim, dtype, id_type = SHAPES[metric]
-    values = np.random.default_rng(0).integers(-96, 97, (260, dim))
+    values = np.random.default_rng(0).integers(-96, 97, (300, dim))
     vectors = (values if metric == "hamming" else values / 64).astype(dtype)
-    ids = [n * 2**40 - 7 if id_type is int else f"町 {n}" for n in range(260)]
+    ids = [n * 2**40 - 7 if id_type is int else f"町 {n}" for n in range(300)]
     payloads = [
         {"n": n, "half": n / 2, "tags": ["a", "é"][: n % 3], "more": {"x": None}} if n % 9 else None
-        for n in range(260)
+        for n in range(300)
     ]
     options = {"leaf_size": 16} if "leaf_size" in find_kind(kind).options else None
     index = annidx.create(
         path=folder / "index", kind=kind, metric=metric, id_type=id_type, options=options
     )
     metadata = {"model": "none", "made by": annidx.__version__}
-    for start, stop in (0, 200), (200, 250), (250, 254), (254, 260):
+    for start, stop in (0, 150), (150, 290), (290, 294), (294, 300):
         index.add(vectors[start:stop], ids=ids[start:stop], payloads=payloads[start:stop])
-        if stop == 200:
-            index.compact()
-        if stop == 250:
-            index.upsert(vectors[:80], ids=ids[:80], payloads=payloads[:80])
-        if stop == 254:
-            index.delete([ids[5], ids[251]])
+        if stop == 294:
+            index.delete([ids[5], ids[291]])
             index.set_metadata(metadata)
-    index.delete([ids[100], ids[255]])
+    index.delete([ids[100], ids[295]])
     assert (index.info()["segments"], index.info()["tail"]) == (2, 8)
 
-    kept = [n for n in range(260) if n not in (5, 100, 251, 255)]
-    kept = [n for n in range(260) if n not in (5, 100, 251, 255)]
+    kept = [n for n in range(300) if n not in (5, 100, 291, 295)]
+    kept = [n for n in range(300) if n not in (5, 100, 291, 295)]
     items = [(ids[n], vectors[n].tolist(), payloads[n]) for n in kept]
     expected = {"kind": kind, "metric": metric, "metadata": metadata, "items": items}
     (folder / "expected.json").write_text(json.dumps(expected))
