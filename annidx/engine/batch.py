@@ -22,7 +22,7 @@ _VALUES_PER_THREAD = 384
 # Bounds the working memory of a slice: its prepared queries and its collector.
 _VALUES_PER_SLICE = 1 << 23
 # A radius search first makes room for this many rows in all, but at least so many for each query.
-_FIRST_ROOM, _FIRST_ROOM_EACH = 1 << 16, 32
+_FIRST_ROOM, _FIRST_ROOM_EACH = 1 << 12, 32
 
 
 class _Found(NamedTuple):
@@ -77,6 +77,8 @@ class Batch:
         sizes = np.minimum(first.counts, most)
         _check_result_size(int(sizes.sum()))
         results = self._split(first, np.minimum(sizes, room))
+        if sizes.max(initial=0) <= room:
+            return results
         # Queries of about the same size share a collector, so at most half of it is wasted.
         classes = np.where(sizes > room, np.frexp(sizes)[1], 0)
         for size_class in np.unique(classes[classes > 0]):

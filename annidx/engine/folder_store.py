@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from time import monotonic
@@ -31,6 +31,9 @@ class _State:
     watch: catalog.Watch
     home: Path
     """The real folder, which stays the same if the path is a link that is redirected."""
+    first_token: bytes
+    """That of the catalog found on opening. Damage that reading does not notice can make LMDB
+    abort in a write, so that one is replaced rather than appended to."""
 
 
 class FolderStore(Store):
@@ -80,7 +83,8 @@ class FolderStore(Store):
         else:
             reusable = known.snapshot.sealed if known else ()
             snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
-        return _State(records.apply_changes(snapshot, log), position, watch, home)
+        first_token = known.first_token if known else position.token
+        return _State(records.apply_changes(snapshot, log), position, watch, home, first_token)
 
     @contextmanager
     def _writing(self) -> Iterator[Snapshot]:
@@ -105,13 +109,15 @@ class FolderStore(Store):
 
     def _commit(self, old: Snapshot, new: Snapshot) -> None:
         state = self._held_state()
-        change = records.to_change(old, new) if state.position.log_length < LONGEST_LOG else None
+        position = state.position
+        may_append = position.log_length < LONGEST_LOG and position.token != state.first_token
+        change = records.to_change(old, new) if may_append else None
         if change is None:
             position = _checkpoint(state.home, new)
         else:
             with disk.explained("write to", state.home):
-                position = catalog.append(state.home, state.position, change)
-        self._state = _State(new, position, state.watch, state.home)
+                position = catalog.append(state.home, position, change)
+        self._state = replace(state, snapshot=new, position=position)
 
 
 def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> None:

@@ -1,7 +1,7 @@
 """The ids of a segment: from rows to ids, and back by bisecting the rows in order of id."""
 
-from bisect import bisect_right
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -62,14 +62,10 @@ class IntIds:
 class TextIds:
     def __init__(self, arrays: Arrays) -> None:
         self._text, self._starts = arrays.checked("id_text"), arrays.checked("id_starts")
-        self._text_view, self._starts_view = self._text.data, self._starts.data
-        self._arrays = arrays
-
-    def name_of(self, row: int) -> str:
-        return str(self._text_view[self._starts_view[row] : self._starts_view[row + 1]], "utf-8")
+        self._arrays, self.read = arrays, texts.reader(self._text, self._starts)
 
     def take(self, rows: Array) -> Array:
-        return objects(map(self.name_of, rows.tolist()))
+        return _decoded(self.read, rows)
 
     def find(self, wanted: Array) -> Array:
         rows = np.empty(len(wanted), np.int64)
@@ -99,13 +95,12 @@ def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Arra
 
 
 def text_reader(tables: list[TextIds], bases: list[int]) -> Callable[[Array], Array]:
-    """Like `int_reader`. Each id is decoded in Python anyway, so it is also found there."""
+    """Like `int_reader`, for strings."""
+    return partial(_decoded, texts.chained([table.read for table in tables], bases))
 
-    def name_of(row: int) -> str:
-        number = bisect_right(bases, row) - 1
-        return tables[number].name_of(row - bases[number])
 
-    return lambda rows: objects(map(name_of, rows.tolist()))
+def _decoded(read: texts.Reader, rows: Array) -> Array:
+    return objects(map(bytes.decode, map(read, rows.tolist())))
 
 
 @kernel

@@ -57,11 +57,18 @@ def build_rows(
 
 
 def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
-    """As few segments as a fresh build would have, with no deleted row and no tail."""
+    """With no deleted row and no tail. A full segment is rebuilt only if that saves one."""
     settings = snapshot.settings
     loose = [part for part in snapshot.parts if part.deleted or not _is_full(part, settings)]
+    if not loose:
+        return snapshot
+    room = -sum(part.count for part in loose) % _segment_rows(settings)
+    for part in reversed(snapshot.sealed):
+        if part not in loose and part.count <= room and not _is_full_of_text(part):
+            loose.append(part)
+            room -= part.count
     if len(loose) == 1 and not loose[0].deleted and loose[0] is not snapshot.tail:
-        loose = []
+        return snapshot
     return _merged(snapshot, loose, keep)
 
 
@@ -83,9 +90,11 @@ def _segment_rows(settings: Settings) -> int:
 
 def _is_full(part: Part, settings: Settings) -> bool:
     """Whether two such would not fit in one segment."""
-    return (
-        2 * part.count > _segment_rows(settings) or 2 * part.segment.text_bytes > SEGMENT_TEXT_BYTES
-    )
+    return 2 * part.count > _segment_rows(settings) or _is_full_of_text(part)
+
+
+def _is_full_of_text(part: Part) -> bool:
+    return 2 * part.segment.text_bytes > SEGMENT_TEXT_BYTES
 
 
 def _is_wasteful(part: Part) -> bool:

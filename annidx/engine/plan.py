@@ -11,7 +11,7 @@ from annidx.kinds.contract import Kind
 from annidx.storage.arrays import Array
 
 # When a filter leaves no more than this share of a segment, its index is slower than a scan.
-_SCAN_UP_TO_SHARE = 0.025
+_SCAN_UP_TO_SHARE = 1 / 80
 _VALUES_PER_SCAN = 1 << 28
 
 

@@ -53,15 +53,20 @@ class Segment:
         """How much room the payloads and string ids take."""
         return sum(len(self.arrays.unchecked.get(name, ())) for name in ("payload_text", "id_text"))
 
-    def payloads(self, rows: Array) -> Array | None:
-        """As in `Rows`."""
-        if "payload_text" not in self.arrays.unchecked:
-            return None
-        text, starts = self.arrays.checked("payload_text"), self.arrays.checked("payload_starts")
-        return objects(texts.take(text, starts, rows))
+    @property
+    def has_payloads(self) -> bool:
+        return "payload_text" in self.arrays.unchecked
+
+    @lazy
+    def payload_at(self) -> texts.Reader:
+        """Gives a row's encoded payload."""
+        if not self.has_payloads:
+            return lambda row: b""
+        return texts.reader(*map(self.arrays.checked, ("payload_text", "payload_starts")))
 
     def take(self, rows: Array) -> Rows:
-        return Rows(self.vectors.take(rows, 0), self.ids.take(rows), self.payloads(rows))
+        payloads = objects(map(self.payload_at, rows.tolist())) if self.has_payloads else None
+        return Rows(self.vectors.take(rows, 0), self.ids.take(rows), payloads)
 
     def verify(self) -> None:
         self.arrays.verify()

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from annidx.engine import texts
 from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.plan import Plan, Step, step_over
@@ -75,12 +76,12 @@ class Part:
             step = self._steps[where.key] = step_over(self.segment, self.mask(where))
         return step
 
-    def pieces(self, where: Filter | None = None, at_most: int = PIECE_BYTES) -> Iterator[Rows]:
+    def pieces(self, where: Filter | None = None, at_most: int | None = None) -> Iterator[Rows]:
         """The live rows that match, in order of id, at most so many at a time."""
         segment, order = self.segment, self.segment.arrays.checked("id_order")
         rows = order[self.mask(where)[order]]
         row_bytes = (segment.vectors.nbytes + segment.text_bytes) // len(segment)
-        size = min(at_most, 1 + PIECE_BYTES // row_bytes)
+        size = min(at_most or len(segment), 1 + PIECE_BYTES // row_bytes)
         for start in range(0, len(rows), size):
             yield segment.take(rows[start : start + size])
 
@@ -165,12 +166,15 @@ class Snapshot:
         """A list, or a list of lists for a table of rows."""
         if rows.ndim == 2:
             return objects(self.payloads_at(rows.ravel())).reshape(rows.shape).tolist()
-        encoded = np.full(len(rows), b"", object)
-        for number, here, own in self._spread(rows):
-            payloads = self.parts[number].segment.payloads(own)
-            if payloads is not None:
-                encoded[here] = payloads
-        return decode_payloads(encoded)
+        if self._payload_at is None:
+            return [None] * len(rows)
+        return decode_payloads(map(self._payload_at, rows.tolist()))
+
+    @lazy
+    def _payload_at(self) -> texts.Reader | None:
+        if not any(part.segment.has_payloads for part in self.parts):
+            return None
+        return texts.chained([part.segment.payload_at for part in self.parts], self.bases)
 
     def without(self, rows: Array) -> "Snapshot":
         """With these rows deleted. All rows keep their numbers."""

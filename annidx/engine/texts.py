@@ -1,10 +1,15 @@
 """Many byte strings as two arrays: string i is `text[starts[i] : starts[i + 1]]`."""
 
-from collections.abc import Collection
+from bisect import bisect_right
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from annidx.storage.arrays import Array
+
+Reader: TypeAlias = Callable[[int], bytes]
+"""Gives a string from its number. Each is decoded in Python anyway, so it is also found there."""
 
 
 def pack(strings: Collection[bytes]) -> tuple[Array, Array]:
@@ -14,6 +19,16 @@ def pack(strings: Collection[bytes]) -> tuple[Array, Array]:
     return np.frombuffer(b"".join(strings), np.uint8), starts
 
 
-def take(text: Array, starts: Array, rows: Array) -> list[bytes]:
-    view, spans = text.data, zip(starts[rows].tolist(), starts[1:][rows].tolist(), strict=True)
-    return [view[start:stop].tobytes() for start, stop in spans]
+def reader(text: Array, starts: Array) -> Reader:
+    content, places = text.data, starts.data
+    return lambda number: content[places[number] : places[number + 1]].tobytes()
+
+
+def chained(readers: Sequence[Reader], bases: list[int]) -> Reader:
+    """One reader for several, whose first strings take these numbers."""
+
+    def read(number: int) -> bytes:
+        at = bisect_right(bases, number) - 1
+        return readers[at](number - bases[at])
+
+    return readers[0] if len(readers) == 1 else read

@@ -68,7 +68,8 @@ def check_queries(given: Any, settings: Settings) -> Array:
 
 
 def _column_names(given: object) -> list[str] | None:
-    columns = getattr(given, "column_names", getattr(given, "columns", None))  # Arrow's, pandas'.
+    in_arrow = hasattr(type(given), "column_names")  # There, `columns` holds the values.
+    columns = getattr(given, "column_names" if in_arrow else "columns", None)
     return [str(name) for name in columns] if np.iterable(columns) else None
 
 

@@ -13,7 +13,7 @@ import os
 import struct
 import uuid
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,38 +88,33 @@ def read(folder: Path, known: Position | None) -> News:
             raise disk.lost(path)
         if known is None:
             _check_structure(path)
-        with _records(path) as transaction:
-
-            def record(key: bytes) -> Any:
-                return decode_record(key, transaction.get(key))
-
-            version = record(_FORMAT)
-            if version == FORMAT_VERSION:
-                token, length = record(_TOKEN), transaction.stat()["entries"] - len(_FIXED_KEYS)
-                first = known.log_length if known and known.token == token else None
-                log = [record(_log_key(number)) for number in range(first or 0, length)]
-                entries = record(_FILES) if first is None else []
-                checkpoint = record(_CHECKPOINT) if first is None else None
-        check_version(version, f"the index at {folder}")
+        with _records(path) as (record, count):
+            check_version(record(_FORMAT), f"the index at {folder}")
+            token, length = record(_TOKEN), count - len(_FIXED_KEYS)
+            if known and known.token == token:
+                first, files, checkpoint = known.log_length, known.files, None
+            else:
+                first, checkpoint = 0, record(_CHECKPOINT)
+                # While the lock is held, no writer can merge these files away.
+                files = _map_files(folder, record(_FILES), known.files if known else ())
+            log = [record(_log_key(number)) for number in range(first, length)]
         if receipt == _receipt(token, length + 1):
             raise disk.damaged(path, "its last commit is missing")
-        files = known.files if known else []
-        if first is None:
-            # While the lock is held, no writer can merge these files away.
-            mapped = {file.name: file for file in files}
-            files = [mapped.get(entry["name"]) or SegmentFile(folder, entry) for entry in entries]
-    return News(Position(counter, token, length, files), checkpoint, log)
+        if log and path.stat().st_size < log[-1]["file_size"]:
+            raise disk.damaged(path, "it has been cut short")
+    position = Position(counter, token, length, files)
+    return News(position, checkpoint, [commit["change"] for commit in log])
 
 
 def append(folder: Path, after: Position, change: object) -> Position:
     """Commit one more record of the log."""
     path, key, length = folder / CATALOG, _log_key(after.log_length), after.log_length + 1
-    record = encode_record(key, change)
-    room = path.stat().st_size + len(record)
+    size = path.stat().st_size
+    record = encode_record(key, {"file_size": size, "change": change})
     with (
         _committing(folder, _receipt(after.token, length)) as counter,
         no_fork,
-        disk.open_lmdb(path, room=room, sync=True) as file,
+        disk.open_lmdb(path, room=size + len(record), sync=True) as file,
         file.begin(write=True) as transaction,
     ):
         transaction.put(key, record)
@@ -177,12 +172,25 @@ def _receipt(token: bytes, log_length: int) -> int:
 
 
 @contextmanager
-def _records(path: Path) -> Iterator[Any]:
+def _records(path: Path) -> Iterator[tuple[Callable[[bytes], Any], int]]:
+    """A function from a key to its checked value, and the number of keys."""
+
+    def record(key: bytes) -> Any:
+        try:
+            return decode_record(key, transaction.get(key))
+        except ValueError as error:
+            raise disk.damaged(path, error) from error
+
     try:
         with no_fork, disk.open_lmdb(path) as file, file.begin() as transaction:
-            yield transaction
-    except (ValueError, lmdb.Error) as error:
+            yield record, transaction.stat()["entries"]
+    except lmdb.Error as error:
         raise disk.damaged(path, error) from error
+
+
+def _map_files(folder: Path, entries: list[Any], known: Sequence[SegmentFile]) -> list[SegmentFile]:
+    mapped = {file.name: file for file in known}
+    return [mapped.get(entry["name"]) or SegmentFile(folder, entry) for entry in entries]
 
 
 def _check_structure(path: Path) -> None:

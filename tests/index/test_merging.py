@@ -64,6 +64,9 @@ def test_full_segments_are_left_alone(sealed, monkeypatch):
     index.compact()
     index.add(points(9000))
     assert sealed == [800] * 3 + [1000] * 9
+    index.add(points(100))
+    index.compact()
+    assert sealed[12:] == [900]
 
 
 def test_large_payloads_seal_the_tail_and_split_segments(sealed, monkeypatch):

@@ -1,5 +1,6 @@
 """Damage to a closed index gives an error that names the file: no signal, and no wrong items."""
 
+import mmap
 import os
 import shutil
 from contextlib import contextmanager, suppress
@@ -12,7 +13,7 @@ import annidx
 from annidx import CorruptIndexError
 from annidx.kinds.registry import find_kind
 from annidx.storage import catalog
-from tests.stores import contents, every_kind, points, small_leaves
+from tests.stores import contents, every_kind, in_child, points, small_leaves
 
 
 def make(path, kind="flat"):
@@ -133,7 +134,7 @@ def test_a_changed_byte_of_any_record_is_found(tmp_path):
 
     with lmdb.open(str(file), subdir=False, lock=False) as env, env.begin() as txn:
         records = dict(txn.cursor())
-    assert len(records) == 7
+    assert len(records) == 6
     for key, value in records.items():
         put(key, value[:-1] + bytes([value[-1] ^ 1]))
         with pytest.raises(CorruptIndexError, match=f"{file.name}.*{key.decode()}"):
@@ -141,10 +142,37 @@ def test_a_changed_byte_of_any_record_is_found(tmp_path):
         put(key, value)
 
 
+def test_a_catalog_is_not_cut_short_unnoticed_even_by_an_unused_page(tmp_path):
+    index, file = annidx.build(points(5), path=tmp_path, kind="flat"), tmp_path / catalog.CATALOG
+    for _ in range(12):
+        index.add(points(1))
+        whole = file.read_bytes()
+        os.truncate(file, len(whole) - 1)
+        with pytest.raises(CorruptIndexError, match=file.name):
+            annidx.open(tmp_path)
+        file.write_bytes(whole)
+
+
+def test_damage_that_only_a_write_would_meet_kills_nothing(tmp_path):
+    make(tmp_path)
+    file, flags_of_the_free_list, has_duplicates = tmp_path / catalog.CATALOG, 44, 4
+
+    def write():
+        with suppress(CorruptIndexError):
+            annidx.open(tmp_path, writable=True).delete(["a"])
+
+    with (
+        flipped(file, flags_of_the_free_list, has_duplicates),
+        flipped(file, mmap.PAGESIZE + flags_of_the_free_list, has_duplicates),
+    ):
+        in_child(write)
+
+
 def test_a_catalog_that_lost_its_last_commit_is_noticed(tmp_path):
-    make(tmp_path / "a")
+    index = annidx.build(points(5), path=tmp_path / "a", kind="flat")
+    index.delete([0])
     shutil.copytree(tmp_path / "a", tmp_path / "b")
-    annidx.open(tmp_path / "a", writable=True).delete(["a"])
+    index.delete([1])
     shutil.copy(tmp_path / "b" / catalog.CATALOG, tmp_path / "a")
     with pytest.raises(CorruptIndexError, match="last commit is missing"):
         annidx.open(tmp_path / "a")

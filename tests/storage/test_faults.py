@@ -123,6 +123,7 @@ def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original,
     for number in count():
         shutil.copytree(original, path)
         writer, reader = annidx.open(path, writable=True, lock_timeout=0), annidx.open(path)
+        writer.set_metadata({})  # After this first commit, small ones go to the log.
         failed = fail_at(number, failure, lambda writer=writer: WRITES[name](writer, path))
 
         states.append(contents(annidx.open(path)))
@@ -194,6 +195,7 @@ def test_a_small_commit_is_synced(original, monkeypatch):
         flags.append(environment.flags())
         return environment
 
+    index.delete([4])
     monkeypatch.setattr(disk, "open_lmdb", spy)
     index.delete([5])
     assert [(each["sync"], each["metasync"]) for each in flags] == [(True, True)]
@@ -201,6 +203,7 @@ def test_a_small_commit_is_synced(original, monkeypatch):
 
 def test_a_disk_that_fills_gives_a_clear_error_and_leaves_the_index_usable(original):
     index = annidx.open(original, writable=True)
+    index.delete([4])
     before, names = contents(index), sorted(original.iterdir())
 
     def write_past_the_limit():

@@ -151,7 +151,7 @@ def test_the_catalog_stays_small_under_many_commits(tmp_path, monkeypatch):
     monkeypatch.setattr(folder_store, "LONGEST_LOG", 10)
     index = build(tmp_path, 1000)
     before = index.info()["bytes"]
-    for number in range(99):
+    for number in range(100):
         index.delete([number])
     assert index.info()["bytes"] == before
-    assert len(annidx.open(tmp_path)) == 901
+    assert len(annidx.open(tmp_path)) == 900
