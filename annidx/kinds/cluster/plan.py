@@ -19,7 +19,7 @@ _OUTLIER = 100.0  # Times the 90th percentile of squared distance from the media
 _TYPICAL_K = 10
 _TYPICAL_SLACK = 0.09  # Of a head code, as a share of the distance to a neighbour.
 # Costs, in bytes of sequential reading that would take as long.
-_RANDOM_READ, _SCATTERED_BYTE, _ROTATION_VALUE = 900.0, 8.0, 1.0
+_RANDOM_READ, _SCATTERED_BYTE, _ROTATION_VALUE = 900.0, 8.0, 2.0
 
 
 class Plan(NamedTuple):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from annidx.kernels.compiler import Array, helper, kernel
-from annidx.kernels.distances import squared_gap
+from annidx.kernels.distances import dot, squared_gap
 from annidx.kinds.coded import layout
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, LINE, WORD, Codes, Shape
 from annidx.kinds.coded.space import Space, chunks, project
@@ -44,6 +44,20 @@ def _fit_frame(members: Array, frame: Array, lowest: Array, highest: Array) -> N
 
 
 @helper
+def _fit_plane(members: Array, frame: Array) -> None:
+    head = members.shape[1] - 1
+    centre, deepest = frame[:head], 0.0
+    norm = math.sqrt(dot(centre, centre))
+    for i in range(len(members)):
+        depth = 0.0
+        for j in range(head):
+            depth += (np.float64(centre[j]) - members[i, j]) * centre[j]
+        deepest = max(deepest, depth)
+    frame[2 * head + layout.INWARD] = 1 / (norm * _UP) if norm > 1e-10 else 0.0
+    frame[2 * head + layout.DEPTH] = deepest * frame[2 * head + layout.INWARD] * _UP
+
+
+@helper
 def _encode_member(
     member: Array, frame: Array, words: Array, decoded: Array
 ) -> tuple[float, float]:
@@ -79,6 +93,7 @@ def _encode_heads(
         members, frame = (points if is_leaf else means)[first : first + count], frames[node]
         scalars = frame[2 * head :]
         _fit_frame(members, frame, decoded, highest)
+        _fit_plane(members, frame)
         widest_square = widest_slack = 0.0
         for i in range(count):
             words = blocks[nodes[node, WORD] + i // BLOCK * block_words + i % BLOCK :]

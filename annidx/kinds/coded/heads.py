@@ -22,15 +22,21 @@ def lanes(value: float | np.float32) -> Lanes:
 
 
 @helper
-def box_gap(frame: Array, point: Array, head: int) -> float:
-    """The distance from the query to the box that holds the members' heads."""
-    zero = squares = lanes(0.0)
+def leaf_bound(frame: Array, point: Array, head: int) -> float:
+    """The query's distance to the leaf's box, or to the plane that it turns to the origin."""
+    error = np.float32((head + 256) * 2.0**-27)
+    zero = squares = heights = lanes(0.0)
     for j in range(0, head, BLOCK):
-        offsets = simd.magnitude(simd.load(point, j, BLOCK) - simd.load(frame, j, BLOCK))
-        outside = simd.larger(offsets - simd.load(frame, head + j, BLOCK) * lanes(8.0), zero)
-        squares = simd.multiply_add(outside, outside, squares)
-    # The sum's rounding grows with its length.
-    return np.sqrt(simd.total(squares)) * (1.0 - 2.0**-28 * head)
+        centre = simd.load(frame, j, BLOCK)
+        offsets = centre - simd.load(point, j, BLOCK)
+        outside = simd.magnitude(offsets) - simd.load(frame, head + j, BLOCK) * lanes(8.0)
+        squares = simd.multiply_add(simd.larger(outside, zero), outside, squares)
+        heights += simd.multiply_add(
+            simd.magnitude(offsets * centre), lanes(-error), offsets * centre
+        )
+    to_box = np.sqrt(simd.total(squares)) * (np.float32(1) - error)
+    scalars = frame[2 * head :]
+    return max(to_box, simd.total(heights) * scalars[layout.INWARD] - scalars[layout.DEPTH])
 
 
 @helper

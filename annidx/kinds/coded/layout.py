@@ -27,6 +27,8 @@ FIRST, COUNT, WORD, IS_LEAF = range(4)
 
 # Scalars of a frame. SPREAD is the largest Σ|code − 7.5|, which bounds the error of int8 weights.
 SQUARE_UNIT, TAIL_BASE, TAIL_UNIT, SLACK_UNIT, SPREAD = range(5)
+# Every member x has ⟨centre − x, centre⟩ · INWARD ≤ DEPTH, where INWARD ≤ 1 / ‖centre‖.
+INWARD, DEPTH = 5, 6
 SQUARE_SHIFT, TAIL_SHIFT = 18, 8
 SQUARE_MAX, TAIL_MAX, SLACK_MAX = 2**14 - 1, 2**10 - 1, 2**8 - 1
 

@@ -3,7 +3,7 @@
 from annidx.kernels import simd
 from annidx.kernels.best import is_eligible, spend
 from annidx.kernels.compiler import helper, routine
-from annidx.kinds.coded.heads import aim, box_gap, lanes, less_slack, score_block, units_of
+from annidx.kinds.coded.heads import aim, lanes, leaf_bound, less_slack, score_block, units_of
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, WORD
 from annidx.kinds.coded.refine import drain
 from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, skips
@@ -60,7 +60,7 @@ def scan_leaves(job: Job, count: int, pooled: int, full: int) -> int:
     frames, (pairs, weights, terms) = job.codes.frames, job.visits
     for i in range(count):
         point = job.points[pairs[i] & PAIR_MASK]
-        terms[i, 0] = box_gap(frames[pairs[i] >> PAIR_BITS], point, weights.shape[1])
+        terms[i, 0] = leaf_bound(frames[pairs[i] >> PAIR_BITS], point, weights.shape[1])
     kept = 0
     for i in range(count):
         spend(job.best, pairs[i] & PAIR_MASK, 0, frames.strides[0])

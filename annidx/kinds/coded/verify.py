@@ -57,6 +57,9 @@ def _verify_heads(codes: Codes, points: Array, drifts: Array) -> None:
             rows, frame = slice(first, first + count), codes.frames[node].astype(np.float64)
             outside = np.abs(points[rows, :head] - frame[:head]) - 8 * frame[head : 2 * head]
             require(outside <= drifts[rows, None], "a leaf's box holds its rows")
+            inward, depth = frame[2 * head + layout.INWARD], frame[2 * head + layout.DEPTH]
+            depths = (frame[:head] - points[rows, :head]) @ frame[:head] * inward
+            require(depths <= depth + drifts[rows], "a leaf's rows are behind its plane")
             members = [(rows, decoded, slacks)]
         else:
             runs = [slice(*span) for span in spans[first : first + count]]

@@ -1,0 +1,40 @@
+"""The kernels pass their tests on every instruction set that this machine can run."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import llvmlite.binding
+import pytest
+
+ROOT = Path(__file__).parents[2]
+TESTS = [
+    "tests/kernels/test_nibbles.py",
+    "tests/kernels/test_simd.py",
+    "tests/kernels/test_distances.py",
+    "tests/kinds/test_bits.py",
+    "tests/kinds/test_coded.py::test_every_kind_is_exact_on_plain_data",
+]
+REPORT = (
+    "from numba.core.registry import cpu_target as target;"
+    "from annidx.kernels.nibbles import instruction_set;"
+    "print(instruction_set(target.target_context.codegen()))"
+)
+
+
+@pytest.mark.parametrize(
+    ("cpu", "form"), [("generic", "portable"), ("haswell", "avx2"), ("skylake-avx512", "avx512bw")]
+)
+def test_target(cpu, form):
+    if form != "portable" and not llvmlite.binding.get_host_cpu_features().get(form):
+        pytest.skip(f"this CPU lacks {form}")
+    environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
+
+    def run(*arguments):
+        command = [sys.executable, *arguments]
+        return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
+
+    assert run("-c", REPORT).stdout.strip() == form
+    tested = run("-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS)
+    assert tested.returncode == 0, tested.stdout + tested.stderr

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+
+import annidx
+from annidx.kernels.best import BYTES
+from annidx.kinds.cluster.calibration import settings_for
+from tests import naive
+from tests.kinds.harness import build, search
+from tests.kinds.test_coded import embeddings
+
+POINTS = embeddings(41_000, 96).astype(np.float32)
+QUERIES, ROWS = POINTS[:1000], POINTS[1000:]
+
+
+@pytest.fixture(scope="module", params=["l2", "cosine", "ip"])
+def index(request):
+    return build("cluster", ROWS, request.param)
+
+
+def recall_of(found, true):
+    return (found <= true[:, -1:]).mean()
+
+
+@pytest.mark.parametrize("k", [1, 5, 10, 100])
+def test_the_recall_asked_for_is_delivered_with_less_work(index, k):
+    exact = search(index, QUERIES, k)
+    work = []
+    for recall in 0.8, 0.9, 0.95, 0.99:
+        found = search(index, QUERIES, k, recall=recall)
+        delivered = recall_of(found.distances, exact.distances)
+        assert (
+            recall - (0.02 if k == 1 else 0.01) <= delivered <= recall + (1 - recall) * 0.7 + 0.01
+        )
+        work.append(found.tally[:, BYTES].mean())
+    assert work == sorted(work)
+    assert work[2] < 0.6 * exact.tally[:, BYTES].mean()
+
+
+def test_distances_stay_true_and_the_certificate_valid(index):
+    found = search(index, QUERIES[:20], 10, recall=0.5)
+    for query, *answer in zip(QUERIES, found.distances, found.rows, found.proved, strict=False):
+        naive.assert_guarantee(index.vectors, query, index.metric.name, 10, *answer)
+
+
+def test_a_stored_row_finds_itself():
+    index = build("cluster", ROWS)
+    found = search(index, index.vectors[::40], 1, recall=0.95)
+    assert (found.distances == 0).mean() > 0.95
+    assert not found.proved[found.distances[:, 0] == 0].any()
+
+
+@pytest.mark.parametrize(("k", "recall"), [(101, 0.9), (10, 0.999999)])
+def test_beyond_the_calibration_the_answer_is_exact(index, k, recall):
+    found = search(index, QUERIES[:20], k, recall=recall)
+    assert found.distances.tolist() == search(index, QUERIES[:20], k).distances.tolist()
+    assert not found.proved.any()
+
+
+def test_settings_are_interpolated_in_logarithms():
+    table = np.array(
+        [[1, 0.1, 1, 0.4], [1, 0.001, 100, 0], [100, 0.1, 4, 0.6], [100, 0.001, 400, 0]]
+    )
+    assert settings_for(table, 1, 0.99) == pytest.approx((10, 0.2))
+    assert settings_for(table, 10, 0.9) == pytest.approx((2, 0.4))
+    assert settings_for(table[:0], 10, 0.9) is None
+
+
+def test_recall_holds_after_adds_and_deletes():
+    index = annidx.build(ROWS[:25_000], kind="cluster")
+    for batch in np.split(ROWS[25_000:], 15):
+        index.add(batch)
+    index.delete(np.arange(0, 40_000, 5))
+    for _ in "before", "after compacting":
+        true = index.search(QUERIES).distances
+        assert 0.89 <= recall_of(index.search(QUERIES, recall=0.9).distances, true) < 0.99
+        index.compact()
