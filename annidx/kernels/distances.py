@@ -22,6 +22,16 @@ from annidx.metrics import COSINE, HAVERSINE, IP, L1, L2, LINF, Metric
 SAME_DIRECTION = 1e-14
 # Squares of values this small would underflow, so such a row is enlarged before it is normalised.
 _TINY_SQUARE, _ENLARGE = 1e-200, 2.0**600
+_FETCHED_BYTES = 4096  # Of a row; the hardware takes over from there.
+
+
+@helper
+def fetch_row(vectors: Array, row: int) -> None:
+    """Start fetching a row that is about to be measured, out of order."""
+    for j in range(
+        0, min(vectors.strides[0], _FETCHED_BYTES) // vectors.itemsize, 64 // vectors.itemsize
+    ):
+        simd.prefetch(vectors, row * vectors.shape[1] + j)
 
 
 @helper

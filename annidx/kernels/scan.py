@@ -4,6 +4,7 @@ import numpy as np
 
 from annidx.kernels.best import Best, is_eligible, measure
 from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.distances import fetch_row
 
 # Rows are taken a tile at a time, so that a batch reads each from memory once.
 _TILE_BYTES = 1 << 17
@@ -31,4 +32,6 @@ def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Be
     for start in range(0, len(rows), tile):
         for query in range(len(queries)):
             for at in range(start, min(start + tile, len(rows))):
+                if query == 0 and at + 2 < len(rows):
+                    fetch_row(vectors, rows[at + 2])
                 measure(metric, vectors, rows[at], queries, query, best)

@@ -7,6 +7,7 @@ import numpy as np
 from annidx.kernels import simd
 from annidx.kernels.best import measure, spend
 from annidx.kernels.compiler import Array, helper, routine
+from annidx.kernels.distances import fetch_row
 from annidx.kinds.coded.heads import lanes
 from annidx.kinds.coded.layout import BLOCK, LINE
 from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, follow_limit
@@ -15,7 +16,6 @@ _CODE_WORDS = np.array([0xFFFFFFFF] * 15 + [0], np.uint32)
 # Each code is within half a unit of its coordinate, and a tail has 8 significant bits.
 _LINE_SLACK, _TAIL_SLACK = np.float32(0.51 * math.sqrt(LINE)), np.float32(1.01 / 256)
 _ZERO = np.float32(0.0)
-_PREFETCHED_BYTES = 4096  # Of a row; the hardware takes over from there.
 
 
 @helper
@@ -77,7 +77,7 @@ def drain(job: Job, pooled: int) -> None:
         several_queries |= (pairs[i] ^ pairs[0]) & PAIR_MASK != 0
 
     # Each row is fetched while the one before it is measured.
-    waiting, ahead = -1, min(vectors.strides[0], _PREFETCHED_BYTES) // vectors.itemsize
+    waiting = -1
     while True:
         place, near = take_largest(nearness, pooled)
         pair = -1
@@ -85,8 +85,7 @@ def drain(job: Job, pooled: int) -> None:
             reach = job.gauges[pairs[place] & PAIR_MASK, REACH]
             if -near <= reach * reach:
                 pair = pairs[place]
-                for j in range(0, ahead, 64 // vectors.itemsize):
-                    simd.prefetch(vectors, (pair >> PAIR_BITS) * vectors.shape[1] + j)
+                fetch_row(vectors, pair >> PAIR_BITS)
             elif several_queries:
                 continue
         if waiting >= 0:
