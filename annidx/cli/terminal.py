@@ -11,6 +11,7 @@ from typing import IO, Any
 # Control codes, line separators, the marks that reorder text, and undecodable bytes of a path.
 _UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _NAMES_SHOWN = 12
+_NARROWEST_COLUMN = 12
 _CELL_CHARACTERS = 200
 
 Report = Callable[[float], None]
@@ -89,7 +90,9 @@ def print_table(
         )
     for row in rows:
         table.add_row(*(Text(_cell(value)) for value in row))
-    console = Console(file=file, width=None if (file or sys.stdout).isatty() else 1 << 20)
+    console = Console(file=file)
+    wraps = (file or sys.stdout).isatty()
+    console.width = max(console.width, _NARROWEST_COLUMN * len(header)) if wraps else 1 << 24
     with console.capture() as capture:
         console.print(table)
     for line in capture.get().splitlines():

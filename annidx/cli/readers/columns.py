@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import jiter
@@ -21,6 +22,7 @@ from annidx.cli.readers.numbers import Notation
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
 _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
 _is_integer = re.compile("0|-?[1-9][0-9]{0,18}").fullmatch
+_SORTS = {int: "numbers", float: "numbers", bool: "booleans", dict: "objects"}
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -99,7 +101,7 @@ class Column(ABC):
         values = self.values()
         if None in values:
             raise CellError(values.index(None), "the cell is empty")
-        if of_type is str and set(map(type, values)) == {str}:
+        if set(map(type, values)) == {of_type}:
             return values
         for row, value in enumerate(values):
             if isinstance(value, list | dict) or (of_type is int and not _fits_int64(value)):
@@ -149,15 +151,17 @@ class TextColumn(Column):
     @cached_property
     def _plain(self) -> pa.Array | None:
         """The usual numeric column, in which every cell is a number as programs write it."""
+        if self._raw_integers is not None:
+            return self._raw_integers.cast(pa.float64(), safe=False)
         return numbers.cast(self.raw, pa.float64())
 
     @cached_property
+    def _raw_integers(self) -> pa.Array | None:
+        return numbers.integers(self.raw)
+
+    @cached_property
     def _integers(self) -> pa.Array | None:
-        """The cells as int64, if that would give them back as they are spelt."""
-        integers = numbers.cast(self.text, pa.int64())
-        if integers is None or self._count("^(-0|0.)", initials=b"-0"):
-            return None
-        return integers
+        return self._raw_integers if self._plain is not None else numbers.integers(self.text)
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:
         filled = len(self.text) - self.text.null_count
@@ -214,45 +218,53 @@ class ValueColumn(Column):
 
     def __init__(self, cells: Sequence[Any]) -> None:
         self.cells = cells
+        self.types = set(map(type, cells))
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:
-        values, cells = self._text().survey()
-        types = Counter(map(type, self.cells))
+        parsed, cells = self._text.survey() if str in self.types else (np.nan, Counter[str]())
         cells["text"] = cells["filled"]
-        cells["filled"] += len(self.cells) - types[str] - types[type(None)]
-        cells["numbers"] += types[int] + types[float]
-        if types[int]:
-            cells["integers"] += sum(type(v) is int and -(2**63) <= v < 2**63 for v in self.cells)
-        if types[list]:
-            lists = (v for v in self.cells if type(v) is list and v)
-            cells["vectors"] += sum(type(v[0]) in (int, float) for v in lists)
-        cells["booleans"] += types[bool]
-        cells["objects"] += types[dict]
-        return self._with_own_numbers(values), cells
+        for of_type in self.types - {str, type(None)}:
+            own = [cell for cell in self.cells if type(cell) is of_type]
+            cells["filled"] += len(own)
+            if of_type is list:
+                cells["vectors"] += sum(type(cell[0]) in (int, float) for cell in own if cell)
+            else:
+                cells[_SORTS[of_type]] += len(own)
+            if of_type is int and min(own) >= -(2**63) and max(own) < 2**63:
+                cells["integers"] += len(own)
+        return np.where(np.isnan(self._own_numbers), parsed, self._own_numbers), cells
 
     def values(self) -> list[Any]:
         return list(self.cells)
 
     def numbers(self, notation: Notation) -> NDArray[np.float64]:
-        if set(map(type, self.cells)) == {float}:
-            return np.array(self.cells)
-        return self._with_own_numbers(self._text().numbers(notation))
+        own = self._own_numbers
+        return (
+            np.where(np.isnan(own), self._text.numbers(notation), own) if str in self.types else own
+        )
 
     def flattened(self) -> tuple[Column, NDArray[np.integer]]:
-        if list not in set(map(type, self.cells)):
-            return self._text().flattened()
+        if list not in self.types:
+            return self._text.flattened()
         lists = [cell if type(cell) is list else [] for cell in self.cells]
-        flat = [number for cell in lists for number in cell]
-        return ValueColumn(flat), np.array([len(cell) for cell in lists])
+        return ValueColumn(list(chain.from_iterable(lists))), np.array(list(map(len, lists)))
 
+    @cached_property
     def _text(self) -> TextColumn:
+        if self.types <= {str, type(None)}:
+            return TextColumn(self.cells)
         return TextColumn([cell if type(cell) is str else None for cell in self.cells])
 
-    def _with_own_numbers(self, parsed: NDArray[np.float64]) -> NDArray[np.float64]:
-        own = np.array(
+    @cached_property
+    def _own_numbers(self) -> NDArray[np.float64]:
+        """The cells that are numbers and not text, with NaN for the rest."""
+        if self.types == {float}:
+            return np.array(self.cells)
+        if not self.types & {int, float}:
+            return np.full(len(self.cells), np.nan)
+        return np.array(
             [v if type(v) in (int, float) and abs(v) < 1e308 else np.nan for v in self.cells], float
         )
-        return np.where(np.isnan(own), parsed, own)
 
 
 class ArrowColumn(Column):

@@ -57,7 +57,7 @@ class DelimitedTable(Table):
             while lines.count + 1 < self.first_line and lines.read():
                 pass
             # A batch costs some time for each column, so a wide table gets longer ones.
-            for first, block in lines.blocks(scale=min(1 + len(self.names) // 8, 8)):
+            for first, block in lines.blocks(scale=min(1 + len(self.names) // 16, 4)):
                 parsed = self._parse_regular(first, block, lines)
                 numbers, cells = parsed or self._parse_any(first, block, lines)
                 columns = list(map(TextColumn, cells))

@@ -59,6 +59,8 @@ def _column(cells: pa.Array) -> Column:
     scalar = cells.type.value_type if is_list else cells.type
     if pa.types.is_integer(scalar) or pa.types.is_floating(scalar):
         return ArrowColumn(cells)
+    if cells.type in (pa.string(), pa.large_string(), pa.bool_()):
+        return ValueColumn(cells.to_pylist())
     return ValueColumn([_json_value(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")])
 
 
