@@ -52,10 +52,10 @@ def _python(*arguments: object) -> str:
 
 
 def _building(run: Run) -> Table:
-    vectors = run.load("fashion").train
+    vectors = run.load("fashion").train[:15_000]
     file, ours, theirs = (run.folder / name for name in ("fashion.npy", "command", "library"))
     np.save(file, vectors)
-    annidx.build(vectors[:20_000]).close()  # Compiles the kernels.
+    annidx.build(vectors).close()  # Compiles the kernels.
     sides = {
         "command": Side(lambda _: _python("-m", "annidx", "build", file, ours, "--overwrite")),
         "library": Side(lambda _: _python("-c", _LIBRARY_CALL, file, theirs)),
@@ -67,9 +67,9 @@ def _building(run: Run) -> Table:
     return Table(
         "Building from .npy",
         "Seconds from the start of a process to its end, for `annidx build` and for a script that "
-        "calls `annidx.build` on the mapped file.",
+        "calls `annidx.build` on the mapped file. A short build shows the overhead most.",
         ["set", "command", "library", "ratio"],
-        [["fashion", command, library, at_most(command / library, 1.2)]],
+        [[f"fashion, {len(vectors):,} rows", command, library, at_most(command / library, 1.2)]],
     )
 
 

@@ -178,6 +178,9 @@ def test_a_stated_encoding_is_obeyed(tmp_path):
         ("x;y\n1.234;1.234,5\n", [[1234, 1234.5]]),
         ("name,x\nA,1\nB,2\nTotal,7\n", [[1], [2], [7]]),  # Not the sum, so a firm's name.
         ('v,size\n"[1, 2.5]",7\n[3 4],8\n', [[1, 2.5], [3, 4]]),
+        ('name,place\na,"35.5, 139.5"\n', [[35.5, 139.5]]),
+        ("phone,size\n555 0100,7\n", [[7]]),
+        ("vector,size\nmosquito,7\n", [[7]]),
         ("embedding,size\n1 2.5,7\n3 4,8\n", [[1, 2.5], [3, 4]]),
     ],
 )

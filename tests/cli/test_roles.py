@@ -102,6 +102,11 @@ def test_codes_are_not_measurements(tmp_path):
     assert contents(path) == (None, [[1], [2]], [{"zip": "00501"}, {"zip": "10001"}])
 
 
+def test_a_stray_leading_zero_changes_no_role(tmp_path):
+    path = write(tmp_path / "a.csv", "x,y\n" + "1,2\n" * 100 + "1,05\n")
+    assert contents(path)[1][-1] == [1, 5]
+
+
 def test_two_columns_of_vectors_need_a_choice(tmp_path):
     path = write(tmp_path / "a.csv", "a;b\n[1, 2];[3, 4]\n")
     assert "--vector-column" in refusal(path)

@@ -1,67 +1,31 @@
-"""Turns a user's file into vectors, ids, payloads and labels.
-
-Arrays are mapped. Every other format is a `Table`, and `tabular` reads them all in the same way.
-Each format's library is imported only when a file needs it.
-"""
+"""Turns a user's file into vectors, ids, payloads and labels."""
 
 import dataclasses
+import errno
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.cli.readers import arrays
+from annidx.cli.readers.formats import read_file
 from annidx.cli.readers.items import Items, Request
-from annidx.cli.terminal import Report, counted, listed, progress, say
-from annidx.errors import AnnidxError, InputError, needs_extra
+from annidx.cli.terminal import counted, listed, progress, say
+from annidx.errors import AnnidxError, InputError, StorageError, needs_extra
 from annidx.metrics import find_metric
 
-if TYPE_CHECKING:
-    from annidx.cli.readers.table import Table
-
 __all__ = ["Items", "Request", "prepare", "read_items", "read_lines"]
-
-_EXTENSIONS = {
-    "csv": ".csv .tsv .tab .psv",
-    "jsonl": ".jsonl .ndjson .json",
-    "xlsx": ".xlsx .xlsm .xlsb .xls .ods",
-    "parquet": ".parquet .pq",
-    "glove": ".glove .w2v",
-    "npy": ".npy",
-    "npz": ".npz",
-    "fvecs": ".fvecs",
-    "bvecs": ".bvecs",
-    "hdf5": ".hdf5 .h5 .hdf",
-}
-_SIGNATURES = {b"\x93NUMPY": "npy", b"PAR1": "parquet", b"\x89HDF": "hdf5"}
-_PICKLES = (".pkl", ".pickle", ".joblib", ".pt", ".pth")
-
-_TABLE_OPTIONS = (
-    "id_column no_id_column vector_columns vector_column payload_columns ignore_columns decimal"
-)
-_LINE_OPTIONS = f"{_TABLE_OPTIONS} skip_rows ignore_lines"
-_ARCHIVE_OPTIONS = "dataset id_column no_id_column vector_column"
-_OPTIONS = {
-    "text": f"{_LINE_OPTIONS} encoding header delimiter",
-    "xlsx": f"{_LINE_OPTIONS} header sheet",
-    "parquet": _TABLE_OPTIONS,
-    "npz": _ARCHIVE_OPTIONS,
-    "hdf5": _ARCHIVE_OPTIONS,
-}
-_OPTIONS |= {"csv": _OPTIONS["text"], "jsonl": f"{_LINE_OPTIONS} encoding"}
-_OPTIONS |= {"glove": _OPTIONS["jsonl"]}
 
 
 def read_items(path: Path, request: Request) -> Items:
     """Read the file, and tell the user what was made of it."""
     with _opened(path) as file, progress("Reading") as report:
-        items = _read(file, request, report)
+        items = read_file(file, request, report)
         _check_and_convert(items, request)
     items.name = _name(path)
     if request.vectors:
@@ -109,9 +73,13 @@ def _opened(path: Path) -> Iterator[Path]:
             yield file
     except InputError as error:
         raise InputError(f"{_name(path)}: {error}") from None
-    except (AnnidxError, MemoryError):
+    except (AnnidxError, MemoryError, KeyboardInterrupt):
         raise
-    except Exception as error:  # Each library has its own errors for a damaged file.
+    except BaseException as error:  # Each library has its own errors, and a Rust one may panic.
+        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
+            raise StorageError(
+                f"{tempfile.gettempdir()} is full: set TMPDIR to a roomier folder"
+            ) from None
         if isinstance(error, OSError) and error.errno:
             raise
         raise InputError(
@@ -133,65 +101,6 @@ def _as_file(path: Path) -> Iterator[Path]:
         shutil.copyfileobj(pipe, copy)
         copy.flush()
         yield Path(copy.name)
-
-
-def _format(path: Path) -> str:
-    """By its extension, else by its first bytes. "text" leaves it to the first lines."""
-    suffixes = [suffix.lower().strip() for suffix in path.suffixes[-2:]] or [""]
-    compressed = suffixes[-1] in (".gz", ".bz2", ".xz")
-    suffix = suffixes[0 if compressed else -1]
-    if suffix in _PICKLES:
-        raise InputError("pickles are never loaded: save the vectors as .npy or Parquet")
-    for name, extensions in _EXTENSIONS.items():
-        if suffix in extensions.split():
-            if compressed and name not in ("csv", "jsonl", "glove"):
-                raise InputError("decompress it first")
-            return name
-    with path.open("rb") as file:
-        start = file.read(8)
-    return next((name for mark, name in _SIGNATURES.items() if start.startswith(mark)), "text")
-
-
-def _read(path: Path, request: Request, report: Report) -> Items:
-    if not path.stat().st_size:
-        raise InputError("it is empty")
-    form = request.reading.input_format or _format(path)
-    for option in request.reading.given():
-        if option not in ("input_format", "degrees", *_OPTIONS.get(form, "").split()):
-            raise InputError(f"--{option.replace('_', '-')} does not apply to {form} files")
-    match form:
-        case "npy":
-            return Items(arrays.read_npy(path))
-        case "fvecs" | "bvecs":
-            return Items(arrays.read_vecs(path, "<f4" if form == "fvecs" else "u1"))
-        case "npz":
-            return arrays.read_npz(path, request)
-        case "hdf5":
-            return arrays.read_hdf5(path, request, report)
-    from annidx.cli.readers.tabular import read_table
-
-    return read_table(_open_table(path, form, request), request, report)
-
-
-def _open_table(path: Path, form: str, request: Request) -> "Table":
-    from annidx.cli.readers import delimited, jsonlines, parquet, sheets, text, words
-
-    reading = request.reading
-    if form == "xlsx":
-        return sheets.SheetTable(path, reading)
-    if form == "parquet":
-        return parquet.ParquetTable(path, reading)
-    file = text.TextFile(path, reading.encoding)
-    if form == "text" and reading.delimiter is None and reading.header is None:
-        if jsonlines.looks_like_json(file):
-            form = "jsonl"
-        elif words.WordTable(file, reading).plausible:
-            form = "glove"
-    if form == "jsonl":
-        return jsonlines.JsonTable(file, reading)
-    if form == "glove":
-        return words.WordTable(file, reading)
-    return delimited.DelimitedTable(file, reading)
 
 
 def _check_and_convert(items: Items, request: Request) -> None:

@@ -39,7 +39,9 @@ class Tally:
     """What a whole column holds."""
 
     cells: Counter[str] = field(default_factory=Counter)
-    """How many are filled, numbers, integers, codes, booleans, vectors, objects and so on."""
+    """How many are "filled" and, of those, "text" in a typed file, "numbers", "integers", "codes",
+    "booleans", "objects", "vectors" in brackets or "runs" of numbers without; see also `Notation`.
+    """
     total: float = 0.0
     last: float = np.nan
 
@@ -172,6 +174,8 @@ class TextColumn(Column):
         cells["filled"] = filled
         if cells["numbers"] < filled:
             cells["vectors"] = self._count(r"^[\[({]\s*[-+]?\.?[0-9]", initials=b"[({")
+            if numbers.is_vector(self.text.drop_null()[0].as_py()):
+                cells["runs"] = filled - cells["numbers"] - cells["vectors"]
             cells["objects"] = self._count(r'(?s)^\{\s*(".*)?\}$', initials=b"{")
             cells["booleans"] = self._count("(?i)^(true|false)$", initials=b"tTfF")
         elif _all_whole(values[:8]) and _all_whole(values):

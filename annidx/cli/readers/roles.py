@@ -17,6 +17,8 @@ from annidx.cli.terminal import listed
 from annidx.errors import InputError
 
 _VECTOR_NAMES = ("vector", "embedding", "embeddings")
+_STRAY_SHARE = 0.01
+"""Up to this share of cells like 007 leaves a column a measurement."""
 # The row numbers that pandas and R write are no measurement.
 _is_row_labels = re.compile(r"(?i)unnamed: 0|__index_level_\d+__").fullmatch
 
@@ -158,9 +160,12 @@ class _Roles:
         if stored and not missing:
             return stored
         whole = [name for name in self.free if self._mostly(name, "vectors")]
-        usual = Names(name for name in self.free if not self._mostly(name, "numbers"))
-        if name := usual.first(_VECTOR_NAMES):
+        # Without brackets, "555 0100" may be anything: it takes a name, or the lack of a rival.
+        runs = [name for name in self.free if self._mostly(name, "runs")]
+        if name := Names(whole + runs).first(_VECTOR_NAMES):
             whole = [name]
+        elif not whole and not self._measures():
+            whole = runs
         if len(whole) > 1:
             raise InputError(f"{listed(whole)} all hold vectors: choose one with --vector-column")
         if missing and not whole and self.like and not self.like.whole_vectors:
@@ -186,7 +191,8 @@ class _Roles:
         tally = self.tallies[name]
         unnamed = self.table.named and name == UNNAMED.format(1) == self.columns[0]
         row_labels = _is_row_labels(name) or (unnamed and UNNAMED.format(2) not in self.tallies)
-        return self._mostly(name, "numbers") and not tally.cells["codes"] and not row_labels
+        codes = tally.cells["codes"] > _STRAY_SHARE * self.rows
+        return self._mostly(name, "numbers") and not codes and not row_labels
 
     def _is_quoted_digits(self, name: str) -> bool:
         return self.tallies[name].only("text") and self.tallies[name].only("integers")
