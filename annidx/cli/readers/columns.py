@@ -228,7 +228,7 @@ class ValueColumn(Column):
         parsed, cells = self._text.survey() if str in self.types else (np.nan, Counter[str]())
         cells["text"] = cells["filled"]
         for of_type in self.types - {str, type(None)}:
-            own = [cell for cell in self.cells if type(cell) is of_type]
+            own: list[Any] = [cell for cell in self.cells if type(cell) is of_type]
             cells["filled"] += len(own)
             if of_type is list:
                 cells["vectors"] += sum(type(cell[0]) in (int, float) for cell in own if cell)
