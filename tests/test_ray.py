@@ -55,7 +55,7 @@ def parquet(folder, *tables):
     folder.mkdir(exist_ok=True)
     for number, table in enumerate(tables):
         pq.write_table(pa.table(table), folder / f"{number:02}.parquet")
-    return ray.data.read_parquet(str(folder), override_num_blocks=len(tables))
+    return ray.data.read_parquet(str(folder))
 
 
 @pytest.mark.parametrize(("k", "eps"), [(7, 0.0), (7, 2.0), (1000, 0.0)])
@@ -185,8 +185,10 @@ def test_parquet_rows_are_numbered_in_order_and_never_fetched(sharding, tmp_path
     day = datetime.date(2020, 1, 2)
     tables = [
         {"embedding": list(POINTS[rows]), "row": rows, "day": pa.array([day] * len(rows))}
-        for rows in np.split(np.arange(900), [800, 810, 820])
+        for rows in np.split(np.arange(900), [10, 800, 820])
     ]
+    # Left to itself, Ray would now read the second file, which overflows a task, before the first.
+    monkeypatch.setenv("RAY_DATA_PARQUET_BIN_PACKING_BYTES", "10000")
     dataset, fetched, get = parquet(tmp_path / "in", *tables), [], ray.get
 
     def watched(references, **options):

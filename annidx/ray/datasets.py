@@ -1,6 +1,7 @@
 """A Ray Dataset as the input of a build. The driver sees only its schema and blocks' sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -29,7 +30,8 @@ def read_dataset(
     id_column: str | None,
     payload_columns: str | Sequence[str] | None,
 ) -> Source:
-    tables = _tables_in_order(dataset)
+    with _in_order(dataset) if id_column is None else nullcontext():
+        tables: Sequence[Any] = dataset.to_arrow_refs()
     surveys = gather([_survey.remote(table) for table in tables])
     filled = [(table, *survey) for table, survey in zip(tables, surveys, strict=True) if survey[0]]
     if not filled:
@@ -46,14 +48,24 @@ def read_dataset(
     return Source(blocks, dim, dtype, None if is_whole else roles.vector)
 
 
-def _tables_in_order(dataset: "ray.data.Dataset") -> Sequence[Any]:
-    """Ray hands over blocks as they finish unless told otherwise, which would scramble the ids."""
+@contextmanager
+def _in_order(dataset: "ray.data.Dataset") -> Iterator[None]:
+    """Make Ray read the files, and the rows in each, in order, so that row numbers mean something.
+
+    It hands over blocks as they finish unless told otherwise. Even then its Parquet reader packs
+    row groups into tasks by size, and no public setting stops that once the dataset exists. A
+    packer whose bins hold nothing passes each row group on as it comes.
+    """
     options = dataset.context.execution_options
-    before, options.preserve_order = options.preserve_order, True
-    try:
-        return dataset.to_arrow_refs()
-    finally:
-        options.preserve_order = before
+    with ExitStack() as undo:
+        undo.callback(setattr, options, "preserve_order", options.preserve_order)
+        options.preserve_order = True
+        for listing in dataset._logical_plan.sources():
+            packer = getattr(listing, "file_partitioner", None)
+            if type(packer).__name__ == "OnlineBinPacker":
+                undo.callback(vars(listing).update, file_partitioner=packer)
+                vars(listing).update(file_partitioner=type(packer)(0))
+        yield
 
 
 def _names(columns: str | Sequence[str] | None) -> list[str] | None:
@@ -164,7 +176,8 @@ def _vectors(table: pa.Table, start: int, names: list[str], dim: int | None) -> 
 
 def _ids(table: pa.Table, start: int, name: str) -> NDArray[Any]:
     cells = _cells(table, start, name)
-    if not (pa.types.is_integer(cells.type) or cells.type in (pa.string(), pa.large_string())):
+    is_text = cells.type in (pa.string(), pa.large_string(), pa.string_view())
+    if not (is_text or pa.types.is_integer(cells.type)):
         raise InputError(f"ids are integers or strings, but column {name!r} is {cells.type}")
     return cells.to_numpy(zero_copy_only=False)
 
