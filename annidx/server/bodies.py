@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
@@ -21,6 +21,11 @@ def _either(first: type, second: type, message: str) -> GetPydanticSchema:
             handler(first | second), "wrong_type", custom_error_message=message
         )
     )
+
+
+def _whole(value: object) -> object:
+    """JSON has one type of number, so 3.0 is 3."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 Id = Annotated[Any, _either(int, str, "An id is an integer or a string")]
@@ -42,8 +47,8 @@ class Body(BaseModel):
 
 
 class SearchOptions(Body):
-    k: int | None = Field(
-        None, ge=1, le=MAX_K, description=f"{DEFAULT_K} by default; with a radius, all within it."
+    k: Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)] | None = Field(
+        None, description=f"{DEFAULT_K} by default; with a radius, all within it."
     )
     eps: float = Field(0.0, ge=0, description="Allow distances up to 1 + eps times the true ones.")
     recall: float | None = Field(None, gt=0, le=1, description="The mean recall, instead of eps.")

@@ -1,6 +1,7 @@
 """What each route does to the index. The docstrings of the routes go into the OpenAPI document."""
 
 from collections.abc import Callable
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -92,18 +93,10 @@ class Service:
         info = self._index.info()
         shape = [info[key] for key in ("dim", "metric", "kind", "dtype", "segments")]
         if shape != self._warm_for:
-            self._warm_up()
+            with self._index.snapshot() as view:
+                _warm_up(view)
             self._warm_for = shape
         return {"status": "ok"}
-
-    def _warm_up(self) -> None:
-        with self._index.snapshot() as view:
-            if view.dim is not None:
-                queries = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
-                for query in (queries[0], queries):
-                    view.search(query, 1)
-                    view.search(query, 1, recall=0.9)
-                    view.search_radius(query, 0.0, k=1)
 
     def _check_writable(self) -> None:
         if not self._writable:
@@ -133,6 +126,20 @@ class Service:
         if any(len(each.ids) > most for each in (found if isinstance(found, list) else [found])):
             raise bad_field("radius", f"over {most:,} items are this near; narrow it, or give k")
         return found
+
+
+def _warm_up(view: annidx.Index) -> None:
+    """Run each sort of search once, also on a scratch index whose only rows are recent writes."""
+    if view.dim is None:
+        return
+    rows = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
+    scratch = annidx.create(metric=view.metric, dtype=view.dtype)
+    scratch.add(rows)
+    scratch.search(rows, among=[0])
+    for index, query in product((view, scratch), (rows[0], rows)):
+        index.search(query, 1)
+        index.search(query, 1, recall=0.9)
+        index.search_radius(query, 0.0, k=1)
 
 
 def _neighbors(result: annidx.Result) -> bodies.Neighbors:

@@ -41,6 +41,7 @@ def test_a_search_gives_ids_distances_eps_and_payloads(client):
     ("options", "ids"),
     [
         ({}, list(range(10))),
+        ({"k": 2.0}, [0, 1]),
         ({"k": 50}, list(range(20))),
         ({"k": 2, "where": {"odd": True}}, [1, 3]),
         ({"among": [17, 5, 99]}, [5, 17]),
@@ -111,6 +112,7 @@ def test_hamming_vectors_are_lists_of_bytes():
         ("/search", '{"vector": [1, "2"]}', "vector"),
         ("/search", '{"vector": [1, 2], "k": 0}', "k"),
         ("/search", '{"vector": [1, 2], "k": true}', "k"),
+        ("/search", '{"vector": [1, 2], "k": 2.5}', "k"),
         ("/search", '{"vector": [1, 2], "k": 10001}', "k"),
         ("/search", '{"vector": [1, 2], "eps": -1}', "eps"),
         ("/search", '{"vector": [1, 2], "eps": 1, "recall": 0.9}', "recall"),
