@@ -129,11 +129,11 @@ class Service:
 
 
 def _warm_up(view: annidx.Index) -> None:
-    """Run each sort of search once, also on a scratch index whose only rows are recent writes."""
+    """Run each sort of search once. A scratch index stands in for writes and filters to come."""
     if view.dim is None:
         return
     rows = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
-    scratch = annidx.create(metric=view.metric, dtype=view.dtype)
+    scratch = annidx.build(rows.repeat(50, axis=0), kind="flat", metric=view.metric)
     scratch.add(rows)
     scratch.search(rows, among=[0])
     for index, query in product((view, scratch), (rows[0], rows)):
