@@ -20,13 +20,18 @@ def nearest(results: Sequence[annidx.Result], k: int | None) -> annidx.Result:
     order = np.argsort(distances, kind="stable")[..., :k]
     ids = np.hstack([result.ids for result in results])
     eps = np.max([result.eps for result in results], axis=0)
-    offered = [result.payloads for result in results]
-    if distances.ndim == 1:
-        eps, payloads = float(eps), _pick(offered, order.tolist())
-    else:
-        payloads = list(map(_pick, zip(*offered, strict=True), order.tolist()))
+
+    def payloads() -> list[Any]:
+        offered = [result.payloads for result in results]
+        if order.ndim == 1:
+            return _pick(offered, order.tolist())
+        return list(map(_pick, zip(*offered, strict=True), order.tolist()))
+
     return annidx.Result(
-        np.take_along_axis(distances, order, -1), np.take_along_axis(ids, order, -1), eps, payloads
+        np.take_along_axis(distances, order, -1),
+        np.take_along_axis(ids, order, -1),
+        float(eps) if order.ndim == 1 else eps,
+        payloads,
     )
 
 
