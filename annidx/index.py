@@ -21,7 +21,7 @@ from annidx.engine.results import Items, Result
 from annidx.engine.single import nearest_to_one
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, Draft, MemoryStore, Store
-from annidx.errors import IdNotFoundError, InputError, ReadOnlyError
+from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyError
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
 from annidx.inputs.intake import Intake
@@ -256,9 +256,9 @@ class Index:
     @contextmanager
     def _writing(self) -> Iterator[tuple[Store, Draft]]:
         store = self._store
-        transaction = store.transaction()
+        transaction = store.transaction()  # A closed index says so before it says read-only.
         if not self._writable:
-            raise ReadOnlyError("the index is read-only; annidx.open(path, writable=True) is not")
+            raise ReadOnlyError("the index is read-only; to write, open it with writable=True")
         with transaction as draft:
             yield store, draft
             self._store.read()  # Refuses to commit if the index has been closed meanwhile.
@@ -357,9 +357,10 @@ class Index:
         self.close()
 
     def __repr__(self) -> str:
-        if isinstance(self._store, ClosedStore):
-            return "<annidx.Index, closed>"
-        info = self.info()
+        try:
+            info = self.info()
+        except AnnidxError as error:
+            return f"<annidx.Index: {error}>"
         place = f"at {info['path']}" if info["path"] else "in memory"
         return "<annidx.Index of {count} × {dim}, {metric}, {kind}, {0}>".format(place, **info)
 

@@ -22,6 +22,19 @@ def id_dtype(id_type: type) -> type:
     return np.int64 if id_type is int else object
 
 
+def last_of_each(ids: Array) -> Array:
+    """A mask that leaves out every id that comes again later."""
+    last = np.ones(len(ids), np.bool_)
+    if ids.dtype == object:
+        if len(set(ids)) < len(ids):
+            last[:] = False
+            last[list(dict(zip(ids, range(len(ids)), strict=True)).values())] = True
+    elif not (ids[:-1] < ids[1:]).all():
+        order = np.argsort(ids, kind="stable")
+        last[order[:-1]] = ids[order[:-1]] != ids[order[1:]]
+    return last
+
+
 def id_arrays(ids: Array) -> dict[str, Array]:
     if ids.dtype != object:
         return {"ids": ids, "id_order": np.argsort(ids)}
@@ -42,20 +55,20 @@ class IntIds:
         order = self._arrays.checked("id_order")
         lowest, highest = int(self.values[order[0]]), int(self.values[order[-1]])
         dense = highest - lowest < _TABLE_SLOTS_PER_ID * len(order)
+        rows = np.empty(len(wanted), np.int64)
         if dense and len(wanted) >= _TABLE_FROM_SHARE * len(order):
-            rows = np.empty(len(wanted), np.int64)
             _look_up(self._table, lowest, highest, wanted, rows)
-            return rows
-        rows = order.take(self.values.searchsorted(wanted, sorter=order), mode="clip")
-        rows[self.values[rows] != wanted] = ABSENT
+        else:
+            _bisect_ints(self.values, order, wanted, rows)
         return rows
 
     @lazy
     def _table(self) -> Array:
         """The row of each id from the lowest to the highest."""
-        slots = self.values - self.values.min()
-        table = np.full(slots.max() + 1, ABSENT, np.int32)
-        table[slots] = np.arange(len(slots))
+        order = self._arrays.checked("id_order")
+        slots = self.values[order] - self.values[order[0]]
+        table = np.full(slots[-1] + 1, ABSENT, np.int32)
+        table[slots] = order
         return table
 
 
@@ -117,6 +130,17 @@ def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None
 def _look_up(table: Array, lowest: int, highest: int, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
         rows[at] = table[wanted[at] - lowest] if lowest <= wanted[at] <= highest else ABSENT
+
+
+@kernel
+def _bisect_ints(ids: Array, order: Array, wanted: Array, rows: Array) -> None:
+    for at in range(len(wanted)):
+        low, size = 0, len(order)
+        while size > 1:
+            half = size >> 1
+            low += half * (ids[order[low + half]] <= wanted[at])
+            size -= half
+        rows[at] = order[low] if ids[order[low]] == wanted[at] else ABSENT
 
 
 @helper

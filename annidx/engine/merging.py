@@ -20,7 +20,7 @@ TAIL_ROWS, TAIL_VECTOR_BYTES, TAIL_TEXT_BYTES = 128, 256 << 10, 1 << 20
 # These bound the memory of a build.
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
 _OUTWEIGH_WHILE_LOADING = 3
-# In use, new rows also join any lesser segment that is this cheap to rebuild, in all and a row.
+# In use, new rows also join any lesser segment that is small, both outright and beside them.
 _CHEAP_BYTES, _CHEAP_ROWS_PER_ROW = 4 << 20, 256
 _COST_OF_TEXT = 4  # Payloads and string ids pass through Python, and vectors do not.
 

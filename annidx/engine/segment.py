@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from annidx.engine import texts
-from annidx.engine.ids import IntIds, TextIds, id_arrays
+from annidx.engine.ids import IntIds, TextIds, id_arrays, last_of_each
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import Rows, join, objects
 from annidx.engine.settings import Settings
@@ -102,7 +102,11 @@ class Tail(Segment):
 
     def __init__(self, pieces: list[Rows], metric: Metric) -> None:
         self.rows = join(pieces)
-        super().__init__(Arrays(_item_arrays(self.rows)), _Scan, metric)
+        arrays = _item_arrays(self.rows)
+        # Unlike a sealed segment, the tail can hold an id many times. Only the last may be live.
+        order = arrays["id_order"]
+        arrays["id_order"] = order[last_of_each(self.rows.ids)[order]]
+        super().__init__(Arrays(arrays), _Scan, metric)
 
     @lazy
     def columns(self) -> Columns:

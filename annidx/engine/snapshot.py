@@ -33,8 +33,9 @@ class Part:
 
     def __init__(self, segment: Segment, live: Array = ALL_ROWS) -> None:
         live.flags.writeable = False
-        self.segment, self.live = segment, live
-        """`live` is empty until a row is deleted."""
+        self.segment = segment
+        self.live = live
+        """Empty until a row is deleted."""
         self.count = int(np.count_nonzero(live)) if len(live) else len(segment)
         self._steps: dict[Hashable, Step] = {}
 

@@ -118,7 +118,7 @@ class MemoryStore(Store):
 
 
 class ClosedStore:
-    """Takes the place of a store, so that an open index needs no check."""
+    """Takes the place of a store, so that no call has to check whether its index is open."""
 
     def __getattr__(self, name: str) -> object:
         raise ClosedError("the index is closed")

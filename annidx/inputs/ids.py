@@ -53,19 +53,6 @@ def check_new_ids(ids: object, id_type: type | None, count: int) -> Array:
     return checked
 
 
-def last_of_each(ids: Array) -> Array:
-    """A mask that leaves out every id that comes again later."""
-    last = np.ones(len(ids), np.bool_)
-    if ids.dtype == object:
-        if len(set(ids)) < len(ids):
-            last[:] = False
-            last[list(dict(zip(ids, range(len(ids)), strict=True)).values())] = True
-    elif not (ids[:-1] < ids[1:]).all():
-        order = np.argsort(ids, kind="stable")
-        last[order[:-1]] = ids[order[:-1]] != ids[order[1:]]
-    return last
-
-
 def _integer(value: object, row: int, name: str) -> int:
     if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
         raise _wrong_type(value, row, name, "an integer")

@@ -6,13 +6,12 @@ from itertools import islice
 
 import numpy as np
 
-from annidx.engine.ids import ABSENT
+from annidx.engine.ids import ABSENT, last_of_each
 from annidx.engine.limits import MAX_INT_ID
 from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_stored
 from annidx.errors import InputError
-from annidx.inputs.ids import last_of_each
 from annidx.inputs.vectors import Vectors
 from annidx.payloads.values import clean_payload
 from annidx.storage.arrays import Array

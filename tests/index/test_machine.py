@@ -95,6 +95,11 @@ class Machine(RuleBasedStateMachine):
         numbers = range(first, first + count)
         self.insert([(n, [n % 7, n % 5, first], {"n": n % 4}) for n in numbers], replacing=True)
 
+    @rule(chosen=st.lists(st.sampled_from([0, 1, 60]), min_size=1, max_size=4), vector=vectors)
+    def upsert_one_at_a_time(self, chosen, vector):
+        for number in chosen:
+            self.insert([(number, vector, {"n": number})], replacing=True)
+
     @rule(chosen=some_numbers | filters)
     def delete(self, chosen):
         where, ids = (chosen, None) if isinstance(chosen, dict) else (None, self.ids(chosen))
@@ -182,10 +187,10 @@ class Machine(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize("kind", [*kind_names(), "auto"])
-@pytest.mark.usefixtures("short_tail")
 def test_an_index_behaves_like_a_dict(kind, monkeypatch):
+    monkeypatch.setattr(merging, "TAIL_ROWS", 10)
     monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
     monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
     run_state_machine_as_test(
-        lambda: Machine(kind), settings=settings(max_examples=20, stateful_step_count=30)
+        lambda: Machine(kind), settings=settings(max_examples=16, stateful_step_count=30)
     )

@@ -30,6 +30,16 @@ def test_upsert_replaces_the_whole_item_and_the_last_wins(index):
     assert (len(index), index.count({"n": 3})) == (11, 0)
 
 
+@pytest.mark.parametrize("ids", [[1, 2], [1, 10**12], ["a", "b"]])
+def test_an_id_that_the_tail_holds_many_times_means_its_newest_row(ids, place):
+    index = annidx.create(path=place, id_type=type(ids[0]))
+    for version in range(20):
+        index.upsert([[version], [-version]], ids=ids)
+        assert index.get(ids).vectors.tolist() == [[version], [-version]]
+        assert index.search([0], among=ids[:1]).distances.tolist() == [version]
+        assert len(index) == len(contents(index)[0]) == 2
+
+
 def test_get_keeps_the_order_asked(index):
     assert index.get([7, 2, 7]).payloads == [{"n": 7}, {"n": 2}, {"n": 7}]
     assert index.get([7, 99, 2], missing="skip").ids.tolist() == [7, 2]
