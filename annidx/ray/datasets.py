@@ -61,7 +61,7 @@ def _in_order(dataset: "ray.data.Dataset") -> Iterator[None]:
         undo.callback(setattr, options, "preserve_order", options.preserve_order)
         options.preserve_order = True
         for listing in dataset._logical_plan.sources():
-            packer = getattr(listing, "file_partitioner", None)
+            packer: Any = getattr(listing, "file_partitioner", None)
             if type(packer).__name__ == "OnlineBinPacker":
                 undo.callback(vars(listing).update, file_partitioner=packer)
                 vars(listing).update(file_partitioner=type(packer)(0))
