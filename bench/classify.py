@@ -79,8 +79,8 @@ def _prediction(data: Dataset, quick: bool) -> Table:
 def _reduction(data: Dataset) -> Iterator[Table]:
     X, y = data.train, data.train_labels
     kept, seconds = {}, {}
-    for method in "wilson", "repeated", "multiedit", "fcnn", "hart":
-        tool = annidx.condense if method in ("fcnn", "hart") else annidx.edit
+    for method in "wilson", "fcnn", "hart":
+        tool = annidx.edit if method == "wilson" else annidx.condense
         kept[method], (seconds[method], _) = cost_of(partial(tool, X, y, method=method, threads=1))
         if tool is annidx.condense:
             model = annidx.KNNClassifier(1).fit(X[kept[method]], y[kept[method]])
