@@ -13,7 +13,7 @@ from annidx.kinds.coded.heads import aim, lanes, less_slack, score_block, units_
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.kinds.coded.leaves import scan_leaves
 from annidx.kinds.coded.refine import drain, take_largest
-from annidx.kinds.coded.state import PAIR_BITS, PAIR_MASK, REACH, Job, skips
+from annidx.kinds.coded.state import REACH, Job, pair, skips, unpair
 
 # Going in larger steps overlaps more memory fetches; smaller ones tighten the limit sooner.
 SWEEP_VISITS, SWEEP_POOL = 32, 512
@@ -46,9 +46,7 @@ def _queue_next_child(job: Job, branch: int, queued: int) -> int:
     if place < 0:
         return queued
     child = nodes[branch, FIRST] + place
-    heap.push(
-        walk.queue_keys, walk.queue_items, queued, np.float64(key), child << PAIR_BITS | branch
-    )
+    heap.push(walk.queue_keys, walk.queue_items, queued, np.float64(key), pair(child, branch))
     return queued + 1
 
 
@@ -76,11 +74,12 @@ def probe(job: Job, query: int, effort: float, most_leaves: int) -> None:
     queued, nearest = _open_branch(job, node, query, 0), np.inf
     while queued:
         key, item = heap.pop(walk.queue_keys, walk.queue_items, queued)
-        node, reach, lag = item >> PAIR_BITS, job.gauges[query, REACH], max(0.0, -key - nearest)
+        node, parent = unpair(item)
+        reach, lag = job.gauges[query, REACH], max(0.0, -key - nearest)
         spent = (rank + 1) * lag * lag > effort * reach * reach or rank >= most_leaves
         if reach < 0.0 or (spent and reach < np.inf):
             break
-        queued = _queue_next_child(job, item & PAIR_MASK, queued - 1)
+        queued = _queue_next_child(job, parent, queued - 1)
         if not nodes[node, IS_LEAF]:
             queued = _open_branch(job, node, query, queued)
             continue
@@ -88,7 +87,7 @@ def probe(job: Job, query: int, effort: float, most_leaves: int) -> None:
             simd.prefetch(frames, node * frames.shape[1] + j)
         for j in range(0, _FIRST_WORDS, BLOCK):
             simd.prefetch(blocks, nodes[node, WORD] + j)
-        walk.seen[query, node], job.visits.pairs[visits] = 1, node << PAIR_BITS | query
+        walk.seen[query, node], job.visits.pairs[visits] = 1, pair(node, query)
         nearest, rank, visits = min(nearest, -key), rank + 1, visits + 1
         if visits == _PROBE_VISITS or reach == np.inf:
             pooled = scan_leaves(job, visits, pooled, _PROBE_POOL if reach < np.inf else 1)
@@ -117,7 +116,7 @@ def sweep(job: Job, count: int) -> None:
             ):
                 continue
             if nodes[node, IS_LEAF]:
-                job.visits.pairs[visits] = node << PAIR_BITS | query
+                job.visits.pairs[visits] = pair(node, query)
                 visits += 1
                 if visits == SWEEP_VISITS:
                     pooled, visits = scan_leaves(job, visits, pooled, SWEEP_POOL), 0

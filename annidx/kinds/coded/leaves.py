@@ -6,15 +6,16 @@ from annidx.kernels.compiler import helper, routine
 from annidx.kinds.coded.heads import aim, lanes, leaf_bound, less_slack, score_block, units_of
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, WORD
 from annidx.kinds.coded.refine import drain
-from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, skips
+from annidx.kinds.coded.state import CREDIT, REACH, Job, pair, skips, unpair
 
 _WORDS_AHEAD = 512  # How far prefetching runs ahead of the scan.
 
 
 @helper
 def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
-    (nodes, frames, blocks, lines), visits, pool = job.codes, job.visits, job.pool
-    leaf, query = visits.pairs[visit] >> PAIR_BITS, visits.pairs[visit] & PAIR_MASK
+    (nodes, frames, blocks, lines), visits, eligible = job.codes, job.visits, job.eligible
+    pool = job.pool
+    leaf, query = unpair(visits.pairs[visit])
     weights = visits.weights[visit]
     units = units_of(frames[leaf], len(weights), visits.terms[visit, 0], visits.terms[visit, 1])
     # A row survives if total ≤ reach² + slack² + 2 · share · reach · slack.
@@ -44,9 +45,9 @@ def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
         while survivors:
             lane = simd.lowest_bit(survivors)
             survivors &= survivors - 1
-            if is_eligible(job.eligible, first + lane):
+            if is_eligible(eligible, first + lane):
                 simd.prefetch(lines, 16 * (first + lane))
-                pool.pairs[pooled] = first + lane << PAIR_BITS | query
+                pool.pairs[pooled] = pair(first + lane, query)
                 pool.squares[pooled] = pool.squares[spilled + lane]
                 pool.nearness[pooled] = pool.nearness[spilled + lane]
                 pooled += 1
@@ -57,22 +58,21 @@ def _scan(job: Job, visit: int, is_cold: bool, pooled: int) -> int:
 @routine
 def scan_leaves(job: Job, count: int, pooled: int, full: int) -> int:
     """Make the first `count` visits, draining the pool when it is `full`. Returns its size."""
-    frames, (pairs, weights, terms) = job.codes.frames, job.visits
+    frames, points, (pairs, weights, terms) = job.codes.frames, job.points, job.visits
     for i in range(count):
-        point = job.points[pairs[i] & PAIR_MASK]
-        terms[i, 0] = leaf_bound(frames[pairs[i] >> PAIR_BITS], point, weights.shape[1])
+        leaf, query = unpair(pairs[i])
+        terms[i, 0] = leaf_bound(frames[leaf], points[query], weights.shape[1])
+        spend(job.best, query, 0, frames.strides[0])
     kept = 0
     for i in range(count):
-        spend(job.best, pairs[i] & PAIR_MASK, 0, frames.strides[0])
         pairs[kept] = pairs[i]
-        kept += not skips(job, pairs[i] & PAIR_MASK, terms[i, 0])
+        kept += not skips(job, unpair(pairs[i])[1], terms[i, 0])
     for i in range(kept):
-        point = job.points[pairs[i] & PAIR_MASK]
-        terms[i, 0], terms[i, 1] = aim(frames[pairs[i] >> PAIR_BITS], point, weights[i])
-    previous = -1
+        leaf, query = unpair(pairs[i])
+        terms[i, 0], terms[i, 1] = aim(frames[leaf], points[query], weights[i])
     for i in range(kept):
-        pooled = _scan(job, i, pairs[i] >> PAIR_BITS != previous, pooled)
-        previous = pairs[i] >> PAIR_BITS
+        is_cold = i == 0 or unpair(pairs[i])[0] != unpair(pairs[i - 1])[0]
+        pooled = _scan(job, i, is_cold, pooled)
         if pooled >= full:
             drain(job, pooled)
             pooled = 0

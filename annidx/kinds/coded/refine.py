@@ -1,7 +1,5 @@
 """From the pool to the collector: through the 8-bit lines, then to true distances."""
 
-import math
-
 import numpy as np
 
 from annidx.kernels import simd
@@ -10,41 +8,45 @@ from annidx.kernels.compiler import Array, helper, routine
 from annidx.kernels.distances import fetch_row
 from annidx.kinds.coded.heads import lanes
 from annidx.kinds.coded.layout import BLOCK, LINE
-from annidx.kinds.coded.state import CREDIT, PAIR_BITS, PAIR_MASK, REACH, Job, follow_limit
+from annidx.kinds.coded.state import CREDIT, REACH, Job, Pool, follow_limit, unpair
 
 _CODE_WORDS = np.array([0xFFFFFFFF] * 15 + [0], np.uint32)
-# Each code is within half a unit of its coordinate, and a tail has 8 significant bits.
-_LINE_SLACK, _TAIL_SLACK = np.float32(0.51 * math.sqrt(LINE)), np.float32(1.01 / 256)
-_ZERO = np.float32(0.0)
+# (gap − error)² ≥ 63/64 · gap² − 63 · error², which needs no root. Each code is within half a unit
+# of its coordinate, and a tail has 8 significant bits.
+_KEPT = np.float32(63 / 64)
+_LINE_LOSS, _TAIL_LOSS = np.float32(63 * 0.51**2 * LINE), np.float32(63 * (1.01 / 256) ** 2)
 
 
 @helper
-def _through_line(job: Job, number: int, pooled: int) -> int:
-    """Tighten the pool's bounds by one line, and return how many rows are left in it."""
-    (pairs, squares, nearness), lines = job.pool, job.codes.lines[number]
+def _keep_within_reach(gauges: Array, pool: Pool, pooled: int) -> int:
+    (pairs, squares, nearness), kept = pool, 0
+    for i in range(pooled):
+        both, square, near = pairs[i], squares[i], nearness[i]
+        reach = gauges[unpair(both)[1], REACH]
+        pairs[kept], squares[kept], nearness[kept] = both, square, near
+        kept += -near < reach * reach
+    return kept
+
+
+@helper
+def _add_line(job: Job, pool: Pool, pooled: int, number: int) -> None:
+    """Tighten the pool's bounds by one line."""
+    (pairs, squares, nearness), lines = pool, job.codes.lines[number]
+    points, tails, gauges = job.points, job.tails, job.gauges
     position = job.visits.weights.shape[1] + 64 * number
     for i in range(pooled):
-        line, query = lines[pairs[i] >> PAIR_BITS], pairs[i] & PAIR_MASK
+        row, query = unpair(pairs[i])
+        line = lines[row]
         scale = np.uint32(line[15] & 0xFFFF0000).view(np.float32)
-        tail, own_tail = np.uint32(line[15] << 16).view(np.float32), job.tails[query, number + 1]
+        tail, own_tail = np.uint32(line[15] << 16).view(np.float32), tails[query, number + 1]
         words = simd.load(line, 0, 16) & simd.load(_CODE_WORDS, 0, 16)
         codes = simd.convert(simd.reinterpret(words, np.int8), np.float32)
-        own = simd.load(job.points[query], position, 64)
+        own = simd.load(points[query], position, 64)
         gaps = simd.multiply_add(codes, simd.splat(-scale, 64), own)
-        floor = max(_ZERO, np.sqrt(simd.total(gaps * gaps)) - _LINE_SLACK * scale)
-        tail_floor = max(_ZERO, abs(own_tail - tail) - _TAIL_SLACK * tail)
-        squares[i] += floor * floor
-        credit = np.float32(job.gauges[query, CREDIT]) * own_tail * tail
-        nearness[i] = -(squares[i] + tail_floor * tail_floor + credit)
-        spend(job.best, query, 0, 64)
-    kept = 0
-    for i in range(pooled):
-        reach, near = job.gauges[pairs[i] & PAIR_MASK, REACH], nearness[i]
-        pairs[kept], squares[kept], nearness[kept] = pairs[i], squares[i], near
-        kept += -near <= reach * reach
-    for i in range(kept if number + 1 < len(job.codes.lines) else 0):
-        simd.prefetch(lines, 16 * (len(lines) + (pairs[i] >> PAIR_BITS)))
-    return kept
+        square = squares[i] - _LINE_LOSS * scale * scale + _KEPT * simd.total(gaps * gaps)
+        credit = np.float32(gauges[query, CREDIT]) * own_tail - _TAIL_LOSS * tail
+        rest = _KEPT * (own_tail - tail) * (own_tail - tail) + credit * tail
+        squares[i], nearness[i] = square, -rest - square
 
 
 @routine
@@ -66,32 +68,55 @@ def take_largest(values: Array, count: int) -> tuple[int, float]:
 
 
 @routine
-def drain(job: Job, pooled: int) -> None:
-    """Empty the pool into the collector, smallest bound first."""
-    (pairs, _, nearness), vectors = job.pool, job.vectors
-    for number in range(len(job.codes.lines)):
-        pooled = _through_line(job, number, pooled)
+def _settle(job: Job, pool: Pool, pooled: int) -> None:
+    (pairs, _, nearness), vectors, lines = pool, job.vectors, job.codes.lines
+    first_query, several_queries = unpair(pairs[0])[1], False
+    for number in range(len(lines)):
+        for i in range(pooled if number else 0):
+            simd.prefetch(lines[number], 16 * unpair(pairs[i])[0])
+        _add_line(job, pool, pooled, number)
+        spend(job.best, first_query, 0, 64 * pooled)  # The batch's total is right.
+        pooled = _keep_within_reach(job.gauges, pool, pooled)
     simd.store(nearness, pooled, lanes(-np.inf))
-    several_queries = False
     for i in range(pooled):
-        several_queries |= (pairs[i] ^ pairs[0]) & PAIR_MASK != 0
+        several_queries |= unpair(pairs[i])[1] != unpair(pairs[0])[1]
 
     # Each row is fetched while the one before it is measured.
     waiting = -1
     while True:
         place, near = take_largest(nearness, pooled)
-        pair = -1
+        following = -1
         if place >= 0:
-            reach = job.gauges[pairs[place] & PAIR_MASK, REACH]
-            if -near <= reach * reach:
-                pair = pairs[place]
-                fetch_row(vectors, pair >> PAIR_BITS)
+            row, query = unpair(pairs[place])
+            if -near <= job.gauges[query, REACH] * job.gauges[query, REACH]:
+                following = pairs[place]
+                fetch_row(vectors, row)
             elif several_queries:
                 continue
         if waiting >= 0:
-            query = waiting & PAIR_MASK
-            measure(job.metric, vectors, waiting >> PAIR_BITS, job.queries, query, job.best)
+            row, query = unpair(waiting)
+            measure(job.metric, vectors, row, job.queries, query, job.best)
             follow_limit(job, query)
-        if pair < 0:
+        if following < 0:
             return
-        waiting = pair
+        waiting = following
+
+
+@routine
+def drain(job: Job, pooled: int) -> None:
+    """Empty the pool into the collector, smallest bound first."""
+    pool, vanguard, ahead = job.pool, job.vanguard, 2 * job.best[0].shape[1] + 4
+    # With no limit yet, every row would go through every line.
+    if pooled > 2 * ahead and job.gauges[unpair(pool.pairs[0])[1], REACH] == np.inf:
+        simd.store(pool.nearness, pooled, lanes(-np.inf))
+        sent = 0
+        for _ in range(ahead):
+            place, near = take_largest(pool.nearness, pooled)
+            vanguard.pairs[sent], vanguard.squares[sent] = pool.pairs[place], pool.squares[place]
+            vanguard.nearness[sent] = near
+            sent += place >= 0
+        if sent:
+            _settle(job, vanguard, sent)
+        pooled = _keep_within_reach(job.gauges, pool, pooled)
+    if pooled:
+        _settle(job, pool, pooled)

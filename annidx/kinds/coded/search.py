@@ -70,7 +70,7 @@ def search(
     head, room = (codes.frames.shape[1] - BLOCK) // 2, SWEEP_POOL + largest_leaf + BLOCK
     reals = np.zeros((2, space.rotation.shape[1]), np.float64)
     shorts = np.empty((2, space.rotation.shape[1]), np.int16)
-    pairs, numbers = np.empty((2, room), np.int64), np.empty((2, room), np.float32)
+    pairs, numbers = np.empty((3, room), np.int64), np.empty((4, room), np.float32)
     weights = np.empty((SWEEP_VISITS + 1, head), np.int8)
     walk = Walk(
         np.zeros((count, len(codes.nodes)), np.int8),
@@ -97,6 +97,7 @@ def search(
         gauges,
         Visits(pairs[0], weights, np.empty((SWEEP_VISITS, 2), np.float32)),
         Pool(pairs[1], numbers[0], numbers[1]),
+        Pool(pairs[2], numbers[2], numbers[3]),
         walk,
     )
     return _run(job, (reals[0], reals[1], shorts[0], shorts[1]), effort)

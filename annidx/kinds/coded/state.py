@@ -18,9 +18,6 @@ GAUGES = 6
 
 _MOST_CREDIT = 1.8  # Tails at right angles would add 2.
 
-PAIR_BITS = 32  # Two numbers, such as a row and the query that wants it, share one integer.
-PAIR_MASK = 2**PAIR_BITS - 1
-
 
 class Visits(NamedTuple):
     """Leaves about to be scanned. Preparing several together hides the latency of each."""
@@ -67,7 +64,20 @@ class Job(NamedTuple):
     gauges: Array
     visits: Visits
     pool: Pool
+    vanguard: Pool  # The best of a pool, sent ahead to set a first limit.
     walk: Walk
+
+
+@helper
+def pair(place: int, owner: int) -> int:
+    """One integer for a row or node, and the query or branch that wants it."""
+    return place << 32 | owner
+
+
+@helper
+def unpair(both: int) -> tuple[int, int]:
+    # Masking both halves tells the compiler that neither is a negative index.
+    return both >> 32 & 0x7FFFFFFF, both & 0x7FFFFFFF
 
 
 @helper
@@ -76,7 +86,7 @@ def follow_limit(job: Job, query: int) -> None:
     gauges, reach = job.gauges[query], limit(job.best, query)
     margin, score = gauges[MARGIN], gauges[SCORE]
     gauges[REACH] = gauges[RELAXED] = to_space(job.metric, job.space, margin, score, reach)
-    if job.trim > 0.0:
+    if job.trim > 0.0 and reach < math.inf:
         credit = job.trim * (gauges[REACH] / max(job.tails[query, 0], 1e-30)) ** 2
         gauges[CREDIT] = min(credit, _MOST_CREDIT)
     if job.eps > 0.0 and reach < math.inf:
