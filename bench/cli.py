@@ -10,6 +10,7 @@ import sys
 from collections import deque
 from collections.abc import Iterator
 from contextlib import redirect_stderr
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -107,14 +108,14 @@ def _reading(run: Run) -> Table:
         del items, frame
         sides = {reader: Side(reader, [path]) for reader in (read, pd.read_csv, _read_to_dicts)}
         ours, theirs, with_dicts = race(sides, 2 * run.seconds).values()
-        cpu = cost_of(lambda: read(path))[1].seconds
-        results.append([name, ours, theirs, at_most(ours / theirs, 2), cpu, with_dicts])
+        cpu = [cost_of(partial(reader, path))[1].seconds for reader in (read, pd.read_csv)]
+        results.append([name, ours, theirs, at_most(ours / theirs, 2), *cpu, with_dicts])
     return Table(
         f"Reading a CSV file of {rows:,} rows",
-        "Seconds until every cell is checked and converted. annidx works on two threads and pandas "
-        "on one, so annidx's CPU time is given too. Payloads are then in columns, as in pandas; "
+        "Seconds until every cell is checked and converted, beside `pandas.read_csv`. Both may use "
+        "several threads, so CPU time is given too. Payloads are then in columns, as in pandas; "
         "the last figure includes making a dict of each, which a build goes on to do.",
-        ["columns", "annidx", "pandas.read_csv", "ratio", "annidx, CPU", "annidx, with dicts"],
+        ["columns", "annidx", "pandas", "ratio", "annidx, CPU", "pandas, CPU", "annidx with dicts"],
         results,
     )
 
