@@ -9,8 +9,12 @@ from pathlib import Path
 import annidx
 from bench.harness import HIGH, LOW, Cell, Dataset, Run, Table, at_least, at_most, cost_of, peers
 from bench.harness.data import usual_kind
+from bench.harness.timing import Cost
 
 TAKES_OWN_DATA = True
+
+# Times the peer's speed of building.
+TARGETS = {"pynanoflann": 0.5, "fast-scan": 0.5, "hnswlib": 3}
 
 
 def tables(run: Run) -> Iterator[Table]:
@@ -18,26 +22,19 @@ def tables(run: Run) -> Iterator[Table]:
     for data in run.datasets(*HIGH, *LOW):
         kind = annidx.diagnose(data.train, metric=data.metric).kind if run.own else usual_kind(data)
         path, cost = run.build(data, kind)
-        raw, size = data.train.nbytes, bytes_in(path)
-        label = [data.name, f"`{kind}`"]
-        sizes.append([*label, raw / 1e6, size / 1e6])
-        sizes[-1].append(at_most(size / raw, 1.5 if kind == "cluster" else None))
-        memory.append([*label, megabytes(cost.peak_bytes), megabytes(searching(path, data))])
-        rivals, peer_sizes, peer_peaks = [], [None, None], [None, None]
-        if data.is_low_dimensional and data.metric == "l2":
-            rivals = [
-                ("pynanoflann", cost_of(lambda data=data: peers.nanoflann_tree(data))[1], 0.5)
-            ]
-        elif data.metric in peers.DOT_METRICS:
-            both = scan, graph = peers.FastScan(run, data), peers.Hnsw(data)
-            rivals = [("fast-scan", scan.cost, 0.5), ("hnswlib", graph.cost, 3)]
-            peer_sizes = [bytes_in(peer.path) / raw for peer in both]
-            peer_peaks = [megabytes(peer.cost.peak_bytes) for peer in both]
-        sizes[-1] += peer_sizes
-        memory[-1] += peer_peaks
-        for name, theirs, goal in rivals:
-            ratio = at_least(theirs.seconds / cost.seconds, goal)
+        others = build_peers(run, data)
+        for name, (_, theirs) in others.items():
+            ratio = at_least(theirs.seconds / cost.seconds, TARGETS[name])
             times.append([data.name, name, f"`{kind}`", cost.seconds, theirs.seconds, ratio])
+
+        label, raw, size = [data.name, f"`{kind}`"], data.train.nbytes, bytes_in(path)
+        overhead = at_most(size / raw, 1.5 if kind == "cluster" else None)
+        sizes.append([*label, raw / 1e6, size / 1e6, overhead])
+        memory.append([*label, megabytes(cost.peak_bytes), megabytes(searching(path, data))])
+        for name in "fast-scan", "hnswlib":
+            file, theirs = others.get(name, (None, None))
+            sizes[-1].append(file and bytes_in(file) / raw)
+            memory[-1].append(theirs and megabytes(theirs.peak_bytes))
     yield Table(
         "Build time",
         "hnswlib takes minutes, so its index is built once and kept with the data; its figures "
@@ -59,6 +56,16 @@ def tables(run: Run) -> Iterator[Table]:
         ["Set", "Kind", "Building", "Searching", "Building fast-scan", "Building hnswlib"],
         memory,
     )
+
+
+def build_peers(run: Run, data: Dataset) -> dict[str, tuple[Path | None, Cost]]:
+    """The file, if there is one, and the cost of each peer that suits the data."""
+    if data.is_low_dimensional and data.metric == "l2":
+        return {"pynanoflann": (None, cost_of(lambda: peers.nanoflann_tree(data))[1])}
+    if data.metric not in peers.DOT_METRICS:
+        return {}
+    built = {"fast-scan": peers.FastScan(run, data), "hnswlib": peers.Hnsw(data)}
+    return {name: (peer.path, peer.cost) for name, peer in built.items()}
 
 
 def bytes_in(path: Path) -> int:

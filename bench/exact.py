@@ -50,7 +50,8 @@ def high_dimensions(run: Run) -> Table:
     times = ["`cluster`", "`flat`", "faiss", "Panorama"]
     return Table(
         "High dimensions",
-        "faiss is `IndexFlatL2`. Panorama is faiss's PCA and `IndexFlatL2Panorama`, with 8 levels.",
+        "faiss is `IndexFlatL2`. Panorama is faiss's PCA and `IndexFlatL2Panorama`, with 8 levels; "
+        "it takes a batch query by query, so its batches are of 200.",
         ["Set", "Call", *times, "`cluster` × faiss", "`cluster` × Panorama", "`flat` × faiss"],
         rows,
     )
@@ -89,8 +90,9 @@ def other_metrics(run: Run) -> Table:
             )
     return Table(
         "Other metrics",
-        "`BallTree` is scikit-learn's, and `IndexBinaryFlat` is faiss's. Under haversine the towns "
-        "are latitudes and longitudes; under hamming the glosses are their 384 sign bits.",
+        "`BallTree` is scikit-learn's, timed on batches of 1,000, and `IndexBinaryFlat` is "
+        "faiss's. Under haversine the towns are latitudes and longitudes; under hamming the "
+        "glosses are their 384 sign bits.",
         ["Set", "Call", "Kind", "annidx", "Peer", "Its time", "×"],
         rows,
     )

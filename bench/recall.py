@@ -10,6 +10,7 @@ import functools
 import sys
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,8 +41,11 @@ LADDER = sorted({round(1.12**step) for step in range(68)})
 K_FACTORS = (32, 16, 8, 4, 2)
 PEERS = ("hnswlib", "fast-scan")
 
-Tuned = tuple[Searcher, str, float]
-"""A peer's searcher, its setting in words, and its recall."""
+
+class Tuned(NamedTuple):
+    searcher: Searcher
+    setting: str
+    recall: float
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
@@ -52,34 +56,25 @@ def tables(run: Run) -> Iterator[Table | Plot]:
             print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
             return
         index = run.index(data, "cluster")
-        tuners = hnsw_tuner(data), fast_scan_tuner(run, data)
-        lines = panels[data.name] = {name: [] for name in ("annidx", *PEERS)}
+        tuners = {"hnswlib": hnsw_tuner(data), "fast-scan": fast_scan_tuner(run, data)}
+        lines = panels[data.name] = {name: [] for name in ("annidx", *tuners)}
         for asked in RECALLS:
-            tuned = {
-                name: best
-                for name, tune in zip(PEERS, tuners, strict=True)
-                if (best := tune(asked))
-            }
-            searchers = {"annidx": peers.ours(index, data, recall=asked)}
-            searchers |= {name: searcher for name, (searcher, _, _) in tuned.items()}
+            ours = peers.ours(index, data, recall=asked)
+            tuned = {name: best for name, tune in tuners.items() if (best := tune(asked))}
             for mode, batch in data.modes.items():
+                sides = {"annidx": Tuned(ours, "", delivered(ours, data, batch)), **tuned}
+                searchers = {name: side.searcher for name, side in sides.items()}
                 times = time_queries(searchers, batch, run.seconds)
-                recall = delivered(searchers["annidx"], data, batch)
-                row = [data.name, f"{asked}", reaches(recall, asked), times["annidx"]]
-                for name in PEERS:
-                    row += [times[name], tuned[name][1]] if name in tuned else [None, "unreached"]
-                ratio = min((times[name] / times["annidx"] for name in tuned), default=None)
                 goal = 1 if mode == "one" and asked >= 0.95 else None
-                rows[mode].append([*row, ratio and at_least(ratio, goal)])
+                rows[mode].append([data.name, f"{asked}", *cells(sides, times, asked, goal)])
                 if mode == "one":
-                    recalls = {"annidx": recall} | {name: best[2] for name, best in tuned.items()}
-                    for name, each in times.items():
-                        lines[name].append((recalls[name], 1e6 / each))
+                    for name, side in sides.items():
+                        lines[name].append((side.recall, 1e6 / times[name]))
         churn_rows += after_churn(run, data, index)
 
     columns = ["Set", "Asked", "Delivered", "annidx", "hnswlib", "ef", "fast-scan"]
     columns += ["nprobe, k_factor", "× the faster"]
-    method = f"Delivered recall is that of {CHECKED_QUERIES:,} unseen queries."
+    method = f"Delivered recall is that of up to {CHECKED_QUERIES:,} unseen queries."
     yield Table("By recall, one query a call", method, columns, rows["one"])
     yield Table(
         "By recall, in batches", "The peers keep the same settings.", columns, rows["batch"]
@@ -92,6 +87,16 @@ def tables(run: Run) -> Iterator[Table | Plot]:
         churn_rows,
     )
     yield Plot("Recall against speed", "recall", "queries a second, one a call", panels)
+
+
+def cells(
+    sides: dict[str, Tuned], times: dict[str, float], asked: float, goal: float | None
+) -> list[Cell]:
+    row = [reaches(sides["annidx"].recall, asked), times["annidx"]]
+    for name in PEERS:
+        row += [times[name], sides[name].setting] if name in sides else [None, "out of reach"]
+    ratios = [times[name] / times["annidx"] for name in PEERS if name in times]
+    return [*row, at_least(min(ratios), goal) if ratios else None]
 
 
 def reaches(recall: float, asked: float) -> Cell:
@@ -108,7 +113,7 @@ def delivered(searcher: Searcher, data: Dataset, batch: int) -> float:
 def _recall_by_setting(data: Dataset, searcher: Callable[..., Searcher]) -> Callable[..., float]:
     @functools.cache
     def recall(*setting: int) -> float:
-        search, queries, _ = searcher(*setting)
+        search, queries, *_ = searcher(*setting)
         return recall_of(data, search(queries[:TUNING_QUERIES])[1])
 
     return recall
@@ -125,7 +130,7 @@ def hnsw_tuner(data: Dataset) -> Callable[[float], Tuned | None]:
 
     def tune(asked: float) -> Tuned | None:
         ef = _least([ef for ef in LADDER if ef >= K], recall, asked)
-        return None if ef is None else (graph.searcher(ef), str(ef), recall(ef))
+        return None if ef is None else Tuned(graph.searcher(ef), str(ef), recall(ef))
 
     return tune
 
@@ -147,7 +152,7 @@ def fast_scan_tuner(run: Run, data: Dataset) -> Callable[[float], Tuned | None]:
             return None
         times = time_queries({each: scan.searcher(*each) for each in settings}, 1, run.seconds / 4)
         best = min(settings, key=times.__getitem__)
-        return scan.searcher(*best), f"{best[0]}, {best[1]}", recall(*best)
+        return Tuned(scan.searcher(*best), f"{best[0]}, {best[1]}", recall(*best))
 
     return tune
 

@@ -75,7 +75,8 @@ def faiss_flat(data: Dataset, k: int = K) -> Searcher:
 
 def faiss_panorama(data: Dataset) -> Searcher:
     index, _ = _faiss_index(data, f"PCA{data.dim},FlatL2Panorama8")
-    return _exact(partial(index.search, k=K), data, _unit(data, data.test))
+    searcher = _exact(partial(index.search, k=K), data, _unit(data, data.test))
+    return searcher._replace(longest_batch=200)
 
 
 def nanoflann_tree(data: Dataset) -> Any:
@@ -101,7 +102,8 @@ KD_TREES = {"pynanoflann": nanoflann, "pykdtree": pykd, "cKDTree": ckd}
 
 def ball_tree(data: Dataset) -> Searcher:
     tree = BallTree(data.train, metric=data.metric)
-    return _exact(partial(tree.query, k=K), data, data.test.astype(np.float64))
+    searcher = _exact(partial(tree.query, k=K), data, data.test.astype(np.float64))
+    return searcher._replace(longest_batch=1000)
 
 
 class FastScan:

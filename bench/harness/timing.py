@@ -4,6 +4,7 @@ import ctypes
 import gc
 import re
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import cycle, islice
@@ -67,6 +68,8 @@ class Searcher(NamedTuple):
     queries: Array
     takes_vector: bool = False
     """Whether one query is passed as a vector, and not as a matrix of one row."""
+    longest_batch: int = sys.maxsize
+    """Shortens the batches of a slow peer that gains nothing from longer ones."""
 
     def side(self, batch: int) -> Side:
         if batch == 1 and self.takes_vector:
@@ -79,8 +82,9 @@ def time_queries(
     searchers: Mapping[_Name, Searcher], batch: int, seconds: float, threads: int = 1
 ) -> dict[_Name, float]:
     """Microseconds a query for each searcher, in calls of `batch` queries."""
-    sides = {name: searcher.side(batch) for name, searcher in searchers.items()}
-    return {name: each * 1e6 / batch for name, each in race(sides, seconds, threads).items()}
+    sizes = {name: min(batch, searcher.longest_batch) for name, searcher in searchers.items()}
+    sides = {name: searcher.side(sizes[name]) for name, searcher in searchers.items()}
+    return {name: each * 1e6 / sizes[name] for name, each in race(sides, seconds, threads).items()}
 
 
 def time_modes(
