@@ -16,7 +16,7 @@ from annidx.kinds.bits import scan_bits
 from annidx.kinds.coded.encode import encode, head_points
 from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Shape
 from annidx.kinds.coded.space import EUCLIDEAN, embed, extent, make_space
-from annidx.kinds.coded.tree import CodedTree
+from annidx.kinds.coded.tree import CodedTree, open_new
 from annidx.kinds.contract import Kind
 from annidx.metrics import HAMMING, METRICS, Metric
 
@@ -61,7 +61,9 @@ class Flat(Kind):
         space = make_space(metric, longest, origin, np.empty((0, len(origin))))
         points = head_points(space, metric, vectors, len(origin) + -len(origin) % BLOCK)
         shape = _runs(len(vectors))
-        return None, encode(space, metric, vectors, points, shape, points[shape.starts], 0)
+        arrays = encode(space, metric, vectors, points, shape, points[shape.starts], 0)
+        open_new(vectors, arrays, metric)
+        return None, arrays
 
     def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
         if self._codes:

@@ -68,6 +68,7 @@ def test_every_kind_is_exact_on_plain_data(kind):
 def test_bounds_survive_rounding(kind, distortion, metric, with_lines):
     points = DISTORTIONS[distortion](embeddings(2510), np.random.default_rng(1)).astype(np.float32)
     index = build(kind, points[10:], metric)
+    index = type(index)(index.vectors, index.arrays | {"leak": np.zeros(1)}, index.metric)
     index.verify()
     found = assert_exact(index, points[5:15], 7)
     # A radius exactly at a neighbour's distance leaves a bound no room to be wrong.
@@ -102,6 +103,15 @@ def test_flat_reads_a_fifth_of_the_bytes(large):
     index, queries = large
     work = search(build("flat", index.vectors), queries, 10).tally.mean(axis=0)
     assert work[BYTES] < index.vectors.nbytes / 5
+
+
+@pytest.mark.parametrize("kind", ["cluster", "flat"])
+def test_noise_that_codes_cannot_sort_out_is_scanned_by_products(kind):
+    points = np.random.default_rng(0).standard_normal((3010, 500), np.float32)
+    index = build(kind, points[10:])
+    assert index.arrays["leak"][0] > 0.35
+    assert assert_exact(index, points[:10], 5).tally[:, DISTANCES].max() < 100
+    assert_exact(index, points[:1], 5)
 
 
 def depth_of(index):

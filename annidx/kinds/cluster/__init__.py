@@ -19,18 +19,13 @@ from annidx.kinds.cluster.plan import make_plan
 from annidx.kinds.coded.encode import encode, head_points
 from annidx.kinds.coded.layout import Shape
 from annidx.kinds.coded.space import EUCLIDEAN
-from annidx.kinds.coded.tree import CodedTree
+from annidx.kinds.coded.tree import CodedTree, open_new
 from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.shells import ShellTree, shell_arrays
 from annidx.metrics import METRICS, Metric
 
 _CODED_LEAF, _SHELL_LEAF = 512, 64
 _LARGEST_LEAF = 4096  # Beyond this, a leaf's survivors take too long to rank.
-
-
-def _read_only(array: Array) -> Array:
-    array.flags.writeable = False
-    return array
 
 
 def _true_means(vectors: Array, shape: Shape) -> Array:
@@ -69,14 +64,14 @@ class Cluster(Kind):
         points = head_points(space, grouping, vectors, head)
         held_out = hold_out(len(vectors), rng)
         order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), held_out, rng)
-        stored = _read_only(vectors.take(order, axis=0))
+        stored = vectors.take(order, axis=0)
         if not is_coded:
             nodes = np.column_stack(shape)
             return order, shell_arrays(stored, metric, nodes, _true_means(stored, shape))
 
         points = points.take(order, axis=0)
         arrays = encode(space, metric, stored, points, shape, means, lines)
-        tree = CodedTree(stored, {name: _read_only(part) for name, part in arrays.items()}, metric)
+        tree = open_new(stored, arrays, metric)
         return order, arrays | {"calibration": calibrate(tree, held_out[order], rng)}
 
     def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
@@ -85,7 +80,7 @@ class Cluster(Kind):
     def search_probably(self, queries: Array, best: Best, eligible: Array, recall: float) -> None:
         tree, k = self._tree, best[0].shape[1]
         if isinstance(tree, CodedTree) and (settings := self._settings(k, recall)):
-            tree.search(queries, best, eligible, 0.0, *settings)
+            tree.walk(queries, best, eligible, 0.0, *settings)
         else:
             tree.search(queries, best, eligible, 0.0)
 

@@ -37,8 +37,11 @@ def hold_out(rows: int, rng: np.random.Generator) -> Array:
     return mask
 
 
-def _nearest(tree: CodedTree, rows: Array, k: int, effort: float, trim: float) -> Array:
-    """The distances found from each of these stored rows to its k nearest others."""
+def _nearest(tree: CodedTree, rows: Array, k: int, *probe: float) -> Array:
+    """The distances found from each of these stored rows to its k nearest others.
+
+    `probe` is an effort and a trim. Without them the search is exact.
+    """
     queries, (distances, found, tally, _) = (
         prepare(tree.metric, tree.vectors[rows]),
         new_best(len(rows), k + 1),
@@ -46,7 +49,7 @@ def _nearest(tree: CodedTree, rows: Array, k: int, effort: float, trim: float) -
     for start in range(0, len(rows), tree.batch_size):
         part = slice(start, start + tree.batch_size)
         best = distances[part], found[part], tally[part], 0
-        tree.search(queries[part], best, ALL_ROWS, 0.0, effort, trim)
+        (tree.walk if probe else tree.search)(queries[part], best, ALL_ROWS, 0.0, *probe)
     distances[found == rows[:, None]] = np.inf
     return np.sort(distances, axis=1)[:, :k]
 
@@ -75,7 +78,7 @@ def _climb(tree: CodedTree, rows: Array, k: int) -> Iterator[tuple[float, ...]]:
     untrimmed = _Trial(tree, rows, _nearest(tree, rows, k, 1.0, 0.0))
     trim_misses = np.array([untrimmed.missed(1.0, trim) for trim in _TRIMS])
     trial, effort, missed = (
-        _Trial(tree, rows, _nearest(tree, rows, k, -1.0, 0.0)),
+        _Trial(tree, rows, _nearest(tree, rows, k)),
         _FIRST_EFFORT,
         1.0,
     )

@@ -12,6 +12,7 @@ blocks  uint32. For each 16 members, head/8 groups of 16 words of codes (see `ke
         10 bits of tail norm, and 8 bits of slack rounded up, each in the frame's unit.
 lines   uint32 (lines, rows, 16). Sixty int8 coordinates, then the upper halves of two float32s:
         their scale, and the norm of all that follows them.
+leak    float64 (1,): the share of the rows that trial queries could not rule out by their codes.
 """
 
 from typing import NamedTuple
