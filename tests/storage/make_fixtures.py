@@ -8,6 +8,7 @@ import json
 import shutil
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -26,6 +27,7 @@ SHAPES = {
     "haversine": (2, "float64", str),
     "hamming": (9, "uint8", int),
 }
+LARGE = {"flat": 1100, "cluster": 10_000}
 
 
 def store(folder, kind, metric):
@@ -52,9 +54,19 @@ def store(folder, kind, metric):
     assert (index.info()["segments"], index.info()["tail"]) == (2, 8)
 
     kept = [n for n in range(300) if n not in (5, 100, 291, 295)]
-    kept = [n for n in range(300) if n not in (5, 100, 291, 295)]
     items = [(ids[n], vectors[n].tolist(), payloads[n]) for n in kept]
     expected = {"kind": kind, "metric": metric, "metadata": metadata, "items": items}
+    (folder / "expected.json").write_text(json.dumps(expected))
+
+
+def store_large(folder, kind, rows):
+    """Enough rows for every array of a coded tree. They repeat, so that the archive stays small."""
+    spread = np.random.default_rng(0).integers(-96, 97, (400, 80)) * 8 // np.arange(8, 88)
+    vectors = (np.resize(spread, (rows, 80)) / 64).astype("float32")
+    with mock.patch("annidx.kinds.cluster.plan._RANDOM_READ", 1.0):  # Makes lines worth having.
+        annidx.build(vectors, path=folder / "index", kind=kind)
+    items = [(n, vector.tolist(), None) for n, vector in enumerate(vectors)]
+    expected = {"kind": kind, "metric": "l2", "metadata": {}, "items": items}
     (folder / "expected.json").write_text(json.dumps(expected))
 
 
@@ -63,6 +75,8 @@ def main():
         with tempfile.TemporaryDirectory() as folder:
             for metric in find_kind(kind).metrics:
                 store(Path(folder, metric), kind, metric)
+            if kind in LARGE:
+                store_large(Path(folder, "large"), kind, LARGE[kind])
             archive = FIXTURES / f"format-{FORMAT_VERSION}-{kind}"
             print(shutil.make_archive(archive, "xztar", folder))
 

@@ -35,12 +35,16 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
         vectors = np.array(vectors, index.dtype)
         tagged = [bool(payload) and "é" in payload["tags"] for payload in payloads]
         for where, eligible in (None, None), ({"tags": "é"}, tagged):
-            for query in vectors[::40, ::-1]:
+            for query in vectors[:300:40, ::-1]:
                 found = index.search(query, where=where)
                 rows = [ids.index(id_) for id_ in found.ids]
                 naive.assert_guarantee(
                     vectors, query, index.metric, 10, found.distances, rows, 0.0, eligible
                 )
+        assert (
+            index.search(vectors[0], recall=0.9).distances[0]
+            == index.search(vectors[0]).distances[0]
+        )
 
         index.upsert(vectors[:3], ids=ids[:3], payloads=payloads[:3])
         index.compact()
