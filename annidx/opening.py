@@ -3,11 +3,9 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext, suppress
-from functools import cache
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
-from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
 from annidx.engine.folder_store import FolderStore, publish
@@ -16,6 +14,7 @@ from annidx.engine.segment import Keep
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
+from annidx.engine.threads import blas_limited
 from annidx.errors import IndexExistsError, InputError, ReadOnlyError
 from annidx.index import Ids, Index, Location, Payloads
 from annidx.inputs import arguments
@@ -67,7 +66,7 @@ def build(
 
     def make(keep: Keep) -> Snapshot:
         with (
-            _thread_pools().limit(limits=threads) if threads else nullcontext(),
+            blas_limited(threads) if threads else nullcontext(),
             tqdm(total=intake.count, desc="Indexing", unit=" rows")
             if progress
             else nullcontext() as bar,
@@ -115,12 +114,6 @@ def open(path: Location, *, writable: bool = False, lock_timeout: float = LOCK_T
     if writable and not os.access(store.path, os.W_OK):
         raise ReadOnlyError(f"there is no permission to write to {store.path}")
     return Index(store, bool(writable))
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    """Finding the libraries takes milliseconds. NumPy's BLAS is among them from the start."""
-    return ThreadpoolController()
 
 
 def _new_index(make: Callable[[Keep], Snapshot], path: Location | None, overwrite: bool) -> Index:

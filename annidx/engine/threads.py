@@ -1,27 +1,73 @@
-"""Spreading a batch over threads. Kernels release the GIL, so they run side by side."""
+"""Spreading a batch over threads, which kernels let run side by side, and limiting a build's."""
 
 import os
+import threading
 from collections import deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from itertools import pairwise
+
+from numba.core.compiler_lock import global_compiler_lock
+from threadpoolctl import ThreadpoolController
 
 _MAX_THREADS = 256
 _pool: ThreadPoolExecutor
 
 
-def _new_pool() -> None:
-    global _pool
+class _BlasLimit:
+    """BLAS has one limit for the whole process, so the last build to end restores the first's."""
+
+    def __init__(self) -> None:
+        self.lock, self.builds, self.undo = threading.Lock(), 0, ExitStack()
+
+
+_blas: _BlasLimit
+
+
+def _start_afresh() -> None:
+    global _pool, _blas
     _pool = ThreadPoolExecutor(_MAX_THREADS, "annidx")  # It starts threads only as they are needed.
+    _blas = _BlasLimit()
 
 
-_new_pool()
-os.register_at_fork(after_in_child=_new_pool)  # A child inherits the pool but not its threads.
+_start_afresh()
+os.register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool but not its threads.
+# A child that was forked while another thread loaded a kernel could never load one itself.
+os.register_at_fork(
+    before=global_compiler_lock.acquire,
+    after_in_parent=global_compiler_lock.release,
+    after_in_child=global_compiler_lock.release,
+)
 
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _libraries() -> ThreadpoolController:
+    """Finding them takes milliseconds. NumPy's BLAS is among them from the start."""
+    return ThreadpoolController()
+
+
+@contextmanager
+def blas_limited(threads: int) -> Iterator[None]:
+    """Let BLAS use at most this many threads in the block."""
+    blas = _blas
+    with blas.lock:
+        limit = _libraries().limit(limits=min(threads, usable_cpus()))
+        if not blas.builds:
+            blas.undo.enter_context(limit)
+        blas.builds += 1
+    try:
+        yield
+    finally:
+        with blas.lock:
+            blas.builds -= 1
+            if not blas.builds:
+                blas.undo.close()
 
 
 def in_slices(work: Callable[[slice], None], count: int, longest: int, threads: int) -> None:
@@ -46,10 +92,20 @@ def in_slices(work: Callable[[slice], None], count: int, longest: int, threads: 
         finally:
             waiting.clear()  # After a failure, the other threads stop too.
 
-    helpers = []
-    with suppress(RuntimeError):  # No thread can start while Python exits.
-        for _ in range(threads - 1):
-            helpers.append(_pool.submit(drain))
+    def assist(outcome: Future[None]) -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                drain()
+            except BaseException as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+    # When no thread can start, `submit` gives no future, yet an older thread may do the work.
+    helpers: list[Future[None]] = [Future() for _ in range(threads - 1)]
+    with suppress(RuntimeError):
+        for helper in helpers:
+            _pool.submit(assist, helper)
     drain()
     for helper in helpers:
         if not helper.cancel():
