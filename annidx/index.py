@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from typing import Any, Literal, Self, TypeAlias, cast
 
@@ -24,7 +23,7 @@ from annidx.engine.store import ClosedStore, Draft, MemoryStore, Store
 from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyError
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
-from annidx.inputs.intake import Intake
+from annidx.inputs.intake import Intake, check_payloads
 from annidx.inputs.vectors import Vectors, check_queries
 from annidx.payloads.values import clean_metadata
 from annidx.storage.arrays import Array, Arrays
@@ -268,6 +267,8 @@ class Index:
             given, id_type = Vectors(vectors), draft.snapshot.settings.id_type
             checked = None if ids is None else check_new_ids(ids, id_type, len(given))
             if not len(given):
+                if payloads is not None:
+                    check_payloads(payloads, 0)
                 return np.empty(0, id_dtype(id_type))
             intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
             draft.snapshot = merging.add_rows(
@@ -283,8 +284,9 @@ class Index:
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Store a consistent, compact copy. Later writes to this index do not reach it."""
-        copy_into = partial(merging.compact_copy, self._store.read())
-        publish(arguments.check_path(path), copy_into, overwrite)
+        read, location = self._store.read, arguments.check_path(path)
+        # Reading only once the path is locked means that saving an index over itself loses nothing.
+        publish(location, lambda keep: merging.compact_copy(read(), keep), overwrite)
 
     def verify(self) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""

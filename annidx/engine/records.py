@@ -77,7 +77,7 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
     if (
         new.numbering is not old.numbering
         or new.metadata is not old.metadata
-        or new.settings != old.settings
+        or new.settings is not old.settings
     ):
         return None
     deleted = []

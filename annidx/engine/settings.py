@@ -10,8 +10,10 @@ from annidx.kinds.contract import Kind
 from annidx.metrics import Metric
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False)
 class Settings:
+    """Compared by identity, because to NumPy the dtype float64 equals None, an unsettled one."""
+
     metric: Metric
     kind: type[Kind] | None
     """None lets each segment have the kind that suits it."""

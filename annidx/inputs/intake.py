@@ -92,7 +92,8 @@ class Intake:
         return snapshot.without(rows[present])
 
 
-def _encoded(payloads: object, count: int) -> Iterator[bytes]:
+def check_payloads(payloads: object, count: int) -> Iterable[object]:
+    """What can be checked without reading any."""
     if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
         raise InputError("payloads must be a list of dicts: convert the table's rows to dicts")
     if isinstance(payloads, Mapping | Set | str | bytes) or not np.iterable(payloads):
@@ -102,17 +103,21 @@ def _encoded(payloads: object, count: int) -> Iterator[bytes]:
         )
     if isinstance(payloads, Sized) and len(payloads) != count:
         raise InputError(f"there are {count} vectors but {len(payloads)} payloads")
+    return payloads
 
+
+def _encoded(payloads: object, count: int) -> Iterator[bytes]:
     def cleaned(given: Iterator[object]) -> Iterator[dict[str, object] | None]:
         seen = 0
         for seen, payload in enumerate(given, 1):
+            copy = clean_payload(payload, seen - 1)  # Before a generator goes on and changes it.
             # Nobody asks for more after the last, so a surplus must be noticed before it.
             if seen == count and list(islice(given, 1)):
                 raise InputError(f"there are {count} vectors but more payloads")
-            yield clean_payload(payload, seen - 1)
+            yield copy
         raise InputError(f"there are {count} vectors but {seen} payloads")
 
-    return iter(encode_payloads(cleaned(iter(payloads))))
+    return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count)))))
 
 
 def _up_to_a_piece(payloads: Iterable[bytes]) -> Iterator[bytes]:

@@ -41,13 +41,15 @@ class Vectors:
         return self._shape[0]
 
     def settle(self, settings: Settings) -> Settings:
-        """The settings, with what these vectors decide. Refuses vectors that do not fit them."""
+        """The same settings, or new ones if these vectors decide some. Refuses a misfit."""
         dim, dtype = self._shape[1], self._source.dtype
         _check_fit(dim, self._columns, settings, "each vector")
         if settings.dtype is None:
             narrow = dtype.kind != "b" and dtype.itemsize <= (4 if dtype.kind == "f" else 2)
             settings = replace(settings, dtype=np.dtype(np.float32 if narrow else np.float64))
-        return replace(settings, dim=dim, columns=settings.columns or self._columns)
+        if settings.dim is None or (self._columns and not settings.columns):
+            settings = replace(settings, dim=dim, columns=self._columns)
+        return settings
 
     def read(self, start: int, stop: int, settings: Settings) -> Array:
         rows = np.asarray(self._source[start:stop])
@@ -60,6 +62,8 @@ def check_queries(given: Any, settings: Settings) -> Array:
         queries, columns = given, None
     else:
         queries, columns = _numbers(given, "queries"), _column_names(given)
+        if queries.ndim == 1 and hasattr(given, "iloc") and given.index.inferred_type == "string":
+            columns = list(given.index)  # One row of a data frame.
     if not 1 <= queries.ndim <= 2:
         raise InputError(f"q must be one vector or a row for each, not the shape {queries.shape}")
     if columns or queries.shape[-1] != settings.dim:
@@ -103,6 +107,11 @@ def _numbers(given: Any, name: str) -> Array:
         raise InputError(_bad_row(given, name) or f"{name} must be numbers: {error}") from error
     if array.dtype.kind in _NUMERIC:
         return array
+    if array.dtype.names:
+        raise InputError(
+            f"{name} must not have named fields; convert the records with "
+            "numpy.lib.recfunctions.structured_to_unstructured"
+        )
     if array.ndim == 0:
         raise InputError(f"{name} must be an array of numbers, not {type(given).__name__}")
     if fault := _bad_row(given if isinstance(given, list | tuple) else array, name):

@@ -15,6 +15,7 @@ from tests.stores import contents, points
 TWO = [[1.0, 2.0], [3.0, 4.0]]
 
 BAD_BUILDS = {
+    "must not have named fields": {"vectors": np.zeros(3, "f4,f4")},
     "row 1 .* has 1 values, but row 0 has 2": {"vectors": [[1, 2], [3]]},
     "is empty; annidx.create": {"vectors": []},
     "vectors is empty": {"vectors": np.empty((0, 3))},
@@ -222,3 +223,30 @@ def test_the_index_keeps_its_own_copies(place):
     for listed in payloads[0]["a"], metadata["b"], index.metadata["b"]:
         listed.clear()
     assert repr(contents(index)) == before
+
+
+def test_a_row_of_a_frame_must_have_the_columns_in_order():
+    frame = pd.DataFrame(TWO, columns=["a", "b"])
+    index = annidx.build(frame, kind="flat")
+    for row in frame.iloc[1], pd.Series(TWO[1]):
+        assert index.search(row, k=1).distances.tolist() == [0]
+    with pytest.raises(InputError, match="column 0 is 'b'"):
+        index.search(frame[["b", "a"]].iloc[1])
+
+
+def test_a_generator_may_reuse_its_payload():
+    def payloads():
+        payload = {}
+        for number in range(2):
+            payload["n"] = number
+            yield payload
+            payload.clear()
+
+    index = annidx.build(TWO, kind="flat", payloads=payloads())
+    assert index.get([0, 1]).payloads == [{"n": 0}, {"n": 1}]
+
+
+def test_payloads_without_vectors_are_refused(index):
+    with pytest.raises(InputError, match="0 vectors but 1 payloads"):
+        index.add([], payloads=[{"n": 1}])
+    assert index.add([], payloads=[]).tolist() == []
