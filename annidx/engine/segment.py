@@ -8,6 +8,7 @@ import numpy as np
 from annidx.engine import texts
 from annidx.engine.ids import IntIds, TextIds, id_arrays, last_of_each
 from annidx.engine.lazy import lazy
+from annidx.engine.payload_table import PAYLOAD_ARRAYS, encoded_reader
 from annidx.engine.rows import Rows, join, objects
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
@@ -53,19 +54,14 @@ class Segment:
         """How much room the payloads and string ids take."""
         return sum(len(self.arrays.unchecked.get(name, ())) for name in ("payload_text", "id_text"))
 
-    @property
-    def has_payloads(self) -> bool:
-        return "payload_text" in self.arrays.unchecked
-
     @lazy
-    def payload_at(self) -> texts.Reader:
-        """Gives a row's encoded payload."""
-        if not self.has_payloads:
-            return lambda row: b""
-        return texts.reader(*map(self.arrays.checked, ("payload_text", "payload_starts")))
+    def payload_arrays(self) -> Arrays | None:
+        """None if no row has a payload."""
+        return self.arrays.only(PAYLOAD_ARRAYS) if "payload_text" in self.arrays.unchecked else None
 
     def take(self, rows: Array) -> Rows:
-        payloads = objects(map(self.payload_at, rows.tolist())) if self.has_payloads else None
+        stored = self.payload_arrays
+        payloads = objects(map(encoded_reader(stored), rows.tolist())) if stored else None
         return Rows(self.vectors.take(rows, 0), self.ids.take(rows), payloads)
 
     def verify(self) -> None:

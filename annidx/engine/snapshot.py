@@ -11,11 +11,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from annidx.engine import texts
 from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
+from annidx.engine.payload_table import PayloadTable
 from annidx.engine.plan import Plan, Step, step_over
-from annidx.engine.rows import PIECE_BYTES, Rows, objects
+from annidx.engine.rows import PIECE_BYTES, Rows
 from annidx.engine.segment import Segment, Tail
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
@@ -23,7 +23,6 @@ from annidx.kernels.scan import ALL_ROWS
 from annidx.payloads.filters import Filter
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
-from annidx.storage.codec import decode_payloads
 
 _CACHED_FILTERS = 16
 
@@ -163,19 +162,10 @@ class Snapshot:
             vectors[here] = self.parts[number].segment.vectors[own]
         return vectors
 
-    def payloads_at(self, rows: Array) -> list[Any]:
-        """A list, or a list of lists for a table of rows."""
-        if rows.ndim == 2:
-            return objects(self.payloads_at(rows.ravel())).reshape(rows.shape).tolist()
-        if self._payload_at is None:
-            return [None] * len(rows)
-        return decode_payloads(map(self._payload_at, rows.tolist()))
-
     @lazy
-    def _payload_at(self) -> texts.Reader | None:
-        if not any(part.segment.has_payloads for part in self.parts):
-            return None
-        return texts.chained([part.segment.payload_at for part in self.parts], self.bases)
+    def payloads_at(self) -> Callable[[Array], list[Any]]:
+        """Gives the payloads of some rows, and does not keep the snapshot alive."""
+        return PayloadTable([part.segment.payload_arrays for part in self.parts], self.bases).at
 
     def without(self, rows: Array) -> "Snapshot":
         """With these rows deleted. All rows keep their numbers."""

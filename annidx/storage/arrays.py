@@ -1,7 +1,7 @@
 """Named arrays as kernels want them: read-only, C-contiguous and aligned to a cache line."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -44,6 +44,10 @@ class Arrays:
     def checked(self, name: str) -> Array:
         """An array that is known to be as it was written."""
         return self.unchecked[name]
+
+    def only(self, names: Iterable[str]) -> "Arrays":
+        """Arrays that include these, and keep as few of the others alive as they can."""
+        return Arrays({name: self.unchecked[name] for name in names})
 
     def verify(self) -> None:
         """Raise `CorruptIndexError` if any byte has changed since it was written."""

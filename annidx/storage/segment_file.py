@@ -10,6 +10,7 @@ import os
 import re
 import uuid
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +52,9 @@ class SegmentFile(Arrays):
         if name not in self._checked:
             self._check(name)
         return self.unchecked[name]
+
+    def only(self, names: Iterable[str]) -> Arrays:
+        return self  # All share one map.
 
     def verify(self) -> None:
         for name in self.unchecked:

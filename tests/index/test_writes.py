@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import weakref
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ import pytest
 import annidx
 from annidx.engine import segment
 from annidx.kinds.registry import find_kind
+from annidx.storage import folder
 from tests.stores import contents, points
 
 
@@ -196,3 +198,39 @@ def test_a_progress_bar_comes_on_request(capsys):
     annidx.build(points(20), kind="flat", progress=True, threads=1)
     out, err = capsys.readouterr()
     assert (out, "20/20" in err) == ("", True)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_dtype_that_a_later_commit_settles_is_stored(path, dtype):
+    index = annidx.create(2, path=path)
+    index.set_metadata({"first": "commit"})
+    index.add(np.array([[0.1, 0.2]], dtype))
+    reopened = annidx.open(path, writable=True)
+    assert reopened.info()["dtype"] == np.dtype(dtype).name
+    reopened.add(np.ones((1, 2), np.float32))
+    assert reopened.get([0]).vectors.tolist() == np.array([[0.1, 0.2]], dtype).tolist()
+
+
+def test_saving_an_index_over_itself_loses_no_write(path, monkeypatch):
+    index, claiming = annidx.build([[0]], path=path, kind="flat"), folder.claiming
+
+    def after_another_write(*arguments):
+        annidx.open(path, writable=True).add([[1]])
+        return claiming(*arguments)
+
+    monkeypatch.setattr(folder, "claiming", after_another_write)
+    index.save(path, overwrite=True)
+    assert len(index) == 2
+
+
+def test_a_result_keeps_its_payloads_and_no_more_of_an_old_snapshot(index):
+    index.add([[20]], payloads=[{"n": 20}])
+    index.delete([0])
+    results = index.search([20], k=2), index.search([[20]], k=2), index.search_radius([20], 11)
+    old = index._store.read()
+    gone = [weakref.ref(held) for held in (old, old.sealed[0].live, old.tail.segment.vectors.base)]
+    del old
+    index.clear()
+    assert [reference() for reference in gone] == [None] * 3
+    both = [{"n": 20}, {"n": 9}]
+    assert [result.payloads for result in results] == [both, [both], both]

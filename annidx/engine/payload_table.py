@@ -1,0 +1,40 @@
+"""From rows to their stored payloads."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from annidx.engine import texts
+from annidx.engine.lazy import lazy
+from annidx.engine.rows import objects
+from annidx.storage.arrays import Array, Arrays
+from annidx.storage.codec import decode_payloads
+
+PAYLOAD_ARRAYS = "payload_text", "payload_starts"
+
+
+def encoded_reader(arrays: Arrays | None) -> texts.Reader:
+    """Gives a row's encoded payload, from the `PAYLOAD_ARRAYS` of a segment that has them."""
+    if arrays is None:
+        return lambda row: b""
+    return texts.reader(*map(arrays.checked, PAYLOAD_ARRAYS))
+
+
+class PayloadTable:
+    """The payloads of a snapshot. Every undecoded result keeps this alive, so it holds no more."""
+
+    def __init__(self, by_segment: Sequence[Arrays | None], bases: list[int]) -> None:
+        self._by_segment, self._bases = by_segment, bases
+
+    def at(self, rows: Array) -> list[Any]:
+        """A list, or a list of lists for a table of rows."""
+        if rows.ndim == 2:
+            return objects(self.at(rows.ravel())).reshape(rows.shape).tolist()
+        if self._encoded is None:
+            return [None] * len(rows)
+        return decode_payloads(map(self._encoded, rows.tolist()))
+
+    @lazy
+    def _encoded(self) -> texts.Reader | None:
+        if not any(self._by_segment):
+            return None
+        return texts.chained(list(map(encoded_reader, self._by_segment)), self._bases)
