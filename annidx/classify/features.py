@@ -45,6 +45,9 @@ class Features:
     def vectors(self, table: ArrayLike) -> Array:
         """The vectors of a later table. A bare row counts as a table of one."""
         rows, columns = _read(table), _column_names(table)
+        if rows.ndim == 1 and hasattr(table, "keys"):  # One row of a frame has its names too.
+            names = list(map(str, table.keys()))
+            columns = names if set(names) & set(self.columns or ()) else None
         if columns and self.columns and columns != self.columns:
             raise InputError(f"the columns are {columns}, but the model learnt {self.columns}")
         if rows.ndim == 1:

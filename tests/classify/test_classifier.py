@@ -269,3 +269,12 @@ def test_bad_settings(settings, message):
 def test_use_before_fitting(use):
     with pytest.raises(NotFittedError, match="call fit"):
         use(KNNClassifier())
+
+
+def test_one_row_of_a_frame_must_have_its_columns_in_order():
+    frame = pd.DataFrame({"x": [0, 9], "y": [9, 0]})
+    model = annidx.KNNClassifier(1).fit(frame, ["up", "right"])
+    assert model.predict(frame.iloc[0]).tolist() == ["up"]
+    assert model.predict(pd.Series([0, 9])).tolist() == ["up"]
+    with pytest.raises(annidx.InputError, match="the columns are"):
+        model.predict(frame.iloc[0][["y", "x"]])
