@@ -50,7 +50,9 @@ class SearchOptions(Body):
     k: Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)] | None = Field(
         None, description=f"{DEFAULT_K} by default; with a radius, all within it."
     )
-    eps: float = Field(0.0, ge=0, description="Allow distances up to 1 + eps times the true ones.")
+    eps: float | None = Field(
+        None, ge=0, description="Allow distances up to 1 + eps times the true ones."
+    )
     recall: float | None = Field(None, gt=0, le=1, description="The mean recall, instead of eps.")
     radius: float | None = Field(None, description="Find what is this near, exactly.")
     where: Filter = None

@@ -111,7 +111,7 @@ class Service:
             if body.radius is None:
                 k = body.k or bodies.DEFAULT_K
                 return index.search(
-                    query, k, body.eps, where=where, among=among, recall=body.recall
+                    query, k, body.eps or 0.0, where=where, among=among, recall=body.recall
                 )
             k = body.k or most + 1
             found = index.search_radius(query, body.radius, k=k, where=where, among=among)

@@ -48,7 +48,7 @@ def test_a_search_gives_ids_distances_eps_and_payloads(client):
         ({"among": []}, []),
         ({"radius": 12}, list(range(13))),
         ({"radius": 12, "k": 2, "where": {"odd": False}}, [0, 2]),
-        ({"k": 1, "where": None, "among": None, "radius": None, "recall": None}, [0]),
+        ({"k": 1} | dict.fromkeys(["eps", "recall", "radius", "where", "among"]), [0]),
     ],
 )
 def test_options_apply_alike_to_one_vector_and_to_a_batch(client, options, ids):
