@@ -74,6 +74,8 @@ FORMS = {
     "title with a number": "Survey,2024,,,\n" + CLEAN,
     "title with commas": "Survey of A, B, C, D, E, and F\n" + CLEAN,
     "title as wide as the table": "Survey of A, B, C, D, E\n" + CLEAN,
+    "title as wide, ending in a year": "Survey of A, B, 2024, D, E\n" + CLEAN,
+    "title in every cell": "Survey,of,A,and,B\n" + CLEAN,
     "title with a comma over semicolons": "Survey, 2024\n" + DECIMAL_COMMAS,
     "title with a semicolon over commas": "Survey; 2024\n" + CLEAN,
     "title with an open quote": '"Survey\n' + CLEAN,
@@ -171,6 +173,18 @@ def test_a_stated_encoding_is_obeyed(tmp_path):
         ("Unnamed: 0,x\n0,5\n1,6\n", [[5], [6]]),
         ("land,2019,2020,2021\nJP,1.5,2.5,3.5\n", [[1.5, 2.5, 3.5]]),
         ("land,2000,2010\nJP,1.5,2.5\n", [[1.5, 2.5]]),
+        ("land,1990,2000,2005\nJP,1.5,2.5,3.5\n", [[1.5, 2.5, 3.5]]),
+        ("id,1,2\na,0.5,1.5\n", [[0.5, 1.5]]),
+        ("0,1\n0.5,2\n", [[0, 1], [0.5, 2]]),
+        ("Survey, 2024\nname,x\na,1\nb,2\n", [[1], [2]]),
+        ("Author,Bob\nid,x\na,1\n", [[1]]),
+        ("phone,note,size\n(555) 555-0100,(2 kids),7\n", [[7]]),
+        ("note,size\n[1] see below,7\n", [[7]]),
+        ("id;vector\na;0,5 1,5\nb;2 -3,5\n", [[0.5, 1.5], [2, -3.5]]),
+        ("id\tvector\na\t[0,5; 1,5]\nb\t[2,3]\n", [[0.5, 1.5], [2, 3]]),
+        ("x y\n1,5 2,5\n3,5 -4,25\n", [[1.5, 2.5], [3.5, -4.25]]),
+        (",0,1\n0,1,2\n1,6,9\n", [[1, 2], [6, 9]]),
+        (",5\na,7\n", [[5], [7]]),
         ("400,402,404,406,408\n.1,.2,.3,.4,.5\n", [[0.1, 0.2, 0.3, 0.4, 0.5]]),
         ("x;y\n1,234;5,5\n", [[1.234, 5.5]]),
         ("x;y\n1.234;5\n", [[1.234, 5]]),
@@ -199,6 +213,9 @@ def test_small_and_odd_tables(tmp_path, table, vectors):
         ('x,y\n"1,234",2.5\n', ["ambiguous"]),
         ("x;y\n1.234;5,5\n", ["'1.234' is ambiguous"]),
         ("0,1,2\n7,5,9\n", ["line 1", "--header or --no-header"]),
+        ("0,1\n0.5,0.25\n0.1,0.7\n", ["line 1", "--header or --no-header"]),
+        ("height\n180,5\n170,25\n", ["decimal commas", "--delimiter"]),
+        ("Author,Bob\nx,y\n1,2\n3,4\n", ["line 2", "--skip-rows 1"]),
         ("name,x\na,oops\nb,2\nc,3\n", ["line 2", "'x'", "'oops'"]),
         ("a,oops,1\nb,2,2\nc,3,3\n", ["line 1", "'column2'"]),
         ("x,2020\n1,2\n3,4\n", ["line 1", "--header"]),
@@ -241,9 +258,22 @@ def test_options_settle_what_is_ambiguous(tmp_path):
     assert contents(path, **options)[1] == [[1, 2], [3, 4]]
 
 
+def test_a_delimiter_settles_one_column_or_two(tmp_path):
+    path = write(tmp_path / "a.csv", "height\n180,5\n170,25\n")
+    assert contents(path, delimiter=";")[1] == [[180.5], [170.25]]
+    assert contents(path, delimiter=",")[1] == [[180, 5], [170, 25]]
+
+
+def test_the_header_that_numpy_writes_names_the_right_columns(tmp_path):
+    path = write(tmp_path / "a.txt", "# x y\n1.0e+00 2.0e+00\n3.0e+00 4.0e+00\n")
+    assert contents(path, vector_columns=["x"]) == (None, [[1], [3]], [{"y": 2}, {"y": 4}])
+
+
 def test_naming_the_id_column_shows_a_row_to_be_the_header(tmp_path):
     path = write(tmp_path / "a.csv", "Shop,7,12\nA,5,9\n")
     assert contents(path, id_column="shop") == (["A"], [[5, 9]], None)
+    path = write(tmp_path / "b.csv", "Survey;2024\nShop;x\nA;5\nB;9\n")
+    assert contents(path, id_column="shop") == (["A", "B"], [[5], [9]], None)
 
 
 def test_types_go_by_the_whole_file(tmp_path, monkeypatch):

@@ -233,7 +233,7 @@ def test_word_vectors_are_told_from_other_text(tmp_path):
         ("a 1 2\nb 1 2\nc 1 2 3\nd 1 2\n", "line 3"),
         ("a 1 2\nb 1 2\nc 1 x\n", "line 3"),
         ("a 1 x\nb 1 2\nc 1 2\n", "line 1"),
-        ("a 1 2\nb 1 2\nc 1,5 2\n", "line 3"),
+        ("a 1 2\nb 1 2\nc 1,5,5 2\n", "line 3"),
         ("3 2\na 1 2\nb 1 2\n", "promises 3 words"),
     ],
 )
@@ -314,3 +314,14 @@ def test_empty_and_damaged_files_are_refused_by_name(tmp_path, suffix):
     assert "empty" in refusal(write(tmp_path / f"a.{suffix}", b""))
     noise = np.random.default_rng(0).bytes(500)
     assert f"a.{suffix}: " in refusal(write(tmp_path / f"a.{suffix}", noise))
+
+
+def test_json_lines_may_have_a_title_but_not_a_broken_first_record(tmp_path):
+    records = '{"x": 1}\n{"x": 2}\n'
+    assert contents(write(tmp_path / "a.jsonl", "# Survey, 2024\n\n" + records))[1] == [[1], [2]]
+    assert "line 1" in refusal(write(tmp_path / "b.jsonl", '"x": 0}\n' + records))
+
+
+def test_json_lines_with_every_number_in_quotes_keep_every_column(tmp_path):
+    path = write(tmp_path / "a.jsonl", '{"height": "180", "weight": "60.5"}\n')
+    assert contents(path)[1] == [[180, 60.5]]

@@ -21,6 +21,8 @@ from annidx.cli.readers.numbers import Notation
 
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
 _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
+# Where semicolons or bare spaces separate a vector's numbers, a comma is a decimal mark.
+_COMMAS_ARE_DECIMAL = r";|^[^.]*[0-9]\s+[-+]?[0-9]"
 _is_integer = re.compile("0|-?[1-9][0-9]{0,18}").fullmatch
 _SORTS = {int: "numbers", float: "numbers", bool: "booleans", dict: "objects"}
 _BOOLEANS = {"true": True, "false": False}
@@ -100,7 +102,7 @@ class Column(ABC):
 
     def keys(self, of_type: type) -> list[Any]:
         """The cells as ids or labels."""
-        values = self.values()
+        values = list(self.typed("boolean", Notation())) if of_type is bool else self.values()
         if None in values:
             raise CellError(values.index(None), "the cell is empty")
         if set(map(type, values)) == {of_type}:
@@ -173,7 +175,7 @@ class TextColumn(Column):
             values, cells = numbers.survey(self.text)
         cells["filled"] = filled
         if cells["numbers"] < filled:
-            cells["vectors"] = self._count(r"^[\[({]\s*[-+]?\.?[0-9]", initials=b"[({")
+            cells["vectors"] = self._count(numbers.BRACKETED_VECTOR, initials=b"[({")
             if numbers.is_vector(self.text.drop_null()[0].as_py()):
                 cells["runs"] = filled - cells["numbers"] - cells["vectors"]
             cells["objects"] = self._count(r'(?s)^\{\s*(".*)?\}$', initials=b"{")
@@ -195,13 +197,14 @@ class TextColumn(Column):
 
     def flattened(self) -> tuple[Column, NDArray[np.integer]]:
         text = pc.utf8_trim(self.text, "[](){} \n\t")
-        if numbers.matches(text, ";").any():  # Between semicolons, a comma is a decimal mark.
-            text = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
+        if (own_separator := numbers.matches(text, _COMMAS_ARE_DECIMAL)).any():
+            with_points = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
+            text = pc.if_else(own_separator, with_points, text)
         lists = pc.utf8_split_whitespace(pc.replace_substring(text, ",", " "))
         return TextColumn(lists.flatten()), _lengths(lists)
 
     def keys(self, of_type: type) -> list[Any]:
-        keys = self._integers if of_type is int else self.text
+        keys = self._integers if of_type is int else self.text if of_type is str else None
         return super().keys(of_type) if keys is None or keys.null_count else keys.to_pylist()
 
     def typed(self, as_type: ValueType, notation: Notation) -> "list[Any] | pa.Array":

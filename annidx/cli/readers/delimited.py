@@ -25,6 +25,7 @@ from annidx.errors import InputError
 
 _DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_is_decimal = re.compile("-?[0-9]+,[0-9]+").fullmatch
 
 _Parsed = tuple[Sequence[int], list[pa.Array]]
 """The line of each row, and the columns."""
@@ -51,6 +52,12 @@ class DelimitedTable(Table):
         heading = find_heading(heads[self.delimiter], reading, self.unit)
         self.names, self.named, self.first_line, notes = heading
         self.notes += file.notes + notes
+        guessed = not stated and reading.header is None and not self.named
+        if guessed and self.delimiter == "," and _one_column(heads[","]):
+            raise InputError(
+                "it may be one named column with decimal commas, or two under a title: "
+                "settle it with --delimiter ';' for one, or --delimiter , for two"
+            )
 
     def batches(self) -> Iterator[Batch]:
         with self.file.open() as lines:
@@ -167,6 +174,17 @@ def _badly_quoted(line: int, text: str, delimiter: str) -> _Record:
     return _Record(line, text, cells, unclosed=text.count('"') % 2 == 1)
 
 
+def _one_column(rows: list[Row]) -> bool:
+    """Whether one cell of text stands over lines such as 180,5."""
+    top, *below = rows
+    numbers = [not row.prose and _is_decimal(",".join(row.cells)) for row in below]
+    return len(top.cells) == 1 and not top.numeric and not top.prose and all(numbers or [False])
+
+
+def _has_decimal_commas(row: Row) -> bool:
+    return len(row.cells) > 1 and all(map(_is_decimal, row.cells))
+
+
 def _choose_delimiter(heads: dict[str, list[Row]]) -> str:
     """Of those that split the rows, the one that reveals a header, and then the most digits."""
     merits = {}
@@ -175,5 +193,7 @@ def _choose_delimiter(heads: dict[str, list[Row]]) -> str:
         digits = sum(len(row.cells[at]) for row in lower for at in row.numeric)
         splits = 2 * sum(len(row.cells) > 1 for row in lower) >= len(lower) > 0
         if splits and (digits or delimiter != " "):
-            merits[delimiter] = (digits > 0, delimiter != " ", has_header(rows), digits)
+            # A comma would split "1,5 2,5" too, into 1, "5 2" and 5.
+            rank = 1 if delimiter != " " else 2 if all(map(_has_decimal_commas, lower)) else 0
+            merits[delimiter] = (digits > 0, rank, has_header(rows), digits)
     return max(merits, key=merits.__getitem__, default=",")

@@ -37,6 +37,9 @@ class Row:
             at for at in self.filled if numbers.is_number(cells[at]) or numbers.is_vector(cells[at])
         }
 
+    def holds(self, name: str | None) -> bool:
+        return bool(name and Names(self.cells).find(name))
+
 
 class Heading(NamedTuple):
     names: list[str]
@@ -51,15 +54,13 @@ def find_heading(rows: Sequence[Row], reading: Reading, unit: str) -> Heading:
     if not rows:
         raise InputError("it is empty")
     body = _Body(rows)
-    top = body.header() if header is not False else None
+    id_name = None if (reading.id_column or "").isdecimal() else reading.id_column
+    top = body.header(id_name or "id") if header is not False else None
     if top is None and header is not False:
         top = next((row for row in rows if body.is_spanned_by(row)), rows[0])
-        names_the_ids = (
-            reading.id_column
-            and not reading.id_column.isdecimal()
-            and Names(top.cells).find(reading.id_column)
-        )
-        if not header and not names_the_ids and not body.is_numbered_by(top, unit):
+        if named := next((row for row in [top, *body.words] if row.holds(id_name)), None):
+            top = named
+        elif not header and not body.is_numbered_by(top, unit):
             top = None
     start = top or next(
         (row for row in rows if row.numeric & body.numeric or body.is_spanned_by(row)), rows[0]
@@ -69,6 +70,8 @@ def find_heading(rows: Sequence[Row], reading: Reading, unit: str) -> Heading:
     if top is None:
         return Heading(_names([""] * body.width), False, start.line, [*notes, "found no header"])
     cells = [top.cells[0].removeprefix("# "), *top.cells[1:]]
+    if cells[0] == "#" and len(cells) > body.width:  # A comment's mark, split off by a space.
+        del cells[0]
     return Heading(_names(cells), True, top.line + 1, notes)
 
 
@@ -87,6 +90,7 @@ class _Body:
         data = data[len(data) // 2 :]
         counts = Counter(at for row in data for at in row.numeric)
         self.numeric = {at for at, count in counts.items() if 2 * count >= len(data)}
+        self.words = [row for row in rows if not row.numeric & self.numeric]
         self.width = statistics.mode(len(row.cells) for row in data)
         self.filled = statistics.median_high(len(row.filled) for row in data)
 
@@ -98,20 +102,20 @@ class _Body:
             2 * covered > len(self.numeric) or not self.numeric
         )
 
-    def header(self) -> Row | None:
-        above = list(
-            takewhile(
-                lambda row: not row.numeric & self.numeric or len(row.filled) < self.filled,
-                self.rows,
-            )
-        )
+    def header(self, id_name: str | None = None) -> Row | None:
+        above = list(takewhile(self._may_be_a_title, self.rows))
         after_gap = {row for last, row in pairwise(above) if row.line > last.line + 1}
-        words = [row for row in above if not row.numeric & self.numeric]
+        words = [row for row in above if row in self.words]
         # Too few names are still no title, and are better refused than passed over.
         too_few = [row for row in words[-1:] if len(row.filled) > 1 and not row.prose]
         return max(
             list(filter(self.is_spanned_by, words)) or too_few,
-            key=lambda row: (min(len(row.filled), self.width), not row.prose, row in after_gap),
+            key=lambda row: (
+                min(len(row.filled), self.width),
+                row.holds(id_name),
+                not row.prose,
+                row in after_gap,
+            ),
             default=None,
         )
 
@@ -119,28 +123,39 @@ class _Body:
         """Whether the row is a header of numbers: pandas's 0, 1, 2, years or wavelengths."""
         below = [row for row in self.rows if row.line > top.line]
         run = self._run(top)
-        if not run or not below or self._run(below[0]):
+        if not run or not below:
             return False
-        if not top.cells[0] and below[0].cells[0]:
+        corner = not top.cells[0] and bool(below[0].cells[0])  # Empty, above the row labels.
+        if self._run(below[0]):
+            return corner and run[0] == 0
+        if corner:
             return True
-        if len(run) < (2 if run[0] in _YEARS else 3 if run[:2] == range(2) else 5):
-            return False
         cells = (row.cells[at] for row in below for at in row.numeric & self.numeric)
-        if 2 * sum(cell.lstrip("-").isdigit() for cell in cells) < len(below) * len(run):
-            return True
+        whole = sum(cell.lstrip("-").isdigit() for cell in cells)
+        shortest = 2 if run[0] in _YEARS or top.holds("id") else 3 if run[:2] == [0, 1] else 5
+        if len(run) >= shortest:
+            if 2 * whole < len(below) * len(run):
+                return True
+        elif run != [0, 1] or whole:  # Too short to suspect, unless it is so unlike the rest.
+            return False
         raise InputError(
             f"{unit} {top.line} counts from {run[0]} to {run[-1]}, so it may be a header or data: "
             "settle it with --header or --no-header"
         )
 
-    def _run(self, row: Row) -> range | None:
-        """The evenly rising whole numbers that fill the row's numeric columns, if they do."""
+    def _may_be_a_title(self, row: Row) -> bool:
+        """A title may be as wide as the table, and end in a year."""
+        few_numbers = 2 * len(row.numeric & self.numeric) <= len(self.numeric)
+        return few_numbers or len(row.filled) < self.filled or (row.prose and row is self.rows[0])
+
+    def _run(self, row: Row) -> list[int] | None:
+        """The rising years, or evenly rising whole numbers, that fill the row's numeric columns."""
         cells = [row.cells[at] for at in sorted(self.numeric & row.filled)]
-        if not cells or not all(cell.isdecimal() and len(cell) < 5 for cell in cells):
+        run = [int(cell) for cell in cells if cell.isdecimal() and len(cell) < 5]
+        steps = {after - before for before, after in pairwise(run)}
+        if not run or cells != list(map(str, run)) or min(steps, default=1) < 1:
             return None
-        first, step = int(cells[0]), int(cells[1]) - int(cells[0]) if cells[1:] else 1
-        run = range(first, int(cells[-1]) + 1, max(step, 1))
-        return run if cells == list(map(str, run)) else None
+        return run if len(steps) < 2 or (run[0] in _YEARS and run[-1] in _YEARS) else None
 
 
 def _names(cells: Sequence[str]) -> list[str]:

@@ -13,6 +13,8 @@ from annidx.cli.readers.text import TextFile
 from annidx.errors import InputError
 
 _OPENS_AN_ARRAY_OF_RECORDS = re.compile(rb"\s*\[\s*[\[{]").match
+# Lines of words, with nothing of what a record that lost its start would still have.
+_TITLE = re.compile(rb"\s*[^\s{}\[\]][^{}\[\]]*\n(?=\s*[{\[])").match
 _CELLS_A_BATCH = 1 << 20
 
 
@@ -29,6 +31,9 @@ class JsonTable(Table):
             if _OPENS_AN_ARRAY_OF_RECORDS(start):
                 self.array = _parse_array(start + b"".join(block for _, block in lines.blocks()))
                 self.unit = "record"
+            elif self.first_line == 1 and (title := _TITLE(start)):
+                self.first_line += title[0].count(b"\n")
+                self.notes.append(f"left out the title above line {self.first_line}")
 
     def batches(self) -> Iterator[Batch]:
         if self.array is not None:

@@ -32,7 +32,9 @@ _PLAIN = f"[-+]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+){_EXPONENT}"
 
 is_number = re.compile(_NUMBER).match
 is_plain_number = re.compile(_PLAIN).fullmatch
-is_vector = re.compile(rf"[\[({{]\s*{_PLAIN}\s*[\s,;\])}}]|{_PLAIN}(?:[\s,;]+{_PLAIN})+$").match
+# What follows the first number tells a vector from "(555) 0100", "(2 kids)" and "[1] see below".
+BRACKETED_VECTOR = rf"^[\[({{]\s*{_PLAIN}\s*(?:[,;]|\s[-+.0-9]|\]$)"
+is_vector = re.compile(rf"{BRACKETED_VECTOR}|{_PLAIN}(?:[\s,;]+{_PLAIN})+$").match
 
 
 class Notation(NamedTuple):

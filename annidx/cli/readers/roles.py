@@ -182,9 +182,9 @@ class _Roles:
 
     def _measures(self) -> list[str]:
         measures = list(filter(self._is_measure, self.free))
-        if self.table.typed:  # There, digits in quotes beside real numbers are meant as text.
-            real = [name for name in measures if not self._is_quoted_digits(name)]
-            return real or measures
+        # In a typed file, digits in quotes beside real numbers are meant as text.
+        if self.table.typed and not all(self.tallies[name].only("text") for name in measures):
+            return [name for name in measures if not self._is_quoted_digits(name)]
         return measures
 
     def _is_measure(self, name: str) -> bool:

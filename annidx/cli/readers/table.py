@@ -45,9 +45,12 @@ class Table(ABC):
 
     def remedy(self, line: int) -> str:
         """The end of a message about a bad line."""
-        if not self.named and line == self.first_line:
-            return " (--header takes it as the header)"
-        return f" (--ignore-lines {line} leaves it out)"
+        leave_out = f"--ignore-lines {line} leaves it out"
+        if self.typed or line != self.first_line:
+            return f" ({leave_out})"
+        if self.named:  # What was taken for the header may be a title.
+            return f" ({leave_out}; if it is the header, pass --skip-rows {line - 1})"
+        return " (--header takes it as the header)"
 
     @abstractmethod
     def batches(self) -> Iterator[Batch]:

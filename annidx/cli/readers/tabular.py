@@ -109,6 +109,8 @@ class _Survey:
         for name in filter(None, [layout.id, layout.label]):
             quoted = table.typed and self.tallies[name].cells["text"]
             key_types[name] = int if self.tallies[name].only("integers") and not quoted else str
+        if layout.label and self.tallies[layout.label].only("booleans"):
+            key_types[layout.label] = bool
         if layout.id and request.id_type:
             key_types[layout.id] = request.id_type
         return _Plan(layout, Notation.settle(request.reading.decimal, seen), key_types)
