@@ -125,3 +125,36 @@ def test_refusals(run, fail, people):
     assert "lacks 'cm', 'kg'" in fail("predict model towns.csv")
     run("build people.csv index")
     assert "index" in fail("predict index people.csv")
+
+
+@pytest.mark.parametrize(
+    ("trained", "tested", "first"),
+    [("0 1", "0.0 1.0", 0), ("0.0 1.0", "0 1", "0.0"), ("TRUE FALSE", "true false", True)],
+)
+def test_accuracy_does_not_depend_on_how_a_class_is_written(run, trained, tested, first):
+    for name, labels in (("a.csv", trained), ("b.csv", tested)):
+        Path(name).write_text("x,label\n1,{}\n5,{}\n".format(*labels.split()))
+    run("train a.csv model -k 1")
+    outcome = run("predict model b.csv --json")
+    assert "2 right" in outcome.err
+    assert repr(outcome.json_lines[0]["label"]) == repr(first)
+
+
+def test_a_reject_label_given_to_predict_is_like_the_classes_but_none_of_them(run, fail):
+    Path("a.csv").write_text("x,label\n1,0\n5,1\n")
+    run("train a.csv model -k 1 --reject-distance 1")
+    assert run("predict model --vector 99 --reject-label -1 --json").json["label"] == -1
+    assert "one of the classes" in fail("predict model --vector 99 --reject-label 1")
+
+
+def test_a_model_is_not_searched_with_unscaled_vectors(run, fail):
+    run("train parts.csv model --scale minmax")
+    assert "annidx predict" in fail("search model --vector 45,2.5")
+    assert "is a model" in fail("serve model --port 0")
+
+
+def test_columns_are_matched_to_a_model_fitted_on_a_data_frame(run):
+    frame = pd.DataFrame({"x": [0, 9], "y": [9, 0]})
+    annidx.KNNClassifier(1).fit(frame, ["up", "right"]).save("model")
+    Path("a.csv").write_text("y,x\n9,0\n")
+    assert run("predict model a.csv --json").json["label"] == "up"

@@ -401,6 +401,7 @@ def test_serve_passes_its_options_on(run, monkeypatch):
     calls = []
     monkeypatch.setattr("annidx.server.serve", lambda path, **options: calls.append(options))
     monkeypatch.delenv("ANNIDX_TOKEN", raising=False)
+    run("build towns.csv a")
     run("serve a")
     monkeypatch.setenv("ANNIDX_TOKEN", "secret")
     run("serve a --port 9 --writable --workers 2")
@@ -408,3 +409,9 @@ def test_serve_passes_its_options_on(run, monkeypatch):
         {"host": "127.0.0.1", "port": 8000, "token": None, "writable": False, "workers": 1},
         {"host": "127.0.0.1", "port": 9, "token": "secret", "writable": True, "workers": 2},
     ]
+
+
+def test_a_filter_on_a_field_that_no_item_has_is_pointed_out(run):
+    run("build towns.csv index --id-column name")
+    assert "names 'lat'" in run("""search index --id Kyoto --where '{"lat": {"$gt": 1}}'""").err
+    assert not run("""search index --id Kyoto --where '{"$not": {"Country": "JP"}}'""").err

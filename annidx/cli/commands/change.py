@@ -84,7 +84,7 @@ def add(
       annidx add corrections.csv towns.annidx --upsert
     """
     file, path = common.file_then_folder(file, path)
-    with _open_to_change(path) as index:
+    with common.open_index(path, writable=True) as index:
         items = common.read(
             file, reading, payloads=True, id_type=index.id_type, **common.matching(index)
         )
@@ -120,9 +120,9 @@ def delete(
     """
     typed = [*(ids or []), *(more_ids or [])]
     options.exactly_one({"ids": typed, "--ids-file": ids_file, "--where": where})
-    with _open_to_change(path) as index:
+    with common.open_index(path, writable=True) as index:
         if where is not None:
-            gone = index.delete(where=common.parse_where(where, common.layout_of(index)))
+            gone = index.delete(where=common.parse_where(where, index))
         else:
             wanted = common.typed_ids(typed, index)
             if ids_file is not None:
@@ -160,11 +160,3 @@ def _ids_in(file: Path, reading: Reading, index: "annidx.Index") -> list[Any]:
     if items.ids is None:
         raise InputError(f"{file}: name its column of ids with --id-column")
     return common.as_list(items.ids)
-
-
-def _open_to_change(path: Path) -> "annidx.Index":
-    index = annidx.open(path, writable=True)
-    if common.is_model(index):
-        index.close()
-        raise InputError(f"{path} is a model, which changes only by `annidx train --overwrite`")
-    return index

@@ -166,6 +166,7 @@ def predict(
         reject_distance=reject_distance,
         reject_ties=reject_ties,
         min_confidence=min_confidence,
+        reject_label=_like_classes(reject_label, model.classes_),
         threads=threads,
     )
     like = common.matching(model.index, Layout.from_metadata(model.metadata))
@@ -177,9 +178,8 @@ def predict(
         items = common.typed_queries(vectors or [], reading, **like)
 
     outcomes = Counter[str]()
-    rejected_as = model.reject_label if reject_label is None else reject_label
     with progress("Classifying") as report:
-        rows = _predictions(model, items, rejected_as, proba, outcomes, report)
+        rows = _predictions(model, items, proba, outcomes, report)
         _write(destination, rows, batch=bool(file) or len(items.vectors) > 1)
     if file:
         say(_summary(outcomes, len(items.vectors), scored=items.labels is not None))
@@ -244,18 +244,27 @@ def _set(model: "annidx.KNNClassifier", **settings: Any) -> None:
 
 
 def _like_classes(label: str | None, classes: Any) -> Any:
-    if label is None or classes.dtype.kind not in "iu":
-        return label
+    """The reject label, in the type of the classes."""
+    if label is None:
+        return None
     try:
-        return int(label)
+        typed = int(label) if classes.dtype.kind in "iuf" else label
     except ValueError:
         raise InputError("the classes are whole numbers, so --reject-label must be one") from None
+    if _spelling(typed) in map(_spelling, set(classes.tolist())):
+        raise InputError(f"--reject-label {label} is one of the classes; choose another")
+    return typed
+
+
+def _spelling(label: object) -> str:
+    """One for a class however a file writes it: 1 or 1.0, true or TRUE."""
+    text = str(label)
+    return text.lower() if text.lower() in ("true", "false") else text.removesuffix(".0")
 
 
 def _predictions(
     model: "annidx.KNNClassifier",
     items: "Items",
-    rejected_as: Any,
     proba: bool,
     outcomes: Counter[str],
     report: Report,
@@ -271,10 +280,10 @@ def _predictions(
         for at, (guess, reason) in enumerate(guesses):
             outcomes["rejected"] += bool(reason)
             if items.labels is not None and not reason:
-                outcomes["right"] += str(items.labels[step.start + at]) == str(guess)
+                outcomes["right"] += _spelling(items.labels[step.start + at]) == _spelling(guess)
             row = {
                 "id": ids[step.start + at],
-                "label": rejected_as if reason else guess,
+                "label": model.reject_label if reason else guess,
                 "confidence": float(decision.proba[at].max()),
                 "distance": float(decision.distances[at, 0]),
                 "rejected": bool(reason),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import annidx
 from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
-from annidx.cli.terminal import Report, counted, listed
+from annidx.cli.terminal import Report, counted, listed, say
 from annidx.errors import IndexExistsError, InputError
 
 if TYPE_CHECKING:
@@ -29,12 +29,26 @@ def matching(index: "annidx.Index", layout: Layout | None = None) -> dict[str, A
 
 def layout_of(index: "annidx.Index") -> Layout:
     """Of the file that the index was built from, or of the data frame."""
-    frame = list(map(str, index.info().get("columns") or []))
+    about = index.metadata["classifier"]["features"] if is_model(index) else index.info()
+    frame = list(map(str, about["columns"] or []))
     return Layout.from_metadata(index.metadata) or Layout(columns=frame, vector=frame)
 
 
 def is_model(index: "annidx.Index") -> bool:
-    return "classifier" in index.metadata
+    record = index.metadata.get("classifier")
+    return isinstance(record, dict) and "features" in record
+
+
+def open_index(path: Path, writable: bool = False) -> "annidx.Index":
+    """Not a model: its rows are scaled, so raw vectors would be compared or mixed with them."""
+    index = annidx.open(path, writable=writable)
+    if is_model(index):
+        index.close()
+        raise InputError(
+            f"{path} is a model, which answers by `annidx predict` "
+            "and changes only by `annidx train --overwrite`"
+        )
+    return index
 
 
 def typed_queries(
@@ -79,18 +93,25 @@ def typed_ids(texts: Iterable[str], index: "annidx.Index") -> list[Any]:
         raise InputError(f"this index's ids are whole numbers: {error}") from None
 
 
-def parse_where(text: str | None, layout: Layout) -> dict[str, Any] | None:
+def parse_where(text: str | None, index: "annidx.Index") -> dict[str, Any] | None:
     """The filter, with its fields spelt as the payloads spell them."""
     if text is None:
         return None
-    names = Names(layout.payload)
+    names = Names(layout_of(index).payload)
+
+    def field(key: str) -> str:
+        if key.startswith("$") or names.find(key):
+            return names.find(key) or key
+        if not index.count({key: {"$exists": True}}):
+            say(f"annidx: warning: --where names {key!r}, which no item's payload has")
+        return key
 
     def respelt(node: Any) -> Any:
         if isinstance(node, list):
             return list(map(respelt, node))
         if not isinstance(node, dict):
             return node
-        spelling = {key: names.find(key) or key for key in node}
+        spelling = {key: field(key) for key in node}
         if len(set(spelling.values())) < len(node):
             return node
         return {spelling[k]: respelt(v) if k.startswith("$") else v for k, v in node.items()}

@@ -52,7 +52,7 @@ def export(
     if destination.path:
         common.refuse_taken(destination.path, overwrite)
     with annidx.open(path) as live, live.snapshot() as index:
-        wanted = common.parse_where(where, common.layout_of(index))
+        wanted = common.parse_where(where, index)
         count = index.count(wanted)
         with progress("Exporting") as report:
             batches = _reported(index.items(wanted), count, report)

@@ -63,14 +63,14 @@ def search(
     if file := file or queries:
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
-    with annidx.open(path) as live, live.snapshot() as index:
+    with common.open_index(path) as live, live.snapshot() as index:
         searcher = _Searcher(
             index,
             k=k,
             eps=eps or 0.0,
             recall=recall,
             radius=radius,
-            where=common.parse_where(where, common.layout_of(index)),
+            where=common.parse_where(where, index),
             threads=threads,
             stored=bool(ids),
             payloads=destination.form != "npz",

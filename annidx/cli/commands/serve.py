@@ -5,6 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from annidx.cli import options
+from annidx.cli.commands import common
 
 
 def serve(
@@ -27,4 +28,5 @@ def serve(
     """
     from annidx.server import serve as listen
 
+    common.open_index(path).close()
     listen(path, host=host, port=port, token=token, writable=writable, workers=workers)
