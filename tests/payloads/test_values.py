@@ -93,7 +93,7 @@ def test_copies_are_deep():
         {"\ud800": 1},
         [[object()]],
     ],
-    ids=ascii,
+    ids=lambda value: type(value).__name__,
 )
 def test_a_refusal_names_the_row_and_key(value):
     with pytest.raises(InputError, match="row 11, at key 'bad'"):

@@ -9,14 +9,14 @@ import numpy as np
 from annidx.kernels import heap, simd
 from annidx.kernels.best import spend
 from annidx.kernels.compiler import Array, routine
-from annidx.kinds.coded.heads import aim, lanes, less_slack, score_block, units_of
+from annidx.kinds.coded.heads import aim, dot_block, lanes, less_slack, score_block, units_of
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.kinds.coded.leaves import scan_leaves
 from annidx.kinds.coded.refine import drain, take_largest
 from annidx.kinds.coded.state import REACH, Job, pair, skips, unpair
 
 # Going in larger steps overlaps more memory fetches; smaller ones tighten the limit sooner.
-SWEEP_VISITS, SWEEP_POOL = 32, 512
+SWEEP_VISITS, SWEEP_POOL = 64, 512
 _PROBE_VISITS, _PROBE_POOL = 2, 32
 _OPTIMISM = (
     0.25  # A branch's nearest leaf is nearer than its mean by about this share of its radius.
@@ -32,7 +32,8 @@ def _score_children(job: Job, branch: int, query: int, slack_share: float, gaps:
     units = units_of(frames[branch], len(weights), constant, dot_unit)
     word, own_tail = nodes[branch, WORD], lanes(job.tails[query, 0])
     for i in range(0, nodes[branch, COUNT], BLOCK):
-        squares, tails, slacks = score_block(blocks, word, weights, units)
+        facts = simd.load(blocks, word + 2 * len(weights), BLOCK)
+        squares, tails, slacks = score_block(facts, dot_block(blocks, word, weights), units)
         word += 2 * len(weights) + BLOCK
         squares = simd.multiply_add(own_tail - tails, own_tail - tails, squares)
         simd.store(gaps, i, less_slack(squares, slacks * lanes(slack_share)))

@@ -87,15 +87,18 @@ def _as_floats(bits: Lanes) -> Lanes:
 
 
 @helper
-def score_block(
-    blocks: Array, word: int, weights: Array, units: tuple[Lanes, ...]
-) -> tuple[Lanes, Lanes, Lanes]:
-    """For 16 members: a floor under the squared gap to the decoded head, the tail, the slack."""
-    constant, dot_unit, square_unit, tail_base, tail_unit, slack_unit = units
+def dot_block(blocks: Array, word: int, weights: Array) -> Lanes:
+    """The codes of 16 members times the weights."""
     dots = dot_nibbles(blocks, word, weights, 0)
     for j in range(BLOCK, len(weights), BLOCK):
         dots += dot_nibbles(blocks, word + 2 * j, weights, j)
-    facts = simd.load(blocks, word + 2 * len(weights), BLOCK)
+    return dots
+
+
+@helper
+def score_block(facts: Lanes, dots: Lanes, units: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes]:
+    """For 16 members: a floor under the squared gap to the decoded head, the tail, the slack."""
+    constant, dot_unit, square_unit, tail_base, tail_unit, slack_unit = units
     stored = _as_floats(facts >> simd.splat(np.uint32(layout.SQUARE_SHIFT), BLOCK))
     tails = _as_floats(facts & simd.splat(np.uint32(layout.TAIL_MAX << layout.TAIL_SHIFT), BLOCK))
     slacks = _as_floats(facts & simd.splat(np.uint32(layout.SLACK_MAX), BLOCK))

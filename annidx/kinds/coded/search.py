@@ -7,6 +7,7 @@ from annidx.kernels.compiler import Array, kernel, routine
 from annidx.kernels.reference import by_reference
 from annidx.kinds.coded.branches import SWEEP_POOL, SWEEP_VISITS, probe, sweep
 from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Codes
+from annidx.kinds.coded.leaves import TOGETHER
 from annidx.kinds.coded.space import Scratch, Space, from_space, place_query
 from annidx.kinds.coded.state import MARGIN, SCORE, SKIPPED, Job, Pool, Visits, Walk, follow_limit
 
@@ -70,8 +71,16 @@ def search(
     head, room = (codes.frames.shape[1] - BLOCK) // 2, SWEEP_POOL + largest_leaf + BLOCK
     reals = np.zeros((2, space.rotation.shape[1]), np.float64)
     shorts = np.empty((2, space.rotation.shape[1]), np.int16)
-    pairs, numbers = np.empty((3, room), np.int64), np.empty((4, room), np.float32)
-    weights = np.empty((SWEEP_VISITS + 1, head), np.int8)
+    pairs, numbers = np.empty((3, room), np.int64), np.empty((5, room), np.float32)
+    visits = Visits(
+        pairs[0],
+        np.empty((SWEEP_VISITS + 1, head), np.int8),
+        np.empty((SWEEP_VISITS, 2), np.float32),
+        np.empty((TOGETHER, largest_leaf + BLOCK), np.int32),
+        np.empty((1, 3 * (largest_leaf + BLOCK)), np.float32)[0],
+        np.empty(largest_leaf // BLOCK + 4, np.uint16),
+        numbers[4],
+    )
     walk = Walk(
         np.zeros((count, len(codes.nodes)), np.int8),
         np.empty((branches, FAN_OUT + BLOCK), np.float32),
@@ -95,7 +104,7 @@ def search(
         np.zeros((count, head + 64 * lines), np.float32),
         np.empty((count, lines + 1), np.float32),
         gauges,
-        Visits(pairs[0], weights, np.empty((SWEEP_VISITS, 2), np.float32)),
+        visits,
         Pool(pairs[1], numbers[0], numbers[1]),
         Pool(pairs[2], numbers[2], numbers[3]),
         walk,

@@ -25,6 +25,10 @@ class Visits(NamedTuple):
     pairs: Array
     weights: Array
     terms: Array  # From `heads.aim`.
+    dots: Array  # Of several visits to one leaf.
+    scores: Array  # For each block of the leaf being scanned: its squares, totals and slacks.
+    survivors: Array  # A bit for each of its rows.
+    slacks: Array  # Of those survivors, at their places in the pool.
 
 
 class Pool(NamedTuple):
@@ -75,9 +79,14 @@ def pair(place: int, owner: int) -> int:
 
 
 @helper
+def as_index(number: int) -> int:
+    """The lowest 31 bits. The compiler then knows not to allow for a negative index."""
+    return number & 0x7FFFFFFF
+
+
+@helper
 def unpair(both: int) -> tuple[int, int]:
-    # Masking both halves tells the compiler that neither is a negative index.
-    return both >> 32 & 0x7FFFFFFF, both & 0x7FFFFFFF
+    return as_index(both >> 32), as_index(both)
 
 
 @helper
