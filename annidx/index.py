@@ -28,6 +28,7 @@ from annidx.inputs.vectors import Vectors, check_queries
 from annidx.payloads.values import clean_metadata
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
+from annidx.storage.interrupts import INTERRUPTS, close_abandoned, interruptible
 
 Ids: TypeAlias = Iterable[int] | Iterable[str] | Array
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
@@ -212,6 +213,7 @@ class Index:
             raise InputError("upsert needs ids; add makes its own")
         return self._insert(vectors, ids, payloads, replacing=True)
 
+    @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete the items with these ids, or those that match. Returns how many there were."""
         with self._writing() as (store, draft):
@@ -228,16 +230,19 @@ class Index:
                 draft.snapshot = merging.delete_rows(draft.snapshot, rows, store.keep)
             return before - draft.snapshot.count
 
+    @interruptible
     def clear(self) -> None:
         """Delete every item. The settings and metadata stay, and no id is given out twice."""
         with self._writing() as (_, draft):
             draft.snapshot = draft.snapshot.rearranged([], None)
 
+    @interruptible
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
         """Replace `metadata`."""
         with self._writing() as (_, draft):
             draft.snapshot = replace(draft.snapshot, metadata=clean_metadata(metadata))
 
+    @interruptible
     def compact(self) -> None:
         """Merge the segments and reclaim the space of deleted items."""
         with self._writing() as (store, draft):
@@ -249,8 +254,12 @@ class Index:
 
         The thread reads its own writes; other writers wait. An inner block joins the outer one.
         """
-        with self._writing():
-            yield self
+        try:
+            with self._writing():
+                yield self
+        except INTERRUPTS as interrupt:
+            close_abandoned(interrupt)
+            raise
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[Store, Draft]]:
@@ -262,6 +271,7 @@ class Index:
             yield store, draft
             self._store.read()  # Refuses to commit if the index has been closed meanwhile.
 
+    @interruptible
     def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
         with self._writing() as (store, draft):
             given, id_type = Vectors(vectors), draft.snapshot.settings.id_type

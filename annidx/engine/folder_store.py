@@ -16,6 +16,7 @@ from annidx.engine.store import LOCK_TIMEOUT, Store
 from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Array, Arrays
+from annidx.storage.interrupts import interruptible
 from annidx.storage.segment_file import SegmentFile, write_segment
 
 # How long a folder that was replaced from outside can go unnoticed by reads.
@@ -120,6 +121,7 @@ class FolderStore(Store):
         self._state = replace(state, snapshot=new, position=position)
 
 
+@interruptible
 def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> None:
     """Store a new index, all at once or not at all."""
     with folder.claiming(path, overwrite, LOCK_TIMEOUT) as home:

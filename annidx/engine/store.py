@@ -103,15 +103,18 @@ class MemoryStore(Store):
 
     @contextmanager
     def _writing(self) -> Iterator[Snapshot]:
-        writer = self._writer
-        if not writer.acquire(timeout=self.lock_timeout):
-            raise LockTimeoutError(
-                f"another thread has been writing to the index for {self.lock_timeout:g} s"
-            )
+        writer, acquired = self._writer, list[bool]()
         try:
+            # One call both takes the lock and records that, so Ctrl-C cannot come between the two.
+            acquired.extend(map(writer.acquire, [True], [self.lock_timeout]))
+            if acquired != [True]:
+                raise LockTimeoutError(
+                    f"another thread has been writing to the index for {self.lock_timeout:g} s"
+                )
             yield self._snapshot
         finally:
-            writer.release()
+            if acquired == [True]:
+                writer.release()
 
     def _commit(self, old: Snapshot, new: Snapshot) -> None:
         self._snapshot = new

@@ -23,6 +23,7 @@ import lmdb.verify
 
 from annidx.storage import disk
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_record, encode_record
+from annidx.storage.interrupts import interruptible
 from annidx.storage.locks import locked, no_fork
 from annidx.storage.segment_file import SegmentFile
 
@@ -79,6 +80,7 @@ class Watch:
             return False
 
 
+@interruptible
 def read(folder: Path, known: Position | None) -> News:
     """What is new since a known position. Without one, the file is checked before it is trusted."""
     path = folder / CATALOG
@@ -106,6 +108,7 @@ def read(folder: Path, known: Position | None) -> News:
     return News(position, checkpoint, [commit["change"] for commit in log])
 
 
+@interruptible
 def append(folder: Path, after: Position, change: object) -> Position:
     """Commit one more record of the log."""
     path, key, length = folder / CATALOG, _log_key(after.log_length), after.log_length + 1
@@ -121,6 +124,7 @@ def append(folder: Path, after: Position, change: object) -> Position:
     return Position(counter, after.token, length, after.files)
 
 
+@interruptible
 def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> Position:
     """Commit a new catalog, whatever state the old one is in."""
     path, token = folder / NEXT_CATALOG, uuid.uuid4().bytes
@@ -144,6 +148,7 @@ def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> P
     return Position(counter, token, 0, files)
 
 
+@interruptible
 def mend_changes(folder: Path) -> None:
     """Make sure that the changes file exists and has its size, keeping any counter in it."""
     with locked(folder / CHANGES, os.O_RDWR | os.O_CREAT) as changes:

@@ -16,13 +16,14 @@ no_fork = threading.RLock()
 """Held while a catalog is open. py-lmdb refuses to open a file twice in one process, and a child
 that was forked meanwhile could never open it again."""
 
-_held: set[int] = set()
+_held: dict[object, int] = {}
+"""The descriptor of each use of `locked` that is under way in this process."""
 
 
 def _release_in_child() -> None:
     # Closing a copy leaves the parent's lock alone, and lets it end when the parent does.
     while _held:
-        os.close(_held.pop())
+        os.close(_held.popitem()[1])
     no_fork.release()
 
 
@@ -39,11 +40,10 @@ def locked(
 
     The wait ends with a `LockTimeoutError` when `time.monotonic` passes the deadline.
     """
-    process, mode = os.getpid(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-    with no_fork:
-        descriptor = os.open(path, flags, 0o666)
-        _held.add(descriptor)
+    use, mode = object(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
+        with no_fork:
+            descriptor = _held[use] = os.open(path, flags, 0o666)
         if deadline is None:
             fcntl.flock(descriptor, mode)
         elif not _poll(descriptor, mode, deadline):
@@ -51,12 +51,17 @@ def locked(
                 f"another writer holds {path}; try again, or open with a longer lock_timeout"
             )
         yield descriptor
-    finally:
-        if os.getpid() == process:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)
-            with no_fork:
-                _held.remove(descriptor)
-                os.close(descriptor)
+        _release(use)
+    except BaseException:  # Unlike `finally`, this also covers Ctrl-C during the release above.
+        _release(use)
+        raise
+
+
+def _release(use: object) -> None:
+    if use in _held:
+        fcntl.flock(_held[use], fcntl.LOCK_UN)
+        with no_fork:
+            os.close(_held.pop(use))
 
 
 def _poll(descriptor: int, mode: int, deadline: float) -> bool:
