@@ -20,6 +20,7 @@ TAIL_ROWS, TAIL_VECTOR_BYTES, TAIL_TEXT_BYTES = 128, 256 << 10, 1 << 20
 # These bound the memory of a build.
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
 _OUTWEIGH_WHILE_LOADING = 3
+_STEP_IN_USE = 4  # Each lesser segment is kept this many times larger than all below it.
 # In use, new rows also join any lesser segment that is small, both outright and beside them.
 _CHEAP_BYTES, _CHEAP_ROWS_PER_ROW = 4 << 20, 256
 _COST_OF_TEXT = 4  # Payloads and string ids pass through Python, and vectors do not.
@@ -116,8 +117,9 @@ def _due(snapshot: Snapshot, incoming: int) -> list[Part]:
     growing.sort(key=lambda part: part.count)
     smaller, outweighed = incoming + sum(part.count for part in due), 0
     for number, part in enumerate(growing, 1):
-        cheap = in_use and part is not snapshot.sealed[0] and _is_cheap(part, incoming)
-        if cheap or smaller >= outweigh * part.count:
+        lesser = in_use and part is not snapshot.sealed[0]
+        early = lesser and (_is_cheap(part, incoming) or part.count <= _STEP_IN_USE * smaller)
+        if early or smaller >= outweigh * part.count:
             outweighed = number
         smaller += part.count
     return due + growing[:outweighed]

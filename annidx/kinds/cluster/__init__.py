@@ -62,7 +62,7 @@ class Cluster(Kind):
         grouping = metric if is_coded else METRICS["l2"]
         space, head, lines = make_plan(grouping, vectors, rng)
         points = head_points(space, grouping, vectors, head)
-        held_out = hold_out(len(vectors), rng)
+        held_out = hold_out(len(vectors), vectors.shape[1], rng)
         order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), held_out, rng)
         stored = vectors.take(order, axis=0)
         if not is_coded:

@@ -20,8 +20,9 @@ from annidx.kinds.coded.tree import CodedTree
 
 K, MISSED, EFFORT, TRIM = range(4)
 
-_FEWEST_ROWS = 10_000  # An exact search of fewer is about as quick as any.
-_ROWS_PER_QUERY, _MOST_QUERIES = 32, 2048
+# In a smaller segment, an exact search is about as quick as any.
+_ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 10_000, 750_000, 2000
+_ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES = 32, 256, 2048
 _QUERY_SHARES = {1: 1.0, 10: 0.5, 100: 0.125}  # By k: more neighbours need fewer queries.
 _FIRST_EFFORT, _MOST_STEPS, _LEAST_MISSED = 0.01, 18, 0.004
 _STANDARD_ERRORS = 1.5
@@ -29,11 +30,12 @@ _TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
 _TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on trimming.
 
 
-def hold_out(rows: int, rng: np.random.Generator) -> Array:
+def hold_out(rows: int, dim: int, rng: np.random.Generator) -> Array:
     """A mask of the rows that will serve as queries."""
     mask = np.zeros(rows, bool)
-    if rows >= _FEWEST_ROWS:
-        mask[rng.choice(rows, min(_MOST_QUERIES, rows // _ROWS_PER_QUERY), replace=False)] = True
+    if rows >= max(_FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim)):
+        count = np.clip(rows // _ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES)
+        mask[rng.choice(rows, count, replace=False)] = True
     return mask
 
 

@@ -20,6 +20,7 @@ _TYPICAL_K = 10
 _TYPICAL_SLACK = 0.09  # Of a head code, as a share of the distance to a neighbour.
 # Costs, in bytes of sequential reading that would take as long.
 _RANDOM_READ, _SCATTERED_BYTE, _ROTATION_VALUE = 900.0, 8.0, 2.0
+_CACHE_BYTES, _CACHED_COST = 192 << 20, 1 / 8  # Scattered reads of less data cost less.
 
 
 class Plan(NamedTuple):
@@ -88,12 +89,14 @@ def make_plan(metric: Metric, vectors: Array, rng: np.random.Generator) -> Plan:
         principal = _principal_axes(sample, most, rng)
         left, left_at_last = _survivors(sample, queries, principal, rows)
         widths = BLOCK * np.arange(1, len(left) + 1)
-        true_distance = _RANDOM_READ + _SCATTERED_BYTE * vectors.strides[0]
+        uncached = min(1.0, max(_CACHED_COST, vectors.nbytes / _CACHE_BYTES))
+        random_read = _RANDOM_READ * max(0.5, uncached)
+        true_distance = random_read + _SCATTERED_BYTE * uncached * vectors.strides[0]
         cheapest = rows * (head / 2 + 4) + left_at_last * true_distance
         for candidate in widths.tolist():
             stages = np.minimum(np.arange(candidate, most + LINE, LINE), most)
             alive = np.interp(stages, widths, left)
-            costs = (np.cumsum(alive) - alive) * _RANDOM_READ + alive * true_distance
+            costs = (np.cumsum(alive) - alive) * random_read + alive * true_distance
             costs += rows * (candidate / 2 + 4) + stages * width * _ROTATION_VALUE
             if costs.min() < cheapest:
                 cheapest, head, lines = costs.min(), candidate, int(costs.argmin())
