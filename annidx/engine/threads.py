@@ -9,7 +9,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from functools import cache
 from itertools import pairwise
 
-from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import ThreadpoolController
 
 _MAX_THREADS = 256
@@ -34,12 +33,6 @@ def _start_afresh() -> None:
 
 _start_afresh()
 os.register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool but not its threads.
-# A child that was forked while another thread loaded a kernel could never load one itself.
-os.register_at_fork(
-    before=global_compiler_lock.acquire,
-    after_in_parent=global_compiler_lock.release,
-    after_in_child=global_compiler_lock.release,
-)
 
 
 def usable_cpus() -> int:

@@ -86,7 +86,9 @@ class Service:
 
     def info(self) -> dict[str, Any]:
         """The index's size and settings, and whether this server accepts writes."""
-        return {**self._index.info(), "writable": self._writable}
+        info = self._index.info()
+        del info["path"]  # The layout of the server's disk is not for clients to see.
+        return {**info, "writable": self._writable}
 
     def health(self) -> bodies.Health:
         """Answers once the index can be read and its kernels are loaded."""

@@ -102,8 +102,8 @@ def draw_ring():
 def draw_cluster():
     points = clumps((0, 0, 1, 500), (4, 1, 0.6, 300), (1.5, 3.5, 0.8, 400), (4, 4, 0.3, 100))
     held_out, rng = np.zeros(len(points), bool), np.random.default_rng(0)
-    order, (starts, stops, firsts, counts), means = grow(
-        points.astype(np.float32), 48, held_out, rng
+    order, (firsts, counts, starts, stops), means = grow(
+        points.astype(np.float32), 16, held_out, rng
     )
     figure, (top, below) = panels("The root's children: means and radii", "The children of each")
 

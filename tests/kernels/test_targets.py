@@ -24,9 +24,16 @@ REPORT = (
 
 
 @pytest.mark.parametrize(
-    ("cpu", "form"), [("generic", "portable"), ("haswell", "avx2"), ("skylake-avx512", "avx512bw")]
+    ("cpu", "form", "tests"),
+    [
+        ("generic", "portable", TESTS),
+        ("haswell", "avx2", TESTS),
+        # The rest of the suite runs as the host's AVX-512, which can differ only in this one.
+        ("skylake-avx512", "avx512bw", TESTS[:1]),
+    ],
+    ids=["portable", "avx2", "avx512"],
 )
-def test_target(cpu, form):
+def test_target(cpu, form, tests):
     if form != "portable" and not llvmlite.binding.get_host_cpu_features().get(form):
         pytest.skip(f"this CPU lacks {form}")
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
@@ -36,5 +43,5 @@ def test_target(cpu, form):
         return subprocess.run(command, cwd=ROOT, env=environment, capture_output=True, text=True)
 
     assert run("-c", REPORT).stdout.strip() == form
-    tested = run("-m", "pytest", "-q", "-p", "no:cacheprovider", *TESTS)
+    tested = run("-m", "pytest", "-q", "-p", "no:cacheprovider", *tests)
     assert tested.returncode == 0, tested.stdout + tested.stderr

@@ -81,6 +81,7 @@ def test_items_are_upserted_got_and_deleted(client, index):
     assert post(client, "/items/delete", where={"odd": True}) == {"deleted": 9}
     assert post(client, "/items/get", ids=[3, 2], missing="skip")["ids"] == [2]
     assert client.post("/items/get", json={"ids": [3]}).status_code == 404
+    assert "path" not in client.get("/info").json()
     assert client.get("/info").json()["count"] == len(index) == 11
 
 
