@@ -1,7 +1,7 @@
 """Explicit SIMD for kernels: a vector type, and the few operations on it that we need.
 
 Everything here is plain LLVM vector code, which becomes AVX-512, AVX2, SSE or NEON as the target
-allows. Vectors of one type support `+ - * & ^ >>`. Positions count elements from the start of a
+allows. Vectors of one type support `+ - * & ^ >> <<`. Positions count elements from the start of a
 C-contiguous array of any shape, and are not checked.
 """
 
@@ -90,6 +90,7 @@ for _symbols, _on_floats, _on_integers in [
     ((operator.and_,), None, "and_"),
     ((operator.xor,), None, "xor"),
     ((operator.rshift,), None, "lshr"),
+    ((operator.lshift,), None, "shl"),
 ]:
     for _symbol in _symbols:
         _define_operator(_symbol, _on_floats, _on_integers)
@@ -235,11 +236,11 @@ def largest(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def pair_sums(_: Any, vector: Any) -> Any:
-    """Half as many integers, each the sum of two neighbours."""
+    """Half as many lanes, each the sum of two neighbours."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         even, odd = (pick(builder, arguments[0], range(at, vector.count, 2)) for at in (0, 1))
-        return builder.add(even, odd)
+        return (builder.fadd if vector.is_float else builder.add)(even, odd)
 
     return Vector(vector.element, vector.count // 2)(vector), emit
 

@@ -9,7 +9,7 @@ import numpy as np
 from annidx.kernels import heap, simd
 from annidx.kernels.best import spend
 from annidx.kernels.compiler import Array, routine
-from annidx.kinds.coded.heads import aim, dot_block, lanes, less_slack, score_block, units_of
+from annidx.kinds.coded.heads import aim, dot_block, lanes, less_slack, score_block
 from annidx.kinds.coded.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.kinds.coded.leaves import scan_leaves
 from annidx.kinds.coded.refine import drain, take_largest
@@ -28,12 +28,12 @@ _FIRST_WORDS = 512  # Of a leaf, fetched when it is chosen.
 def _score_children(job: Job, branch: int, query: int, slack_share: float, gaps: Array) -> None:
     """Write the distance to each child's mean, less a share of its radius: 1 gives a bound."""
     (nodes, frames, blocks, _), weights = job.codes, job.visits.weights[-1]
-    constant, dot_unit = aim(frames[branch], job.points[query], weights)
-    units = units_of(frames[branch], len(weights), constant, dot_unit)
+    aimed = aim(frames[branch], job.points[query], weights)
     word, own_tail = nodes[branch, WORD], lanes(job.tails[query, 0])
     for i in range(0, nodes[branch, COUNT], BLOCK):
         facts = simd.load(blocks, word + 2 * len(weights), BLOCK)
-        squares, tails, slacks = score_block(facts, dot_block(blocks, word, weights), units)
+        dots = dot_block(blocks, word, weights)
+        squares, tails, slacks = score_block(frames[branch], facts, dots, aimed)
         word += 2 * len(weights) + BLOCK
         squares = simd.multiply_add(own_tail - tails, own_tail - tails, squares)
         simd.store(gaps, i, less_slack(squares, slacks * lanes(slack_share)))

@@ -66,16 +66,11 @@ def aim(frame: Array, point: Array, weights: Array) -> tuple[np.float32, np.floa
 
 
 @helper
-def units_of(
-    frame: Array, head: int, constant: np.float32, dot_unit: np.float32
-) -> tuple[Lanes, ...]:
-    """What `score_block` needs, given the result of `aim`."""
+def units_of(frame: Array, head: int) -> tuple[Lanes, Lanes, Lanes]:
+    """What `unpack` needs."""
     scalars = frame[2 * head :]
     return (
-        lanes(constant),
-        lanes(dot_unit),
         lanes(scalars[layout.SQUARE_UNIT]),
-        lanes(scalars[layout.TAIL_BASE]),
         lanes(scalars[layout.TAIL_UNIT] * np.float32(0.5**layout.TAIL_SHIFT)),
         lanes(scalars[layout.SLACK_UNIT]),
     )
@@ -96,17 +91,26 @@ def dot_block(blocks: Array, word: int, weights: Array) -> Lanes:
 
 
 @helper
-def score_block(facts: Lanes, dots: Lanes, units: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes]:
-    """For 16 members: a floor under the squared gap to the decoded head, the tail, the slack."""
-    constant, dot_unit, square_unit, tail_base, tail_unit, slack_unit = units
-    stored = _as_floats(facts >> simd.splat(np.uint32(layout.SQUARE_SHIFT), BLOCK))
+def unpack(facts: Lanes, units: tuple[Lanes, ...]) -> tuple[Lanes, Lanes, Lanes]:
+    """For 16 members: the stored square, the tail less the frame's base, and the slack."""
+    squares = _as_floats(facts >> simd.splat(np.uint32(layout.SQUARE_SHIFT), BLOCK))
     tails = _as_floats(facts & simd.splat(np.uint32(layout.TAIL_MAX << layout.TAIL_SHIFT), BLOCK))
     slacks = _as_floats(facts & simd.splat(np.uint32(layout.SLACK_MAX), BLOCK))
-    squares = simd.multiply_add(stored, square_unit, constant)
+    return squares * units[0], tails * units[1], slacks * units[2]
+
+
+@helper
+def score_block(
+    frame: Array, facts: Lanes, dots: Lanes, aimed: tuple[np.float32, np.float32]
+) -> tuple[Lanes, Lanes, Lanes]:
+    """For 16 members: a floor under the squared gap to the decoded head, the tail, the slack."""
+    head, (constant, dot_unit) = (len(frame) - BLOCK) >> 1, aimed
+    squares, tails, slacks = unpack(facts, units_of(frame, head))
     return (
-        simd.multiply_add(simd.convert(dots, np.float32), dot_unit, squares),
-        simd.multiply_add(tails, tail_unit, tail_base),
-        slacks * slack_unit,
+        simd.multiply_add(simd.convert(dots, np.float32), lanes(dot_unit), squares)
+        + lanes(constant),
+        tails + lanes(frame[2 * head :][layout.TAIL_BASE]),
+        slacks,
     )
 
 

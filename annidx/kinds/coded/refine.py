@@ -7,14 +7,9 @@ from annidx.kernels.best import measure, spend
 from annidx.kernels.compiler import Array, helper, routine
 from annidx.kernels.distances import fetch_row
 from annidx.kinds.coded.heads import lanes
-from annidx.kinds.coded.layout import BLOCK, LINE
-from annidx.kinds.coded.state import CREDIT, REACH, Job, Pool, follow_limit, unpair
-
-_CODE_WORDS = np.array([0xFFFFFFFF] * 15 + [0], np.uint32)
-# (gap − error)² ≥ 63/64 · gap² − 63 · error², which needs no root. Each code is within half a unit
-# of its coordinate, and a tail has 8 significant bits.
-_KEPT = np.float32(63 / 64)
-_LINE_LOSS, _TAIL_LOSS = np.float32(63 * 0.51**2 * LINE), np.float32(63 * (1.01 / 256) ** 2)
+from annidx.kinds.coded.layout import BLOCK
+from annidx.kinds.coded.lines import add_line
+from annidx.kinds.coded.state import REACH, Job, Pool, follow_limit, unpair
 
 
 @helper
@@ -26,27 +21,6 @@ def _keep_within_reach(gauges: Array, pool: Pool, pooled: int) -> int:
         pairs[kept], squares[kept], nearness[kept] = both, square, near
         kept += -near < reach * reach
     return kept
-
-
-@helper
-def _add_line(job: Job, pool: Pool, pooled: int, number: int) -> None:
-    """Tighten the pool's bounds by one line."""
-    (pairs, squares, nearness), lines = pool, job.codes.lines[number]
-    points, tails, gauges = job.points, job.tails, job.gauges
-    position = job.visits.weights.shape[1] + 64 * number
-    for i in range(pooled):
-        row, query = unpair(pairs[i])
-        line = lines[row]
-        scale = np.uint32(line[15] & 0xFFFF0000).view(np.float32)
-        tail, own_tail = np.uint32(line[15] << 16).view(np.float32), tails[query, number + 1]
-        words = simd.load(line, 0, 16) & simd.load(_CODE_WORDS, 0, 16)
-        codes = simd.convert(simd.reinterpret(words, np.int8), np.float32)
-        own = simd.load(points[query], position, 64)
-        gaps = simd.multiply_add(codes, simd.splat(-scale, 64), own)
-        square = squares[i] - _LINE_LOSS * scale * scale + _KEPT * simd.total(gaps * gaps)
-        credit = np.float32(gauges[query, CREDIT]) * own_tail - _TAIL_LOSS * tail
-        rest = _KEPT * (own_tail - tail) * (own_tail - tail) + credit * tail
-        squares[i], nearness[i] = square, -rest - square
 
 
 @routine
@@ -72,11 +46,8 @@ def _settle(job: Job, pool: Pool, pooled: int) -> None:
     (pairs, _, nearness), vectors, lines = pool, job.vectors, job.codes.lines
     first_query, several_queries = unpair(pairs[0])[1], False
     for number in range(len(lines)):
-        for i in range(pooled if number else 0):
-            simd.prefetch(lines[number], 16 * unpair(pairs[i])[0])
-        _add_line(job, pool, pooled, number)
         spend(job.best, first_query, 0, 64 * pooled)  # The batch's total is right.
-        pooled = _keep_within_reach(job.gauges, pool, pooled)
+        pooled = add_line(job, pool, pooled, number)
     simd.store(nearness, pooled, lanes(-np.inf))
     for i in range(pooled):
         several_queries |= unpair(pairs[i])[1] != unpair(pairs[0])[1]

@@ -7,9 +7,21 @@ from annidx.kernels.compiler import Array, kernel, routine
 from annidx.kernels.reference import by_reference
 from annidx.kinds.coded.branches import SWEEP_POOL, SWEEP_VISITS, probe, sweep
 from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Codes
-from annidx.kinds.coded.leaves import TOGETHER
+from annidx.kinds.coded.lines import RUN
+from annidx.kinds.coded.sieve import TOGETHER
 from annidx.kinds.coded.space import Scratch, Space, from_space, place_query
-from annidx.kinds.coded.state import MARGIN, SCORE, SKIPPED, Job, Pool, Visits, Walk, follow_limit
+from annidx.kinds.coded.state import (
+    MARGIN,
+    SCORE,
+    SKIPPED,
+    Job,
+    Pool,
+    Reading,
+    Sifted,
+    Visits,
+    Walk,
+    follow_limit,
+)
 
 # Before a sweep: the effort of the probe, and the largest share of the leaves that it may take.
 _SEED_EFFORT, _SEED_SHARE = 1.0, 1 / 32
@@ -71,15 +83,20 @@ def search(
     head, room = (codes.frames.shape[1] - BLOCK) // 2, SWEEP_POOL + largest_leaf + BLOCK
     reals = np.zeros((2, space.rotation.shape[1]), np.float64)
     shorts = np.empty((2, space.rotation.shape[1]), np.int16)
-    pairs, numbers = np.empty((3, room), np.int64), np.empty((5, room), np.float32)
+    pairs, numbers = np.empty((3, room), np.int64), np.empty((4, room), np.float32)
     visits = Visits(
         pairs[0],
         np.empty((SWEEP_VISITS + 1, head), np.int8),
         np.empty((SWEEP_VISITS, 2), np.float32),
-        np.empty((TOGETHER, largest_leaf + BLOCK), np.int32),
-        np.empty((1, 3 * (largest_leaf + BLOCK)), np.float32)[0],
-        np.empty(largest_leaf // BLOCK + 4, np.uint16),
-        numbers[4],
+    )
+    padded = (largest_leaf + 63) & -64
+    facts, dots = np.empty((2, padded), np.uint32), np.empty((TOGETHER + 1, padded), np.int32)
+    marks = np.empty((TOGETHER, padded // BLOCK), np.int16)
+    sifted = Sifted(facts[0], dots, marks, facts[1], dots[TOGETHER])
+    reading = Reading(
+        np.empty((RUN, BLOCK), np.float32),
+        np.empty((1, RUN), np.uint32)[0],
+        np.empty((3, RUN), np.float64),
     )
     walk = Walk(
         np.zeros((count, len(codes.nodes)), np.int8),
@@ -105,6 +122,8 @@ def search(
         np.empty((count, lines + 1), np.float32),
         gauges,
         visits,
+        sifted,
+        reading,
         Pool(pairs[1], numbers[0], numbers[1]),
         Pool(pairs[2], numbers[2], numbers[3]),
         walk,

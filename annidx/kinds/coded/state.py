@@ -25,10 +25,24 @@ class Visits(NamedTuple):
     pairs: Array
     weights: Array
     terms: Array  # From `heads.aim`.
-    dots: Array  # Of several visits to one leaf.
-    scores: Array  # For each block of the leaf being scanned: its squares, totals and slacks.
-    survivors: Array  # A bit for each of its rows.
-    slacks: Array  # Of those survivors, at their places in the pool.
+
+
+class Sifted(NamedTuple):
+    """The leaf last put through the sieve."""
+
+    facts: Array
+    dots: Array  # By visit and row.
+    marks: Array  # By visit: a bit for each row, set if it survives.
+    kept_facts: Array  # Those of one visit's survivors, side by side.
+    kept_dots: Array
+
+
+class Reading(NamedTuple):
+    """A run of pooled rows whose next line has been read."""
+
+    sums: Array  # For each, 16 parts of the squared gap on that line.
+    trailers: Array  # The line's last word.
+    own: Array  # Of each one's query: the tail, the credit and the reach.
 
 
 class Pool(NamedTuple):
@@ -67,6 +81,8 @@ class Job(NamedTuple):
     tails: Array
     gauges: Array
     visits: Visits
+    sifted: Sifted
+    reading: Reading
     pool: Pool
     vanguard: Pool  # The best of a pool, sent ahead to set a first limit.
     walk: Walk
