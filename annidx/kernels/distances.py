@@ -35,6 +35,13 @@ def fetch_row(vectors: Array, row: int) -> None:
 
 
 @helper
+def touch_row(vectors: Array, row: int) -> None:
+    """Start looking up the pages of a row that may soon be fetched."""
+    simd.prefetch(vectors, row * vectors.shape[1])
+    simd.prefetch(vectors, (row + 1) * vectors.shape[1] - 1)
+
+
+@helper
 def _sixteen(values: Array, position: int) -> simd.Lanes:
     return simd.convert(simd.load(values, position, 16), np.float64)
 

@@ -5,7 +5,7 @@ import numpy as np
 from annidx.kernels import simd
 from annidx.kernels.best import measure, spend
 from annidx.kernels.compiler import Array, helper, routine
-from annidx.kernels.distances import fetch_row
+from annidx.kernels.distances import fetch_row, touch_row
 from annidx.kinds.coded.heads import lanes
 from annidx.kinds.coded.layout import BLOCK
 from annidx.kinds.coded.lines import add_line
@@ -50,6 +50,7 @@ def _settle(job: Job, pool: Pool, pooled: int) -> None:
         pooled = add_line(job, pool, pooled, number)
     simd.store(nearness, pooled, lanes(-np.inf))
     for i in range(pooled):
+        touch_row(vectors, unpair(pairs[i])[0])
         several_queries |= unpair(pairs[i])[1] != unpair(pairs[0])[1]
 
     # Each row is fetched while the one before it is measured.

@@ -117,13 +117,34 @@ def _widened(values: Array, position: int) -> simd.Lanes:
 
 
 @helper
-def _exact_products(axis: Array, coarse: Array, fine: Array) -> tuple[int, int]:
-    first = second = simd.splat(np.int32(0), 16)
-    for j in range(0, len(axis), ROTATION_LANES):
-        weights = _widened(axis, j)
-        first += simd.pair_sums(weights * _widened(coarse, j))
-        second += simd.pair_sums(weights * _widened(fine, j))
-    return simd.total(first), simd.total(second)
+def _add_products(
+    sums: tuple[simd.Lanes, simd.Lanes], axis: Array, j: int, coarse: Array, fine: Array
+) -> tuple[simd.Lanes, simd.Lanes]:
+    weights = _widened(axis, j)
+    return (
+        sums[0] + simd.pair_sums(weights * _widened(coarse, j)),
+        sums[1] + simd.pair_sums(weights * _widened(fine, j)),
+    )
+
+
+@helper
+def _rotate(
+    rotation: Array, coarse: Array, fine: Array, units: tuple[float, float], rotated: Array
+) -> None:
+    """Rotate two int16 parts exactly. Four axes go together, since each sum waits on itself."""
+    last, zero = len(rotation) - 1, simd.splat(np.int32(0), 16)
+    for first in range(0, len(rotation), 4):
+        second, third, fourth = min(first + 1, last), min(first + 2, last), min(first + 3, last)
+        a = b = c = d = zero, zero
+        for j in range(0, len(coarse), ROTATION_LANES):
+            a = _add_products(a, rotation[first], j, coarse, fine)
+            b = _add_products(b, rotation[second], j, coarse, fine)
+            c = _add_products(c, rotation[third], j, coarse, fine)
+            d = _add_products(d, rotation[fourth], j, coarse, fine)
+        rotated[first] = simd.total(a[0]) * units[0] + simd.total(a[1]) * units[1]
+        rotated[second] = simd.total(b[0]) * units[0] + simd.total(b[1]) * units[1]
+        rotated[third] = simd.total(c[0]) * units[0] + simd.total(c[1]) * units[1]
+        rotated[fourth] = simd.total(d[0]) * units[0] + simd.total(d[1]) * units[1]
 
 
 @helper
@@ -149,25 +170,21 @@ def place_query(
         return -1.0, 0.0
     margin = 2.0 * constants[DRIFT] * math.sqrt(rest) + _UNDERFLOW
 
-    coarse_unit = fine_unit = 0.0
     if len(rotation):
         # Two int16 parts rotate exactly and fast. The query moves to their sum, a known distance.
         coarse_unit = _split_off(residue, coarse) * constants[SHRINK]
         fine_unit = _split_off(residue, fine) * constants[SHRINK]
         margin += math.sqrt(dot(residue, residue))
         rest = squared_gap(residue, 1.0, centred)
+        _rotate(rotation, coarse, fine, (coarse_unit, fine_unit), centred)
 
     axes = len(rotation) if len(rotation) else len(origin)
     head, axis = len(point) - 64 * (len(tails) - 1), 0
     for stage in range(len(tails)):
         start = head + 64 * (stage - 1) if stage else 0
         for at in range(start, start + min(LINE if stage else head, axes - axis)):
-            value = centred[axis]
-            if len(rotation):
-                most, remainder = _exact_products(rotation[axis], coarse, fine)
-                value = most * coarse_unit + remainder * fine_unit
-            point[at] = value
-            rest -= value * value
+            point[at] = centred[axis]
+            rest -= centred[axis] * centred[axis]
             axis += 1
         tails[stage] = math.sqrt(max(rest, 0.0))
     return margin, length * constants[LONGEST]
