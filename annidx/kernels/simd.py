@@ -123,6 +123,27 @@ def store(_: Any, array: Any, position: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def aligned(_: Any, matrix: Any) -> Any:
+    """A view that starts on a cache line. It gives up one row, which must be 64 bytes or more.
+
+    Numba aligns to 32 bytes only, so half the time each of its widest loads would span two lines.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(matrix)(context, builder, arguments[0])
+        rows, columns = cgutils.unpack_tuple(builder, view.shape)
+        word = rows.type
+        gap = builder.and_(builder.neg(builder.ptrtoint(view.data, word)), word(63))
+        view.data = cgutils.pointer_add(builder, view.data, gap)
+        view.shape = cgutils.pack_array(builder, [builder.sub(rows, word(1)), columns])
+        view.nitems = builder.sub(view.nitems, columns)
+        context.nrt.incref(builder, matrix, arguments[0])
+        return view._getvalue()
+
+    return matrix(matrix), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any, count: Any) -> Any:
     """`count` (a constant) copies of a number, which keeps its type."""
     if not isinstance(count, types.IntegerLiteral):

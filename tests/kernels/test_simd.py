@@ -32,7 +32,8 @@ def on_integers(a, b, out):
     simd.store(out, 256, x ^ y)
     simd.store(out, 320, x >> simd.splat(a[0], 64))
     simd.store(out, 384, simd.bit_counts(x))
-    out[7, 0] = simd.total(x)
+    simd.store(out, 448, x << simd.splat(a[0], 64))
+    out[8, 0] = simd.total(x)
     return simd.at_most(x, y)
 
 
@@ -51,6 +52,16 @@ def conversions(unsigned, signed, floats, wide, narrow):
 @kernel
 def as_pairs(values, pairs):
     simd.store(pairs, 0, simd.reinterpret(simd.load(values, 0, 8), np.int16))
+
+
+@kernel
+def sum_pairs(values, sums):
+    simd.store(sums, 0, simd.pair_sums(simd.load(values, AT, 32)))
+
+
+@kernel
+def on_a_line(matrix):
+    return simd.aligned(matrix)
 
 
 @kernel
@@ -81,12 +92,13 @@ def test_float_lanes_agree_with_numpy(dtype):
 def test_integer_lanes_wrap_and_compare_by_their_sign(dtype):
     a, b = np.random.default_rng(0).integers(256, size=(2, AT + 64)).astype(dtype)
     a[0], b[-1] = 4, a[-1]
-    out = np.zeros((8, 64), dtype)
+    out = np.zeros((9, 64), dtype)
     bits = on_integers(a, b, out)
     x, y = a[AT:], b[AT:]
     assert_array_equal(out[:5], [x + y, x - y, x * y, x & y, x ^ y])
     assert_array_equal(out[5:7], [x.view(np.uint8) >> 4, np.bitwise_count(x.view(np.uint8))])
-    assert out[7, 0] == x.sum(dtype=dtype)
+    assert_array_equal(out[7], x << 4)
+    assert out[8, 0] == x.sum(dtype=dtype)
     assert_array_equal(unpack(bits, 64), x <= y)
 
 
@@ -105,6 +117,22 @@ def test_reinterpreting_keeps_the_bits():
     values, pairs = np.arange(124, 132, dtype=np.uint8), np.zeros(4, np.int16)
     as_pairs(values, pairs)
     assert_array_equal(pairs, values.view(np.int16))
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_neighbouring_lanes_are_summed(dtype):
+    values, sums = np.arange(-9, AT + 23, dtype=dtype) ** 3, np.zeros(16, dtype)
+    sum_pairs(values, sums)
+    assert_array_equal(sums, values[AT::2] + values[AT + 1 :: 2])
+
+
+def test_an_aligned_matrix_starts_a_cache_line_inside_its_own_memory():
+    memory = np.zeros(256, np.uint8)
+    for start in range(64):
+        matrix = memory[start : start + 192].reshape(3, 64)
+        moved = on_a_line(matrix)
+        assert moved.shape == (2, 64)
+        assert moved.ctypes.data == matrix.ctypes.data + -matrix.ctypes.data % 64
 
 
 def test_the_lowest_bit_is_found_and_a_wild_prefetch_is_harmless():

@@ -24,7 +24,7 @@ from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.shells import ShellTree, shell_arrays
 from annidx.metrics import METRICS, Metric
 
-_CODED_LEAF, _SHELL_LEAF = 512, 64
+_CODED_LEAF, _SHELL_LEAF = 1024, 64
 _LARGEST_LEAF = 4096  # Beyond this, a leaf's survivors take too long to rank.
 
 

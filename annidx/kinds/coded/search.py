@@ -5,6 +5,7 @@ import numpy as np
 from annidx.kernels.best import Best, discard, spend
 from annidx.kernels.compiler import Array, kernel, routine
 from annidx.kernels.reference import by_reference
+from annidx.kernels.simd import aligned
 from annidx.kinds.coded.branches import SWEEP_POOL, SWEEP_VISITS, probe, sweep
 from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Codes
 from annidx.kinds.coded.lines import RUN
@@ -82,7 +83,7 @@ def search(
     (levels, branches, largest_leaf), count, lines = sizes, len(queries), len(codes.lines)
     head, room = (codes.frames.shape[1] - BLOCK) // 2, SWEEP_POOL + largest_leaf + BLOCK
     reals = np.zeros((2, space.rotation.shape[1]), np.float64)
-    shorts = np.empty((2, space.rotation.shape[1]), np.int16)
+    shorts = aligned(np.empty((3, space.rotation.shape[1]), np.int16))
     pairs, numbers = np.empty((3, room), np.int64), np.empty((4, room), np.float32)
     visits = Visits(
         pairs[0],
@@ -90,11 +91,12 @@ def search(
         np.empty((SWEEP_VISITS, 2), np.float32),
     )
     padded = (largest_leaf + 63) & -64
-    facts, dots = np.empty((2, padded), np.uint32), np.empty((TOGETHER + 1, padded), np.int32)
+    facts = aligned(np.empty((3, padded), np.uint32))
+    dots = aligned(np.empty((TOGETHER + 2, padded), np.int32))
     marks = np.empty((TOGETHER, padded // BLOCK), np.int16)
     sifted = Sifted(facts[0], dots, marks, facts[1], dots[TOGETHER])
     reading = Reading(
-        np.empty((RUN, BLOCK), np.float32),
+        aligned(np.empty((RUN + 1, BLOCK), np.float32)),
         np.empty((1, RUN), np.uint32)[0],
         np.empty((3, RUN), np.float64),
     )
@@ -118,7 +120,7 @@ def search(
         eps,
         trim,
         _GUESSED_SLACK if effort >= 0.0 else 1.0,
-        np.zeros((count, head + 64 * lines), np.float32),
+        aligned(np.zeros((count + 1, head + 64 * lines), np.float32)),
         np.empty((count, lines + 1), np.float32),
         gauges,
         visits,
