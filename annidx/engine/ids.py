@@ -52,15 +52,29 @@ class IntIds:
 
     def find(self, wanted: Array) -> Array:
         """The row of each id, or ABSENT."""
-        order = self._arrays.checked("id_order")
-        lowest, highest = int(self.values[order[0]]), int(self.values[order[-1]])
-        dense = highest - lowest < _TABLE_SLOTS_PER_ID * len(order)
         rows = np.empty(len(wanted), np.int64)
-        if dense and len(wanted) >= _TABLE_FROM_SHARE * len(order):
-            _look_up(self._table, lowest, highest, wanted, rows)
+        if self._pays_for_table(wanted):
+            _look_up(self._table, *self._span, wanted, rows)
         else:
-            _bisect_ints(self.values, order, wanted, rows)
+            _bisect_ints(self.values, self._arrays.checked("id_order"), wanted, rows)
         return rows
+
+    def mark(self, wanted: Array, marks: Array) -> None:
+        """Set the mark of each id's row. One more mark, at the end, takes the ABSENT ones."""
+        if self._pays_for_table(wanted):
+            _mark(self._table, *self._span, wanted, marks)
+        else:
+            marks[self.find(wanted)] = True
+
+    def _pays_for_table(self, wanted: Array) -> bool:
+        (lowest, highest), count = self._span, len(self.values)
+        dense = highest - lowest < _TABLE_SLOTS_PER_ID * count
+        return dense and len(wanted) >= _TABLE_FROM_SHARE * count
+
+    @lazy
+    def _span(self) -> tuple[int, int]:
+        order = self._arrays.checked("id_order")
+        return int(self.values[order[0]]), int(self.values[order[-1]])
 
     @lazy
     def _table(self) -> Array:
@@ -86,6 +100,9 @@ class TextIds:
         text, starts = texts.pack([name.encode() for name in wanted])
         _bisect_texts(self._text, self._starts, order, text, starts, rows)
         return rows
+
+    def mark(self, wanted: Array, marks: Array) -> None:
+        marks[self.find(wanted)] = True
 
 
 def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Array]:
@@ -130,6 +147,13 @@ def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None
 def _look_up(table: Array, lowest: int, highest: int, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
         rows[at] = table[wanted[at] - lowest] if lowest <= wanted[at] <= highest else ABSENT
+
+
+@kernel
+def _mark(table: Array, lowest: int, highest: int, wanted: Array, marks: Array) -> None:
+    for at in range(len(wanted)):
+        if lowest <= wanted[at] <= highest:
+            marks[table[wanted[at] - lowest]] = True
 
 
 @kernel

@@ -64,8 +64,8 @@ class Part:
     def step(self, where: Filter | None, among: Array | None) -> Step:
         """How to search the live rows that pass both filters."""
         if among is not None:
-            listed = np.zeros(len(self.segment) + 1, np.bool_)  # The last takes the ABSENT ones.
-            listed[self.segment.ids.find(among)] = True
+            listed = np.zeros(len(self.segment) + 1, np.bool_)
+            self.segment.ids.mark(among, listed)
             return step_over(self.segment, self.mask(where) & listed[:-1])
         if where is None:
             return Step(self.segment.searcher, self.live, self.count)
