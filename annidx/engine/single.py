@@ -10,8 +10,8 @@ from annidx.engine.plan import Plan
 from annidx.engine.results import Result
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import first_invalid, refuse_query
-from annidx.kernels.best import FOUND, finish, new_best
-from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.best import FOUND, finish_one, new_best
+from annidx.kernels.compiler import Array, lean_kernel
 from annidx.kernels.distances import to_sphere
 from annidx.metrics import COSINE, HAMMING, HAVERSINE
 
@@ -31,15 +31,14 @@ class _Workspace:
         self.query, self.distances, self.rows = self.given[0], self.best[0][0], self.best[1][0]
 
 
-@kernel
+@lean_kernel
 def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float) -> float:
     """What was proved, or −1 if too few rows were found. Leaves the tally ready for another."""
-    proved = np.empty(1)
-    finish(metric, (distances, rows, tally, 0), eps, proved)
+    proved = finish_one(metric, (distances, rows, tally, 0), 0, eps)
     enough = tally[0, FOUND] >= distances.shape[1]
     for column in range(tally.shape[1]):
         tally[0, column] = _FRESH_TALLY[0, column]
-    return proved[0] if enough else -1.0
+    return proved if enough else -1.0
 
 
 def nearest_to_one(

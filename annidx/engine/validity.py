@@ -7,7 +7,7 @@ import numpy as np
 
 from annidx.engine.limits import MAX_MAGNITUDE
 from annidx.errors import InputError
-from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.compiler import Array, lean_kernel
 from annidx.kernels.distances import prepare
 from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
 
@@ -15,7 +15,7 @@ from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
 _MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 
-@kernel
+@lean_kernel
 def first_invalid(metric: int, rows: Array) -> int:
     """The number of the first row of floats that is not valid, or −1."""
     for i in range(len(rows)):

@@ -103,21 +103,23 @@ def measure(metric: int, vectors: Array, row: int, queries: Array, query: int, b
     spend(best, query, 1, vectors.strides[0])
 
 
-@kernel
-def finish(metric: int, best: Best, eps: float, proved: Array) -> None:
-    """Sort each query's min(FOUND, k) rows, and write the eps that its search proved.
+@helper
+def finish_one(metric: int, best: Best, query: int, eps: float) -> float:
+    """Sort the query's min(FOUND, k) rows, and return the eps that its search proved.
 
     Pass the eps that was asked for, or infinity after a search by recall.
     """
     distances, rows, tally, _ = best
-    for query in range(len(tally)):
-        held = min(int(tally[query, FOUND]), distances.shape[1])
-        heap.sort(distances[query], rows[query], held)
-        last, bound = tally[query, LIMIT], tally[query, DISCARDED]
-        if bound >= last or (metric != IP and last <= 0.0):
-            excess = 0.0
-        elif metric == IP:
-            excess = bound / last - 1.0 if last < 0.0 else np.inf
-        else:
-            excess = last / bound - 1.0 if bound > 0.0 else np.inf
-        proved[query] = min(excess, eps)
+    heap.sort(distances[query], rows[query], min(int(tally[query, FOUND]), distances.shape[1]))
+    last, bound = tally[query, LIMIT], tally[query, DISCARDED]
+    if bound >= last or (metric != IP and last <= 0.0):
+        return 0.0
+    if metric == IP:
+        return min(bound / last - 1.0, eps) if last < 0.0 else eps
+    return min(last / bound - 1.0, eps) if bound > 0.0 else eps
+
+
+@kernel
+def finish(metric: int, best: Best, eps: float, proved: Array) -> None:
+    for query in range(len(proved)):
+        proved[query] = finish_one(metric, best, query, eps)

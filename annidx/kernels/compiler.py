@@ -55,6 +55,18 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, dispatcher)
 
 
+def lean_kernel(function: _Function) -> _Function:
+    """A `kernel` that cannot allocate, and in return is given its arrays several times faster."""
+    dispatcher = _compile(function, nogil=True, _nrt=False, **_STRICT)
+    dispatcher._cache = cache_for(function)
+    return cast(_Function, dispatcher)
+
+
+def entry_for(function: _Function, *arguments: object) -> _Function:
+    """The kernel as compiled for arguments like these. It no longer checks their types."""
+    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+
+
 def helper(function: _Function) -> _Function:
     """A part of kernels, inlined into each. It cannot allocate, or be called from Python."""
     return cast(_Function, _compile(function, forceinline=True, **HELPER_FLAGS))

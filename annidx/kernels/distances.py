@@ -15,7 +15,7 @@ from numba.core import types
 from numba.extending import overload
 
 from annidx.kernels import simd
-from annidx.kernels.compiler import HELPER_FLAGS, Array, helper, kernel, routine
+from annidx.kernels.compiler import HELPER_FLAGS, Array, helper, lean_kernel, routine
 from annidx.metrics import COSINE, HAVERSINE, IP, L1, L2, LINF, Metric
 
 # Normalising one direction twice can differ in the last bits; a chord this short counts as 0.
@@ -167,7 +167,7 @@ def _distance_by_dtype(metric: Any, row: Any, query: Any) -> Any:
     return lambda metric, row, query: _between_floats(metric, row, query)
 
 
-@kernel
+@lean_kernel
 def to_sphere(metric: int, rows: Array, points: Array) -> int:
     """Write cosine or haversine rows as unit vectors, and return the first zero row, or −1.
 

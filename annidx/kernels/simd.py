@@ -13,6 +13,7 @@ import numba
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
+from numba.np.arrayobj import populate_array
 
 Lanes: TypeAlias = Any
 """The annotation for a vector inside a kernel."""
@@ -141,6 +142,28 @@ def aligned(_: Any, matrix: Any) -> Any:
         return view._getvalue()
 
     return matrix(matrix), emit
+
+
+@intrinsic
+def on_stack(_: Any, count: Any, number_class: Any) -> Any:
+    """An array of `count` (a constant) numbers on a cache line, which ends when its maker does."""
+    if not isinstance(count, types.IntegerLiteral):
+        return None
+    array = types.Array(number_class.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        data = cgutils.alloca_once(builder, element, count.literal_value)
+        data.align = 64
+        length, size = (
+            context.get_constant(types.intp, n)
+            for n in (count.literal_value, context.get_abi_sizeof(element))
+        )
+        view = context.make_array(array)(context, builder)
+        populate_array(view, data, [length], [size], size, None)
+        return view._getvalue()
+
+    return array(count, number_class), emit
 
 
 @intrinsic

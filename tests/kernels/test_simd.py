@@ -4,7 +4,7 @@ from numba.core.errors import TypingError
 from numpy.testing import assert_allclose, assert_array_equal
 
 from annidx.kernels import simd
-from annidx.kernels.compiler import kernel
+from annidx.kernels.compiler import kernel, lean_kernel
 
 AT = 3  # Nothing is aligned there.
 
@@ -62,6 +62,15 @@ def sum_pairs(values, sums):
 @kernel
 def on_a_line(matrix):
     return simd.aligned(matrix)
+
+
+@lean_kernel
+def squares_on_the_stack(out):
+    squares = simd.on_stack(40, np.int32)
+    for at in range(len(squares)):
+        squares[at] = at * at
+    simd.store(out, 0, simd.load(squares, 8, 32))
+    return squares.ctypes.data % 64
 
 
 @kernel
@@ -133,6 +142,12 @@ def test_an_aligned_matrix_starts_a_cache_line_inside_its_own_memory():
         moved = on_a_line(matrix)
         assert moved.shape == (2, 64)
         assert moved.ctypes.data == matrix.ctypes.data + -matrix.ctypes.data % 64
+
+
+def test_an_array_on_the_stack_holds_its_values():
+    out = np.zeros(32, np.int32)
+    assert squares_on_the_stack(out) == 0
+    assert_array_equal(out, np.arange(8, 40) ** 2)
 
 
 def test_the_lowest_bit_is_found_and_a_wild_prefetch_is_harmless():

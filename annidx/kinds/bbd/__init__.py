@@ -5,14 +5,16 @@
 cosine and haversine the tree holds points on the unit sphere.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
 from annidx.kernels.best import Best
-from annidx.kernels.compiler import Array
+from annidx.kernels.compiler import Array, entry_for
 from annidx.kernels.distances import prepare
+from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.bbd.cells import decompose
 from annidx.kinds.bbd.fans import pack
 from annidx.kinds.bbd.invariants import check_cells
@@ -20,7 +22,7 @@ from annidx.kinds.bbd.search import search_fans
 from annidx.kinds.contract import SEED, Kind, Option, require
 from annidx.metrics import COSINE, HAVERSINE, Metric
 
-_VALUES_PER_SEARCH = 1 << 30  # A fraction of a second of reading.
+_VALUES_PER_SEARCH = 1 << 32  # Should nothing be pruned, Ctrl-C waits a second or two.
 
 
 def to_points(vectors: Array, metric: Metric) -> Array:
@@ -42,6 +44,7 @@ class BBD(Kind):
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)
         self._tree = metric.code, vectors, arrays["slots"], arrays["bounds"], arrays["leaves"]
+        self._search: Callable[..., None] | None = None  # Spares each call a check of its types.
 
     @classmethod
     def build(
@@ -52,7 +55,10 @@ class BBD(Kind):
         return order, tree | pack(tree["nodes"], vectors, points, order)
 
     def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
-        search_fans(*self._tree, eligible, queries, best, eps)
+        if self._search is None:
+            entry = entry_for(search_fans, *self._tree, ALL_ROWS, queries, best, eps)
+            self._search = partial(entry, *self._tree)
+        self._search(eligible, queries, best, eps)
 
     def verify(self) -> None:
         points = to_points(self.vectors, self.metric)

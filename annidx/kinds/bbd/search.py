@@ -19,7 +19,7 @@ from annidx.kernels.best import (
     relax,
     spend,
 )
-from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.kernels.compiler import Array, helper, lean_kernel, routine
 from annidx.kernels.distances import distance
 from annidx.kinds.bbd import shortlist
 from annidx.kinds.bbd.fans import FIRST, SIZE, WIDTH
@@ -27,6 +27,7 @@ from annidx.kinds.bbd.gaps import cutoff, distance_range, drift_of, gaps_to_poin
 
 _DEEPEST = 216  # More than the schedule allows 2**31 rows.
 _UNVISITED = WIDTH + shortlist.LONGEST  # Scratch space is a block, a shortlist, then these.
+_SCRATCH = _UNVISITED + _DEEPEST * WIDTH
 _LINE, _MOST_FETCHED = 64, 4096  # Bytes. The CPU finds the rest of a larger leaf by itself.
 # The sixteen from position WIDTH − i on are infinite in lane i alone.
 _ONE_INFINITY = np.where(np.arange(2 * WIDTH) == WIDTH, np.inf, 0.0)
@@ -41,8 +42,11 @@ def _nearest(gaps: simd.Lanes) -> tuple[float, int]:
 
 @helper
 def _fetch_leaf(leaves: Array, slot: Array, dim: int) -> None:
-    for at in range(0, min(slot[SIZE] * dim * leaves.itemsize, _MOST_FETCHED), _LINE):
-        simd.prefetch(leaves, slot[FIRST] * dim + at // leaves.itemsize)
+    at = slot[FIRST] * dim
+    stop = at + min(slot[SIZE] * dim, _MOST_FETCHED // leaves.itemsize)
+    while at < stop:
+        simd.prefetch(leaves, at)
+        at += _LINE // leaves.itemsize
 
 
 @helper
@@ -125,7 +129,7 @@ def _walk(
 
     point, dim, drift = queries[query], queries.shape[1], drift_of(metric, leaves)
     for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
-    skipped, values_read = np.inf, 2 * WIDTH * dim
+    skipped, values_read, fetched = np.inf, 2 * WIDTH * dim, -1
 
     depth, path[0] = 0, len(slots) - 1
     simd.store(unvisited, 0, gaps_to_slots(metric, bounds, path[0], point))
@@ -152,8 +156,12 @@ def _walk(
             _offer_twins(best, query, shared, eligible, range(first, first - size))
             for_points, for_slots = _cutoffs(metric, limit(best, query), keys, eps, drift)
         else:
-            _fetch_leaf(leaves, fan[lane], dim)
-            _fetch_leaf(leaves, fan[_nearest(gaps)[1]], dim)
+            if first != fetched:
+                _fetch_leaf(leaves, fan[lane], dim)
+            gap, lane = _nearest(gaps)
+            if gap <= for_slots and fan[lane, SIZE] > 0:
+                _fetch_leaf(leaves, fan[lane], dim)
+                fetched = fan[lane, FIRST]
             values_read += size * dim
             for at in range(0, size, WIDTH):
                 gaps = gaps_to_points(metric, leaves, first * dim + at, size, point)
@@ -175,7 +183,7 @@ def _walk(
     spend(best, query, 0, values_read * leaves.itemsize)
 
 
-@kernel
+@lean_kernel
 def search_fans(
     metric: int,
     vectors: Array,
@@ -187,7 +195,7 @@ def search_fans(
     best: Best,
     eps: float,
 ) -> None:
-    path, scratch = np.empty(_DEEPEST, np.int64), np.empty(_UNVISITED + _DEEPEST * WIDTH)
+    path, scratch = simd.on_stack(_DEEPEST, np.int64), simd.on_stack(_SCRATCH, np.float64)
     for query in range(len(queries)):
         _walk(
             metric,
