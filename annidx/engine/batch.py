@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.engine import locality
 from annidx.engine.limits import MAX_RESULT_ITEMS
 from annidx.engine.plan import Plan
 from annidx.engine.results import Result
@@ -19,8 +20,10 @@ from annidx.kernels.compiler import Array
 
 # Waking a thread takes as long as searching for queries with this many values in all.
 _VALUES_PER_THREAD = 384
-# Bounds the working memory of a slice: its prepared queries and its collector.
-_VALUES_PER_SLICE = 1 << 23
+# Keeps the prepared queries of a slice in cache, unless too few would then share each row read.
+_VALUES_PER_SLICE, _FEWEST_PER_SLICE = 1 << 18, 256
+# Answers that are moved to their places afterwards should still be in cache by then.
+_ITEMS_PER_ORDERED_SLICE = 1 << 14
 # A radius search first makes room for this many rows in all, but at least so many for each query.
 _FIRST_ROOM, _FIRST_ROOM_EACH = 1 << 12, 32
 
@@ -31,6 +34,15 @@ class _Found(NamedTuple):
     proved: Array
     counts: Array
     """How many rows each query accepted. Only that many of its places are filled."""
+
+    @staticmethod
+    def empty(m: int, k: int) -> "_Found":
+        return _Found(
+            np.empty((m, k)), np.empty((m, k), np.int64), np.empty(m), np.empty(m, np.int64)
+        )
+
+    def part(self, some: slice) -> "_Found":
+        return _Found(*(array[some] for array in self))
 
 
 class Batch:
@@ -110,21 +122,40 @@ class Batch:
         count: bool = False,
     ) -> _Found:
         m, metric, dim = self._count, self._snapshot.settings.metric, self._snapshot.settings.dim
-        found = _Found(
-            np.empty((m, k)), np.empty((m, k), np.int64), np.empty(m), np.empty(m, np.int64)
-        )
+        found = _Found.empty(m, k)
 
-        def search(some: slice) -> None:
-            queries = to_prepared(self._fetch(some), metric, some.start)
+        def prepared(some: slice) -> Array:
+            return to_prepared(self._fetch(some), metric, some.start)
+
+        def search(queries: Array, into: _Found) -> None:
             tally = new_best(len(queries), 0, radius, count=count)[2]
-            best = found.distances[some], found.rows[some], tally, 0
+            best = into.distances, into.rows, tally, 0
             self._plan.run(queries, best, eps, recall)
-            finish(metric.code, best, eps if recall is None else math.inf, found.proved[some])
-            found.counts[some] = tally[:, FOUND]
+            finish(metric.code, best, eps if recall is None else math.inf, into.proved)
+            into.counts[:] = tally[:, FOUND]
 
-        longest = min(self._plan.batch_size, _VALUES_PER_SLICE // (dim or 1))
-        worthwhile = 1 + m * (dim or 0) // _VALUES_PER_THREAD
-        in_slices(search, m, longest, min(self._threads, worthwhile))
+        def search_in_place(some: slice) -> None:
+            search(prepared(some), found.part(some))
+
+        def search_in_order(queries: Array, order: Array, into: _Found, some: slice) -> None:
+            own = _Found.empty(len(order[some]), k)
+            search(queries.take(order[some], axis=0), own)
+            for whole, part in zip(into, own, strict=True):
+                locality.scatter(part, order[some], whole)
+
+        longest = min(
+            self._plan.batch_size, max(_FEWEST_PER_SLICE, _VALUES_PER_SLICE // (dim or 1))
+        )
+        threads = min(self._threads, 1 + m * (dim or 0) // _VALUES_PER_THREAD)
+        if not locality.is_worth_ordering(m, dim or 0, self._plan.size):
+            in_slices(search_in_place, m, longest, threads)
+            return found
+        longest = min(longest, 1 + _ITEMS_PER_ORDERED_SLICE // (k + 1))
+        for start in range(0, m, locality.MOST_QUERIES):
+            some = slice(start, start + locality.MOST_QUERIES)
+            queries = prepared(some)
+            work = partial(search_in_order, queries, locality.z_order(queries), found.part(some))
+            in_slices(work, len(queries), longest, threads)
         return found
 
     def _result(self, distances: Array, rows: Array, proved: Array | float) -> Result:

@@ -46,6 +46,15 @@ def pop(keys: Array, items: Array, size: int) -> tuple[float, int]:
 
 @routine
 def sort(keys: Array, items: Array, size: int) -> None:
-    """Turn a heap into ascending order."""
+    """Turn a heap into ascending order. One that was filled largest first is only reversed."""
+    descends = True
+    for at in range(1, size):
+        descends &= _above(keys[at - 1], items[at - 1], keys[at], items[at])
+    if descends:
+        for low in range(size >> 1):
+            high = size - 1 - low
+            keys[low], keys[high] = keys[high], keys[low]
+            items[low], items[high] = items[high], items[low]
+        return
     for end in range(size, 1, -1):
         keys[end - 1], items[end - 1] = pop(keys, items, end)

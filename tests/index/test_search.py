@@ -217,3 +217,12 @@ def test_too_large_a_result_is_refused(monkeypatch):
         index.search_radius(points(10), np.inf)
     assert len(index.search_radius(points(2000, seed=1), 0.01)) == 2000
     assert index.count_radius(points(10), np.inf).sum() == 1000
+
+
+@pytest.mark.parametrize("step", [1, 3, 1000], ids=["dense", "with gaps", "sparse"])
+def test_among_passes_over_ids_that_are_absent(step):
+    ids = np.random.default_rng(0).permutation(300) * step - 40
+    index = annidx.build(points(300, 3, 0), ids=ids)
+    listed = [*range(-60, 200), 7, 7, ids.max(), ids.max() + 1, -(2**63), 2**63 - 1]
+    found = index.search(np.zeros(3), 300, among=listed).ids
+    assert sorted(found) == sorted(set(listed) & set(ids))

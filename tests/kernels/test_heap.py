@@ -34,3 +34,12 @@ def test_the_heap_acts_like_a_sorted_list(steps):
         assert not twin or (keys[0], items[0]) == twin[-1]
     act(SORT, keys, items, len(twin), 0.0, 0)
     assert list(zip(keys, items, strict=True))[: len(twin)] == twin
+
+
+@given(st.lists(entries))
+def test_a_heap_that_was_filled_largest_first_is_sorted(filling):
+    keys, items = np.zeros(len(filling)), np.zeros(len(filling), np.int64)
+    for size, entry in enumerate(sorted(filling, reverse=True)):
+        act(PUSH, keys, items, size, *entry)
+    act(SORT, keys, items, len(filling), 0.0, 0)
+    assert list(zip(keys, items, strict=True)) == sorted(filling)
