@@ -93,7 +93,9 @@ class _Prototypes:
     def add(self, rows: Array) -> None:
         self.kept[rows] = True
         self.friend[rows] = 0.0
-        asking, queries, k = np.arange(len(self.codes)), self.vectors, 2
+        # A second neighbour spares asking again, which pays while newcomers reach many rows.
+        k = 2 if len(rows) * 8 > np.count_nonzero(self.kept) else 1
+        asking, queries = np.arange(len(self.codes)), self.vectors
         with self.index(rows) as newcomers:
             while len(asking):
                 distances, ids = newcomers.search(queries, k, threads=self.threads)

@@ -6,6 +6,7 @@ same hierarchy is searched by the triangle inequality alone (`annidx.kinds.shell
 """
 
 import functools
+import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -24,8 +25,13 @@ from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.shells import ShellTree, shell_arrays
 from annidx.metrics import METRICS, Metric
 
-_CODED_LEAF, _SHELL_LEAF = 1024, 64
+_SHELL_LEAF = 64
 _LARGEST_LEAF = 4096  # Beyond this, a leaf's survivors take too long to rank.
+
+
+def _coded_leaf(rows: int) -> int:
+    """Large leaves are cheaper to aim at and to read; small ones are ruled out more often."""
+    return min(max(256, 4 * math.isqrt(rows)), 1024)
 
 
 def _true_means(vectors: Array, shape: Shape) -> Array:
@@ -58,7 +64,7 @@ class Cluster(Kind):
         cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
     ) -> tuple[Array | None, dict[str, Array]]:
         rng, is_coded = np.random.default_rng(options["seed"]), metric.name in EUCLIDEAN
-        leaf_size = options["leaf_size"] or (_CODED_LEAF if is_coded else _SHELL_LEAF)
+        leaf_size = options["leaf_size"] or (_coded_leaf(len(vectors)) if is_coded else _SHELL_LEAF)
         grouping = metric if is_coded else METRICS["l2"]
         space, head, lines = make_plan(grouping, vectors, rng)
         points = head_points(space, grouping, vectors, head)
