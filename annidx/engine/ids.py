@@ -8,7 +8,7 @@ import numpy as np
 from annidx.engine import texts
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import objects
-from annidx.kernels.compiler import Array, helper, kernel
+from annidx.kernels.compiler import Array, brief_kernel, helper, kernel
 from annidx.storage.arrays import Arrays
 
 ABSENT = -1
@@ -133,7 +133,7 @@ def _decoded(read: texts.Reader, rows: Array) -> Array:
     return objects(map(bytes.decode, map(read, rows.tolist())))
 
 
-@kernel
+@brief_kernel
 def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None:
     """Write the ids of those rows that lie in these consecutive segments."""
     for table in tables:

@@ -11,7 +11,7 @@ from annidx.engine.results import Result
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import first_invalid, refuse_query
 from annidx.kernels.best import FOUND, finish_one, new_best
-from annidx.kernels.compiler import Array, lean_kernel
+from annidx.kernels.compiler import Array, brief_kernel
 from annidx.kernels.distances import to_sphere
 from annidx.metrics import COSINE, HAMMING, HAVERSINE
 
@@ -31,7 +31,17 @@ class _Workspace:
         self.query, self.distances, self.rows = self.given[0], self.best[0][0], self.best[1][0]
 
 
-@lean_kernel
+@brief_kernel
+def _prepare(metric: int, given: Array, prepared: Array) -> bool:
+    """Whether the query is valid."""
+    if first_invalid(metric, given) >= 0:
+        return False
+    if metric in (COSINE, HAVERSINE):
+        to_sphere(metric, given, prepared)
+    return True
+
+
+@brief_kernel
 def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float) -> float:
     """What was proved, or −1 if too few rows were found. Leaves the tally ready for another."""
     proved = finish_one(metric, (distances, rows, tally, 0), 0, eps)
@@ -50,10 +60,8 @@ def nearest_to_one(
     # Taking it out of the dict keeps it from other threads, and drops it after a failure.
     space = spare.pop(k, None) or _Workspace(metric, len(query), k)
     space.query[...] = query
-    if metric != HAMMING and first_invalid(metric, space.given) >= 0:
+    if metric != HAMMING and not _prepare(metric, space.given, space.prepared):
         refuse_query(query, snapshot.settings.metric, None)
-    if metric == COSINE or metric == HAVERSINE:  # noqa: SIM109 (a tuple would be built each time)
-        to_sphere(metric, space.given, space.prepared)
     best = space.best
     plan.run(space.prepared, best, eps, recall)
     proved = _finish(metric, best[0], best[1], best[2], eps if recall is None else inf)

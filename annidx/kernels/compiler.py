@@ -44,22 +44,29 @@ def _compile(function: _Function, **flags: Any) -> Any:
     return numba.njit(**flags)(function)
 
 
+def _entry(function: _Function, **flags: Any) -> _Function:
+    dispatcher = _compile(function, **flags, **_STRICT)
+    dispatcher._cache = cache_for(function)
+    return cast(_Function, dispatcher)
+
+
 def kernel(function: _Function) -> _Function:
     """An entry point: called from Python, cached on disk, and run without the GIL.
 
     It may allocate, but returns at most a number: Ctrl-C during a kernel that returns arrays
     becomes a `SystemError`. It may close over integers, and nothing else.
     """
-    dispatcher = _compile(function, nogil=True, **_STRICT)
-    dispatcher._cache = cache_for(function)
-    return cast(_Function, dispatcher)
+    return _entry(function, nogil=True)
 
 
 def lean_kernel(function: _Function) -> _Function:
     """A `kernel` that cannot allocate, and in return is given its arrays several times faster."""
-    dispatcher = _compile(function, nogil=True, _nrt=False, **_STRICT)
-    dispatcher._cache = cache_for(function)
-    return cast(_Function, dispatcher)
+    return _entry(function, nogil=True, _nrt=False)
+
+
+def brief_kernel(function: _Function) -> _Function:
+    """A `lean_kernel` that keeps the GIL. Winning it back from a busy thread would take longer."""
+    return _entry(function, _nrt=False)
 
 
 def entry_for(function: _Function, *arguments: object) -> _Function:

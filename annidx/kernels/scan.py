@@ -3,7 +3,7 @@
 import numpy as np
 
 from annidx.kernels.best import Best, is_eligible, measure
-from annidx.kernels.compiler import Array, kernel
+from annidx.kernels.compiler import Array, kernel, lean_kernel
 from annidx.kernels.distances import fetch_row
 
 # Rows are taken a tile at a time, so that a batch reads each from memory once.
@@ -14,7 +14,7 @@ ALL_ROWS = np.empty(0, np.bool_)
 ALL_ROWS.flags.writeable = False
 
 
-@kernel
+@lean_kernel
 def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Best) -> None:
     """Offer every eligible row to every query."""
     tile = 1 + _TILE_BYTES // vectors.strides[0]
