@@ -88,8 +88,10 @@ def read(path: Path) -> Items:
         return read_items(path, Request(Reading(), payloads=True))
 
 
-def _read_to_dicts(path: Path) -> None:
-    deque(read(path).payloads or (), maxlen=0)
+def _read_to_objects(path: Path) -> None:
+    items = read(path)
+    np.asarray(items.ids)
+    deque(items.payloads or (), maxlen=0)
 
 
 def _reading(run: Run) -> Table:
@@ -103,19 +105,19 @@ def _reading(run: Run) -> Table:
         items, frame = read(path), pd.read_csv(path, float_precision="round_trip")
         assert np.array_equal(items.vectors, frame.iloc[:, :numbers])
         if text:
-            assert items.ids == frame["id"].tolist()
+            assert items.ids.to_pylist() == frame["id"].tolist()
             assert [payload["country"] for payload in items.payloads] == frame["country"].tolist()
         del items, frame
-        sides = {reader: Side(reader, [path]) for reader in (read, pd.read_csv, _read_to_dicts)}
-        ours, theirs, with_dicts = race(sides, 2 * run.seconds).values()
+        sides = {reader: Side(reader, [path]) for reader in (read, pd.read_csv, _read_to_objects)}
+        ours, theirs, as_objects = race(sides, 2 * run.seconds).values()
         cpu = [cost_of(partial(reader, path))[1].seconds for reader in (read, pd.read_csv)]
-        results.append([name, ours, theirs, at_most(ours / theirs, 2), *cpu, with_dicts])
+        results.append([name, ours, theirs, at_most(ours / theirs, 2), *cpu, as_objects])
     return Table(
         f"Reading a CSV file of {rows:,} rows",
         "Seconds until every cell is checked and converted, beside `pandas.read_csv`. Both may use "
-        "several threads, so CPU time is given too. Payloads are then in columns, as in pandas; "
-        "the last figure includes making a dict of each, which a build goes on to do.",
-        ["columns", "annidx", "pandas", "ratio", "annidx, CPU", "pandas, CPU", "annidx with dicts"],
+        "several threads, so CPU time is given too. Ids and payloads are then in columns, as in "
+        "pandas. The last figure includes making a Python object of each, as a build goes on to.",
+        ["columns", "annidx", "pandas", "ratio", "annidx, CPU", "pandas, CPU", "with objects"],
         results,
     )
 

@@ -3,6 +3,7 @@
 import pytest
 
 from annidx import InputError
+from annidx.cli.commands.common import as_list
 from annidx.cli.options import Reading
 from annidx.cli.readers import Request, read_items
 
@@ -20,7 +21,7 @@ def read(path, **options):
 def contents(path, **options):
     """The ids, vectors and payloads, as plain lists."""
     items = read(path, **options)
-    ids = None if items.ids is None else list(items.ids)
+    ids = None if items.ids is None else as_list(items.ids)
     return ids, items.vectors.tolist(), items.payloads and list(items.payloads)
 
 

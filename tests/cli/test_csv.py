@@ -317,3 +317,10 @@ def test_any_text_survives_any_block_size(tmp_path_factory, notes, delimiter, bl
 def test_a_line_past_the_limit_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(text, "MAX_LINE", 1000)
     assert "limit of 1,000" in refusal(write(tmp_path / "a.csv", "1," * 600))
+
+
+@pytest.mark.parametrize("damage", [b"\xe9", b"\xe8\x8a", b"\xed\xa0\x80"])
+def test_bytes_that_are_not_utf8_are_refused_however_late(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr(text, "BLOCK", 100)
+    content = ("x,note\n" + "1.5,花子\n" * 500).encode() + b"2.5," + damage + b"\n"
+    assert "not utf-8 text" in refusal(write(tmp_path / "a.csv", content), encoding="utf-8")

@@ -134,7 +134,7 @@ def in_steps(count: int, most: int, report: Report) -> Iterator[slice]:
 
 def as_list(values: Sequence[Any] | Any) -> list[Any]:
     """Plain Python values, from an array or a list."""
-    return values.tolist() if hasattr(values, "tolist") else list(values)
+    return values.__array__().tolist() if hasattr(values, "__array__") else list(values)
 
 
 def file_then_folder(first: Path, second: Path) -> tuple[Path, Path]:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from annidx.cli.layout import ValueType
 from annidx.cli.readers import numbers
+from annidx.cli.readers.cells import first_bytes, matches, trimmed
 from annidx.cli.readers.numbers import Notation
 
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
@@ -100,7 +101,7 @@ class Column(ABC):
             raise CellError(error.row // dim, str(error)) from None
         return values.astype(np.float32) if self.narrow or flat.narrow else values
 
-    def keys(self, of_type: type) -> list[Any]:
+    def keys(self, of_type: type) -> "list[Any] | pa.Array":
         """The cells as ids or labels."""
         values = list(self.typed("boolean", Notation())) if of_type is bool else self.values()
         if None in values:
@@ -142,26 +143,15 @@ class TextColumn(Column):
     def __init__(self, cells: pa.Array | Sequence[str | None], *, narrow: bool = False) -> None:
         self.raw = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.string())
         self.narrow = narrow
-
-    @cached_property
-    def text(self) -> pa.Array:
-        """Trimmed, with null for an empty cell."""
-        if self._plain is not None:
-            return self.raw
-        text = pc.utf8_trim_whitespace(self.raw)
-        filled = pc.binary_length(text).cast(pa.bool_())
-        return pc.if_else(filled, text, None) if filled.false_count else text
-
-    @cached_property
-    def _plain(self) -> pa.Array | None:
+        self._raw_integers = whole = numbers.integers(self.raw)
+        self._plain = (
+            numbers.cast(self.raw, pa.float64())
+            if whole is None
+            else whole.cast(pa.float64(), safe=False)
+        )
         """The usual numeric column, in which every cell is a number as programs write it."""
-        if self._raw_integers is not None:
-            return self._raw_integers.cast(pa.float64(), safe=False)
-        return numbers.cast(self.raw, pa.float64())
-
-    @cached_property
-    def _raw_integers(self) -> pa.Array | None:
-        return numbers.integers(self.raw)
+        self.text = self.raw if self._plain is not None else trimmed(self.raw)
+        """Trimmed, with null for an empty cell."""
 
     @cached_property
     def _integers(self) -> pa.Array | None:
@@ -197,15 +187,15 @@ class TextColumn(Column):
 
     def flattened(self) -> tuple[Column, NDArray[np.integer]]:
         text = pc.utf8_trim(self.text, "[](){} \n\t")
-        if (own_separator := numbers.matches(text, _COMMAS_ARE_DECIMAL)).any():
+        if (own_separator := matches(text, _COMMAS_ARE_DECIMAL)).any():
             with_points = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
             text = pc.if_else(own_separator, with_points, text)
         lists = pc.utf8_split_whitespace(pc.replace_substring(text, ",", " "))
         return TextColumn(lists.flatten()), _lengths(lists)
 
-    def keys(self, of_type: type) -> list[Any]:
+    def keys(self, of_type: type) -> "list[Any] | pa.Array":
         keys = self._integers if of_type is int else self.text if of_type is str else None
-        return super().keys(of_type) if keys is None or keys.null_count else keys.to_pylist()
+        return super().keys(of_type) if keys is None or keys.null_count else keys
 
     def typed(self, as_type: ValueType, notation: Notation) -> "list[Any] | pa.Array":
         if as_type == "text":
@@ -217,7 +207,13 @@ class TextColumn(Column):
         return super().typed(as_type, notation)
 
     def _count(self, pattern: str, initials: bytes) -> int:
-        return int(numbers.matches(self.text, pattern, initials).sum())
+        if not self._initials.intersection(initials):
+            return 0
+        return int(matches(self.text, pattern, initials).sum())
+
+    @cached_property
+    def _initials(self) -> set[int]:
+        return first_bytes(self.text)
 
 
 class ValueColumn(Column):

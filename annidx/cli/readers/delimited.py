@@ -6,7 +6,10 @@ stray quotes or cells of several lines, go through `csv`. Either way each row's 
 
 import csv
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import count, islice
 from typing import NamedTuple
 
@@ -16,19 +19,22 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from annidx.cli.options import Reading
+from annidx.cli.readers.cells import matches
 from annidx.cli.readers.columns import TextColumn
 from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
-from annidx.cli.readers.numbers import matches
 from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import MAX_LINE, Lines, TextFile
+from annidx.cli.readers.text import MAX_LINE, TextFile
 from annidx.errors import InputError
 
 _DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_THREADS = 2
 _is_decimal = re.compile("-?[0-9]+,[0-9]+").fullmatch
 
 _Parsed = tuple[Sequence[int], list[pa.Array]]
 """The line of each row, and the columns."""
+_More = Callable[[], bytes]
+"""Gives the next line after a block."""
 
 
 class _Record(NamedTuple):
@@ -60,19 +66,35 @@ class DelimitedTable(Table):
             )
 
     def batches(self) -> Iterator[Batch]:
+        """Other threads parse the coming blocks while the caller converts one."""
+        with ThreadPoolExecutor(_THREADS) as pool:
+            started = map(pool.submit, self._jobs())
+            coming = deque(islice(started, _THREADS))
+            while coming:
+                coming.extend(islice(started, 1))
+                if batch := coming.popleft().result():
+                    yield batch
+
+    def _jobs(self) -> Iterator[Callable[[], Batch | None]]:
         with self.file.open() as lines:
             while lines.count + 1 < self.first_line and lines.read():
                 pass
             # A batch costs some time for each column, so a wide table gets longer ones.
-            for first, block in lines.blocks(scale=min(1 + len(self.names) // 16, 4)):
-                parsed = self._parse_regular(first, block, lines)
-                numbers, cells = parsed or self._parse_any(first, block, lines)
-                columns = list(map(TextColumn, cells))
-                if not (filled := _filled_rows(columns)).all():
-                    numbers = np.asarray(numbers)[filled].tolist()
-                    columns = [TextColumn(column.filter(filled)) for column in cells]
-                if numbers:
-                    yield Batch(numbers, dict(zip(self.names, columns, strict=True)), lines.share())
+            for first, block in lines.blocks(scale=1 if len(self.names) < 32 else 2):
+                numbers, share = range(first, lines.count + 1), lines.share()
+                if self._has_a_row_a_line(block) and not any(n in numbers for n in self.ignored):
+                    yield partial(self._parse_regular, numbers, block, share)
+                else:  # It may run on into the next lines, so it cannot wait.
+                    yield partial(self._batch, *self._parse_any(first, block, lines.read), share)
+
+    def _batch(self, numbers: Sequence[int], cells: list[pa.Array], share: float) -> Batch | None:
+        columns = list(map(TextColumn, cells))
+        if not (filled := _filled_rows(columns)).all():
+            numbers = np.asarray(numbers)[filled].tolist()
+            columns = [TextColumn(column.filter(filled)) for column in cells]
+        return (
+            Batch(numbers, dict(zip(self.names, columns, strict=True)), share) if numbers else None
+        )
 
     def _head(self, delimiter: str) -> list[Row]:
         """The first rows, if this were the delimiter."""
@@ -80,7 +102,7 @@ class DelimitedTable(Table):
             records = (
                 record
                 for first, block in lines.blocks(scale=0)
-                for record in self._records(first, block, lines, delimiter)
+                for record in self._records(first, block, lines.read, delimiter)
             )
             head = list(islice((r for r in records if any(map(str.strip, r.cells))), HEAD_ROWS))
         # Where rows have no space after a delimiter, "Survey, 2024" is a phrase and not two names.
@@ -91,15 +113,12 @@ class DelimitedTable(Table):
             for line, text, cells, _ in head
         ]
 
-    def _parse_regular(self, first: int, block: bytes, lines: Lines) -> _Parsed | None:
-        numbers = range(first, lines.count + 1)
-        if any(line in numbers for line in self.ignored):
-            return None
-        if b'"' in block:
-            mark = f"\\x{ord(self.delimiter):02x}"
-            cell = f'"([^"\n]|"")*"| *([^" \n{mark}][^\n{mark}]*)?'
-            if not matches(pa.array([block]), f"^(({cell})[\n{mark}])*$")[0]:
-                return None
+    def _has_a_row_a_line(self, block: bytes) -> bool:
+        mark = f"\\x{ord(self.delimiter):02x}"
+        cell = f'"([^"\n]|"")*"| *([^" \n{mark}][^\n{mark}]*)?'
+        return b'"' not in block or matches(pa.array([block]), f"^(({cell})[\n{mark}])*$")[0]
+
+    def _parse_regular(self, numbers: range, block: bytes, share: float) -> Batch | None:
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(block),
@@ -112,13 +131,13 @@ class DelimitedTable(Table):
                 ),
             )
         except pa.ArrowInvalid:
-            return None
-        return numbers, [column.chunk(0) for column in table.columns]
+            return self._batch(*self._parse_any(numbers.start, block, lambda: b""), share)
+        return self._batch(numbers, [column.chunk(0) for column in table.columns], share)
 
-    def _parse_any(self, first: int, block: bytes, lines: Lines) -> _Parsed:
+    def _parse_any(self, first: int, block: bytes, more: _More) -> _Parsed:
         width = len(self.names)
         numbers, rows = [], []
-        for line, _, cells, unclosed in self._records(first, block, lines, self.delimiter):
+        for line, _, cells, unclosed in self._records(first, block, more, self.delimiter):
             if unclosed:
                 raise InputError(f"line {line} opens a quote that is not closed")
             if any(map(str.strip, cells[width:])):
@@ -130,14 +149,14 @@ class DelimitedTable(Table):
             rows.append(cells[:width] + [""] * (width - len(cells)))
         return numbers, [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
 
-    def _records(self, first: int, block: bytes, more: Lines, delimiter: str) -> Iterator[_Record]:
+    def _records(self, first: int, block: bytes, more: _More, delimiter: str) -> Iterator[_Record]:
         """Those that start in the block. A cell of several lines may run on into `more`."""
         pending = re.findall(".*\n", block.decode())
 
         def onwards(start: int) -> Iterator[str]:
             for position in count(start):
                 if position == len(pending):
-                    if not (text := more.read()):
+                    if not (text := more()):
                         return
                     pending.append(text.decode())
                 yield pending[position]

@@ -39,7 +39,8 @@ class Request:
 @dataclass
 class Items:
     vectors: NDArray[Any]
-    ids: Sequence[Any] | NDArray[Any] | None = None
+    ids: Any = None
+    """A list, or an array of NumPy's or Arrow's."""
     payloads: Iterable[dict[str, Any] | None] | None = None
     labels: Sequence[Any] | NDArray[Any] | None = None
     metric: str = "l2"

@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from annidx.cli.readers.cells import buffers, matches
+
 _SIGN = "[-+−]?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
 _SPACES = " \u00a0\u202f\u2009'’"
@@ -61,37 +63,14 @@ class Notation(NamedTuple):
         return cls(",", "" if seen["grouping points"] else ".")
 
 
-def matches(text: pa.Array, pattern: str, initials: bytes = b"") -> NDArray[np.bool_]:
-    """Which cells match. Given the bytes that a match can start with, others are not tried."""
-    if not initials:
-        found = pc.match_substring_regex(text, pattern)
-        return (found.fill_null(False) if found.null_count else found).to_numpy(
-            zero_copy_only=False
-        )
-    possible = np.zeros(256, bool)
-    possible[list(initials)] = True
-    data, offsets = _bytes(text)
-    tried = possible.take(data.take(offsets[:-1], mode="clip"))
-    if tried.any():
-        tried[tried] = matches(text.filter(tried), pattern)
-    return tried
-
-
 def integers(text: pa.Array) -> pa.Array | None:
     """The text as int64, if that keeps every cell's spelling, as it would not 007's or -0's."""
     if (values := cast(text, pa.int64())) is None:
         return None
-    data, offsets = _bytes(text)
+    data, offsets = buffers(text)
     starts = offsets[:-1][np.diff(offsets) > 1]
     first_digits = data[starts + (data[starts] == ord("-"))]
     return None if (first_digits == ord("0")).any() else values
-
-
-def _bytes(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """The cells' bytes, and where each cell starts and the last one ends."""
-    _, offsets, data = text.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(data or b"\0", np.uint8), starts
 
 
 def cast(text: pa.Array, to: pa.DataType) -> pa.Array | None:

@@ -7,12 +7,13 @@ first batch while the rest is surveyed, and is read again only if the rest tells
 import re
 from collections import Counter
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import chain
 from math import isclose
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from annidx.cli.layout import Layout, Names, plain_name
@@ -62,14 +63,9 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
 
 
 def _batches(table: Table, report: Report) -> Iterator[Batch]:
-    """Each batch is parsed, in another thread, while the one before it is converted."""
-    batches = table.batches()
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, batches, None)
-        while (batch := coming.result()) is not None:
-            coming = thread.submit(next, batches, None)
-            yield batch
-            report(batch.share)
+    for batch in table.batches():
+        yield batch
+        report(batch.share)
 
 
 class _Survey:
@@ -132,7 +128,7 @@ class _Converter:
         self.vectors.add(self._vectors(batch))
         for name, of_type in self.key_types.items():
             with self._column(batch, name) as column:
-                self.keys[name] += column.keys(of_type)
+                self.keys[name].append(column.keys(of_type))
         if self.payloads is not None:
             self._add_payloads(batch, self.payloads)
         self.lines.append(batch.lines if isinstance(batch.lines, range) else np.array(batch.lines))
@@ -140,8 +136,8 @@ class _Converter:
     def items(self) -> Items:
         return Items(
             self.vectors.mapped(),
-            ids=self.keys.get(self.layout.id),
-            labels=self.keys.get(self.layout.label),
+            ids=_joined(self.keys[self.layout.id]) if self.layout.id else None,
+            labels=_listed(self.keys[self.layout.label]) if self.layout.label else None,
             payloads=self.payloads,
             layout=self.layout,
             notes=self.table.notes + _describe(self.layout, self.request),
@@ -185,6 +181,17 @@ class _Converter:
             line = batch.lines[error.row]
             where = f"{self.table.unit} {line}, column {name!r}"
             raise InputError(f"{where}: {error}{self.table.remedy(line)}") from None
+
+
+def _joined(parts: "list[list[Any] | pa.Array]") -> "list[Any] | pa.ChunkedArray":
+    """In Arrow, ids take a fraction of the memory that they would as objects."""
+    if all(isinstance(part, pa.Array) for part in parts):
+        return pa.chunked_array(parts)
+    return _listed(parts)
+
+
+def _listed(parts: "list[list[Any] | pa.Array]") -> list[Any]:
+    return [*chain.from_iterable(p if isinstance(p, list) else p.to_pylist() for p in parts)]
 
 
 def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:

@@ -13,11 +13,12 @@ from typing import IO, Any
 
 import chardet
 import numpy as np
+import pyarrow as pa
 
 from annidx.errors import InputError
 
-BLOCK = 1 << 21
-"""Characters read at a time."""
+BLOCK = 1 << 22
+"""Characters read at a time, or bytes of UTF-8."""
 MAX_LINE = 1 << 26
 
 DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
@@ -26,6 +27,8 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".xz": lzma.open,
 }
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
+# Latin-1 maps bytes to themselves. UTF-8 read as that is spared being decoded and encoded again.
+_UNDECODED = "latin-1"
 _SAMPLE = 1 << 16
 _split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings holds such a byte.
 
@@ -33,17 +36,19 @@ _split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings 
 class Lines:
     """An open text file that counts its lines. Every line ends in one newline."""
 
-    def __init__(self, stream: IO[str], share: Callable[[], float]) -> None:
-        self._stream = stream
+    def __init__(self, stream: IO[bytes], encoding: str, share: Callable[[], float]) -> None:
+        self._is_utf8 = encoding in ("utf-8", "utf-8-sig")
+        self._stream = io.TextIOWrapper(stream, _UNDECODED if self._is_utf8 else encoding)
         self.share = share
         self.count = 0
 
     def read(self, at_least: int = 0) -> bytes:
-        """Whole lines in UTF-8, of at least this many characters if the file has them."""
+        """Whole lines in UTF-8, of at least this many bytes if the file has them."""
         start, end = self._stream.read(at_least), self._stream.readline(MAX_LINE)
         if len(end) == MAX_LINE:
-            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
-        text = (start + end).encode()
+            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} bytes")
+        start += end
+        text = _checked(start.encode(_UNDECODED)) if self._is_utf8 else start.encode()
         if not self.count:
             text = text.removeprefix(codecs.BOM_UTF8)
         if text and not text.endswith(b"\n"):
@@ -58,6 +63,15 @@ class Lines:
 
     def __iter__(self) -> Iterator[str]:
         return map(bytes.decode, iter(self.read, b""))
+
+
+def _checked(utf8: bytes) -> bytes:
+    buffers = map(pa.py_buffer, (np.array([0, len(utf8)]), utf8))
+    try:
+        pa.LargeStringArray.from_buffers(1, *buffers).validate(full=True)
+    except pa.ArrowInvalid:
+        raise UnicodeError("invalid bytes") from None
+    return utf8
 
 
 class TextFile:
@@ -76,9 +90,8 @@ class TextFile:
     def open(self) -> Iterator[Lines]:
         size = max(self.path.stat().st_size, 1)
         with self.path.open("rb") as file:
-            stream = io.TextIOWrapper(self._decompressed(file), self.encoding)
             try:
-                yield Lines(stream, lambda: file.tell() / size)
+                yield Lines(self._decompressed(file), self.encoding, lambda: file.tell() / size)
             except UnicodeError as error:
                 raise InputError(
                     f"it is not {self.encoding} text ({getattr(error, 'reason', error)}): "
