@@ -48,7 +48,9 @@ class Lines:
         if len(end) == MAX_LINE:
             raise InputError(f"a line is longer than the limit of {MAX_LINE:,} bytes")
         start += end
-        text = _checked(start.encode(_UNDECODED)) if self._is_utf8 else start.encode()
+        text = start.encode(_UNDECODED if self._is_utf8 else "utf-8")
+        if self._is_utf8 and not start.isascii():
+            _check_utf8(text)
         if not self.count:
             text = text.removeprefix(codecs.BOM_UTF8)
         if text and not text.endswith(b"\n"):
@@ -65,13 +67,12 @@ class Lines:
         return map(bytes.decode, iter(self.read, b""))
 
 
-def _checked(utf8: bytes) -> bytes:
-    buffers = map(pa.py_buffer, (np.array([0, len(utf8)]), utf8))
+def _check_utf8(text: bytes) -> None:
+    buffers = map(pa.py_buffer, (np.array([0, len(text)]), text))
     try:
         pa.LargeStringArray.from_buffers(1, *buffers).validate(full=True)
     except pa.ArrowInvalid:
         raise UnicodeError("invalid bytes") from None
-    return utf8
 
 
 class TextFile:
