@@ -61,7 +61,7 @@ def _building(run: Run) -> Table:
         "command": Side(lambda _: _python("-m", "annidx", "build", file, ours, "--overwrite")),
         "library": Side(lambda _: _python("-c", _LIBRARY_CALL, file, theirs)),
     }
-    command, library = race(sides, run.seconds).values()
+    command, library = race(sides, 4 * run.seconds).values()
     with annidx.open(ours) as index:
         assert len(index) == len(vectors)
         assert np.array_equal(index.get(range(0, len(vectors), 97)).vectors, vectors[::97])
@@ -109,7 +109,7 @@ def _reading(run: Run) -> Table:
             assert [payload["country"] for payload in items.payloads] == frame["country"].tolist()
         del items, frame
         sides = {reader: Side(reader, [path]) for reader in (read, pd.read_csv, _read_to_objects)}
-        ours, theirs, as_objects = race(sides, 2 * run.seconds).values()
+        ours, theirs, as_objects = race(sides, run.seconds).values()
         cpu = [cost_of(partial(reader, path))[1].seconds for reader in (read, pd.read_csv)]
         results.append([name, ours, theirs, at_most(ours / theirs, 2), *cpu, as_objects])
     return Table(

@@ -66,7 +66,7 @@ def tables(run: Run) -> Iterator[Table]:
         rows,
     )
 
-    one, batch = (time_queries(searchers, size, 2 * run.seconds) for size in (1, 200))
+    one, batch = (time_queries(searchers, size, run.seconds) for size in (1, 200))
     by_recall = {
         name: searcher._replace(search=partial(searcher.search, recall=0.95))
         for name, searcher in searchers.items()

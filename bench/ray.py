@@ -37,7 +37,7 @@ def tables(run: Run) -> Iterator[Table]:
 
             sides[name, "batch"] = Side(search, [queries])
             sides[name, "one"] = Side(search, list(queries))
-        seconds = race(sides, 8 * run.seconds)
+        seconds = race(sides, 3 * run.seconds)
 
     speedup = seconds["one process", "batch"] / seconds["two shards", "batch"]
     yield Table(

@@ -38,7 +38,7 @@ def tables(run: Run) -> Iterator[Table]:
     annidx.build(data.train, path=path, payloads=payloads).close()
     queries = data.test[:CHECKED_QUERIES].tolist()
     searches = [_http.request("/search", {"vector": query, "k": K}) for query in queries]
-    seconds, side_seconds = (6, 2) if run.quick else (60, 10)
+    seconds, turns = (6, 2) if run.quick else (60, 20)
 
     ours = f"import annidx.server as s; s.serve({str(path)!r}, port=port, writable=True)"
     with _http.server(ours) as port, _http.server(_EMPTY_SERVER) as empty_port:
@@ -46,10 +46,9 @@ def tables(run: Run) -> Iterator[Table]:
         with ThreadPoolExecutor(1) as pool:
             writer = pool.submit(_write, path, port, len(data.train), stop)
             try:
-                empty = [_http.request("/health")]
-                before = _http.apply_load(empty_port, empty, CLIENTS, side_seconds)
                 load = _http.apply_load(port, searches, CLIENTS, seconds)
-                after = _http.apply_load(empty_port, empty, CLIENTS, side_seconds)
+                sides = (port, searches), (empty_port, [_http.request("/health")])
+                loads = [_http.apply_load(*side, CLIENTS, 1) for side in sides * turns]
             finally:
                 stop.set()
         written = writer.result()
@@ -58,31 +57,26 @@ def tables(run: Run) -> Iterator[Table]:
     lost = len(written) - sum(payload == {"id": id_} for id_, payload in found)
     _check(data, load, payloads)
 
-    rate = len(load.latencies) / seconds
-    empty_latencies = before.latencies + after.latencies
-    empty_rate = len(empty_latencies) / (2 * side_seconds)
+    searched, empty = ([t for turn in loads[side::2] for t in turn.latencies] for side in (0, 1))
+    failures = load.failures + sum(turn.failures for turn in loads[::2])
+    share = at_least(len(searched) / len(empty), 0.5)
+    faults = at_most(failures, 0), at_most(lost, 0)
     yield Table(
         f"{CLIENTS} clients beside a writer",
         f"One worker answers exact searches (k = {K}, with payloads) of {len(data.train):,} towns "
-        f"for {seconds} s, and every reply is checked. An empty `async` FastAPI route under the "
-        f"same uvicorn gets the same clients for {side_seconds} s before and after. Throughout, "
+        f"for {seconds} s, and every reply is checked. Then it takes {turns} turns of a second "
+        "with an empty `async` FastAPI route under the same uvicorn. Throughout, "
         f"a writer commits up to {WRITES_A_SECOND} single items a second ({len(written):,} in "
         "all), by turns through the server and from another process.",
-        ["route", "requests a second", "of the empty route", "p50 ms", "p99 ms", "failed", "lost"],
+        ["route", "requests a second", "p50 ms", "p99 ms", "of the empty route", "failed", "lost"],
         [
-            [
-                "/search",
-                rate,
-                at_least(rate / empty_rate, 0.5),
-                *_percentiles(load.latencies),
-                at_most(load.failures, 0),
-                at_most(lost, 0),
-            ],
-            ["empty", empty_rate, None, *_percentiles(empty_latencies), None, None],
+            ["/search", *_speeds(load.latencies, seconds), None, *faults],
+            ["/search, by turns", *_speeds(searched, turns), share, None, None],
+            ["empty, by turns", *_speeds(empty, turns), None, None, None],
         ],
     )
-    if load.failures or lost:
-        raise BenchError(f"{load.failures} requests failed, and {lost} writes were lost")
+    if failures or lost:
+        raise BenchError(f"{failures} requests failed, and {lost} writes were lost")
 
 
 def _write(path: Path, port: int, first_id: int, stop: threading.Event) -> list[int]:
@@ -115,5 +109,5 @@ def _check(data: Dataset, load: _http.Load, payloads: list[dict[str, str]]) -> N
         check_answers(data, SimpleNamespace(**arrays))
 
 
-def _percentiles(latencies: list[float]) -> list[float]:
-    return (np.percentile(latencies, [50, 99]) * 1000).tolist()
+def _speeds(latencies: list[float], seconds: float) -> list[float]:
+    return [len(latencies) / seconds, *(np.percentile(latencies, [50, 99]) * 1000).tolist()]

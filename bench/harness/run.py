@@ -27,7 +27,7 @@ class Run:
     @property
     def seconds(self) -> float:
         """How long to time each side of a comparison."""
-        return 0.1 if self.quick else 0.5
+        return 0.1 if self.quick else 1.5
 
     def load(self, name: str) -> Dataset:
         """One of the five sets; only its first rows in a quick run."""

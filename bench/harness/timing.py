@@ -18,7 +18,7 @@ from bench.harness.data import Array, Dataset
 _Name = TypeVar("_Name")
 _Made = TypeVar("_Made")
 
-ROUNDS = 5
+ROUNDS = 15  # On a shared machine, single turns differ by a fifth.
 _SLOW_ROUNDS = 3
 
 
@@ -33,8 +33,8 @@ def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[
     """The median seconds a call of each side, each being timed for about `seconds` in all.
 
     The sides take turns, and each turn begins untimed so that the side's own data is back in the
-    processor's caches. A call that outlasts a turn needs no such start, and is made three times.
-    BLAS and OpenMP are held to `threads`.
+    processor's caches. A call that outlasts a turn needs no such start. It is made at least
+    three times, and no more once it has had four times its `seconds`. BLAS and OpenMP are held to `threads`.
     """
     turn = seconds / ROUNDS
     inputs = {name: cycle(side.inputs) for name, side in sides.items()}
@@ -43,7 +43,7 @@ def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[
         for _ in range(ROUNDS):
             for name, side in sides.items():
                 taken = samples[name]
-                if len(taken) >= _SLOW_ROUNDS and min(taken) > turn:
+                if len(taken) >= _SLOW_ROUNDS and sum(taken) > 4 * seconds:
                     continue
                 start = _mean_call(side.call, inputs[name], turn / 3)
                 taken.append(start if start > turn else _mean_call(side.call, inputs[name], turn))
