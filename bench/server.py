@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import annidx
+from annidx.server.launch import GC_THRESHOLD
 from bench import _http
 from bench.harness import BenchError, Dataset, K, Run, Table, at_least, at_most, check_answers
 from bench.harness.truth import CHECKED_QUERIES
@@ -21,8 +22,9 @@ from bench.harness.truth import CHECKED_QUERIES
 CLIENTS = 32
 WRITES_A_SECOND = 10
 
-_EMPTY_SERVER = """
-import fastapi, uvicorn
+_EMPTY_SERVER = f"""
+import fastapi, gc, uvicorn
+gc.set_threshold({GC_THRESHOLD})
 app = fastapi.FastAPI()
 @app.get("/health")
 async def empty():
@@ -65,7 +67,7 @@ def tables(run: Run) -> Iterator[Table]:
         f"{CLIENTS} clients beside a writer",
         f"One worker answers exact searches (k = {K}, with payloads) of {len(data.train):,} towns "
         f"for {seconds} s, and every reply is checked. Then it takes {turns} turns of a second "
-        "with an empty `async` FastAPI route under the same uvicorn. Throughout, "
+        "with an empty `async` FastAPI route under the same settings. Throughout, "
         f"a writer commits up to {WRITES_A_SECOND} single items a second ({len(written):,} in "
         "all), by turns through the server and from another process.",
         ["route", "requests a second", "p50 ms", "p99 ms", "of the empty route", "failed", "lost"],

@@ -1,5 +1,6 @@
 """Runs the application under uvicorn, in one process or several."""
 
+import gc
 import json
 import os
 from collections.abc import Iterator
@@ -18,6 +19,8 @@ from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
 
 # uvicorn starts each worker afresh, with nothing but a function's name and the environment.
 _SETTINGS_VARIABLE = "ANNIDX_WORKER_SETTINGS"
+# Requests that wait for a thread hold enough objects to keep Python's collector busy for nothing.
+GC_THRESHOLD = 20_000
 
 
 def serve(
@@ -46,7 +49,8 @@ def serve(
         # With several workers this goes unused, but compiles the kernels once for all of them.
         app = create_app(index, token=token, writable=writable)
         if workers == 1:
-            uvicorn.run(app, **listening)
+            with _fewer_collections():
+                uvicorn.run(app, **listening)
             return
     settings = json.dumps([os.fspath(path), token, writable])
     with (
@@ -57,8 +61,19 @@ def serve(
 
 
 def _worker_app() -> FastAPI:
+    gc.set_threshold(GC_THRESHOLD)
     path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
     return create_app(annidx.open(path, writable=writable), token=token, writable=writable)
+
+
+@contextmanager
+def _fewer_collections() -> Iterator[None]:
+    before = gc.get_threshold()
+    gc.set_threshold(GC_THRESHOLD)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
 
 
 @contextmanager

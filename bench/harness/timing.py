@@ -34,7 +34,8 @@ def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[
 
     The sides take turns, and each turn begins untimed so that the side's own data is back in the
     processor's caches. A call that outlasts a turn needs no such start. It is made at least
-    three times, and no more once it has had four times its `seconds`. BLAS and OpenMP are held to `threads`.
+    three times, and no more once it has had four times its `seconds`.
+    BLAS and OpenMP are held to `threads`.
     """
     turn = seconds / ROUNDS
     inputs = {name: cycle(side.inputs) for name, side in sides.items()}
