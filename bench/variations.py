@@ -55,7 +55,7 @@ def tables(run: Run) -> Iterator[Table]:
 
     yield Table(
         "Two threads",
-        "annidx alone, on batches.",
+        "annidx alone, on batches. The turns are long, since shared cores vary in speed.",
         ["Set", "One thread, µs", "Two threads, µs", "Speed-up"],
         [two_threads(run, data) for data in run.datasets(*HIGH, *LOW)],
     )
@@ -77,5 +77,5 @@ def compare_on_avx2(run: Run) -> list[list[Cell]]:
 def two_threads(run: Run, data: Dataset) -> list[Cell]:
     index = run.index(data, usual_kind(data))
     searchers = {threads: peers.ours(index, data, threads=threads) for threads in (1, 2)}
-    one, two = time_queries(searchers, data.batch, run.seconds).values()
+    one, two = time_queries(searchers, data.batch, 8 * run.seconds).values()
     return [data.name, one, two, at_least(one / two, 1.7 if data.name in HIGH else None)]
