@@ -141,21 +141,18 @@ class TextColumn(Column):
     """Cells that are all text. Spaces around them do not count."""
 
     def __init__(self, cells: pa.Array | Sequence[str | None], *, narrow: bool = False) -> None:
-        self.raw = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.string())
+        raw = cells if isinstance(cells, pa.Array) else pa.array(cells, pa.string())
         self.narrow = narrow
-        self._raw_integers = whole = numbers.integers(self.raw)
+        whole = numbers.integers(raw)
         self._plain = (
-            numbers.cast(self.raw, pa.float64())
+            numbers.cast(raw, pa.float64())
             if whole is None
             else whole.cast(pa.float64(), safe=False)
         )
         """The usual numeric column, in which every cell is a number as programs write it."""
-        self.text = self.raw if self._plain is not None else trimmed(self.raw)
+        self.text = raw if self._plain is not None else trimmed(raw)
         """Trimmed, with null for an empty cell."""
-
-    @cached_property
-    def _integers(self) -> pa.Array | None:
-        return self._raw_integers if self._plain is not None else numbers.integers(self.text)
+        self._integers = whole if self._plain is not None else numbers.integers(self.text)
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:
         filled = len(self.text) - self.text.null_count

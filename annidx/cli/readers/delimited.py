@@ -19,7 +19,7 @@ import pyarrow.csv
 from numpy.typing import NDArray
 
 from annidx.cli.options import Reading
-from annidx.cli.readers.cells import matches
+from annidx.cli.readers.cells import matches, trimmed
 from annidx.cli.readers.columns import TextColumn
 from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
 from annidx.cli.readers.table import Batch, Table
@@ -82,19 +82,18 @@ class DelimitedTable(Table):
             # A batch costs some time for each column, so a wide table gets longer ones.
             for first, block in lines.blocks(scale=1 if len(self.names) < 32 else 2):
                 numbers, share = range(first, lines.count + 1), lines.share()
-                if self._has_a_row_a_line(block) and not any(n in numbers for n in self.ignored):
+                if not any(n in numbers for n in self.ignored) and self._has_a_row_a_line(block):
                     yield partial(self._parse_regular, numbers, block, share)
                 else:  # It may run on into the next lines, so it cannot wait.
                     yield partial(self._batch, *self._parse_any(first, block, lines.read), share)
 
     def _batch(self, numbers: Sequence[int], cells: list[pa.Array], share: float) -> Batch | None:
-        columns = list(map(TextColumn, cells))
-        if not (filled := _filled_rows(columns)).all():
+        if not (filled := _filled_rows(cells)).all():
             numbers = np.asarray(numbers)[filled].tolist()
-            columns = [TextColumn(column.filter(filled)) for column in cells]
-        return (
-            Batch(numbers, dict(zip(self.names, columns, strict=True)), share) if numbers else None
-        )
+            cells = [column.filter(filled) for column in cells]
+        if not numbers:
+            return None
+        return Batch(numbers, dict(zip(self.names, map(TextColumn, cells), strict=True)), share)
 
     def _head(self, delimiter: str) -> list[Row]:
         """The first rows, if this were the delimiter."""
@@ -177,10 +176,10 @@ class DelimitedTable(Table):
                 yield record
 
 
-def _filled_rows(columns: list[TextColumn]) -> NDArray[np.bool_]:
-    filled = np.zeros(len(columns[0].raw), bool)
+def _filled_rows(columns: list[pa.Array]) -> NDArray[np.bool_]:
+    filled = np.zeros(len(columns[0]), bool)
     for column in columns:
-        filled |= column.text.is_valid().to_numpy(zero_copy_only=False)
+        filled |= trimmed(column).is_valid().to_numpy(zero_copy_only=False)
         if filled.all():
             break
     return filled

@@ -120,7 +120,7 @@ class _Converter:
         self.layout, self.notation, self.key_types = plan
         self.stored_names = _stored_names(self.layout, request.like)
         self.vectors = VectorSpool()
-        self.keys: dict[str | None, list[Any]] = {name: [] for name in self.key_types}
+        self.keys: dict[str, list[Any]] = {name: [] for name in self.key_types}
         self.payloads = PayloadSpool() if self.layout.payload else None
         self.lines: list[Any] = []
 
