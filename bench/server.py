@@ -57,7 +57,7 @@ def tables(run: Run) -> Iterator[Table]:
         reply = json.loads(_http.call(port, "/items/get", {"ids": written, "missing": "skip"})[1])
     found = zip(reply["ids"], reply["payloads"], strict=True)
     lost = len(written) - sum(payload == {"id": id_} for id_, payload in found)
-    _check(data, load, payloads)
+    _check(data, load.replies.union(*(turn.replies for turn in loads[::2])), payloads)
 
     searched, empty = ([t for turn in loads[side::2] for t in turn.latencies] for side in (0, 1))
     failures = load.failures + sum(turn.failures for turn in loads[::2])
@@ -96,10 +96,10 @@ def _write(path: Path, port: int, first_id: int, stop: threading.Event) -> list[
     return written
 
 
-def _check(data: Dataset, load: _http.Load, payloads: list[dict[str, str]]) -> None:
+def _check(data: Dataset, bodies: set[tuple[int, bytes]], payloads: list[dict[str, str]]) -> None:
     """Ties may give a query several replies. Each turn checks one for every query."""
     replies: dict[int, list[dict]] = {}
-    for position, body in load.replies:
+    for position, body in bodies:
         reply = json.loads(body)
         if reply["payloads"] != [payloads[id_] for id_ in reply["ids"]]:
             raise BenchError(f"query {position} got other items' payloads")
