@@ -20,7 +20,7 @@ FIXTURES = Path(__file__).with_name("fixtures")
 CURRENT = FIXTURES / f"format-{FORMAT_VERSION}-model-{VERSION}.tar.xz"
 
 
-def main():
+def store(folder):
     text = KNNClassifier(
         3,
         scale="standard",
@@ -32,9 +32,13 @@ def main():
     text.metadata["label_column"] = "sex"
     numbers = KNNClassifier(2, metric="l1", weights="distance", eps=0.5)
     numbers.fit(PEOPLE.astype(np.float32), np.uint8([0, 1, 2, 3, 4, 5]), among=[0, 1, 4])
+    text.save(Path(folder, "text"))
+    numbers.save(Path(folder, "numbers"))
+
+
+def main():
     with tempfile.TemporaryDirectory() as folder:
-        text.save(Path(folder, "text"))
-        numbers.save(Path(folder, "numbers"))
+        store(folder)
         print(shutil.make_archive(str(CURRENT).removesuffix(".tar.xz"), "xztar", folder))
 
 

@@ -9,13 +9,24 @@ import pytest
 import annidx
 from annidx.storage.codec import FORMAT_VERSION
 from tests import naive
-from tests.storage.make_fixtures import FIXTURES
+from tests.storage.samples import FIXTURES
 from tests.stores import contents, every_kind
 
 
 @every_kind
 def test_the_current_format_has_a_fixture(kind):
     assert (FIXTURES / f"format-{FORMAT_VERSION}-{kind}.tar.xz").exists()
+
+
+def assert_recall_as_before(index, vectors, queries, answers):
+    """`answers` are the rows that the version which stored the index found at a recall of 0.9."""
+    distances = np.array([np.linalg.norm(vectors - query, axis=1) for query in np.array(queries)])
+    tenth = np.sort(distances)[:, 9:10]
+    found = index.search(queries, recall=0.9)
+    before, now = (np.take_along_axis(distances, np.array(ids), 1) for ids in (answers, found.ids))
+    np.testing.assert_allclose(found.distances, now, rtol=1e-5)
+    assert 0.9 <= (before <= tenth).mean() < 1
+    assert (now <= tenth).mean() >= (before <= tenth).mean() - 0.005
 
 
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*.tar.xz")), ids=lambda file: file.name)
@@ -46,6 +57,13 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
             == index.search(vectors[0]).distances[0]
         )
 
+        if "answers" in expected:
+            assert_recall_as_before(index, vectors, expected["queries"], expected["answers"])
+        if "day" in (payloads[1] or {}):
+            early = [bool(payload) and payload["day"] < "2024-01-10" for payload in payloads]
+            assert index.count({"day": {"$lt": "2024-01-10"}}) == sum(early) > 0
+
         index.upsert(vectors[:3], ids=ids[:3], payloads=payloads[:3])
+        assert contents(annidx.open(folder / "index"))[0] == items
         index.compact()
         assert contents(index)[0] == items

@@ -1,0 +1,78 @@
+"""Stores indexes, pickles and classifiers with a release, for every later version to open.
+
+Install the release, and run `python -m tests.release.make_fixtures` in a folder that holds only a
+link to `tests`. It refuses to replace a fixture.
+"""
+
+import pickle
+import shutil
+import tempfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+import annidx
+from tests.classify import make_fixture as models
+from tests.storage.samples import FIXTURES, expect, payload, store
+
+PICKLES = Path(__file__).with_name("fixtures")
+
+
+@contextmanager
+def archived(home, name):
+    archive = home / f"release-{annidx.__version__}-{name}"
+    if Path(f"{archive}.tar.xz").exists():
+        raise FileExistsError(archive)
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+        print(shutil.make_archive(archive, "xztar", folder))
+
+
+def store_calibrated(folder):
+    """Enough rows for a calibration. Small whole numbers keep the archive small."""
+    rng = np.random.default_rng(0)
+    centres = rng.standard_normal((40, 20))
+    rows = centres[rng.integers(40, size=10_200)] + rng.standard_normal((10_200, 20))
+    vectors, queries = np.split(np.rint(3 * rows).astype("float32"), [10_000])
+    queries += rng.integers(-64, 65, queries.shape) / 128  # So that few distances tie.
+    index = annidx.build(vectors, path=folder / "index", kind="cluster")
+    answers = index.search(queries, recall=0.9).ids
+    assert (answers != index.search(queries).ids).any()
+    items = [(n, vector, None) for n, vector in enumerate(vectors.astype(int).tolist())]
+    expect(folder, index, items, {}, queries=queries.tolist(), answers=answers.tolist())
+
+
+def store_pickles(folder):
+    """Items 0 to 299 at those places on a line, less 5 and 295; the last ten are unflushed."""
+    vectors = np.arange(300, dtype="float32")[:, None]
+    ids, payloads = [f"町 {n}" for n in range(300)], [payload(n) for n in range(300)]
+    index = annidx.build(
+        vectors[:290], ids=ids[:290], payloads=payloads[:290], kind="flat", metadata={"a": [1]}
+    )
+    index.add(vectors[290:], ids=ids[290:], payloads=payloads[290:])
+    index.delete([ids[5], ids[295]])
+    for name, value in {
+        "index": index,
+        "result": index.search([5.25], k=3),
+        "items": index.get(ids[:2]),
+    }.items():
+        (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+
+
+def main():
+    for kind in "flat", "cluster", "bbd", "ring":
+        options = None if kind == "flat" else {"leaf_size": 16}
+        with archived(FIXTURES, kind) as folder:
+            for id_type in int, str:
+                store(folder / id_type.__name__, kind, "l2", id_type, options)
+    with archived(FIXTURES, "calibrated") as folder:
+        store_calibrated(folder / "l2")
+    with archived(PICKLES, "pickles") as folder:
+        store_pickles(folder)
+    with archived(models.FIXTURES, "models") as folder:
+        models.store(folder)
+
+
+if __name__ == "__main__":
+    main()
