@@ -1,11 +1,62 @@
 """Every error that annidx raises. Each is also the built-in that a caller would expect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from enum import StrEnum
+from typing import Any, Self, SupportsIndex
+
+
+class Remedy(StrEnum):
+    """Advice in Python's terms, which another way in, such as the command line, puts in its own."""
+
+    OVERWRITE = "overwrite=True replaces it"
+    RADIANS = "convert degrees with numpy.radians"
+    UPSERT = "upsert replaces it"
 
 
 class AnnidxError(Exception):
-    """The base of all annidx errors."""
+    """The base of all annidx errors. A field is None where it does not apply."""
+
+    argument: str | None = None
+    """The name of the argument at fault."""
+    row: int | None = None
+    """The row at fault, counted from 0."""
+    remedy: str | None = None
+    """The advice that the message ends with."""
+    _parts: tuple[str | int, ...] = ()
+
+    def __init__(
+        self, *args: Any, argument: str | None = None, remedy: str | None = None, **others: Any
+    ) -> None:
+        if remedy:
+            self._parts = (args[-1],)
+            args = (*args[:-1], f"{args[-1]}; {remedy}")
+        super().__init__(*args, **others)
+        self.argument, self.remedy = argument, remedy
+
+    @classmethod
+    def at_row(
+        cls, *parts: str | SupportsIndex, argument: str | None = None, remedy: str | None = None
+    ) -> Self:
+        """An error from pieces of text and row numbers. Of two rows, the later is at fault."""
+        plain = tuple(part if isinstance(part, str) else int(part) for part in parts)
+        error = cls(_joined(plain, "row {}".format), argument=argument, remedy=remedy)
+        error._parts = plain
+        error.row = max((part for part in plain if isinstance(part, int)), default=None)
+        return error
+
+    def problem(self, name_row: Callable[[int], str] = "row {}".format) -> str:
+        """The message without its remedy, and with each row called what `name_row` calls it."""
+        return _joined(self._parts, name_row) or str(self)
+
+    def renumbered(self, number_of: Callable[[int], SupportsIndex]) -> Self:
+        """The same error, for a caller who numbers the rows otherwise."""
+        parts = [part if isinstance(part, str) else number_of(part) for part in self._parts]
+        return self.at_row(*parts, argument=self.argument, remedy=self.remedy) if parts else self
+
+
+def _joined(parts: tuple[str | int, ...], name_row: Callable[[int], str]) -> str:
+    return "".join(part if isinstance(part, str) else name_row(part) for part in parts)
 
 
 class InputError(AnnidxError, ValueError):
@@ -69,3 +120,21 @@ def needs_extra(extra: str) -> Iterator[None]:
             f"install annidx[{extra}]",
             name=error.name,
         ) from error
+
+
+@contextmanager
+def concerning(argument: str) -> Iterator[None]:
+    """Name `argument` as the cause of any `InputError` in the block, or the decorated function."""
+    try:
+        yield
+    except InputError as error:
+        error.argument = argument
+        raise
+
+
+def require(holds: object, invariant: str) -> None:
+    """For `Kind.verify`: raise unless the condition, or every element of it, is true."""
+    import numpy as np  # Here, so that importing annidx stays quick.
+
+    if not np.all(holds):  # type: ignore[call-overload]
+        raise CorruptIndexError(f"an invariant is broken: {invariant}")

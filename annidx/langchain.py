@@ -160,11 +160,15 @@ class AnnidxVectorStore(VectorStore):
 
     def _payload(self, row: int, text: str, metadata: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(text, str):
-            raise annidx.InputError(f"row {row}: a text must be a str, not {type(text).__name__}")
+            raise annidx.InputError.at_row(
+                row, f": a text must be a str, not {type(text).__name__}", argument="texts"
+            )
         if self._text_key in metadata:
-            raise annidx.InputError(
-                f"row {row}: the metadata key {self._text_key!r} is where the text is kept; "
-                "rename it, or give the store another text_key"
+            raise annidx.InputError.at_row(
+                row,
+                f": the metadata key {self._text_key!r} is where the text is kept",
+                argument="metadatas",
+                remedy="rename it, or give the store another text_key",
             )
         return {**metadata, self._text_key: text}
 

@@ -235,7 +235,9 @@ class KNeighborsClassifier(ClassifierMixin, MultiOutputMixin, _Neighbors):
         if weights.shape != distances.shape:
             raise InputError(f"weights returned the shape {weights.shape}, not {distances.shape}")
         if not (voting := weights.any(axis=1)).all():
-            raise InputError(f"weights gave zero to every neighbour of row {voting.argmin()}")
+            raise InputError.at_row(
+                "weights gave zero to every neighbour of ", voting.argmin(), argument="weights"
+            )
         return weights
 
 

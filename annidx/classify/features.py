@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from annidx.classify.settings import check_scale
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 
 Array: TypeAlias = NDArray[Any]
 
@@ -30,18 +30,23 @@ class Features:
         rows = _read(table)
         if rows.ndim != 2 or rows.size == 0:
             raise InputError(
-                f"X must be a table with a row for each example, but its shape is {rows.shape}"
+                f"X must be a table with a row for each example, but its shape is {rows.shape}",
+                argument="X",
             )
         _check_finite(rows, _column_names(table))
         scaling = _learn_scaling(rows, scale) if scale else ()
         features = cls(rows.shape[1], _column_names(table), *scaling)
         vectors = features._scaled(rows)
         if scale and metric == "cosine" and not (directed := vectors.any(axis=1)).all():
-            raise InputError(
-                f"scale={scale!r} turns row {directed.argmin()} into zeros, which have no cosine"
+            raise InputError.at_row(
+                f"scale={scale!r} turns ",
+                directed.argmin(),
+                " into zeros, which have no cosine",
+                argument="scale",
             )
         return features, vectors
 
+    @concerning("X")
     def vectors(self, table: ArrayLike) -> Array:
         """The vectors of a later table. A bare row counts as a table of one."""
         rows, columns = _read(table), _column_names(table)
@@ -84,6 +89,7 @@ def _column_names(table: object) -> list[str] | None:
     return None if names is None else [str(name) for name in names]
 
 
+@concerning("X")
 def _read(table: ArrayLike) -> Array:
     if hasattr(table, "toarray"):
         raise InputError("a sparse matrix is not supported; pass its .toarray()")
@@ -103,7 +109,7 @@ def _read(table: ArrayLike) -> Array:
     for position, cell in enumerate(cells.flat):
         if not isinstance(cell, float | int | Real | Decimal | np.bool_):
             place = _place(position, cells, _column_names(table))
-            raise InputError(f"{place} is {cell!r}, where a number is needed")
+            raise InputError.at_row(*place, f" is {cell!r}, where a number is needed")
     return rows.astype(np.float64)
 
 
@@ -111,12 +117,14 @@ def _check_finite(rows: Array, columns: list[str] | None) -> None:
     finite = np.isfinite(rows)
     if not finite.all():
         position = int(finite.argmin())
-        raise InputError(
-            f"{_place(position, rows, columns)} is {rows.flat[position]}; "
-            "fill in or drop missing and infinite values"
+        raise InputError.at_row(
+            *_place(position, rows, columns),
+            f" is {rows.flat[position]}",
+            argument="X",
+            remedy="fill in or drop missing and infinite values",
         )
 
 
-def _place(position: int, rows: Array, columns: list[str] | None) -> str:
+def _place(position: int, rows: Array, columns: list[str] | None) -> tuple[int, str]:
     row, column = divmod(position, rows.shape[1])
-    return f"row {row}, column {columns[column] if columns else column!r}"
+    return row, f", column {columns[column] if columns else column!r}"

@@ -4,11 +4,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.classify.features import Array
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 
 _NUMBERS, _BOOLEANS, _TEXT = "whole numbers", "booleans", "text"
 
 
+@concerning("y")
 def read_labels(given: ArrayLike, count: int) -> Array:
     """One valid label for each of `count` rows."""
     # A list goes in as objects, since NumPy would turn [1, "a"] into text and [2, True] into ints.
@@ -29,13 +30,18 @@ def read_labels(given: ArrayLike, count: int) -> Array:
     values, family = labels.tolist(), _family(labels[0])
     for row, value in enumerate(values):
         if not _is_label(value):
-            raise InputError(
-                f"the label of row {row} is missing or invalid: {value!r} is not "
-                "a whole number, a boolean or text"
+            raise InputError.at_row(
+                "the label of ",
+                row,
+                f" is missing or invalid: {value!r} is not a whole number, a boolean or text",
             )
         if _family(value) != family:
-            raise InputError(
-                f"labels must be of one type, but row 0 has {labels[0]!r} and row {row} {value!r}"
+            raise InputError.at_row(
+                "labels must be of one type, but ",
+                0,
+                f" has {labels[0]!r} and ",
+                row,
+                f" {value!r}",
             )
     if family == _TEXT:
         return np.array(values, dtype=object)

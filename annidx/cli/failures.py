@@ -12,15 +12,14 @@ from typing import Any, NoReturn
 import typer
 
 from annidx.cli.terminal import say
-from annidx.errors import AnnidxError
+from annidx.errors import AnnidxError, Remedy
 
 _STOPS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
-_REMEDIES = {
-    "convert degrees with numpy.radians": "for degrees, pass --degrees",
-    "upsert replaces it": "--upsert replaces it",
-    "overwrite=True": "--overwrite",
+_IN_FLAGS: dict[str | None, str] = {
+    Remedy.OVERWRITE: "--overwrite replaces it",
+    Remedy.RADIANS: "for degrees, pass --degrees",
+    Remedy.UPSERT: "--upsert replaces it",
 }
-"""The library's advice, in the command line's terms."""
 
 
 @contextmanager
@@ -75,10 +74,8 @@ def _stoppable() -> Iterator[list[signal.Signals]]:
 
 def _explain(error: BaseException) -> str:
     if isinstance(error, AnnidxError):
-        message = str(error)
-        for in_python, here in _REMEDIES.items():
-            message = message.replace(in_python, here)
-        return message
+        advice = _IN_FLAGS.get(error.remedy)
+        return f"{error.problem()}; {advice}" if advice else str(error)
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     if isinstance(error, MemoryError):

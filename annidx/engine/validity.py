@@ -6,7 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from annidx.engine.limits import MAX_MAGNITUDE
-from annidx.errors import InputError
+from annidx.errors import InputError, Remedy
 from annidx.kernels.compiler import Array, lean_kernel
 from annidx.kernels.distances import prepare
 from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
@@ -36,7 +36,8 @@ def to_stored(given: Array, metric: Metric, dtype: np.dtype, first_row: int) -> 
         rows = np.require(given, dtype, ["C", "A"]).view()
     rows.flags.writeable = False
     if metric.code != HAMMING and (bad := first_invalid(metric.code, rows)) >= 0:
-        raise InputError(f"row {first_row + bad} {_fault(given[bad], rows[bad], metric)}")
+        fault, remedy = _fault(given[bad], rows[bad], metric)
+        raise InputError.at_row(first_row + bad, f" {fault}", argument="vectors", remedy=remedy)
     return rows
 
 
@@ -51,11 +52,13 @@ def to_prepared(given: Array, metric: Metric, first_row: int) -> Array:
 
 
 def refuse_query(query: Array, metric: Metric, row: int | None) -> NoReturn:
-    subject = "the query" if row is None else f"row {row} of the queries"
-    raise InputError(f"{subject} {_fault(query, query, metric)}")
+    fault, remedy = _fault(query, query, metric)
+    if row is None:
+        raise InputError(f"the query {fault}", argument="q", remedy=remedy)
+    raise InputError.at_row(row, f" of the queries {fault}", argument="q", remedy=remedy)
 
 
-def _fault(given: Array, converted: Array, metric: Metric) -> str:
+def _fault(given: Array, converted: Array, metric: Metric) -> tuple[str, Remedy | None]:
     for wrong, what in (
         (np.isnan(given), "NaN"),
         (np.isinf(given), "an infinity"),
@@ -63,11 +66,9 @@ def _fault(given: Array, converted: Array, metric: Metric) -> str:
         (np.isinf(converted), f"a value too large for the index's {converted.dtype}"),
     ):
         if wrong.any():
-            return f"holds {what}, in column {wrong.argmax()}"
+            return f"holds {what}, in column {wrong.argmax()}", None
     if metric.code == HAVERSINE:
-        return (
-            f"is ({given[0]:g}, {given[1]:g}), which cannot be a latitude and a longitude in "
-            "radians; convert degrees with numpy.radians"
-        )
+        pair = f"({given[0]:g}, {given[1]:g})"
+        return f"is {pair}, which cannot be a latitude and a longitude in radians", Remedy.RADIANS
     rounded = f" once it is rounded to {converted.dtype}" if given.any() else ""
-    return f"is a zero vector{rounded}, which has no direction under cosine"
+    return f"is a zero vector{rounded}, which has no direction under cosine", None

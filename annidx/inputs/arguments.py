@@ -12,7 +12,7 @@ import numpy as np
 
 from annidx.engine.limits import MAX_DIM
 from annidx.engine.settings import Settings
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 from annidx.kinds.contract import Kind, settle_options
 from annidx.kinds.registry import BUILT_IN, check_serves, find_kind
 from annidx.metrics import HAMMING, HAVERSINE, IP, Metric, find_metric
@@ -23,7 +23,9 @@ _AUTO_OPTIONS = ("leaf_size", "seed")
 
 def positive(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {brief(value)}")
+        raise InputError(
+            f"{name} must be a whole number of at least 1, not {brief(value)}", argument=name
+        )
     return int(value)
 
 
@@ -45,28 +47,37 @@ def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
     """`eps`, and `recall` unless it asks for nothing less than the eps."""
     slack, share = _number(eps), _number(recall)
     if not 0 <= slack < math.inf:
-        raise InputError(f"eps must be a finite number of at least 0, not {brief(eps)}")
+        raise InputError(
+            f"eps must be a finite number of at least 0, not {brief(eps)}", argument="eps"
+        )
     if recall is None:
         return slack, None
     if not 0 < share <= 1:
-        raise InputError(f"recall must be a number above 0 and at most 1, not {brief(recall)}")
+        raise InputError(
+            f"recall must be a number above 0 and at most 1, not {brief(recall)}", argument="recall"
+        )
     if slack:
-        raise InputError("give either eps or recall, not both")
+        raise InputError("give either eps or recall, not both", argument="recall")
     return 0.0, share if share < 1 else None
 
 
 def check_radius(radius: object, metric: Metric) -> float:
     reach = _number(radius)
     if math.isnan(reach):
-        raise InputError(f"radius must be a number, not {brief(radius)}")
+        raise InputError(f"radius must be a number, not {brief(radius)}", argument="radius")
     if reach < 0 and metric.code != IP:
-        raise InputError(f"radius must not be negative under {metric.name}, but is {reach:g}")
+        raise InputError(
+            f"radius must not be negative under {metric.name}, but is {reach:g}", argument="radius"
+        )
     return reach
 
 
 def check_timeout(timeout: object) -> float:
     if not (seconds := _number(timeout)) >= 0:
-        raise InputError(f"lock_timeout must be at least 0 seconds, not {brief(timeout)}")
+        raise InputError(
+            f"lock_timeout must be at least 0 seconds, not {brief(timeout)}",
+            argument="lock_timeout",
+        )
     return seconds
 
 
@@ -80,10 +91,11 @@ def check_path(path: Any) -> Path:
     """An absolute path, so that a later change of directory does not matter."""
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
-        raise InputError(f"path must name a folder, not {brief(path)}")
+        raise InputError(f"path must name a folder, not {brief(path)}", argument="path")
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 (Path's raises on "~$name")
 
 
+@concerning("dim")
 def check_dim(dim: object, metric: Metric) -> int:
     dim = positive("dim", dim)
     if dim > MAX_DIM:
@@ -96,12 +108,14 @@ def check_dim(dim: object, metric: Metric) -> int:
 def check_settings(
     kind: object, metric: object, options: object, id_type: Any, dim: object, dtype: Any
 ) -> Settings:
-    found_metric = find_metric(metric)
-    found_kind = None if isinstance(kind, str) and kind == "auto" else find_kind(kind)
-    if found_kind:
-        check_serves(found_kind, found_metric)
+    with concerning("metric"):
+        found_metric = find_metric(metric)
+    with concerning("kind"):
+        found_kind = None if isinstance(kind, str) and kind == "auto" else find_kind(kind)
+        if found_kind:
+            check_serves(found_kind, found_metric)
     if id_type is not int and id_type is not str:
-        raise InputError(f"id_type must be int or str, not {brief(id_type)}")
+        raise InputError(f"id_type must be int or str, not {brief(id_type)}", argument="id_type")
     return Settings(
         found_metric,
         found_kind,
@@ -112,6 +126,7 @@ def check_settings(
     )
 
 
+@concerning("options")
 def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
     if options is None:
         return {}
@@ -130,6 +145,7 @@ def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
     return {name: int(value) for name, value in options.items()}
 
 
+@concerning("dtype")
 def _check_dtype(dtype: Any, metric: Metric) -> np.dtype[Any] | None:
     if dtype is None:
         return np.dtype(np.uint8) if metric.code == HAMMING else None

@@ -9,7 +9,7 @@ import numpy as np
 from annidx.engine.ids import id_dtype
 from annidx.engine.limits import MAX_ID_BYTES, MAX_INT_ID
 from annidx.engine.rows import objects
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 from annidx.storage.arrays import Array
 
 
@@ -20,19 +20,27 @@ def is_one_id(value: object) -> bool:
 def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
     """A new array of int64, or of objects that are strings. The first id settles an open type."""
     if is_one_id(ids):
-        raise InputError(f"{name} must be a collection of ids; for one id, pass [{brief(ids)}]")
+        raise InputError(
+            f"{name} must be a collection of ids",
+            argument=name,
+            remedy=f"for one id, pass [{brief(ids)}]",
+        )
     if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
         ids = np.arange(ids.start, ids.stop, ids.step)
     if hasattr(ids, "__array__"):
         ids = np.asarray(ids)
         if ids.ndim != 1:
-            raise InputError(f"{name} must have one dimension, not the shape {ids.shape}")
+            raise InputError(
+                f"{name} must have one dimension, not the shape {ids.shape}", argument=name
+            )
         whole = ids.dtype.kind == "i" or (ids.dtype.kind == "u" and (ids <= MAX_INT_ID).all())
         if whole and id_type is not str:
             return ids.astype(np.int64)
         ids = list(ids) if ids.dtype.kind in "mM" else ids.tolist()  # Dates would become integers.
     if isinstance(ids, bytes | bytearray) or not isinstance(ids, Iterable):
-        raise InputError(f"{name} must be a collection of ids, not {type(ids).__name__}")
+        raise InputError(
+            f"{name} must be a collection of ids, not {type(ids).__name__}", argument=name
+        )
     listed = list(ids)
     if not listed:
         return np.empty(0, id_dtype(id_type or int))
@@ -43,6 +51,7 @@ def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
     return np.array([_integer(value, row, name) for row, value in enumerate(listed)], np.int64)
 
 
+@concerning("ids")
 def check_new_ids(ids: object, id_type: type | None, count: int) -> Array:
     """Ids that go with `count` vectors."""
     if isinstance(ids, set | frozenset | Mapping):
@@ -57,7 +66,7 @@ def _integer(value: object, row: int, name: str) -> int:
     if isinstance(value, bool | np.timedelta64) or not isinstance(value, int | np.integer):
         raise _wrong_type(value, row, name, "an integer")
     if not -MAX_INT_ID - 1 <= int(value) <= MAX_INT_ID:
-        raise InputError(f"row {row} of {name} is an integer that does not fit in 64 signed bits")
+        raise _bad_id(row, name, "is an integer that does not fit in 64 signed bits")
     return int(value)
 
 
@@ -67,16 +76,22 @@ def _string(value: object, row: int, name: str) -> str:
     try:
         size = len(value.encode())
     except UnicodeEncodeError:
-        raise InputError(f"row {row} of {name} is not valid Unicode") from None
+        raise _bad_id(row, name, "is not valid Unicode") from None
     if size > MAX_ID_BYTES:
-        raise InputError(
-            f"row {row} of {name} takes {size:,} bytes in UTF-8, and the limit is {MAX_ID_BYTES:,}"
+        raise _bad_id(
+            row, name, f"takes {size:,} bytes in UTF-8, and the limit is {MAX_ID_BYTES:,}"
         )
     return str.__str__(value)  # A subclass, such as NumPy's, becomes a plain string.
 
 
 def _wrong_type(value: object, row: int, name: str, wanted: str) -> InputError:
-    return InputError(
-        f"row {row} of {name} is {brief(value)}, but must be {wanted}: the ids of an index are "
-        "all integers or all strings, as its id_type says"
+    return _bad_id(
+        row,
+        name,
+        f"is {brief(value)}, but must be {wanted}: the ids of an index are "
+        "all integers or all strings, as its id_type says",
     )
+
+
+def _bad_id(row: int, name: str, fault: str) -> InputError:
+    return InputError.at_row(row, f" of {name} {fault}", argument=name)

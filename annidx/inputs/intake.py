@@ -11,7 +11,7 @@ from annidx.engine.limits import MAX_INT_ID
 from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_stored
-from annidx.errors import InputError
+from annidx.errors import InputError, Remedy, concerning
 from annidx.inputs.vectors import Vectors
 from annidx.payloads.values import clean_payload
 from annidx.storage.arrays import Array
@@ -40,9 +40,13 @@ class Intake:
         if ids is None:
             next_id += self.count
             if self._settings.id_type is str:
-                raise InputError("this index has string ids, so ids must be given")
+                raise InputError("this index has string ids, so ids must be given", argument="ids")
             if next_id - 1 > MAX_INT_ID:
-                raise InputError("no integer id is left above the largest used; give ids")
+                raise InputError(
+                    "no integer id is left above the largest used",
+                    argument="ids",
+                    remedy="give ids",
+                )
         else:
             snapshot = self._make_way(snapshot, ids, replacing)
             if ids.dtype != object:
@@ -76,7 +80,9 @@ class Intake:
             if not replacing:
                 repeated = ids.item(last.argmin())
                 first, second, *_ = (row for row, id_ in enumerate(ids) if id_ == repeated)
-                raise InputError(f"the id {repeated!r} of row {first} is repeated in row {second}")
+                raise InputError.at_row(
+                    f"the id {repeated!r} of ", first, " is repeated in ", second, argument="ids"
+                )
             self._kept, self.count = last, int(last.sum())
         if not snapshot.count:
             return snapshot
@@ -86,12 +92,17 @@ class Intake:
             return snapshot
         if not replacing:
             row = present.argmax()
-            raise InputError(
-                f"the id {ids.item(row)!r} of row {row} is already in the index; upsert replaces it"
+            raise InputError.at_row(
+                f"the id {ids.item(row)!r} of ",
+                row,
+                " is already in the index",
+                argument="ids",
+                remedy=Remedy.UPSERT,
             )
         return snapshot.without(rows[present])
 
 
+@concerning("payloads")
 def check_payloads(payloads: object, count: int) -> Iterable[object]:
     """What can be checked without reading any."""
     if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
@@ -113,9 +124,11 @@ def _encoded(payloads: object, count: int) -> Iterator[bytes]:
             copy = clean_payload(payload, seen - 1)  # Before a generator goes on and changes it.
             # Nobody asks for more after the last, so a surplus must be noticed before it.
             if seen == count and list(islice(given, 1)):
-                raise InputError(f"there are {count} vectors but more payloads")
+                raise InputError(
+                    f"there are {count} vectors but more payloads", argument="payloads"
+                )
             yield copy
-        raise InputError(f"there are {count} vectors but {seen} payloads")
+        raise InputError(f"there are {count} vectors but {seen} payloads", argument="payloads")
 
     return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count)))))
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from annidx.engine.settings import Settings
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 from annidx.inputs.arguments import check_dim
 from annidx.metrics import HAMMING
 from annidx.storage.arrays import Array
@@ -20,6 +20,7 @@ _NUMERIC = "fiub"
 class Vectors:
     """A 2-D array-like. One that lives in a file is read only a slice at a time."""
 
+    @concerning("vectors")
     def __init__(self, given: Any) -> None:
         self._columns = _column_names(given)
         sliceable = (
@@ -33,13 +34,14 @@ class Vectors:
         self._shape = tuple(self._source.shape)
         if len(self._shape) != 2 and self._shape != (0,):
             raise InputError(
-                f"vectors must have a row for each item, not the shape {self._shape}; "
-                "for one vector, pass [vector]"
+                f"vectors must have a row for each item, not the shape {self._shape}",
+                remedy="for one vector, pass [vector]",
             )
 
     def __len__(self) -> int:
         return self._shape[0]
 
+    @concerning("vectors")
     def settle(self, settings: Settings) -> Settings:
         """The same settings, or new ones if these vectors decide some. Refuses a misfit."""
         dim, dtype = self._shape[1], self._source.dtype
@@ -51,6 +53,7 @@ class Vectors:
             settings = replace(settings, dim=dim, columns=self._columns)
         return settings
 
+    @concerning("vectors")
     def read(self, start: int, stop: int, settings: Settings) -> Array:
         rows = np.asarray(self._source[start:stop])
         return _bytes(rows, start) if settings.metric.code == HAMMING else rows
@@ -58,17 +61,27 @@ class Vectors:
 
 def check_queries(given: Any, settings: Settings) -> Array:
     """One query or a batch, as an array of numbers of the index's dimension."""
-    if type(given) is np.ndarray and given.dtype.kind in _NUMERIC:
-        queries, columns = given, None
-    else:
-        queries, columns = _numbers(given, "queries"), _column_names(given)
-        if queries.ndim == 1 and hasattr(given, "iloc") and given.index.inferred_type == "string":
-            columns = list(given.index)  # One row of a data frame.
-    if not 1 <= queries.ndim <= 2:
-        raise InputError(f"q must be one vector or a row for each, not the shape {queries.shape}")
-    if columns or queries.shape[-1] != settings.dim:
-        _check_fit(queries.shape[-1], columns, settings, "the query")
-    return _bytes(queries, 0) if settings.metric.code == HAMMING else queries
+    try:
+        if type(given) is np.ndarray and given.dtype.kind in _NUMERIC:
+            queries, columns = given, None
+        else:
+            queries, columns = _numbers(given, "queries"), _column_names(given)
+            if (
+                queries.ndim == 1
+                and hasattr(given, "iloc")
+                and given.index.inferred_type == "string"
+            ):
+                columns = list(given.index)  # One row of a data frame.
+        if not 1 <= queries.ndim <= 2:
+            raise InputError(
+                f"q must be one vector or a row for each, not the shape {queries.shape}"
+            )
+        if columns or queries.shape[-1] != settings.dim:
+            _check_fit(queries.shape[-1], columns, settings, "the query")
+        return _bytes(queries, 0) if settings.metric.code == HAMMING else queries
+    except InputError as error:  # Unlike `concerning`, this costs a valid query nothing.
+        error.argument = "q"
+        raise
 
 
 def _column_names(given: object) -> list[str] | None:
@@ -95,7 +108,9 @@ def _check_fit(dim: int, columns: list[str] | None, settings: Settings, subject:
 
 def _numbers(given: Any, name: str) -> Array:
     if hasattr(given, "toarray"):
-        raise InputError(f"{name} must be dense; convert a sparse matrix with its toarray()")
+        raise InputError(
+            f"{name} must be dense", remedy="convert a sparse matrix with its toarray()"
+        )
     if np.ma.isMaskedArray(given):
         given = np.ma.filled(given.astype(float), np.nan) if np.ma.is_masked(given) else given.data
     try:
@@ -104,25 +119,25 @@ def _numbers(given: Any, name: str) -> Array:
             given = array.tolist()
             array = np.asarray(given)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise InputError(_bad_row(given, name) or f"{name} must be numbers: {error}") from error
+        raise _bad_row(given, name) or InputError(f"{name} must be numbers: {error}") from error
     if array.dtype.kind in _NUMERIC:
         return array
     if array.dtype.names:
         raise InputError(
-            f"{name} must not have named fields; convert the records with "
-            "numpy.lib.recfunctions.structured_to_unstructured"
+            f"{name} must not have named fields",
+            remedy="convert the records with numpy.lib.recfunctions.structured_to_unstructured",
         )
     if array.ndim == 0:
         raise InputError(f"{name} must be an array of numbers, not {type(given).__name__}")
     if fault := _bad_row(given if isinstance(given, list | tuple) else array, name):
-        raise InputError(fault)
+        raise fault
     try:
         return array.astype(np.float64)  # Decimals, fractions and very large integers.
     except (OverflowError, ValueError) as error:
         raise InputError(f"{name} hold a number that does not fit a float64") from error
 
 
-def _bad_row(rows: Any, name: str) -> str | None:
+def _bad_row(rows: Any, name: str) -> InputError | None:
     """What is wrong with the first row that is ragged or holds something other than numbers."""
     width = None
     for number, row in enumerate(rows if isinstance(rows, list | tuple | np.ndarray) else ()):
@@ -130,11 +145,15 @@ def _bad_row(rows: Any, name: str) -> str | None:
         for value in values:
             unreal = isinstance(value, complex | np.complexfloating | np.timedelta64)
             if unreal or not isinstance(value, Number | np.bool_):
-                return f"row {number} of the {name} holds {brief(value)}, which is no real number"
+                return InputError.at_row(
+                    number, f" of the {name} holds {brief(value)}, which is no real number"
+                )
         if width is None:
             width = len(values)
         elif len(values) != width:
-            return f"row {number} of the {name} has {len(values)} values, but row 0 has {width}"
+            return InputError.at_row(
+                number, f" of the {name} has {len(values)} values, but ", 0, f" has {width}"
+            )
     return None
 
 
@@ -146,5 +165,7 @@ def _bytes(rows: Array, first_row: int) -> Array:
         raise InputError(f"{wanted}, not {rows.dtype}")
     outside = np.atleast_2d((rows < 0) | (rows > 255)).any(axis=1)
     if outside.any():
-        raise InputError(f"{wanted}, but row {first_row + outside.argmax()} is not within 0 to 255")
+        raise InputError.at_row(
+            f"{wanted}, but ", first_row + outside.argmax(), " is not within 0 to 255"
+        )
     return rows.astype(np.uint8)

@@ -6,7 +6,8 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from annidx.errors import CorruptIndexError, InputError
+from annidx.errors import InputError
+from annidx.errors import require as require
 from annidx.kernels.best import Best
 from annidx.kernels.compiler import Array
 from annidx.kinds.query import Query
@@ -112,9 +113,3 @@ def build_kind(
         if not (isinstance(array, np.ndarray) and array.dtype.kind in "biuf"):
             raise InputError(f"kind {kind.name!r} built {name!r}, which is no array of numbers")
     return order, arrays
-
-
-def require(holds: object, invariant: str) -> None:
-    """For `Kind.verify`: raise unless the condition, or every element of it, is true."""
-    if not np.all(holds):  # type: ignore[call-overload]
-        raise CorruptIndexError(f"an invariant is broken: {invariant}")

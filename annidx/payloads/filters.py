@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 from annidx.payloads.columns import Columns, Group, Mask, Run, Tag
 from annidx.payloads.values import plain
 
@@ -47,7 +47,10 @@ class Filter(ABC):
 
 def parse_filter(where: object) -> Filter:
     """The filter that `where` describes, or an `InputError`. None is the empty filter."""
-    return _EVERYTHING if where is None else _Parser().filter(where, 1)
+    if where is None:
+        return _EVERYTHING
+    with concerning("where"):
+        return _Parser().filter(where, 1)
 
 
 @dataclass(frozen=True)

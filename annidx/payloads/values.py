@@ -27,10 +27,13 @@ def clean_payload(payload: object, row: int) -> Payload | None:
     if type(payload) is dict and _is_flat_and_clean(payload):
         return payload.copy()
     if not isinstance(payload, Mapping):
-        raise InputError(
-            f"the payload of row {row} must be a dict or None, not {type(payload).__name__}"
+        raise InputError.at_row(
+            "the payload of ",
+            row,
+            f" must be a dict or None, not {type(payload).__name__}",
+            argument="payloads",
         )
-    return _Copier(f"the payload of row {row}").copy(payload, ())
+    return _Copier("payloads", "the payload of ", row).copy(payload, ())
 
 
 def clean_metadata(value: object) -> Payload:
@@ -38,8 +41,10 @@ def clean_metadata(value: object) -> Payload:
     if value is None:
         return {}
     if not isinstance(value, Mapping):
-        raise InputError(f"metadata must be a dict, not {type(value).__name__}")
-    return _Copier("the metadata").copy(value, ())
+        raise InputError(
+            f"metadata must be a dict, not {type(value).__name__}", argument="metadata"
+        )
+    return _Copier("metadata", "the metadata").copy(value, ())
 
 
 def plain(value: object) -> object:
@@ -84,8 +89,8 @@ _Path = tuple[str | int, ...]
 class _Copier:
     """Copies one payload, counting as it goes so that a huge or circular one is refused early."""
 
-    def __init__(self, subject: str) -> None:
-        self._subject = subject
+    def __init__(self, argument: str, *subject: str | int) -> None:
+        self._argument, self._subject = argument, subject
         self._size = 0
 
     def copy(self, value: object, path: _Path) -> Any:
@@ -134,7 +139,9 @@ class _Copier:
 
     def _refusal(self, problem: str, path: _Path) -> InputError:
         if not path:
-            return InputError(f"{self._subject} {problem}")
+            return InputError.at_row(*self._subject, f" {problem}", argument=self._argument)
         key, *inner = map(reprlib.repr, path)
         place = key + "".join(f"[{step}]" for step in inner)
-        return InputError(f"{self._subject}, at key {place}, {problem}")
+        return InputError.at_row(
+            *self._subject, f", at key {place}, {problem}", argument=self._argument
+        )

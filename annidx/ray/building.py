@@ -1,7 +1,6 @@
 """Builds a set of shards: one task splits each block by id, and one task builds each shard."""
 
 import os
-import re
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
@@ -126,7 +125,7 @@ def _build_shard(path: Path, parts: list[Any], source: Source, settings: dict[st
                 vectors, ids=np.concatenate(ids), payloads=payloads or None, **settings
             ).close()
         except InputError as error:
-            raise InputError(_renumbered(str(error), np.concatenate(numbers))) from None
+            raise error.renumbered(np.concatenate(numbers).item) from None
 
 
 def _build_empty(source: Source, string_ids: bool, settings: dict[str, Any]) -> None:
@@ -134,13 +133,3 @@ def _build_empty(source: Source, string_ids: bool, settings: dict[str, Any]) -> 
     row = framed(np.ones((1, source.dim), source.dtype), source.columns)
     with annidx.build(row, ids=["0"] if string_ids else [0], **settings) as index:
         index.clear()
-
-
-def _renumbered(message: str, numbers: Any) -> str:
-    """The message, with the shard's row numbers turned into the input's."""
-
-    def in_input(match: re.Match[str]) -> str:
-        row = int(match[1])
-        return f"row {numbers[row]}" if row < len(numbers) else match[0]
-
-    return re.sub(r"\brow (\d+)", in_input, message)

@@ -133,8 +133,8 @@ def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int)
     for name in filter(None, (*roles.vector, roles.id)):
         found = table.schema.field(name).type if name in table.schema.names else "missing"
         if found != first.field(name).type:
-            raise InputError(
-                f"column {name!r} is {first.field(name).type} at row 0, but {found} at row {start}"
+            raise InputError.at_row(
+                f"column {name!r} is {first.field(name).type} at ", 0, f", but {found} at ", start
             )
     numbers = np.arange(start, start + table.num_rows)
     return Rows(
@@ -149,7 +149,9 @@ def _cells(table: pa.Table, start: int, name: str) -> pa.Array:
     """A column that must have no empty cell, in its plain type."""
     cells = table[name].combine_chunks()
     if cells.null_count:
-        raise InputError(f"row {start + _first(cells.is_null())} has no value in column {name!r}")
+        raise InputError.at_row(
+            start + _first(cells.is_null()), f" has no value in column {name!r}"
+        )
     if isinstance(cells, pa.DictionaryArray):
         return cells.dictionary_decode()
     return getattr(cells, "storage", cells)
@@ -167,10 +169,12 @@ def _vectors(table: pa.Table, start: int, names: list[str], dim: int | None) -> 
     dim = dim or max(1, int(lengths[0]))
     if (lengths != dim).any():
         row = int(np.argmax(lengths != dim))
-        raise InputError(f"row {start + row} has {lengths[row]} values in {names[0]!r}, not {dim}")
+        raise InputError.at_row(
+            start + row, f" has {lengths[row]} values in {names[0]!r}, not {dim}"
+        )
     if values.null_count:
         row = start + _first(values.is_null()) // dim
-        raise InputError(f"row {row} lacks a value in column {names[0]!r}")
+        raise InputError.at_row(row, f" lacks a value in column {names[0]!r}")
     return values.to_numpy().reshape(-1, dim)
 
 

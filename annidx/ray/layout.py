@@ -110,7 +110,9 @@ def publishing(root: Path, shards: int, overwrite: bool) -> Iterator[Manifest]:
 def check_free(root: Path, overwrite: bool) -> None:
     if (root / _MANIFEST).exists():
         if not overwrite:
-            raise errors.IndexExistsError(f"{root} exists; pass overwrite=True to replace it")
+            raise errors.IndexExistsError(
+                f"{root} exists", argument="path", remedy="pass overwrite=True to replace it"
+            )
     elif root.exists() and not (
         root.is_dir() and all(p.name == _LOCK or _BUILD.fullmatch(p.name) for p in root.iterdir())
     ):

@@ -1,6 +1,5 @@
 """What each route does to the index. The docstrings of the routes go into the OpenAPI document."""
 
-from collections.abc import Callable
 from itertools import product
 from typing import Any
 
@@ -66,14 +65,7 @@ class Service:
         try:
             ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
         except InputError as error:
-            raise _blame(
-                "vectors",
-                error,
-                ids=lambda: self._index.get(body.ids, missing="skip"),
-                payloads=lambda: annidx.build(
-                    np.ones((len(body.ids), 1)), kind="flat", payloads=body.payloads
-                ),
-            ) from None
+            raise bad_field(error.argument or "vectors", str(error)) from None
         return {"ids": ids.tolist()}
 
     def delete(self, body: bodies.Delete) -> bodies.Deleted:
@@ -118,13 +110,8 @@ class Service:
             k = body.k or most + 1
             found = index.search_radius(query, body.radius, k=k, where=where, among=among)
         except InputError as error:
-            raise _blame(
-                "recall" if body.radius is None else "radius",
-                error,
-                **{field: lambda: index.search(query, 1, among=[])},
-                where=lambda: index.count(where),
-                among=lambda: index.get(among or [], missing="skip"),
-            ) from None
+            named = error.argument or ("recall" if body.radius is None else "radius")
+            raise bad_field(field if named == "q" else named, str(error)) from None
         if any(len(each.ids) > most for each in (found if isinstance(found, list) else [found])):
             raise bad_field("radius", f"over {most:,} items are this near; narrow it, or give k")
         return found
@@ -151,16 +138,3 @@ def _neighbors(result: annidx.Result) -> bodies.Neighbors:
         "eps": result.eps,
         "payloads": result.payloads,
     }
-
-
-def _blame(field: str, error: InputError, **trials: Callable[[], object]) -> HTTPException:
-    """A 422 for the first field whose trial is refused, or else for `field`.
-
-    The index says what is wrong, but in its own terms. Asking again is only paid for on failure.
-    """
-    for suspect, trial in trials.items():
-        try:
-            trial()
-        except InputError as refusal:
-            return bad_field(suspect, str(refusal))
-    return bad_field(field, str(error))

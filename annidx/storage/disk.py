@@ -14,6 +14,7 @@ from annidx.errors import AnnidxError, CorruptIndexError, StorageError
 
 _SPARE_MAP_BYTES = 16 << 20
 _FULL_BELOW_BYTES = 1 << 20
+_RESTORE = "restore the index from a backup"
 
 
 def open_lmdb(path: Path, *, room: int | None = None, sync: bool = False) -> Any:
@@ -43,11 +44,11 @@ def sync(path: Path) -> None:
 
 
 def damaged(path: Path, problem: object) -> CorruptIndexError:
-    return CorruptIndexError(f"{path} is damaged: {problem}; restore the index from a backup")
+    return CorruptIndexError(f"{path} is damaged: {problem}", remedy=_RESTORE)
 
 
 def lost(path: Path) -> CorruptIndexError:
-    return CorruptIndexError(f"{path} is missing; restore the index from a backup")
+    return CorruptIndexError(f"{path} is missing", remedy=_RESTORE)
 
 
 @contextmanager

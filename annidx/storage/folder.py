@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from annidx.errors import IndexExistsError, IndexNotFoundError
+from annidx.errors import IndexExistsError, IndexNotFoundError, Remedy
 from annidx.storage import catalog, disk, segment_file
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
 from annidx.storage.locks import locked
@@ -90,13 +90,21 @@ def _check_free(folder: Path, overwrite: bool) -> None:
     if not folder.exists():
         return
     if not folder.is_dir():
-        raise IndexExistsError(f"{folder} is a file, not an index; choose another path")
+        raise IndexExistsError(
+            f"{folder} is a file, not an index", argument="path", remedy="choose another path"
+        )
     names = _names(folder)
     if _holds_index(names):
         if not overwrite:
-            raise IndexExistsError(f"there is an index at {folder}; overwrite=True replaces it")
+            raise IndexExistsError(
+                f"there is an index at {folder}", argument="path", remedy=Remedy.OVERWRITE
+            )
     elif names and NEXT_CATALOG not in names:
-        raise IndexExistsError(f"{folder} holds other files and no index; choose another path")
+        raise IndexExistsError(
+            f"{folder} holds other files and no index",
+            argument="path",
+            remedy="choose another path",
+        )
 
 
 def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:

@@ -48,7 +48,8 @@ def locked(
             fcntl.flock(descriptor, mode)
         elif not _poll(descriptor, mode, deadline):
             raise LockTimeoutError(
-                f"another writer holds {path}; try again, or open with a longer lock_timeout"
+                f"another writer holds {path}",
+                remedy="try again, or open with a longer lock_timeout",
             )
         yield descriptor
         _release(use)

@@ -56,7 +56,9 @@ def prepare(vectors: NDArray[Any], metric: str | None, degrees: bool) -> NDArray
     if metric == "hamming" and vectors.dtype != np.uint8:
         packed = np.nan_to_num(vectors).clip(0, 255).astype(np.uint8)
         if (wrong := np.flatnonzero((packed != vectors).any(axis=1))).size:
-            raise InputError(f"row {wrong[0]} is not bytes: hamming takes whole numbers, 0 to 255")
+            raise InputError.at_row(
+                wrong[0], " is not bytes: hamming takes whole numbers, 0 to 255"
+            )
         return packed
     return vectors
 

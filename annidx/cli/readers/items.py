@@ -1,6 +1,5 @@
 """What a command asks of a file, what it gets, and where its vectors wait meanwhile."""
 
-import re
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +16,6 @@ from annidx.cli.options import Reading
 from annidx.errors import InputError
 
 LABEL_NAMES = ("label", "labels", "class", "target")
-_ROW = re.compile(r"(?P<quoted>(?<!\w)'[^']*')|\brow (?P<row>\d+)")
 
 
 @dataclass(frozen=True)
@@ -54,22 +52,18 @@ class Items:
     @contextmanager
     def rows_as_lines(self, first_row: int = 0) -> Iterator[None]:
         """Where the library's errors count rows from 0, point into the user's file instead."""
+
+        def line(row: int) -> str:
+            row += first_row
+            return f"{self.unit} {next(islice(chain.from_iterable(self.lines), row, None), row)}"
+
         try:
             yield
         except InputError as error:
-
-            def line(match: re.Match[str]) -> str:
-                if match["quoted"]:
-                    return match[0]
-                row = first_row + int(match["row"])
-                return (
-                    f"{self.unit} {next(islice(chain.from_iterable(self.lines), row, None), row)}"
-                )
-
-            if not any(match["row"] for match in _ROW.finditer(str(error))):
+            if error.row is None:
                 raise
-            message = _ROW.sub(line, str(error))
-            raise InputError(f"{self.name}: {message}" if self.name else message) from None
+            problem = f"{self.name}: {error.problem(line)}" if self.name else error.problem(line)
+            raise InputError(problem, argument=error.argument, remedy=error.remedy) from None
 
 
 class VectorSpool:
