@@ -19,7 +19,8 @@ from annidx.engine.plan import Plan
 from annidx.engine.results import Items, Result
 from annidx.engine.single import nearest_to_one
 from annidx.engine.snapshot import Snapshot
-from annidx.engine.store import ClosedStore, Draft, MemoryStore, Store
+from annidx.engine.store import ClosedStore, MemoryStore, Store
+from annidx.engine.transaction import Draft, owning
 from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyError
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
@@ -28,7 +29,7 @@ from annidx.inputs.vectors import Vectors, check_queries
 from annidx.payloads.values import clean_metadata
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
-from annidx.storage.interrupts import INTERRUPTS, close_abandoned, interruptible
+from annidx.storage.interrupts import InterruptibleBlock, interruptible
 
 Ids: TypeAlias = Iterable[int] | Iterable[str] | Array
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
@@ -248,26 +249,26 @@ class Index:
         with self._writing() as (store, draft):
             draft.snapshot = merging.compact(draft.snapshot, store.keep)
 
-    @contextmanager
-    def transaction(self) -> Iterator[Self]:
-        """Make this thread's writes in the block commit together, or not at all.
+    def transaction(self) -> InterruptibleBlock[Self]:
+        """Make the writes in the block commit together, or not at all.
 
-        The thread reads its own writes; other writers wait. An inner block joins the outer one.
+        The block, and the asyncio tasks started in it, read its writes. Other threads' writes
+        wait, and other tasks' are refused. An inner block joins the outer one.
         """
-        try:
-            with self._writing():
-                yield self
-        except INTERRUPTS as interrupt:
-            close_abandoned(interrupt)
-            raise
+        return InterruptibleBlock(self._transaction)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[Self]:
+        with self._writing() as (store, draft), owning(store.drafts, draft):
+            yield self
 
     @contextmanager
     def _writing(self) -> Iterator[tuple[Store, Draft]]:
         store = self._store
-        transaction = store.transaction()  # A closed index says so before it says read-only.
+        write = store.write()  # A closed index says so before it says read-only.
         if not self._writable:
             raise ReadOnlyError("the index is read-only; to write, open it with writable=True")
-        with transaction as draft:
+        with write as draft:
             yield store, draft
             self._store.read()  # Refuses to commit if the index has been closed meanwhile.
 

@@ -13,6 +13,7 @@ from annidx.engine import records
 from annidx.engine.segment import Keep
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
+from annidx.engine.transaction import own_draft
 from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Array, Arrays
@@ -59,7 +60,9 @@ class FolderStore(Store):
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         return _keep(self._held_state().home, arrays)
 
-    def _newest(self) -> Snapshot:
+    def read(self) -> Snapshot:
+        if self.drafts and (draft := own_draft(self.drafts)):
+            return draft.snapshot
         state = self._state
         if state.watch.words[0] == state.position.counter and monotonic() < self._trusted_until:
             return state.snapshot

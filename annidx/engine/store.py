@@ -6,10 +6,10 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 
 from annidx.engine.snapshot import Snapshot
+from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
 from annidx.storage.arrays import Array, Arrays
 
@@ -17,66 +17,35 @@ LOCK_TIMEOUT = 30.0
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 
-@dataclass(slots=True)
-class Draft:
-    """What a transaction has written so far. A write replaces the snapshot, once it has worked."""
-
-    snapshot: Snapshot
-    thread: int
-
-
 class Store(ABC):
     path: Path | None = None
 
     def __init__(self, lock_timeout: float) -> None:
         self.lock_timeout = lock_timeout
-        self._draft: Draft | None = None
+        self.drafts: list[Draft] = []
         _stores.add(self)
 
+    @abstractmethod
     def read(self) -> Snapshot:
-        """The newest snapshot, or the draft of this thread's transaction."""
-        draft = self._draft
-        if draft is not None and draft.thread == threading.get_ident():
-            return draft.snapshot
-        return self._newest()
+        """The newest snapshot, or the draft of the caller's transaction."""
 
-    @contextmanager
-    def transaction(self) -> Iterator[Draft]:
-        draft, thread = self._draft, threading.get_ident()
-        if draft is not None and draft.thread == thread:
-            before = draft.snapshot
-            try:
-                yield draft
-            except BaseException:
-                draft.snapshot = before
-                raise
-            return
-        with self._writing() as before:
-            try:
-                draft = self._draft = Draft(before, thread)
-                yield draft
-                # A child that was forked inside the block leaves the commit to its parent.
-                if self._draft is draft and draft.snapshot is not before:
-                    self._commit(before, draft.snapshot)
-            finally:
-                self._draft = None
+    def write(self) -> AbstractContextManager[Draft]:
+        """One atomic write, which is part of the caller's transaction if there is one."""
+        return drafting(self.drafts, self._writing, self._commit)
 
-    def verify(self) -> None:
-        self._newest().verify()
+    @abstractmethod
+    def verify(self) -> None: ...
 
     def size(self, snapshot: Snapshot) -> int:
         """The bytes that it takes here."""
         return sum(part.segment.arrays.size for part in snapshot.parts)
 
     def after_fork(self) -> None:
-        self._draft = None
+        self.drafts.clear()
 
     @abstractmethod
     def keep(self, arrays: dict[str, Array]) -> Arrays:
-        """Within a transaction, give a new segment's arrays their home."""
-
-    @abstractmethod
-    def _newest(self) -> Snapshot: ...
+        """Within a write, give a new segment's arrays their home."""
 
     @abstractmethod
     def _writing(self) -> AbstractContextManager[Snapshot]:
@@ -98,8 +67,13 @@ class MemoryStore(Store):
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         return Arrays(arrays)
 
-    def _newest(self) -> Snapshot:
+    def read(self) -> Snapshot:
+        if self.drafts and (draft := own_draft(self.drafts)):
+            return draft.snapshot
         return self._snapshot
+
+    def verify(self) -> None:
+        self._snapshot.verify()
 
     @contextmanager
     def _writing(self) -> Iterator[Snapshot]:

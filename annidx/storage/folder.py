@@ -9,7 +9,7 @@ from pathlib import Path
 from annidx.errors import IndexExistsError, IndexNotFoundError, Remedy
 from annidx.storage import catalog, disk, segment_file
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
-from annidx.storage.locks import locked
+from annidx.storage.locks import check_not_own, locked
 
 _QUEUE = "annidx.queue"
 
@@ -41,6 +41,7 @@ def find(path: Path) -> Path:
 @contextmanager
 def writing(folder: Path, timeout: float) -> Iterator[None]:
     """Be the only writer of an existing index."""
+    check_not_own(folder)
     deadline = time.monotonic() + timeout
     with ExitStack() as held:
         # Whoever waits for the folder holds the queue, so a busy writer cannot keep jumping it.
@@ -109,6 +110,7 @@ def _check_free(folder: Path, overwrite: bool) -> None:
 
 def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:
     """Lock the folder, and tell whether it had to be made."""
+    check_not_own(folder)
     while True:
         if made := not folder.exists():
             folder.mkdir(parents=True, exist_ok=True)

@@ -4,24 +4,16 @@ Ctrl-C can strike inside `contextlib`, while a generator that holds a lock is pa
 paused as long as the traceback lives, and notebooks keep that until the next error.
 """
 
+import weakref
 from collections.abc import Callable
-from contextlib import suppress
-from functools import wraps
+from contextlib import AbstractContextManager, suppress
+from functools import partial, wraps
 from traceback import walk_tb
-from typing import ParamSpec, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
-
-INTERRUPTS = KeyboardInterrupt, SystemExit
-
-
-def close_abandoned(interrupt: BaseException) -> None:
-    """Drop the traceback's hold on our generators, which makes Python close them."""
-    for frame, _ in walk_tb(interrupt.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] in ("annidx", "contextlib"):
-            with suppress(RuntimeError):  # It is still running.
-                frame.clear()
+_Result = TypeVar("_Result")
 
 
 def interruptible(function: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
@@ -31,8 +23,55 @@ def interruptible(function: Callable[_Arguments, _Value]) -> Callable[_Arguments
     def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Value:
         try:
             return function(*arguments, **keywords)
-        except INTERRUPTS as interrupt:
-            close_abandoned(interrupt)
+        except (KeyboardInterrupt, SystemExit) as interrupt:
+            # Dropping the traceback's hold on our generators makes Python close them.
+            for frame, _ in walk_tb(interrupt.__traceback__):
+                if frame.f_globals.get("__name__", "").split(".")[0] in ("annidx", "contextlib"):
+                    with suppress(RuntimeError):  # It is still running.
+                        frame.clear()
             raise
 
     return call
+
+
+class _WatchedExit:
+    """Ctrl-C can strike before the first line of an `__exit__`. So each `with` statement gets one
+    of its own, and if the statement lets go of it before it has run, the block is abandoned."""
+
+    def __get__(self, block: "InterruptibleBlock[Any] | None", _: type) -> Callable[..., None]:
+        if block is None:
+            return InterruptibleBlock._exit
+        leave, abandon = partial(block._exit), block._manager.__exit__
+        if not block._entered:
+            block._watch = weakref.ref(
+                leave, lambda _: block._entered and abandon(GeneratorExit, GeneratorExit(), None)
+            )
+        return leave
+
+
+class InterruptibleBlock(Generic[_Value]):
+    """A `contextmanager` that no interrupt of a `with` statement leaves open. Also a decorator."""
+
+    def __init__(self, make: Callable[[], AbstractContextManager[_Value]]) -> None:
+        self._make, self._manager, self._entered = make, make(), False
+        self._watch: object = None
+
+    @interruptible
+    def __enter__(self) -> _Value:
+        self._entered = True
+        return self._manager.__enter__()
+
+    @interruptible
+    def _exit(self, *exception: Any) -> None:
+        self._manager.__exit__(*exception)
+        self._watch = None
+
+    __exit__ = _WatchedExit()
+
+    def __call__(self, function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+        @wraps(function)
+        def call(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+            with InterruptibleBlock(self._make):
+                return function(*arguments, **keywords)
+
+        return call

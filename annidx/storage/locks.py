@@ -16,8 +16,9 @@ no_fork = threading.RLock()
 """Held while a catalog is open. py-lmdb refuses to open a file twice in one process, and a child
 that was forked meanwhile could never open it again."""
 
-_held: dict[object, int] = {}
-"""The descriptor of each use of `locked` that is under way in this process."""
+_Use = tuple[int, Path, object]
+_held: dict[_Use, int] = {}
+"""The descriptor of each use of `locked` that is under way in this process, by thread and path."""
 
 
 def _release_in_child() -> None:
@@ -40,7 +41,8 @@ def locked(
 
     The wait ends with a `LockTimeoutError` when `time.monotonic` passes the deadline.
     """
-    use, mode = object(), fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+    use = threading.get_ident(), path, object()
+    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         with no_fork:
             descriptor = _held[use] = os.open(path, flags, 0o666)
@@ -51,14 +53,22 @@ def locked(
                 f"another writer holds {path}",
                 remedy="try again, or open with a longer lock_timeout",
             )
-        yield descriptor
-        _release(use)
-    except BaseException:  # Unlike `finally`, this also covers Ctrl-C during the release above.
+        try:
+            yield descriptor
+        finally:
+            _release(use)
+    except BaseException:  # This also covers Ctrl-C during the release above.
         _release(use)
         raise
 
 
-def _release(use: object) -> None:
+def check_not_own(path: Path) -> None:
+    """A thread that waited for its own lock would stop whatever is to release it."""
+    if any(use[:2] == (threading.get_ident(), path) for use in list(_held)):
+        raise LockTimeoutError(f"another writer on this thread holds {path}; let it finish")
+
+
+def _release(use: _Use) -> None:
     if use in _held:
         fcntl.flock(_held[use], fcntl.LOCK_UN)
         with no_fork:

@@ -3,6 +3,8 @@
 import inspect
 import itertools
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 
@@ -19,7 +21,7 @@ def interrupted(work, step):
         entered = event == "call" and not frame.f_code.co_flags & inspect.CO_GENERATOR
         module = frame.f_globals.get("__name__", "")
         ours = module.startswith(("contextlib", "annidx.index", "annidx.storage")) or (
-            module.endswith("store")
+            module.endswith(("store", "annidx.engine.transaction"))
         )
         if ours and (entered or event == "c_return") and next(steps) == step:
             raise KeyboardInterrupt
@@ -51,10 +53,42 @@ def test_an_interrupt_leaves_the_index_ready_for_the_next_write(write, place, pa
     for step in itertools.count():
         interrupt = interrupted(lambda: write(index, path), step)
         assert not locks._held
-        assert index._store._draft is None
+        assert not index._store.drafts
         with index.transaction():
             pass
         if interrupt is None:
             break
     assert step > 20
     index.verify()
+
+
+def in_a_block(index, id_):
+    with index.transaction():
+        index.add([[1]], ids=[id_])
+        with index.transaction():
+            index.add([[1]], ids=[-id_])
+
+
+def in_a_block_that_fails(index, id_):
+    with suppress(ZeroDivisionError), index.transaction():
+        index.add([[1], [1]], ids=[id_, -id_])
+        raise ZeroDivisionError
+
+
+@pytest.mark.filterwarnings("ignore:a transaction was dropped")
+@pytest.mark.parametrize("write", [in_a_block, in_a_block_that_fails])
+def test_a_write_after_an_interrupted_transaction_is_stored(write, place, monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    index = annidx.create(1, path=place, kind="flat")
+    index._store.lock_timeout = 0.0
+    write(index, 1)
+    with ThreadPoolExecutor(1) as outsider:
+        for step in itertools.count():
+            index.clear()
+            interrupt = interrupted(lambda: write(index, 1), step)
+            index.add([[2]], ids=[2])
+            stored = outsider.submit(lambda: [id_ in index for id_ in (2, 1, -1)]).result()
+            assert stored in ([True, True, True], [True, False, False])
+            if interrupt is None:
+                break
+    assert step > 20
