@@ -1,4 +1,4 @@
-"""The shortcuts on Arrow's text agree with Python's strings."""
+"""Cells in Arrow agree with Python's values."""
 
 import re
 
@@ -6,7 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annidx.cli.readers.cells import first_bytes, matches, trimmed
+from annidx.cli.readers.cells import matches, to_arrow, trimmed
+from annidx.cli.readers.columns import Column
 
 columns = st.lists(st.none() | st.text("a7[ \t\u00a0\u3000é花", max_size=3), min_size=1, max_size=5)
 
@@ -21,11 +22,14 @@ def test_trimming(cells):
 
 
 @given(columns)
-def test_no_first_byte_is_missed(cells):
-    assert first_bytes(sliced(cells)) >= {cell.encode()[0] for cell in cells if cell}
-
-
-@given(columns, st.sampled_from([b"", b"a["]))
-def test_matching(cells, initials):
+def test_matching(cells):
     expected = [bool(re.match(r"[a\[]7", cell or "")) for cell in cells]
-    assert matches(sliced(cells), r"^[a\[]7", initials).tolist() == expected
+    assert matches(sliced(cells), r"^[a\[]7").tolist() == expected
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(" 7a", max_size=3)
+
+
+@given(st.lists(scalars | st.dictionaries(st.just("a"), scalars) | st.just([1, True]), min_size=1))
+def test_values_of_any_mix_of_types_come_back_from_arrow(values):
+    assert repr(Column(to_arrow(values), verbatim=True).values) == repr(values)

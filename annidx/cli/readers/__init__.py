@@ -41,8 +41,8 @@ def read_lines(path: Path, encoding: str | None) -> list[str]:
     with _opened(path) as file:
         from annidx.cli.readers.text import TextFile
 
-        with TextFile(file, encoding).open() as lines:
-            return list(filter(None, map(str.strip, lines)))
+        runs = TextFile(file, encoding).filled_lines(lambda _: True)
+        return [text.strip() for run, _ in runs for text in run.values()]
 
 
 def prepare(vectors: NDArray[Any], metric: str | None, degrees: bool) -> NDArray[Any]:

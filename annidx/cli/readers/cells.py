@@ -1,53 +1,50 @@
-"""Columns of text in Arrow. A look at each cell's outer bytes often spares reading the rest."""
+"""The Arrow arrays that readers hand on: text, numbers, lists of numbers, or else JSON."""
+
+import base64
+import decimal
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-
-def matches(text: pa.Array, pattern: str, initials: bytes = b"") -> NDArray[np.bool_]:
-    """Which cells match. Given the bytes that a match can start with, others are not tried."""
-    if not initials:
-        found = pc.match_substring_regex(text, pattern)
-        return (found.fill_null(False) if found.null_count else found).to_numpy(
-            zero_copy_only=False
-        )
-    possible = np.zeros(256, bool)
-    possible[list(initials)] = True
-    data, offsets = buffers(text)
-    tried = possible.take(data.take(offsets[:-1], mode="clip"))
-    if tried.any():
-        tried[tried] = matches(text.filter(tried), pattern)
-    return tried
+_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64()}
 
 
-def first_bytes(text: pa.Array) -> set[int]:
-    """Every byte that a cell starts with, and perhaps more."""
-    data, offsets = buffers(text)
-    return set(np.flatnonzero(np.bincount(data.take(offsets[:-1], mode="clip"))).tolist())
+def to_arrow(values: Sequence[Any]) -> pa.Array:
+    """A column of JSON values. Arrow's own inference would take true for 1."""
+    types = set(map(type, values)) - {type(None)} or {str}
+    with suppress(OverflowError, pa.ArrowInvalid):  # A whole number that does not fit.
+        if len(types) == 1 and types <= _SCALARS.keys():
+            return pa.array(values, _SCALARS[types.pop()])
+        if types == {list} and set(map(type, chain(*filter(None, values)))) <= {int, float}:
+            return pa.array(values, pa.list_(pa.float64()))
+    return pa.array([None if value is None else json.dumps(value) for value in values], pa.json_())
+
+
+def json_value(cell: object) -> Any:
+    """What a payload holds for a cell of any type. Dates and times become text."""
+    if cell is None or isinstance(cell, str | int | float):
+        return cell
+    if isinstance(cell, list):
+        return list(map(json_value, cell))
+    if isinstance(cell, dict):
+        return {str(key): json_value(value) for key, value in cell.items()}
+    if isinstance(cell, decimal.Decimal):
+        return int(cell) if cell == int(cell) and abs(cell) < 2**63 else float(cell)
+    return base64.b64encode(cell).decode() if isinstance(cell, bytes) else str(cell)
+
+
+def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def trimmed(text: pa.Array) -> pa.Array:
     """Without spaces around the cells, and with null for an empty one."""
-    if _is_trimmed(text):
-        return text
     text = pc.utf8_trim_whitespace(text)
-    filled = pc.binary_length(text).cast(pa.bool_())
-    return pc.if_else(filled, text, None) if filled.false_count else text
-
-
-def _is_trimmed(text: pa.Array) -> bool:
-    """Whether every cell starts and ends with a visible ASCII character."""
-    data, offsets = buffers(text)
-    if (offsets[1:] == offsets[:-1]).any():
-        return False
-    signed = data.view(np.int8)
-    return all((signed.take(edges) > ord(" ")).all() for edges in (offsets[:-1], offsets[1:] - 1))
-
-
-def buffers(text: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
-    """The cells' bytes, and where each cell starts and the last one ends."""
-    _, offsets, data = text.buffers()
-    starts = np.frombuffer(offsets, np.int32, len(text) + 1, 4 * text.offset)
-    return np.frombuffer(data or b"\0", np.uint8), starts
+    return pc.if_else(pc.equal(text, ""), None, text)

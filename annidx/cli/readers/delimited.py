@@ -6,35 +6,24 @@ stray quotes or cells of several lines, go through `csv`. Either way each row's 
 
 import csv
 import re
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from collections.abc import Iterator, Sequence
 from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
-from numpy.typing import NDArray
 
 from annidx.cli.options import Reading
 from annidx.cli.readers.cells import matches, trimmed
-from annidx.cli.readers.columns import TextColumn
 from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
 from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import MAX_LINE, TextFile
+from annidx.cli.readers.text import MAX_LINE, Lines, TextFile
 from annidx.errors import InputError
 
 _DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_THREADS = 2
 _is_decimal = re.compile("-?[0-9]+,[0-9]+").fullmatch
-
-_Parsed = tuple[Sequence[int], list[pa.Array]]
-"""The line of each row, and the columns."""
-_More = Callable[[], bytes]
-"""Gives the next line after a block."""
 
 
 class _Record(NamedTuple):
@@ -66,42 +55,29 @@ class DelimitedTable(Table):
             )
 
     def batches(self) -> Iterator[Batch]:
-        """Other threads parse the coming blocks while the caller converts one."""
-        with ThreadPoolExecutor(_THREADS) as pool:
-            started = map(pool.submit, self._jobs())
-            coming = deque(islice(started, _THREADS))
-            while coming:
-                coming.extend(islice(started, 1))
-                if batch := coming.popleft().result():
-                    yield batch
-
-    def _jobs(self) -> Iterator[Callable[[], Batch | None]]:
         with self.file.open() as lines:
             while lines.count + 1 < self.first_line and lines.read():
                 pass
-            # A batch costs some time for each column, so a wide table gets longer ones.
-            for first, block in lines.blocks(scale=1 if len(self.names) < 32 else 2):
-                numbers, share = range(first, lines.count + 1), lines.share()
-                if not any(n in numbers for n in self.ignored) and self._has_a_row_a_line(block):
-                    yield partial(self._parse_regular, numbers, block, share)
-                else:  # It may run on into the next lines, so it cannot wait.
-                    yield partial(self._batch, *self._parse_any(first, block, lines.read), share)
-
-    def _batch(self, numbers: Sequence[int], cells: list[pa.Array], share: float) -> Batch | None:
-        if not (filled := _filled_rows(cells)).all():
-            numbers = np.asarray(numbers)[filled].tolist()
-            cells = [column.filter(filled) for column in cells]
-        if not numbers:
-            return None
-        return Batch(numbers, dict(zip(self.names, map(TextColumn, cells), strict=True)), share)
+            for first, block in lines.blocks():
+                numbers: Sequence[int] = range(first, lines.count + 1)
+                if any(n in numbers for n in self.ignored) or not (cells := self._regular(block)):
+                    numbers, cells = self._irregular(first, block, lines)
+                filled = np.zeros(len(cells), bool)
+                for column in cells.columns:
+                    if not filled.all():
+                        filled |= np.asarray(trimmed(column).is_valid())
+                if not filled.all():
+                    numbers, cells = np.asarray(numbers)[filled].tolist(), cells.filter(filled)
+                if numbers:
+                    yield Batch(numbers, cells, lines.share())
 
     def _head(self, delimiter: str) -> list[Row]:
         """The first rows, if this were the delimiter."""
         with self.file.open() as lines:
             records = (
                 record
-                for first, block in lines.blocks(scale=0)
-                for record in self._records(first, block, lines.read, delimiter)
+                for first, block in lines.blocks(size=0)
+                for record in self._records(first, block, lines, delimiter)
             )
             head = list(islice((r for r in records if any(map(str.strip, r.cells))), HEAD_ROWS))
         # Where rows have no space after a delimiter, "Survey, 2024" is a phrase and not two names.
@@ -112,28 +88,23 @@ class DelimitedTable(Table):
             for line, text, cells, _ in head
         ]
 
-    def _has_a_row_a_line(self, block: bytes) -> bool:
-        mark = f"\\x{ord(self.delimiter):02x}"
+    def _regular(self, block: str) -> pa.RecordBatch | None:
+        """The block's cells, if every line is one well-formed row."""
+        mark, data = f"\\x{ord(self.delimiter):02x}", block.encode()
         cell = f'"([^"\n]|"")*"| *([^" \n{mark}][^\n{mark}]*)?'
-        return b'"' not in block or matches(pa.array([block]), f"^(({cell})[\n{mark}])*$")[0]
-
-    def _parse_regular(self, numbers: range, block: bytes, share: float) -> Batch | None:
+        if b'"' in data and not matches(pa.array([data]), f"^(({cell})[\n{mark}])*$")[0]:
+            return None
         try:
-            table = pyarrow.csv.read_csv(
-                pa.py_buffer(block),
-                pyarrow.csv.ReadOptions(
-                    column_names=self.names, block_size=len(block) + 1, use_threads=False
-                ),
+            return pyarrow.csv.read_csv(
+                pa.py_buffer(data),
+                pyarrow.csv.ReadOptions(column_names=self.names, block_size=len(data) + 1),
                 pyarrow.csv.ParseOptions(delimiter=self.delimiter, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(self.names, pa.string()), check_utf8=False
-                ),
-            )
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(self.names, pa.string())),
+            ).to_batches()[0]
         except pa.ArrowInvalid:
-            return self._batch(*self._parse_any(numbers.start, block, lambda: b""), share)
-        return self._batch(numbers, [column.chunk(0) for column in table.columns], share)
+            return None
 
-    def _parse_any(self, first: int, block: bytes, more: _More) -> _Parsed:
+    def _irregular(self, first: int, block: str, more: Lines) -> tuple[list[int], pa.RecordBatch]:
         width = len(self.names)
         numbers, rows = [], []
         for line, _, cells, unclosed in self._records(first, block, more, self.delimiter):
@@ -146,18 +117,19 @@ class DelimitedTable(Table):
                 )
             numbers.append(line)
             rows.append(cells[:width] + [""] * (width - len(cells)))
-        return numbers, [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
+        columns = [pa.array([row[at] for row in rows], pa.string()) for at in range(width)]
+        return numbers, pa.record_batch(columns, self.names)
 
-    def _records(self, first: int, block: bytes, more: _More, delimiter: str) -> Iterator[_Record]:
+    def _records(self, first: int, block: str, more: Lines, delimiter: str) -> Iterator[_Record]:
         """Those that start in the block. A cell of several lines may run on into `more`."""
-        pending = re.findall(".*\n", block.decode())
+        pending = re.findall(".*\n", block)
 
         def onwards(start: int) -> Iterator[str]:
             for position in count(start):
                 if position == len(pending):
-                    if not (text := more()):
+                    if not (text := more.read()):
                         return
-                    pending.append(text.decode())
+                    pending.append(text)
                 yield pending[position]
 
         at = 0
@@ -174,15 +146,6 @@ class DelimitedTable(Table):
                 at += 1
             if self.wants(line):
                 yield record
-
-
-def _filled_rows(columns: list[pa.Array]) -> NDArray[np.bool_]:
-    filled = np.zeros(len(columns[0]), bool)
-    for column in columns:
-        filled |= trimmed(column).is_valid().to_numpy(zero_copy_only=False)
-        if filled.all():
-            break
-    return filled
 
 
 def _badly_quoted(line: int, text: str, delimiter: str) -> _Record:

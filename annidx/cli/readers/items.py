@@ -1,11 +1,12 @@
-"""What a command asks of a file, what it gets, and where its vectors wait meanwhile."""
+"""What a command asks of a file, what it gets, and where its rows wait meanwhile."""
 
+import pickle
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from typing import Any, Literal
 
 import numpy as np
@@ -93,3 +94,26 @@ class VectorSpool:
             return self._no_rows
         self._file.flush()
         return np.memmap(self._file, self._no_rows.dtype, "r", shape=(self.count, self.dim))
+
+
+class PayloadSpool:
+    """Gathers payloads in a temporary file, so that only one batch of them is in memory."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._batches = 0
+
+    def add(self, batch: list[Any] | dict[str, Any]) -> None:
+        """Payloads, or else a column for each key: a list, or an array of Arrow's."""
+        pickle.dump(batch, self._file)
+        self._batches += 1
+
+    def __iter__(self) -> Iterator[dict[str, Any] | None]:
+        self._file.seek(0)
+        for _ in range(self._batches):
+            batch = pickle.load(self._file)
+            if isinstance(batch, dict):
+                columns = (c if isinstance(c, list) else c.to_pylist() for c in batch.values())
+                batch = map(dict, map(zip, repeat(list(batch)), zip(*columns, strict=True)))
+            yield from batch

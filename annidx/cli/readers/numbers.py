@@ -4,7 +4,6 @@ Each cell speaks for itself, except those like 1,234 and 1.234. A `Notation` set
 """
 
 import re
-from collections import Counter
 from collections.abc import Mapping
 from typing import NamedTuple, Self
 
@@ -13,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from annidx.cli.readers.cells import buffers, matches
+from annidx.cli.readers.cells import matches
 
 _SIGN = "[-+−]?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"
@@ -29,7 +28,6 @@ def _written_with(mark: str, other: str) -> str:
 _WITH_POINT = f"^{_written_with('.', ',')}$"
 _WITH_COMMA = f"^{_written_with(',', '.')}$"
 _NUMBER = f"{_WITH_POINT}|{_WITH_COMMA}|^{_SIGN}(?i:nan|inf|infinity)$"
-_INITIALS = "0123456789.,+-−".encode()
 _PLAIN = f"[-+]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+){_EXPONENT}"
 
 is_number = re.compile(_NUMBER).match
@@ -63,55 +61,40 @@ class Notation(NamedTuple):
         return cls(",", "" if seen["grouping points"] else ".")
 
 
-def integers(text: pa.Array) -> pa.Array | None:
-    """The text as int64, if that keeps every cell's spelling, as it would not 007's or -0's."""
-    if (values := cast(text, pa.int64())) is None:
-        return None
-    data, offsets = buffers(text)
-    starts = offsets[:-1][np.diff(offsets) > 1]
-    first_digits = data[starts + (data[starts] == ord("-"))]
-    return None if (first_digits == ord("0")).any() else values
-
-
-def cast(text: pa.Array, to: pa.DataType) -> pa.Array | None:
-    """The text as plain numbers, if every cell is one or is null."""
+def cast(cells: pa.Array, to: pa.DataType) -> pa.Array | None:
+    """The cells as plain numbers, if every one is one or is null. Floats may round."""
     try:
-        text[:8].cast(to)  # Arrow is slow to refuse a long column.
-        return text.cast(to)
+        cells[:8].cast(to, safe=False)  # Arrow is slow to refuse a long column.
+        return cells.cast(to, safe=pa.types.is_integer(to))
     except pa.ArrowInvalid:
         return None
 
 
-def survey(text: pa.Array) -> tuple[NDArray[np.float64], Counter[str]]:
-    """The cells' likeliest values, and counts of the numbers and of what their marks prove."""
-    if (plain := cast(text, pa.float64())) is not None:
-        return plain.to_numpy(zero_copy_only=False), Counter(numbers=len(text) - text.null_count)
-    values, seen = np.full(len(text), np.nan), Counter[str]()
-    numeric = matches(text, _NUMBER, _INITIALS)
-    if numeric.any():
-        numeric |= matches(text, _NUMBER, b"nNiI")  # Among numbers, NaN and inf are numbers too.
-        text = text.filter(numeric)
-        point, comma = matches(text, _WITH_POINT), matches(text, _WITH_COMMA)
-        seen["numbers"] = len(text)
-        seen["decimal commas"] = int((comma & ~point).sum())
-        seen["grouping commas"] = int((point & ~comma & matches(text, ",")).sum())
-        seen["grouping points"] = int((comma & ~point & matches(text, r"\.")).sum())
-        values[numeric] = _convert(text, comma & ~point)
-    return values, seen
+def survey(text: pa.Array) -> dict[str, int]:
+    """Counts of the numbers, and of what their marks prove."""
+    point, comma = matches(text, _WITH_POINT), matches(text, _WITH_COMMA)
+    return {
+        # Among numbers, NaN and inf are numbers too.
+        "numbers": int(matches(text, _NUMBER).sum()) if (point | comma).any() else 0,
+        "decimal commas": int((comma & ~point).sum()),
+        "grouping commas": int((point & ~comma & matches(text, ",")).sum()),
+        "grouping points": int((comma & ~point & matches(text, r"\.")).sum()),
+    }
 
 
 def parse(text: pa.Array, notation: Notation) -> NDArray[np.float64]:
     """The cells' values, with NaN for what is no number or is left in doubt."""
     if notation.is_plain and (plain := cast(text, pa.float64())) is not None:
         return plain.to_numpy(zero_copy_only=False)
-    values = np.full(len(text), np.nan)
     point, comma = matches(text, _WITH_POINT), matches(text, _WITH_COMMA)
     numeric = point | comma
     if notation.in_doubt:
         numeric &= ~matches(text, _ambiguous(notation.in_doubt))
     by_comma = comma if notation.decimal == "," else ~point
-    values[numeric] = _convert(text.filter(numeric), by_comma[numeric])
-    return values
+    commas_as_points = pc.replace_substring(pc.replace_substring(text, ".", ""), ",", ".")
+    text = pc.if_else(by_comma, commas_as_points, pc.replace_substring(text, ",", ""))
+    text = pc.replace_substring(pc.replace_substring_regex(text, f"[{_SPACES}]", ""), "−", "-")
+    return pc.if_else(numeric, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
 def fault(cell: object, notation: Notation) -> str:
@@ -129,12 +112,3 @@ def fault(cell: object, notation: Notation) -> str:
 
 def _ambiguous(marks: str) -> str:
     return f"^{_SIGN}{_FIRST_GROUP}[{marks}][0-9]{{3}}$"
-
-
-def _convert(numbers: pa.Array, by_comma: NDArray[np.bool_]) -> NDArray[np.float64]:
-    commas_as_points = pc.replace_substring(pc.replace_substring(numbers, ".", ""), ",", ".")
-    numbers = pc.if_else(by_comma, commas_as_points, pc.replace_substring(numbers, ",", ""))
-    if (plain := cast(numbers, pa.float64())) is None:
-        numbers = pc.replace_substring_regex(numbers, f"[{_SPACES}]", "")
-        plain = pc.replace_substring(numbers, "−", "-").cast(pa.float64())
-    return plain.to_numpy()

@@ -1,17 +1,13 @@
 """Parquet."""
 
-import base64
-import decimal
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import jiter
 import pyarrow as pa
 import pyarrow.parquet
 
 from annidx.cli.options import Reading
-from annidx.cli.readers.columns import ArrowColumn, Column, ValueColumn
+from annidx.cli.readers.cells import json_value, to_arrow
 from annidx.cli.readers.table import Batch, Table
 from annidx.errors import InputError
 
@@ -44,33 +40,19 @@ class ParquetTable(Table):
             done = 0
             for batch in parquet.iter_batches(size):
                 lines = range(done + 1, (done := done + len(batch)) + 1)
-                columns = dict(zip(names, map(_column, batch.columns), strict=True))
-                yield Batch(lines, columns, done / about.num_rows)
+                cells = pa.record_batch(list(map(_column, batch.columns)), names)
+                yield Batch(lines, cells, done / about.num_rows)
 
 
-def _column(cells: pa.Array) -> Column:
+def _column(cells: pa.Array) -> pa.Array:
     if isinstance(cells.type, pa.JsonType):
-        return ValueColumn([text and jiter.from_json(text.encode()) for text in cells.to_pylist()])
+        return cells
     if isinstance(cells, pa.ExtensionArray) and cells.type != pa.uuid():
         cells = cells.storage
     if pa.types.is_dictionary(cells.type):
         cells = cells.dictionary_decode()
     is_list = isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
     scalar = cells.type.value_type if is_list else cells.type
-    if pa.types.is_integer(scalar) or pa.types.is_floating(scalar):
-        return ArrowColumn(cells)
-    if cells.type in (pa.string(), pa.large_string(), pa.bool_()):
-        return ValueColumn(cells.to_pylist())
-    return ValueColumn([_json_value(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")])
-
-
-def _json_value(cell: object) -> Any:
-    if cell is None or isinstance(cell, str | int | float):
-        return cell
-    if isinstance(cell, list):
-        return list(map(_json_value, cell))
-    if isinstance(cell, dict):
-        return {str(key): _json_value(value) for key, value in cell.items()}
-    if isinstance(cell, decimal.Decimal):
-        return int(cell) if cell == int(cell) and abs(cell) < 2**63 else float(cell)
-    return base64.b64encode(cell).decode() if isinstance(cell, bytes) else str(cell)
+    if pa.types.is_integer(scalar) or pa.types.is_floating(scalar) or cells.type == pa.string():
+        return cells
+    return to_arrow([json_value(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")])

@@ -6,10 +6,10 @@ the whole column holds.
 
 import dataclasses
 import re
+from collections import Counter
 from collections.abc import Iterable
 
 from annidx.cli.layout import Layout, Names, ValueType
-from annidx.cli.readers.columns import Tally
 from annidx.cli.readers.heading import UNNAMED
 from annidx.cli.readers.items import LABEL_NAMES, Request
 from annidx.cli.readers.table import Table
@@ -23,11 +23,19 @@ _STRAY_SHARE = 0.01
 _is_row_labels = re.compile(r"(?i)unnamed: 0|__index_level_\d+__").fullmatch
 
 
-def assign_roles(table: Table, tallies: dict[str, Tally], rows: int, request: Request) -> Layout:
-    return _Roles(table, tallies, rows, request).layout()
+class Tally(Counter[str]):
+    """How many of a column's cells are "filled" and, of those, "text" in a typed file, "numbers",
+    "integers", "codes", "booleans", "objects", "vectors" in brackets or "runs" of numbers without.
+    """
+
+    total = 0.0
+    last = 0.0
+
+    def only(self, sort: str) -> bool:
+        return self[sort] == self["filled"]
 
 
-class _Roles:
+class Roles:
     def __init__(
         self, table: Table, tallies: dict[str, Tally], rows: int, request: Request
     ) -> None:
@@ -191,18 +199,18 @@ class _Roles:
         tally = self.tallies[name]
         unnamed = self.table.named and name == UNNAMED.format(1) == self.columns[0]
         row_labels = _is_row_labels(name) or (unnamed and UNNAMED.format(2) not in self.tallies)
-        codes = tally.cells["codes"] > _STRAY_SHARE * self.rows
+        codes = tally["codes"] > _STRAY_SHARE * self.rows
         return self._mostly(name, "numbers") and not codes and not row_labels
 
     def _is_quoted_digits(self, name: str) -> bool:
         return self.tallies[name].only("text") and self.tallies[name].only("integers")
 
     def _mostly(self, name: str, sort: str) -> bool:
-        return 2 * self.tallies[name].cells[sort] > self.rows
+        return 2 * self.tallies[name][sort] > self.rows
 
     def _has_a_use(self, name: str) -> bool:
         """False for the empty column that a separator at the end of each line makes."""
-        filled = bool(self.tallies[name].cells["filled"])
+        filled = bool(self.tallies[name]["filled"])
         return filled or name != UNNAMED.format(self.columns.index(name) + 1)
 
     def _value_type(self, name: str, alone: bool) -> ValueType:
@@ -214,10 +222,10 @@ class _Roles:
         stored = self.like.payload.get(name) if self.like else None
         if stored and stored not in ("as is", "object"):
             return stored
-        if not tally.cells["filled"]:
+        if not tally["filled"]:
             return "as is"
         if tally.only("integers"):
             return "integer"
-        if tally.only("numbers") and not tally.cells["codes"]:
+        if tally.only("numbers") and not tally["codes"]:
             return "number"
         return "boolean" if tally.only("booleans") else "text"

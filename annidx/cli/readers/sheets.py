@@ -1,16 +1,16 @@
 """Spreadsheet workbooks."""
 
-import datetime
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from annidx.cli.layout import Names
 from annidx.cli.options import Reading
-from annidx.cli.readers.columns import Column, ValueColumn
+from annidx.cli.readers.cells import json_value, to_arrow
 from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.terminal import listed
@@ -37,8 +37,8 @@ class SheetTable(Table):
         height = self.sheet.total_height + 1
         while batch := list(islice(rows, _CELLS_A_BATCH // len(self.names))):
             lines, cells = zip(*batch, strict=True)
-            columns: list[Column] = [ValueColumn(column) for column in zip(*cells, strict=True)]
-            yield Batch(lines, dict(zip(self.names, columns, strict=True)), lines[-1] / height)
+            columns = [to_arrow(column) for column in zip(*cells, strict=True)]
+            yield Batch(lines, pa.record_batch(columns, self.names), lines[-1] / height)
 
     def _choose_sheet(self, book: CalamineWorkbook, stated: str | None) -> CalamineSheet:
         """The first visible sheet with a table of numbers, rather than notes or a chart."""
@@ -69,16 +69,12 @@ class SheetTable(Table):
         if sheet.start is None:
             return
         for line, row in enumerate(sheet.iter_rows(), 1):
-            cells = list(map(_json_value, row))
+            cells = list(map(_value, row))
             if self.wants(line) and any(cell is not None for cell in cells):
                 yield line, cells
 
 
-def _json_value(cell: object) -> object:
+def _value(cell: object) -> object:
     if isinstance(cell, float):  # A sheet does not tell 7 from 7.0.
         return int(cell) if cell.is_integer() and abs(cell) <= 2**53 else cell
-    if isinstance(cell, str):
-        return cell.strip() or None
-    return (
-        str(cell) if isinstance(cell, datetime.date | datetime.time | datetime.timedelta) else cell
-    )
+    return cell.strip() or None if isinstance(cell, str) else json_value(cell)

@@ -1,11 +1,12 @@
 """What every tabular format provides: named columns, a batch of rows at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
 from annidx.cli.options import Reading, parse_numbers
-from annidx.cli.readers.columns import Column
 
 
 class Batch(NamedTuple):
@@ -13,8 +14,8 @@ class Batch(NamedTuple):
 
     lines: Sequence[int]
     """Where each row is in the file, counting from 1."""
-    columns: Mapping[str, Column]
-    """In the file's order. A column that none of these rows has may be missing."""
+    cells: pa.RecordBatch
+    """Of the types in `cells.py`. A column that none of these rows has may be missing."""
     share: float
     """How much of the file has been read."""
     records: Sequence[dict[str, Any]] | None = None
@@ -30,6 +31,8 @@ class Table(ABC):
     """Whether the file names its columns."""
     typed = False
     """Whether the file tells text from numbers, so that payloads are kept as they are."""
+    narrow = False
+    """Whether the format itself makes the vectors float32."""
     id_column: str | None = None
     """The column that the format itself makes the id."""
 

@@ -6,22 +6,18 @@ first batch while the rest is surveyed, and is read again only if the rest tells
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Callable, Iterator
 from math import isclose
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from annidx.cli.layout import Layout, Names, plain_name
-from annidx.cli.readers.columns import CellError, Column, Tally, ValueColumn
-from annidx.cli.readers.items import Items, Request, VectorSpool
+from annidx.cli.readers.columns import Column
+from annidx.cli.readers.items import Items, PayloadSpool, Request, VectorSpool
 from annidx.cli.readers.numbers import Notation
-from annidx.cli.readers.payloads import PayloadSpool
-from annidx.cli.readers.roles import assign_roles
+from annidx.cli.readers.roles import Roles, Tally
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
@@ -41,13 +37,13 @@ class _Plan(NamedTuple):
 
 def read_table(table: Table, request: Request, report: Report) -> Items:
     survey, converter = _Survey(), None
-    for position, batch in enumerate(_batches(table, report)):
-        survey.add(batch)
+    for position, (batch, columns) in enumerate(_batches(table, report)):
+        survey.add(batch, columns)
         try:
             if position == 0:
                 converter = _Converter(table, survey.plan(table, request), request)
             if converter:
-                converter.add(batch)
+                converter.add(batch, columns)
         except InputError:  # If the fault is real, it will come up again.
             converter = None
     if not table.typed and (line := survey.line_of_totals()):
@@ -57,14 +53,15 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
     plan = survey.plan(table, request)
     if converter is None or converter.plan != plan:
         converter = _Converter(table, plan, request)
-        for batch in _batches(table, report):
-            converter.add(batch)
+        for batch, columns in _batches(table, report):
+            converter.add(batch, columns)
     return converter.items()
 
 
-def _batches(table: Table, report: Report) -> Iterator[Batch]:
+def _batches(table: Table, report: Report) -> Iterator[tuple[Batch, dict[str, Column]]]:
     for batch in table.batches():
-        yield batch
+        named = zip(batch.cells.column_names, batch.cells.columns, strict=True)
+        yield batch, {name: Column(cells, verbatim=table.typed) for name, cells in named}
         report(batch.share)
 
 
@@ -74,12 +71,17 @@ class _Survey:
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = {}
         self.rows = 0
-        self.last: Batch | None = None
+        self.last_line, self.last_columns = 0, dict[str, Column]()
 
-    def add(self, batch: Batch) -> None:
-        self.rows, self.last = self.rows + len(batch.lines), batch
-        for name, column in batch.columns.items():
-            self.tallies.setdefault(name, Tally()).add(column)
+    def add(self, batch: Batch, columns: dict[str, Column]) -> None:
+        self.rows += len(batch.lines)
+        self.last_line, self.last_columns = batch.lines[-1], columns
+        for name, column in columns.items():
+            tally, (values, seen) = self.tallies.setdefault(name, Tally()), column.survey()
+            tally.update(seen)
+            with np.errstate(all="ignore"):
+                tally.total += float(values.sum()) if seen["numbers"] else 0
+            tally.last = float(values[-1])
         if len(self.tallies) > MAX_COLUMNS:
             raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
 
@@ -89,23 +91,23 @@ class _Survey:
             tally.last and isclose(tally.total, 2 * tally.last, rel_tol=1e-3)
             for tally in self.tallies.values()
         )
-        if self.last is None or self.rows < 3 or not sums_up:
+        if self.rows < 3 or not sums_up:
             return None
-        cells = (str(column.values()[-1]) for column in self.last.columns.values())
+        cells = (str(column.values[-1]) for column in self.last_columns.values())
         named = any(_is_total(plain_name(cell).strip(":")) for cell in cells)
-        return self.last.lines[-1] if named else None
+        return self.last_line if named else None
 
     def plan(self, table: Table, request: Request) -> _Plan:
         if not self.rows:
             raise InputError("it has no rows of data")
-        layout = assign_roles(table, self.tallies, self.rows, request)
+        layout = Roles(table, self.tallies, self.rows, request).layout()
         numeric = [name for name, of in layout.payload.items() if of in ("integer", "number")]
-        seen = sum((self.tallies[name].cells for name in layout.vector + numeric), Counter[str]())
+        seen = sum((self.tallies[name] for name in layout.vector + numeric), Counter[str]())
         key_types: dict[str, type] = {}
         for name in filter(None, [layout.id, layout.label]):
-            quoted = table.typed and self.tallies[name].cells["text"]
+            quoted = table.typed and self.tallies[name]["text"]
             key_types[name] = int if self.tallies[name].only("integers") and not quoted else str
-        if layout.label and self.tallies[layout.label].only("booleans"):
+        if layout.label and self.tallies[layout.label]["booleans"] == self.rows:
             key_types[layout.label] = bool
         if layout.id and request.id_type:
             key_types[layout.id] = request.id_type
@@ -119,79 +121,54 @@ class _Converter:
         self.table, self.plan, self.request = table, plan, request
         self.layout, self.notation, self.key_types = plan
         self.stored_names = _stored_names(self.layout, request.like)
-        self.vectors = VectorSpool()
-        self.keys: dict[str, list[Any]] = {name: [] for name in self.key_types}
-        self.payloads = PayloadSpool() if self.layout.payload else None
+        self.vectors, self.payloads = VectorSpool(), PayloadSpool()
+        self.keys: dict[str, list[pa.Array]] = {name: [] for name in self.key_types}
         self.lines: list[Any] = []
 
-    def add(self, batch: Batch) -> None:
-        self.vectors.add(self._vectors(batch))
+    def add(self, batch: Batch, columns: dict[str, Column]) -> None:
+        layout, notation, names = self.layout, self.notation, self.stored_names
+
+        def read(name: str, method: Callable[..., Any], *arguments: object) -> Any:
+            column = columns.get(name) or Column(pa.nulls(len(batch.lines), pa.string()))
+            try:
+                return method(column, *arguments)
+            except InputError as error:
+                line = batch.lines[error.row or 0]
+                problem = error.problem(lambda _: f"{self.table.unit} {line}, column {name!r}")
+                raise InputError(problem + self.table.remedy(line)) from None
+
+        if layout.whole_vectors:
+            vectors, narrow = read(layout.vector[0], Column.vectors, self.vectors.dim), False
+        else:
+            vectors = np.array([read(n, Column.finite_numbers, notation) for n in layout.vector]).T
+            narrow = all(columns[name].narrow for name in layout.vector)
+        if layout.vector:
+            self.vectors.add(vectors.astype(np.float32) if narrow or self.table.narrow else vectors)
         for name, of_type in self.key_types.items():
-            with self._column(batch, name) as column:
-                self.keys[name].append(column.keys(of_type))
-        if self.payloads is not None:
-            self._add_payloads(batch, self.payloads)
+            self.keys[name].append(read(name, Column.keys, of_type))
         self.lines.append(batch.lines if isinstance(batch.lines, range) else np.array(batch.lines))
 
+        if "object" in layout.payload.values():
+            self.payloads.add(read(next(iter(names)), Column.typed, "object", notation))
+        elif names and batch.records is not None:
+            self.payloads.add([{names[k]: r[k] for k in r if k in names} for r in batch.records])
+        else:
+            types = layout.payload
+            self.payloads.add({names[n]: read(n, Column.typed, types[n], notation) for n in names})
+
     def items(self) -> Items:
+        layout = self.layout
+        keys = {name: pa.chunked_array(parts) for name, parts in self.keys.items()}
         return Items(
             self.vectors.mapped(),
-            ids=_joined(self.keys[self.layout.id]) if self.layout.id else None,
-            labels=_listed(self.keys[self.layout.label]) if self.layout.label else None,
-            payloads=self.payloads,
-            layout=self.layout,
-            notes=self.table.notes + _describe(self.layout, self.request),
+            ids=keys[layout.id] if layout.id else None,
+            labels=keys[layout.label].to_pylist() if layout.label else None,
+            payloads=self.payloads if layout.payload else None,
+            layout=layout,
+            notes=self.table.notes + _describe(layout, self.request),
             unit=self.table.unit,
             lines=self.lines,
         )
-
-    def _vectors(self, batch: Batch) -> NDArray[Any]:
-        if self.layout.whole_vectors:
-            with self._column(batch, self.layout.vector[0]) as column:
-                return column.vectors(self.vectors.dim)
-        by_column, narrow = np.empty((len(self.layout.vector), len(batch.lines))), True
-        for position, name in enumerate(self.layout.vector):
-            with self._column(batch, name) as column:
-                by_column[position] = column.finite_numbers(self.notation)
-                narrow &= column.narrow
-        return by_column.T.astype(np.float32) if narrow else by_column.T
-
-    def _add_payloads(self, batch: Batch, spool: PayloadSpool) -> None:
-        names = self.stored_names
-        whole = "object" in self.layout.payload.values()
-        if batch.records is not None and not whole:
-            spool.add_rows(
-                [{names[key]: row[key] for key in row if key in names} for row in batch.records]
-            )
-            return
-        columns = {}
-        for name, of_type in self.layout.payload.items():
-            with self._column(batch, name) as column:
-                columns[names[name]] = column.typed(of_type, self.notation)
-        if whole:
-            spool.add_rows(*columns.values())
-        else:
-            spool.add_columns(columns)
-
-    @contextmanager
-    def _column(self, batch: Batch, name: str) -> Iterator[Column]:
-        try:
-            yield batch.columns.get(name) or ValueColumn([None] * len(batch.lines))
-        except CellError as error:
-            line = batch.lines[error.row]
-            where = f"{self.table.unit} {line}, column {name!r}"
-            raise InputError(f"{where}: {error}{self.table.remedy(line)}") from None
-
-
-def _joined(parts: "list[list[Any] | pa.Array]") -> "list[Any] | pa.ChunkedArray":
-    """In Arrow, ids take a fraction of the memory that they would as objects."""
-    if all(isinstance(part, pa.Array) for part in parts):
-        return pa.chunked_array(parts)
-    return _listed(parts)
-
-
-def _listed(parts: "list[list[Any] | pa.Array]") -> list[Any]:
-    return [*chain.from_iterable(p if isinstance(p, list) else p.to_pylist() for p in parts)]
 
 
 def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:

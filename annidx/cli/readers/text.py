@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import IO, Any
 
 import chardet
-import numpy as np
-import pyarrow as pa
 
 from annidx.errors import InputError
 
 BLOCK = 1 << 22
-"""Characters read at a time, or bytes of UTF-8."""
+"""Characters read at a time."""
 MAX_LINE = 1 << 26
 
 DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
@@ -27,8 +25,6 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".xz": lzma.open,
 }
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
-# Latin-1 maps bytes to themselves. UTF-8 read as that is spared being decoded and encoded again.
-_UNDECODED = "latin-1"
 _SAMPLE = 1 << 16
 _split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings holds such a byte.
 
@@ -36,43 +32,24 @@ _split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings 
 class Lines:
     """An open text file that counts its lines. Every line ends in one newline."""
 
-    def __init__(self, stream: IO[bytes], encoding: str, share: Callable[[], float]) -> None:
-        self._is_utf8 = encoding in ("utf-8", "utf-8-sig")
-        self._stream = io.TextIOWrapper(stream, _UNDECODED if self._is_utf8 else encoding)
-        self.share = share
-        self.count = 0
+    def __init__(self, stream: IO[str], share: Callable[[], float]) -> None:
+        self._stream, self.share, self.count = stream, share, 0
 
-    def read(self, at_least: int = 0) -> bytes:
-        """Whole lines in UTF-8, of at least this many bytes if the file has them."""
+    def read(self, at_least: int = 0) -> str:
+        """Whole lines, of at least this many characters if the file has them."""
         start, end = self._stream.read(at_least), self._stream.readline(MAX_LINE)
         if len(end) == MAX_LINE:
-            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} bytes")
-        start += end
-        text = start.encode(_UNDECODED if self._is_utf8 else "utf-8")
-        if self._is_utf8 and not start.isascii():
-            _check_utf8(text)
-        if not self.count:
-            text = text.removeprefix(codecs.BOM_UTF8)
-        if text and not text.endswith(b"\n"):
-            text += b"\n"
-        self.count += int(np.count_nonzero(np.frombuffer(text, np.uint8) == ord("\n")))
+            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
+        text = start + end if self.count else (start + end).removeprefix("\ufeff")
+        if text and not text.endswith("\n"):
+            text += "\n"
+        self.count += text.count("\n")
         return text
 
-    def blocks(self, scale: int = 1) -> Iterator[tuple[int, bytes]]:
-        """Runs of whole lines, about `scale` blocks long, each with the number of its first."""
-        while (first := self.count + 1) and (block := self.read(scale * BLOCK)):
+    def blocks(self, size: int | None = None) -> Iterator[tuple[int, str]]:
+        """Runs of whole lines, each with the number of its first."""
+        while (first := self.count + 1) and (block := self.read(BLOCK if size is None else size)):
             yield first, block
-
-    def __iter__(self) -> Iterator[str]:
-        return map(bytes.decode, iter(self.read, b""))
-
-
-def _check_utf8(text: bytes) -> None:
-    buffers = map(pa.py_buffer, (np.array([0, len(text)]), text))
-    try:
-        pa.LargeStringArray.from_buffers(1, *buffers).validate(full=True)
-    except pa.ArrowInvalid:
-        raise UnicodeError("invalid bytes") from None
 
 
 class TextFile:
@@ -90,14 +67,29 @@ class TextFile:
     @contextmanager
     def open(self) -> Iterator[Lines]:
         size = max(self.path.stat().st_size, 1)
-        with self.path.open("rb") as file:
+        with (
+            self.path.open("rb") as file,
+            io.TextIOWrapper(self._decompressed(file), self.encoding) as stream,
+        ):
             try:
-                yield Lines(self._decompressed(file), self.encoding, lambda: file.tell() / size)
+                yield Lines(stream, lambda: file.tell() / size)
             except UnicodeError as error:
                 raise InputError(
                     f"it is not {self.encoding} text ({getattr(error, 'reason', error)}): "
                     "name its encoding with --encoding, or its format with --input-format"
                 ) from None
+
+    def start(self) -> str:
+        with self.open() as lines:
+            return lines.read(1000)
+
+    def filled_lines(self, wants: Callable[[int], bool]) -> Iterator[tuple[dict[int, str], float]]:
+        """Runs of the wanted lines that are not empty, by number, and the share read so far."""
+        with self.open() as lines:
+            for first, block in lines.blocks():
+                numbered = enumerate(block.split("\n"), first)
+                if run := {line: text for line, text in numbered if text.strip() and wants(line)}:
+                    yield run, lines.share()
 
     def _decompressed(self, file: IO[bytes]) -> IO[bytes]:
         decompress = DECOMPRESSORS.get(self.path.suffix.lower())

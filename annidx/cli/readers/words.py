@@ -8,8 +8,9 @@ import statistics
 from collections.abc import Iterator
 from itertools import islice
 
+import pyarrow as pa
+
 from annidx.cli.options import Reading
-from annidx.cli.readers.columns import Column, TextColumn, ValueColumn
 from annidx.cli.readers.heading import HEAD_ROWS
 from annidx.cli.readers.numbers import is_number, is_plain_number
 from annidx.cli.readers.table import Batch, Table
@@ -20,16 +21,15 @@ _split = re.compile("[^ \t\n]+").findall  # Any other space may be part of a wor
 
 
 class WordTable(Table):
-    typed = True
+    typed = narrow = True
     id_column = "word"
 
     def __init__(self, file: TextFile, reading: Reading) -> None:
         super().__init__(reading)
         self.file = file
         self.notes += file.notes
-        with file.open() as lines:
-            wanted = ((lines.count, line) for line in lines if self.wants(lines.count))
-            head = dict(islice(((at, line) for at, line in wanted if line.strip()), HEAD_ROWS))
+        wanted = (item for run, _ in file.filled_lines(self.wants) for item in run.items())
+        head = dict(islice(wanted, HEAD_ROWS))
         rows = list(map(_split, head.values()))
         self.dim = statistics.mode(len(row) - 1 for row in rows[1:] or rows or [[""]])
         self.promised: int | None = None
@@ -48,21 +48,10 @@ class WordTable(Table):
 
     def batches(self) -> Iterator[Batch]:
         count = 0
-        with self.file.open() as lines:
-            for first, block in lines.blocks():
-                rows = [
-                    (line, *self._word_and_numbers(text))
-                    for line, text in enumerate(block.decode().split("\n"), first)
-                    if text.strip() and self.wants(line)
-                ]
-                if rows:
-                    count += len(rows)
-                    numbers, words, vectors = zip(*rows, strict=True)
-                    columns: dict[str, Column] = {
-                        "word": ValueColumn(words),
-                        "vector": TextColumn(vectors, narrow=True),
-                    }
-                    yield Batch(numbers, columns, lines.share())
+        for run, share in self.file.filled_lines(self.wants):
+            count += len(run)
+            words, vectors = zip(*map(self._word_and_numbers, run.values()), strict=True)
+            yield Batch(list(run), pa.record_batch({"word": words, "vector": vectors}), share)
         if self.promised is not None and count + len(self.ignored) < self.promised:
             raise InputError(
                 f"its first line promises {self.promised:,} words, but it has {count:,}; "
