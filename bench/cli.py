@@ -96,6 +96,7 @@ def _read_to_objects(path: Path) -> None:
 
 def _reading(run: Run) -> Table:
     rows, path, results = 50_000 if run.quick else 1_000_000, run.folder / "table.csv", []
+    readers = [read, pd.read_csv, _read_to_objects]
     for name, numbers, text in [
         ("8 numbers", 8, False),
         ("id, 8 numbers, country", 8, True),
@@ -108,16 +109,27 @@ def _reading(run: Run) -> Table:
             assert items.ids.to_pylist() == frame["id"].tolist()
             assert [payload["country"] for payload in items.payloads] == frame["country"].tolist()
         del items, frame
-        sides = {reader: Side(reader, [path]) for reader in (read, pd.read_csv, _read_to_objects)}
-        ours, theirs, as_objects = race(sides, run.seconds).values()
-        cpu = [cost_of(partial(reader, path))[1].seconds for reader in (read, pd.read_csv)]
-        results.append([name, ours, theirs, at_most(ours / theirs, 2), *cpu, as_objects])
+        turns = [
+            [cost_of(partial(reader, path))[1].seconds for reader in readers] for _ in range(3)
+        ]
+        ours, theirs, as_objects = map(min, zip(*turns, strict=True))
+        elapsed = race({r: Side(r, [path]) for r in readers[:2]}, run.seconds).values()
+        results.append([name, ours, theirs, at_most(ours / theirs, 4), as_objects, *elapsed])
     return Table(
         f"Reading a CSV file of {rows:,} rows",
-        "Seconds until every cell is checked and converted, beside `pandas.read_csv`. Both may use "
-        "several threads, so CPU time is given too. Ids and payloads are then in columns, as in "
-        "pandas. The last figure includes making a Python object of each, as a build goes on to.",
-        ["columns", "annidx", "pandas", "ratio", "annidx, CPU", "pandas, CPU", "with objects"],
+        "CPU seconds until every cell is checked and converted, beside `pandas.read_csv`. Ids and "
+        'payloads are then in columns, as in pandas; "with objects" includes making a Python '
+        "object of each, as a build goes on to. pandas may use several threads and annidx uses "
+        "one, so elapsed time is given too.",
+        [
+            "columns",
+            "annidx",
+            "pandas",
+            "ratio",
+            "with objects",
+            "annidx, elapsed",
+            "pandas, elapsed",
+        ],
         results,
     )
 

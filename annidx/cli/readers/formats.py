@@ -74,15 +74,13 @@ def _open_table(path: Path, form: str, request: Request) -> "Table":
     if form == "parquet":
         return parquet.ParquetTable(path, reading)
     file = text.TextFile(path, reading.encoding)
-    if form == "text" and reading.delimiter is None and reading.header is None:
-        if jsonlines.looks_like_json(file):
-            form = "jsonl"
-        elif words.WordTable(file, reading).plausible:
-            form = "glove"
-    if form == "jsonl":
+    unknown = form == "text" and reading.delimiter is None and reading.header is None
+    if form == "jsonl" or (unknown and jsonlines.looks_like_json(file)):
         return jsonlines.JsonTable(file, reading)
-    if form == "glove":
-        return words.WordTable(file, reading)
+    if form == "glove" or unknown:
+        table = words.WordTable(file, reading)
+        if form == "glove" or table.plausible:
+            return table
     return delimited.DelimitedTable(file, reading)
 
 

@@ -26,21 +26,23 @@ class JsonTable(Table):
         super().__init__(reading)
         self.file = file
         self.notes += file.notes
-        self.array: list[Any] | None = None
+        self.array: dict[int, Any] | None = None
         start = file.start()
         if _OPENS_AN_ARRAY_OF_RECORDS(start):
             self.unit = "record"
             with file.open() as lines:
-                self.array = _parse_array("".join(block for _, block in lines.blocks()))
+                text = b"".join(block.encode() for _, block in lines.blocks())
+            try:
+                self.array = {n: r for n, r in enumerate(jiter.from_json(text), 1) if self.wants(n)}
+            except ValueError as error:
+                raise InputError(f"it is not valid JSON: {error}") from None
         elif self.first_line == 1 and (title := _TITLE(start)):
             self.first_line += title[0].count("\n")
             self.notes.append(f"left out the title above line {self.first_line}")
 
     def batches(self) -> Iterator[Batch]:
         if self.array is not None:
-            yield from self._batches(
-                {n: r for n, r in enumerate(self.array, 1) if self.wants(n)}, 1
-            )
+            yield from self._batches(self.array, 1.0)
             return
         for run, share in self.file.filled_lines(self.wants):
             yield from self._batches({n: self._parse(text, n) for n, text in run.items()}, share)
@@ -57,7 +59,7 @@ class JsonTable(Table):
         lines: list[int] = []
         rows: list[dict[str, Any]] = []
         names: dict[str, Any] = {}
-        for line, record in records.items():
+        for count, (line, record) in enumerate(records.items(), 1):
             row = {"vector": record} if isinstance(record, list) else record
             if not isinstance(row, dict):
                 raise InputError(f"{self.unit} {line} is neither an object nor a vector")
@@ -65,19 +67,10 @@ class JsonTable(Table):
                 lines.append(line)
                 rows.append(row)
                 names |= row
-            if rows and (
-                len(rows) * len(names) > _CELLS_A_BATCH or line == next(reversed(records))
-            ):
+            if rows and (len(rows) * len(names) > _CELLS_A_BATCH or count == len(records)):
                 columns = {name: to_arrow([row.get(name) for row in rows]) for name in names}
                 yield Batch(lines, pa.record_batch(columns), share, rows)
                 lines, rows, names = [], [], {}
-
-
-def _parse_array(text: str) -> Any:
-    try:
-        return jiter.from_json(text.encode())
-    except ValueError as error:
-        raise InputError(f"it is not valid JSON: {error}") from None
 
 
 def looks_like_json(file: TextFile) -> bool:
