@@ -1,4 +1,4 @@
-"""The Arrow arrays that readers hand on: text, numbers, lists of numbers, or else JSON."""
+"""Cells on their way between Python's values and Arrow's arrays."""
 
 import base64
 import decimal
@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64()}
+_SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 def to_arrow(values: Sequence[Any]) -> pa.Array:
-    """A column of JSON values. Arrow's own inference would take true for 1."""
+    """JSON values in their plain type or else as JSON. Arrow's inference would take true for 1."""
     types = set(map(type, values)) - {type(None)} or {str}
     with suppress(OverflowError, pa.ArrowInvalid):  # A whole number that does not fit.
         if len(types) == 1 and types <= _SCALARS.keys():

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from annidx.cli.layout import ValueType
 from annidx.cli.readers import numbers
-from annidx.cli.readers.cells import matches, to_arrow, trimmed
+from annidx.cli.readers.cells import json_value, matches, to_arrow, trimmed
 from annidx.cli.readers.numbers import Notation
 from annidx.errors import InputError
 
@@ -29,6 +29,7 @@ _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
 # Where semicolons or bare spaces separate a vector's numbers, a comma is a decimal mark.
 _COMMAS_ARE_DECIMAL = r";|^[^.]*[0-9]\s+[-+]?[0-9]"
 _is_integer = re.compile("0|-?[1-9][0-9]{0,18}").fullmatch
+_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -39,28 +40,33 @@ class Column:
     """
 
     def __init__(self, cells: pa.Array, verbatim: bool = False) -> None:
-        self.cells, self.verbatim = cells, verbatim
-        self.is_text, self.is_json = cells.type == pa.string(), isinstance(cells.type, pa.JsonType)
-        self.is_list = pa.types.is_nested(cells.type)
-        self.is_numeric = pa.types.is_primitive(cells.type)
-        self.narrow = self.is_numeric and (cells.type.bit_width <= 16 or cells.type == pa.float32())
+        self.cells, self.verbatim, of = cells, verbatim, cells.type
+        self.is_text, self.is_numeric = of == pa.string(), _is_numeric(of)
+        self.is_vectors = isinstance(of, _LISTS) and _is_numeric(of.value_type)
+        self.is_other = not (self.is_text or self.is_numeric or self.is_vectors)
+        """JSON, dates and the rest are read through their `values`."""
+        self.narrow = self.is_numeric and (of.bit_width <= 16 or of == pa.float32())
         """Whether float32 holds its numbers exactly."""
-        self._plain = None if self.is_json or self.is_list else numbers.cast(cells, pa.float64())
+        may_be_plain = self.is_text or self.is_numeric or isinstance(of, pa.JsonType)
+        self._plain = numbers.cast(cells, pa.float64()) if may_be_plain else None
         """The usual numeric column, in which every cell is a number as programs write it."""
 
     @cached_property
     def values(self) -> list[Any]:
-        """The cells as the file has them, with None for an empty one."""
-        if self.is_json:
-            return [text and jiter.from_json(text.encode()) for text in self.cells.to_pylist()]
-        return (self._text if self.is_text and not self.verbatim else self.cells).to_pylist()
+        """The cells as JSON values, with None for an empty one."""
+        cells = self._text if self.is_text and not self.verbatim else self.cells
+        if isinstance(cells.type, pa.JsonType):
+            return [text and jiter.from_json(text.encode()) for text in cells.to_pylist()]
+        if self.is_other:
+            return list(map(json_value, cells.to_pylist(maps_as_pydicts="lossy")))
+        return cells.to_pylist()
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:
         """The likeliest number in each cell, and how many cells there are of each sort."""
-        cells = self._text if self.is_text or self.is_json else self.cells
+        cells = self.cells if self.is_numeric or self.is_vectors else self._text
         filled = len(cells) - cells.null_count
         seen = Counter(filled=filled, text=len(self._quoted) - self._quoted.null_count)
-        if self.is_list:
+        if self.is_vectors:
             seen["vectors"] = int(np.count_nonzero(_lengths(cells)))
         elif self._plain is not None or numbers.cast(cells, pa.float64()) is not None:
             seen["numbers"] = filled
@@ -80,10 +86,10 @@ class Column:
 
     def numbers(self, notation: Notation) -> NDArray[np.float64]:
         """The cells as numbers, with NaN for any other."""
-        if self._plain is not None and (self.is_numeric or notation.is_plain):
+        if self._plain is not None and (notation.is_plain or not self.is_text):
             return self._plain.to_numpy(zero_copy_only=False)
         values = numbers.parse(self._text, notation)
-        if self.is_json:  # A number that is not in quotes is never in doubt.
+        if self.is_other:  # A number that is not in quotes is never in doubt.
             return np.where(self._quoted.is_valid(), values, numbers.parse(self._text, Notation()))
         return values
 
@@ -112,7 +118,7 @@ class Column:
     def keys(self, of_type: type) -> pa.Array:
         """The cells as ids or labels."""
         keys = self._integers if of_type is int else self._spelling if self.verbatim else self._text
-        if keys is None or keys.null_count or self.is_json or self.is_list:
+        if keys is None or keys.null_count or self.is_other or self.is_vectors:
             for row, value in enumerate(self.values):
                 if value is None:
                     raise _unfit(row, "the cell is empty")
@@ -146,12 +152,7 @@ class Column:
     @cached_property
     def _spelling(self) -> pa.Array:
         """Every cell as text."""
-        if self.is_text:
-            return self.cells
-        written = self.cells.to_pylist() if self.is_json else map(str, self.values)
-        pairs = zip(self.values, written, strict=True)
-        spelt = [None if v is None else str(v) if type(v) in (str, float) else w for v, w in pairs]
-        return pa.array(spelt, pa.string())
+        return self.cells if self.is_text else pa.array(map(_as_text, self.values), pa.string())
 
     @cached_property
     def _text(self) -> pa.Array:
@@ -161,7 +162,7 @@ class Column:
     @cached_property
     def _quoted(self) -> pa.Array:
         """The cells that the file itself holds as text, with null for the others."""
-        if self.is_json:
+        if self.is_other:
             return pc.if_else([type(value) is str for value in self.values], self._text, None)
         return self._text if self.is_text else pa.array([], pa.string())
 
@@ -175,9 +176,9 @@ class Column:
         return values if values and values.cast(pa.string()).equals(self._text) else None
 
     def _as_lists(self) -> pa.Array:
-        if self.is_list:
+        if self.is_vectors:
             return self.cells
-        if self.is_json and list in map(type, self.values):
+        if self.is_other and list in map(type, self.values):
             lists = [cell if type(cell) is list else [] for cell in self.values]
             starts = np.cumsum([0, *map(len, lists)])
             return pa.LargeListArray.from_arrays(starts, to_arrow(list(chain(*lists))))
@@ -186,6 +187,17 @@ class Column:
             with_points = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
             text = pc.if_else(own_separator, with_points, text)
         return pc.utf8_split_whitespace(pc.replace_substring(text, ",", " "))
+
+
+def _is_numeric(of: pa.DataType) -> bool:
+    return pa.types.is_integer(of) or pa.types.is_floating(of)
+
+
+def _as_text(value: object) -> str | None:
+    """Of an object or a list, only enough to tell its sort."""
+    if isinstance(value, dict | list):
+        return "{}" if isinstance(value, dict) else str(value[:1])
+    return None if value is None else str(value).lower() if type(value) is bool else str(value)
 
 
 def _unfit(row: int, fault: str) -> InputError:

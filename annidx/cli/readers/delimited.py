@@ -16,7 +16,7 @@ import pyarrow.csv
 
 from annidx.cli.options import Reading
 from annidx.cli.readers.cells import matches, trimmed
-from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
+from annidx.cli.readers.heading import HEAD_ROWS, Row, has_header, read_heading
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.readers.text import MAX_LINE, Lines, TextFile
 from annidx.errors import InputError
@@ -44,9 +44,8 @@ class DelimitedTable(Table):
             raise InputError(f"--delimiter takes one character, tab or space, not {stated!r}")
         heads = {delimiter: self._head(delimiter) for delimiter in stated or _DELIMITERS}
         self.delimiter = stated or _choose_delimiter(heads)
-        heading = find_heading(heads[self.delimiter], reading, self.unit)
-        self.names, self.named, self.first_line, notes = heading
-        self.notes += file.notes + notes
+        self.notes += file.notes
+        self.names = read_heading(self, heads[self.delimiter], reading)
         guessed = not stated and reading.header is None and not self.named
         if guessed and self.delimiter == "," and _one_column(heads[","]):
             raise InputError(

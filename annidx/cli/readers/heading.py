@@ -9,11 +9,11 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import pairwise, takewhile
-from typing import NamedTuple
 
 from annidx.cli.layout import Names, plain_name
 from annidx.cli.options import Reading
 from annidx.cli.readers import numbers
+from annidx.cli.readers.table import Table
 from annidx.cli.terminal import counted
 from annidx.errors import InputError
 
@@ -41,15 +41,8 @@ class Row:
         return bool(name and Names(self.cells).find(name))
 
 
-class Heading(NamedTuple):
-    names: list[str]
-    named: bool
-    first_line: int
-    """Where the data starts."""
-    notes: list[str]
-
-
-def find_heading(rows: Sequence[Row], reading: Reading, unit: str) -> Heading:
+def read_heading(table: Table, rows: Sequence[Row], reading: Reading) -> list[str]:
+    """The columns' names. Sets whether the table is `named`, and its `first_line` of data."""
     header = reading.header
     if not rows:
         raise InputError("it is empty")
@@ -60,19 +53,21 @@ def find_heading(rows: Sequence[Row], reading: Reading, unit: str) -> Heading:
         top = next((row for row in rows if body.is_spanned_by(row)), rows[0])
         if named := next((row for row in [top, *body.words] if row.holds(id_name)), None):
             top = named
-        elif not header and not body.is_numbered_by(top, unit):
+        elif not header and not body.is_numbered_by(top, table.unit):
             top = None
     start = top or next(
         (row for row in rows if row.numeric & body.numeric or body.is_spanned_by(row)), rows[0]
     )
-    titles = rows.index(start)
-    notes = [f"left out {counted(titles, unit)} above the table"] if titles else []
+    if titles := rows.index(start):
+        table.notes.append(f"left out {counted(titles, table.unit)} above the table")
+    table.named, table.first_line = top is not None, top.line + 1 if top else start.line
     if top is None:
-        return Heading(_names([""] * body.width), False, start.line, [*notes, "found no header"])
+        table.notes.append("found no header")
+        return _names([""] * body.width)
     cells = [top.cells[0].removeprefix("# "), *top.cells[1:]]
     if cells[0] == "#" and len(cells) > body.width:  # A comment's mark, split off by a space.
         del cells[0]
-    return Heading(_names(cells), True, top.line + 1, notes)
+    return _names(cells)
 
 
 def has_header(rows: Sequence[Row]) -> bool:

@@ -7,7 +7,6 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from annidx.cli.options import Reading
-from annidx.cli.readers.cells import json_value, to_arrow
 from annidx.cli.readers.table import Batch, Table
 from annidx.errors import InputError
 
@@ -40,19 +39,11 @@ class ParquetTable(Table):
             done = 0
             for batch in parquet.iter_batches(size):
                 lines = range(done + 1, (done := done + len(batch)) + 1)
-                cells = pa.record_batch(list(map(_column, batch.columns)), names)
+                cells = pa.record_batch(list(map(_unwrapped, batch.columns)), names)
                 yield Batch(lines, cells, done / about.num_rows)
 
 
-def _column(cells: pa.Array) -> pa.Array:
-    if isinstance(cells.type, pa.JsonType):
-        return cells
-    if isinstance(cells, pa.ExtensionArray) and cells.type != pa.uuid():
+def _unwrapped(cells: pa.Array) -> pa.Array:
+    if isinstance(cells, pa.ExtensionArray) and not isinstance(cells, pa.JsonArray | pa.UuidArray):
         cells = cells.storage
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.dictionary_decode()
-    is_list = isinstance(cells, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray)
-    scalar = cells.type.value_type if is_list else cells.type
-    if pa.types.is_integer(scalar) or pa.types.is_floating(scalar) or cells.type == pa.string():
-        return cells
-    return to_arrow([json_value(cell) for cell in cells.to_pylist(maps_as_pydicts="lossy")])
+    return cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells

@@ -11,7 +11,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 from annidx.cli.layout import Names
 from annidx.cli.options import Reading
 from annidx.cli.readers.cells import json_value, to_arrow
-from annidx.cli.readers.heading import HEAD_ROWS, Row, find_heading, has_header
+from annidx.cli.readers.heading import HEAD_ROWS, Row, has_header, read_heading
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.terminal import listed
 from annidx.errors import InputError
@@ -28,9 +28,7 @@ class SheetTable(Table):
             self.sheet = self._choose_sheet(book, reading.sheet)
             if reading.sheet is None and len(book.sheet_names) > 1:
                 self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
-        heading = find_heading(self._head(self.sheet), reading, self.unit)
-        self.names, self.named, self.first_line, notes = heading
-        self.notes += notes
+        self.names = read_heading(self, self._head(self.sheet), reading)
 
     def batches(self) -> Iterator[Batch]:
         rows = self._rows(self.sheet)

@@ -15,7 +15,7 @@ class Batch(NamedTuple):
     lines: Sequence[int]
     """Where each row is in the file, counting from 1."""
     cells: pa.RecordBatch
-    """Of the types in `cells.py`. A column that none of these rows has may be missing."""
+    """In the file's order. A column that none of these rows has may be missing."""
     share: float
     """How much of the file has been read."""
     records: Sequence[dict[str, Any]] | None = None
