@@ -191,6 +191,16 @@ def test_parquet_types_become_json_values(tmp_path):
     assert contents(tmp_path / "a.parquet") == ([2**63 - 1], [[1.5]], [payload])
 
 
+def test_parquet_maps_and_lists_that_are_mostly_empty_are_payloads(tmp_path):
+    maps = pa.array([[("a", 1)], [], None], pa.map_(pa.string(), pa.int64()))
+    table = pa.table({"x": [1, 2, 3], "map": maps, "seen": [[], [7], []]})
+    pq.write_table(table, path := tmp_path / "a.parquet")
+    assert contents(path)[1:] == (
+        [[1], [2], [3]],
+        [{"map": {"a": 1}, "seen": []}, {"map": {}, "seen": [7]}, {"map": None, "seen": []}],
+    )
+
+
 @pytest.mark.parametrize("cells", [[1.0, 2.0, None], [[1], [2], None], [[1], [2], [None]]])
 def test_a_null_in_parquet_is_named(tmp_path, cells):
     pq.write_table(pa.table({"x": cells}), tmp_path / "a.parquet")

@@ -28,8 +28,8 @@ class Tally(Counter[str]):
     "integers", "codes", "booleans", "objects", "vectors" in brackets or "runs" of numbers without.
     """
 
-    total = 0.0
-    last = 0.0
+    sum = last = 0.0
+    """Of its numbers."""
 
     def only(self, sort: str) -> bool:
         return self[sort] == self["filled"]

@@ -80,7 +80,7 @@ class _Survey:
             tally, (values, seen) = self.tallies.setdefault(name, Tally()), column.survey()
             tally.update(seen)
             with np.errstate(all="ignore"):
-                tally.total += float(values.sum()) if seen["numbers"] else 0
+                tally.sum += float(values.sum()) if seen["numbers"] else 0
             tally.last = float(values[-1])
         if len(self.tallies) > MAX_COLUMNS:
             raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
@@ -88,7 +88,7 @@ class _Survey:
     def line_of_totals(self) -> int | None:
         """The last line, if it both calls itself a total and is one."""
         sums_up = any(
-            tally.last and isclose(tally.total, 2 * tally.last, rel_tol=1e-3)
+            tally.last and isclose(tally.sum, 2 * tally.last, rel_tol=1e-3)
             for tally in self.tallies.values()
         )
         if self.rows < 3 or not sums_up:
