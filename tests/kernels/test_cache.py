@@ -6,8 +6,6 @@ import sys
 import numba
 import pytest
 
-from annidx.kernels import cache
-
 PART = """
 from annidx.kernels.compiler import helper
 
@@ -41,14 +39,14 @@ def folder(tmp_path, monkeypatch):
     return folder
 
 
-def run(x=10, factor=2):
+def run(x=10, factor=2, module="toy_whole"):
     """The kernel's result, and whether it came from the cache."""
-    cache._stamp.cache_clear()
-    advance = importlib.import_module("toy_whole").times(factor)
+    advance = importlib.import_module(module).times(factor)
     try:
         return advance(x), bool(advance.stats.cache_hits)
     finally:
-        del sys.modules["toy_whole"], sys.modules["toy_part"]
+        for name in [name for name in sys.modules if name.startswith("toy")]:
+            del sys.modules[name]
 
 
 def test_each_signature_and_closure_is_cached_apart(folder):
@@ -61,6 +59,26 @@ def test_an_edit_to_a_helper_in_another_file_is_noticed(folder):
     assert run() == (21, False)
     (folder / "toy_part.py").write_text(PART.format(5))
     assert [run(), run()] == [(25, False), (25, True)]
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "from toys.far.numbers import STEP",
+        "from .far.numbers import STEP",
+        "from toys.far import (\n    numbers,\n)\nSTEP = numbers.STEP",
+        "import toys.far.numbers as numbers\nSTEP = numbers.STEP",
+    ],
+)
+def test_an_edit_is_noticed_in_any_folder_that_a_kernel_reaches_and_no_other(folder, middle):
+    (folder / "toys/far").mkdir(parents=True)
+    (folder / "toys/whole.py").write_text(WHOLE.replace("toy_part", "toys.part"))
+    (folder / "toys/part.py").write_text("from toys.middle import STEP" + PART.format("STEP"))
+    (folder / "toys/middle.py").write_text(middle)
+    for number, (step, cached) in enumerate([(1, False), (1, True), (5, False)]):
+        (folder / "toys/far/numbers.py").write_text(f"STEP = {step}")
+        (folder / "toys/unused.py").write_text(f"NUMBER = {number}")
+        assert run(module="toys.whole") == (20 + step, cached)
 
 
 @pytest.mark.parametrize(
