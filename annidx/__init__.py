@@ -25,12 +25,12 @@ if TYPE_CHECKING:
     from annidx.classify.editing import edit
     from annidx.classify.evaluation import Evaluation, evaluate
     from annidx.diagnosis import Diagnosis, diagnose
-    from annidx.engine.results import Items, Result
     from annidx.index import Index
     from annidx.kinds.contract import Kind
     from annidx.kinds.registry import register_kind
     from annidx.opening import build, create
     from annidx.opening import open as open
+    from annidx.search.results import Items, Result
 
 __version__ = "0.1.0"
 
@@ -77,8 +77,8 @@ _HOMES = {
     "condense": "annidx.classify.condensing",
     "edit": "annidx.classify.editing",
     "Index": "annidx.index",
-    "Items": "annidx.engine.results",
-    "Result": "annidx.engine.results",
+    "Items": "annidx.search.results",
+    "Result": "annidx.search.results",
     "build": "annidx.opening",
     "create": "annidx.opening",
     "open": "annidx.opening",

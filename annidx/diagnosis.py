@@ -13,7 +13,7 @@ from annidx.inputs.arguments import check_settings
 from annidx.inputs.vectors import Vectors
 from annidx.kernels.compiler import Array
 from annidx.kinds.auto import SAMPLE_ROWS, choose_name
-from annidx.kinds.survey import sample_rows, survey
+from annidx.trees.survey import sample_rows, survey
 
 _MOST_ROWS, _MOST_VALUES, _PROBES = 1 << 16, 1 << 23, 256
 

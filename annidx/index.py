@@ -12,12 +12,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.engine import merging, records
-from annidx.engine.batch import Batch
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import ABSENT, id_dtype
-from annidx.engine.plan import Plan
-from annidx.engine.results import Items, Result
-from annidx.engine.single import nearest_to_one
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
@@ -27,6 +23,10 @@ from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
 from annidx.inputs.intake import Intake, check_payloads
 from annidx.inputs.vectors import Vectors, check_queries
 from annidx.payloads.values import clean_metadata
+from annidx.search.batch import Batch
+from annidx.search.plan import SearchPlan, plan_for
+from annidx.search.results import Items, Result
+from annidx.search.single import nearest_to_one
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
@@ -84,9 +84,8 @@ class Index:
         if threads is not None and (type(threads) is not int or threads < 1):
             threads = arguments.positive("threads", threads)
         queries = check_queries(q, snapshot.settings)
-        if where is None and among is None:
-            plan = snapshot.whole_plan
-        else:
+        plan = snapshot.whole_plan
+        if plan is None or where is not None or among is not None:
             plan, recall = _plan(snapshot, where, among, recall)
         if queries.ndim == 1:
             return nearest_to_one(snapshot, plan, queries, k, eps, recall)
@@ -322,8 +321,8 @@ class Index:
             "dtype": None if settings.dtype is None else settings.dtype.name,
             "id_type": settings.id_type.__name__,
             "columns": copy.copy(settings.columns),
-            "segments": len(snapshot.sealed),
-            "tail": snapshot.tail.count if snapshot.tail else 0,
+            "segments": len(snapshot.flushed),
+            "tail": snapshot.buffer.count if snapshot.buffer else 0,
             "deleted": sum(part.deleted for part in snapshot.parts),
             "bytes": store.size(snapshot),
             "path": store.path and str(store.path),
@@ -383,9 +382,9 @@ class Index:
         if store.path:
             return state | {"path": str(store.path), "lock_timeout": store.lock_timeout}
         snapshot = store.read()
-        for part in snapshot.sealed:
+        for part in snapshot.flushed:
             part.segment.arrays.verify()  # The copy has no checksums.
-        arrays = [part.segment.arrays.unchecked for part in snapshot.sealed]
+        arrays = [part.segment.arrays.unchecked for part in snapshot.flushed]
         return state | {"checkpoint": records.to_checkpoint(snapshot), "arrays": arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -395,18 +394,19 @@ class Index:
             self._store = FolderStore(arguments.check_path(state["path"]), state["lock_timeout"])
         else:
             arrays = [Arrays(named) for named in state["arrays"]]
-            self._store = MemoryStore(records.from_checkpoint(state["checkpoint"], arrays, ()))
+            snapshot = records.from_checkpoint(state["format"], state["checkpoint"], arrays, ())
+            self._store = MemoryStore(snapshot)
 
 
 def _plan(
     snapshot: Snapshot, where: object, among: object, recall: float | None
-) -> tuple[Plan, float | None]:
+) -> tuple[SearchPlan, float | None]:
     """The plan for these filters, and the recall to search with: no calibration covers a filter."""
     matches = None if where is None else arguments.check_filter(where)
     if matches is None and among is None:
-        return snapshot.whole_plan, recall
+        return plan_for(snapshot, None, None), recall
     listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
-    return snapshot.plan(matches, listed), None
+    return plan_for(snapshot, matches, listed), None
 
 
 def _rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:

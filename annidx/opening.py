@@ -14,13 +14,13 @@ from annidx.engine.segment import Keep
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
-from annidx.engine.threads import blas_limited
 from annidx.errors import IndexExistsError, InputError, ReadOnlyError
 from annidx.index import Ids, Index, Location, Payloads
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_new_ids
 from annidx.inputs.intake import Intake
 from annidx.inputs.vectors import Vectors
+from annidx.kernels.threads import blas_limited
 from annidx.payloads.values import clean_metadata
 from annidx.storage.arrays import Arrays
 

@@ -16,10 +16,14 @@ LAYERS = [
     {"errors"},
     {"metrics"},
     {"kernels"},
+    {"quantize"},
+    {"trees"},
     {"kinds"},
+    {"plugins"},
     {"payloads"},
     {"storage"},
     {"engine"},
+    {"search"},
     {"inputs"},
     {"index"},
     {"opening", "diagnosis"},
@@ -27,7 +31,17 @@ LAYERS = [
     {"cli", "server", "sklearn", "langchain", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
-PRIVATE = {"kernels", "kinds", "payloads", "storage", "engine", "inputs"}
+PRIVATE = {
+    "kernels",
+    "quantize",
+    "trees",
+    "search",
+    "kinds",
+    "payloads",
+    "storage",
+    "engine",
+    "inputs",
+}
 ONLY_IMPORTER = {"lmdb": "storage", "msgpack": "storage", "numba": "kernels", "llvmlite": "kernels"}
 
 

@@ -171,3 +171,25 @@ def test_rows_that_do_not_exist_cannot_be_offered(slabs, rows):
     annidx.register_kind(type("Wild", (slabs,), {"search": search}))
     with pytest.raises(IndexError, match="from 0 to 599"):
         annidx.build(POINTS, kind="slabs").search([0, 0])
+
+
+def first_rows(self, queries, best, eligible, _):
+    for query in self.each_query(queries, best, eligible, 0.0):
+        query.offer(np.arange(3))
+
+
+def test_a_search_by_recall_proves_nothing_unless_the_kind_says_so(slabs):
+    annidx.register_kind(type("Rough", (slabs,), {"search_probably": first_rows}))
+    index = annidx.build(POINTS, kind="slabs")
+    assert index.search([2, 2], 3, recall=0.5).eps == np.inf
+    assert (index.search(POINTS[:4] + 2, 3, recall=0.5).eps == np.inf).all()
+
+
+@pytest.mark.parametrize("query", [[2, 2], [[2, 2], [0, 3]]])
+def test_too_few_rows_are_made_up_for_under_recall_and_blamed_on_the_kind_otherwise(slabs, query):
+    rough = annidx.register_kind(type("Rough", (slabs,), {"search_probably": first_rows}))
+    index = annidx.build(POINTS, kind="slabs")
+    assert index.search(query, 5, recall=0.5).ids.tolist() == index.search(query, 5).ids.tolist()
+    rough.search = first_rows
+    with pytest.raises(annidx.InputError, match="kind 'slabs' left out rows"):
+        index.search(query, 5)

@@ -55,7 +55,7 @@ class FolderStore(Store):
     def size(self, snapshot: Snapshot) -> int:
         with disk.explained("read", self.path):
             rest = (self.path / catalog.CATALOG).stat().st_size
-        return rest + sum(part.segment.arrays.size for part in snapshot.sealed)
+        return rest + sum(part.segment.arrays.size for part in snapshot.flushed)
 
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         return _keep(self._held_state().home, arrays)
@@ -85,8 +85,10 @@ class FolderStore(Store):
         if known and checkpoint is None:
             snapshot = known.snapshot
         else:
-            reusable = known.snapshot.sealed if known else ()
-            snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
+            reusable = known.snapshot.flushed if known else ()
+            snapshot = records.from_checkpoint(
+                position.version, checkpoint, position.files, reusable
+            )
         first_token = known.first_token if known else position.token
         return _State(records.apply_changes(snapshot, log), position, watch, home, first_token)
 
@@ -137,6 +139,6 @@ def _keep(home: Path, arrays: dict[str, Array]) -> Arrays:
 
 
 def _checkpoint(home: Path, snapshot: Snapshot) -> catalog.Position:
-    files = [cast(SegmentFile, part.segment.arrays) for part in snapshot.sealed]
+    files = [cast(SegmentFile, part.segment.arrays) for part in snapshot.flushed]
     with disk.explained("write to", home):
         return catalog.replace(home, files, records.to_checkpoint(snapshot))

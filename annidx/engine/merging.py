@@ -1,4 +1,4 @@
-"""When the tail is sealed, which segments merge, and how large they get.
+"""When the write buffer is flushed, which segments merge, and how large they get.
 
 A segment is rebuilt once the smaller ones together outweigh it, or half of it is deleted. So a row
 is rebuilt O(log n) times, and there are O(log n) segments short of full. An index that only grows
@@ -6,17 +6,18 @@ is being loaded, and merges late to load fast. One with deletions is in use, and
 because every search pays for every segment.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain
 
+from annidx.engine.components import Component
 from annidx.engine.rows import Rows
-from annidx.engine.segment import Keep, Segment, seal
+from annidx.engine.segment import Keep, Segment, flush
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.storage.arrays import Array
 
-# Every search scans the tail, and every process holds its own copy.
-TAIL_ROWS, TAIL_VECTOR_BYTES, TAIL_TEXT_BYTES = 128, 256 << 10, 1 << 20
+# Every search scans the write buffer, and every process holds its own copy.
+BUFFER_ROWS, BUFFER_VECTOR_BYTES, BUFFER_TEXT_BYTES = 128, 256 << 10, 1 << 20
 # These bound the memory of a build.
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
 _OUTWEIGH_WHILE_LOADING = 3
@@ -27,15 +28,15 @@ _COST_OF_TEXT = 4  # Payloads and string ids pass through Python, and vectors do
 
 
 def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
-    """Add rows to the tail if they fit, or else seal them with it and whatever is due to merge."""
-    tail = snapshot.tail
-    held, held_text = (len(tail.segment), tail.segment.text_bytes) if tail else (0, 0)
-    if held + count <= min(TAIL_ROWS, TAIL_VECTOR_BYTES // snapshot.settings.row_bytes):
+    """Buffer the rows if they fit, or else flush them with the buffer and all that is due."""
+    buffer = snapshot.buffer
+    held, held_text = (len(buffer.segment), buffer.segment.text_bytes) if buffer else (0, 0)
+    if held + count <= min(BUFFER_ROWS, BUFFER_VECTOR_BYTES // snapshot.settings.row_bytes):
         pieces = list(pieces)
-        if held_text + sum(piece.text_bytes for piece in pieces) <= TAIL_TEXT_BYTES:
+        if held_text + sum(piece.text_bytes for piece in pieces) <= BUFFER_TEXT_BYTES:
             return _shed_deleted(snapshot.extended(pieces), keep)
-    due = _due(snapshot, count + (tail.count if tail else 0))
-    return _merged(snapshot, [*due, tail] if tail else due, keep, pieces, count)
+    due = _due(snapshot, count + (buffer.count if buffer else 0))
+    return _merged(snapshot, [*due, buffer] if buffer else due, keep, pieces, count)
 
 
 def delete_rows(snapshot: Snapshot, rows: Array, keep: Keep) -> Snapshot:
@@ -49,26 +50,26 @@ def build_rows(
     keep: Keep,
     report: Callable[[int], object],
 ) -> Snapshot:
-    """Fill an empty snapshot, with no tail however few the rows. Reports rows as they are done."""
-    sealed = []
-    for segment in _seal_all(pieces, count, snapshot.settings, keep):
-        sealed.append(Part(segment))
+    """Fill an empty snapshot, buffering none of the rows. Reports them as they are done."""
+    flushed = []
+    for segment in _flush_all(pieces, count, snapshot.settings, keep):
+        flushed.append(Part(segment))
         report(len(segment))
-    return snapshot.rearranged(sealed, None)
+    return snapshot.rearranged(flushed, None)
 
 
 def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
-    """With no deleted row and no tail. A full segment is rebuilt only if that saves one."""
+    """With no deleted row and no write buffer. A full segment is rebuilt only if that saves one."""
     settings = snapshot.settings
     loose = [part for part in snapshot.parts if part.deleted or not _is_full(part, settings)]
     if not loose:
         return snapshot
     room = -sum(part.count for part in loose) % _segment_rows(settings)
-    for part in reversed(snapshot.sealed):
+    for part in reversed(snapshot.flushed):
         if part not in loose and part.count <= room and not _is_full_of_text(part):
             loose.append(part)
             room -= part.count
-    if len(loose) == 1 and not loose[0].deleted and loose[0] is not snapshot.tail:
+    if len(loose) == 1 and not loose[0].deleted and loose[0] is not snapshot.buffer:
         return snapshot
     return _merged(snapshot, loose, keep)
 
@@ -76,13 +77,32 @@ def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
 def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
     """Like `compact`, but the segments that need no rebuilding go to `keep` as well."""
     compacted, copies = compact(snapshot, keep), []
-    for part in compacted.sealed:
+    for part in compacted.flushed:
         segment = part.segment
-        if part in snapshot.sealed:
-            segment.arrays.verify()
-            segment = Segment(keep(dict(segment.arrays.unchecked)), segment.kind, segment.metric)
+        if part in snapshot.flushed:
+            segment = segment.remade((), snapshot.settings, keep)
         copies.append(Part(segment))
     return compacted.rearranged(copies, None)
+
+
+def upgrade(snapshot: Snapshot, keep: Keep) -> Snapshot:
+    """With every component in its present layout."""
+    if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
+        snapshot = _merged(snapshot, outdated, keep)
+    if any(part.segment.lacking for part in snapshot.flushed):
+        return remake(snapshot, (), keep)
+    return snapshot
+
+
+def remake(snapshot: Snapshot, components: Collection[Component], keep: Keep) -> Snapshot:
+    """With these components of every segment made again, and any that it lacks."""
+    parts = [
+        Part(part.segment.remade(components, snapshot.settings, keep), part.live)
+        if components or part.segment.lacking
+        else part
+        for part in snapshot.flushed
+    ]
+    return snapshot.rearranged(parts, snapshot.buffer)
 
 
 def _segment_rows(settings: Settings) -> int:
@@ -110,14 +130,14 @@ def _is_cheap(part: Part, incoming: int) -> bool:
 
 def _due(snapshot: Snapshot, incoming: int) -> list[Part]:
     """The segments to rebuild along with this many new rows."""
-    settings, in_use = snapshot.settings, any(part.deleted for part in snapshot.sealed)
+    settings, in_use = snapshot.settings, any(part.deleted for part in snapshot.flushed)
     outweigh = 1 if in_use else _OUTWEIGH_WHILE_LOADING
-    due = [part for part in snapshot.sealed if _is_wasteful(part)]
-    growing = [part for part in snapshot.sealed if not (part in due or _is_full(part, settings))]
+    due = [part for part in snapshot.flushed if _is_wasteful(part)]
+    growing = [part for part in snapshot.flushed if not (part in due or _is_full(part, settings))]
     growing.sort(key=lambda part: part.count)
     smaller, outweighed = incoming + sum(part.count for part in due), 0
     for number, part in enumerate(growing, 1):
-        lesser = in_use and part is not snapshot.sealed[0]
+        lesser = in_use and part is not snapshot.flushed[0]
         early = lesser and (_is_cheap(part, incoming) or part.count <= _STEP_IN_USE * smaller)
         if early or smaller >= outweigh * part.count:
             outweighed = number
@@ -126,7 +146,7 @@ def _due(snapshot: Snapshot, incoming: int) -> list[Part]:
 
 
 def _shed_deleted(snapshot: Snapshot, keep: Keep) -> Snapshot:
-    if any(map(_is_wasteful, snapshot.sealed)):
+    if any(map(_is_wasteful, snapshot.flushed)):
         return _merged(snapshot, _due(snapshot, 0), keep)
     return snapshot
 
@@ -137,9 +157,9 @@ def _merged(
     """With the live rows of these parts, and `count` new ones, in new segments."""
     count += sum(part.count for part in parts)
     pieces = chain(pieces, *map(_verified_pieces, parts))
-    sealed = [part for part in snapshot.sealed if part not in parts]
-    sealed += map(Part, _seal_all(pieces, count, snapshot.settings, keep))
-    return snapshot.rearranged(sealed, None if snapshot.tail in parts else snapshot.tail)
+    flushed = [part for part in snapshot.flushed if part not in parts]
+    flushed += map(Part, _flush_all(pieces, count, snapshot.settings, keep))
+    return snapshot.rearranged(flushed, None if snapshot.buffer in parts else snapshot.buffer)
 
 
 def _verified_pieces(part: Part) -> Iterator[Rows]:
@@ -148,10 +168,10 @@ def _verified_pieces(part: Part) -> Iterator[Rows]:
         yield from part.pieces()
 
 
-def _seal_all(
+def _flush_all(
     pieces: Iterable[Rows], count: int, settings: Settings, keep: Keep
 ) -> Iterator[Segment]:
-    """Seal `count` rows in segments of equal size, or smaller where payloads are large."""
+    """Flush `count` rows in segments of equal size, or smaller where payloads are large."""
     if not count:
         return
     segments = -(-count // _segment_rows(settings))
@@ -164,7 +184,7 @@ def _seal_all(
             waiting.append(head)
             rows, text_bytes = rows + len(head), text_bytes + head.text_bytes
             if rows == size or text_bytes >= SEGMENT_TEXT_BYTES:
-                yield seal(waiting, settings, keep)
+                yield flush(waiting, settings, keep)
                 rows = text_bytes = 0
     if waiting:
-        yield seal(waiting, settings, keep)
+        yield flush(waiting, settings, keep)

@@ -14,6 +14,7 @@ from annidx.engine.rows import Rows, objects
 from annidx.engine.segment import Segment
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
+from annidx.engine.upgrades import upgraded
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import Kind
 from annidx.kinds.registry import find_stored_kind, provider
@@ -27,8 +28,8 @@ _MOST_DELETIONS_IN_A_CHANGE = 2048
 
 
 def to_checkpoint(snapshot: Snapshot) -> Record:
-    """All of a snapshot but the arrays of its sealed segments."""
-    settings, tail = snapshot.settings, snapshot.tail
+    """All of a snapshot but the arrays of its flushed segments."""
+    settings, buffer = snapshot.settings, snapshot.buffer
     return {
         "metric": settings.metric.name,
         "kind": settings.kind and _kind_record(settings.kind),
@@ -39,19 +40,26 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "columns": settings.columns,
         "metadata": snapshot.metadata,
         "segments": [
-            {"kind": _kind_record(part.segment.kind), "live": np.packbits(part.live).tobytes()}
-            for part in snapshot.sealed
+            {
+                "kind": _kind_record(part.segment.kind),
+                "layouts": part.segment.layouts,
+                "live": np.packbits(part.live).tobytes(),
+            }
+            for part in snapshot.flushed
         ],
         "tail": _change_record(
             snapshot,
-            snapshot.tail_rows,
-            [np.flatnonzero(~tail.live) + snapshot.bases[-2]] if tail else [],
+            snapshot.buffer_rows,
+            [np.flatnonzero(~buffer.live) + snapshot.bases[-2]] if buffer else [],
         ),
     }
 
 
-def from_checkpoint(record: Record, arrays: Sequence[Arrays], known: Iterable[Part]) -> Snapshot:
+def from_checkpoint(
+    version: int, record: Record, arrays: Sequence[Arrays], known: Iterable[Part]
+) -> Snapshot:
     """The inverse of `to_checkpoint`. Known segments are reused, with all they have prepared."""
+    record = upgraded(record, version)
     settings = Settings(
         metric=METRICS[record["metric"]],
         kind=record["kind"] and find_stored_kind(*record["kind"]),
@@ -61,15 +69,18 @@ def from_checkpoint(record: Record, arrays: Sequence[Arrays], known: Iterable[Pa
         dtype=record["dtype"] and np.dtype(record["dtype"]),
         columns=record["columns"],
     )
-    segments, sealed = {part.segment.arrays: part.segment for part in known}, []
+    segments, flushed = {part.segment.arrays: part.segment for part in known}, []
     for entry, own in zip(record["segments"], arrays, strict=True):
         kind = find_stored_kind(*entry["kind"])
-        segment, live = segments.get(own) or Segment(own, kind, settings.metric), ALL_ROWS
+        segment = segments.get(own) or Segment(own, kind, entry["layouts"], settings)
+        live = ALL_ROWS
         if entry["live"]:
             bits = np.frombuffer(entry["live"], np.uint8)
             live = np.unpackbits(bits, count=len(segment)).view(np.bool_)
-        sealed.append(Part(segment, live))
-    return apply_changes(Snapshot(settings, record["metadata"], 0, tuple(sealed)), [record["tail"]])
+        flushed.append(Part(segment, live))
+    return apply_changes(
+        Snapshot(settings, record["metadata"], 0, tuple(flushed)), [record["tail"]]
+    )
 
 
 def to_change(old: Snapshot, new: Snapshot) -> Record | None:
@@ -90,8 +101,8 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
             deleted.append(np.flatnonzero(gone) + new.bases[number])
     if sum(map(len, deleted)) > _MOST_DELETIONS_IN_A_CHANGE:
         return None
-    rows = new.tail_rows
-    return _change_record(new, rows and rows[len(old.tail_rows or ()) :], deleted)
+    rows = new.buffer_rows
+    return _change_record(new, rows and rows[len(old.buffer_rows or ()) :], deleted)
 
 
 def apply_changes(snapshot: Snapshot, changes: Sequence[Record]) -> Snapshot:

@@ -1,45 +1,61 @@
-"""A segment: immutable rows with their ids, payloads, filter columns and a kind's arrays."""
+"""A segment: immutable rows with their ids and payloads, and the components made from them."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from annidx.engine import texts
-from annidx.engine.ids import IntIds, TextIds, id_arrays, last_of_each
+from annidx.engine.components import COLUMNS, COMPONENTS, KIND, Component
+from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PAYLOAD_ARRAYS, encoded_reader
 from annidx.engine.rows import Rows, join, objects
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
-from annidx.kernels.best import Best
-from annidx.kernels.scan import scan
 from annidx.kinds.auto import choose_kind
-from annidx.kinds.contract import Kind, build_kind
-from annidx.metrics import Metric
-from annidx.payloads.columns import Columns, build_columns
+from annidx.kinds.contract import Kind, Scan, build_kind
+from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
-from annidx.storage.codec import decode_payloads
 
 Keep: TypeAlias = Callable[[dict[str, Array]], Arrays]
-"""Gives a new segment's arrays their home, in memory or in a file. It may empty the dict."""
-
-_KIND, _COLUMN = "kind/", "column/"
+"""Gives a new segment's arrays their home, in memory or in a file."""
 
 
 class Segment:
     """Checks each stored array when it is first needed, so that opening reads none."""
 
-    def __init__(self, arrays: Arrays, kind: type[Kind], metric: Metric) -> None:
-        self.arrays, self.kind, self.metric = arrays, kind, metric
+    def __init__(
+        self, arrays: Arrays, kind: type[Kind], layouts: Mapping[str, int], settings: Settings
+    ) -> None:
+        self.arrays, self.kind, self.layouts, self.settings = arrays, kind, layouts, settings
+        self.metric = settings.metric
         self.vectors = arrays.unchecked["vectors"]
 
     def __len__(self) -> int:
         return len(self.vectors)
 
+    @property
+    def has_current_kind(self) -> bool:
+        return self.layouts.get(KIND) == self.kind.layout
+
+    @property
+    def lacking(self) -> list[Component]:
+        """The components that are not stored in their present layout."""
+        return [one for one in COMPONENTS if self.layouts.get(one.name) != one.layout]
+
+    def component(self, component: Component, bulk: Collection[str] = ()) -> dict[str, Array]:
+        """Its arrays, in its present layout."""
+        if component in self.lacking:
+            return Arrays(component.make(self)).unchecked
+        return self._stored(component.name, bulk)
+
     @lazy
     def searcher(self) -> Kind:
-        return self.kind(self.vectors, self._group(_KIND, self.kind.bulk), self.metric)
+        if not self.has_current_kind:
+            return Scan(self.vectors, {}, self.metric)
+        kind = self.kind.for_metric(self.metric)
+        return kind(self.vectors, self._stored(KIND, kind.bulk), self.metric)
 
     @lazy
     def ids(self) -> IntIds | TextIds:
@@ -47,7 +63,7 @@ class Segment:
 
     @lazy
     def columns(self) -> Columns:
-        return Columns(self._group(_COLUMN), len(self))
+        return Columns(self.component(COLUMNS), len(self))
 
     @property
     def text_bytes(self) -> int:
@@ -71,45 +87,32 @@ class Segment:
         except CorruptIndexError as error:
             raise CorruptIndexError(f"in {self.arrays}, {error}") from error
 
-    def _group(self, prefix: str, bulk: Collection[str] = ()) -> dict[str, Array]:
+    def remade(
+        self, components: Collection[Component], settings: Settings, keep: Keep
+    ) -> "Segment":
+        """A copy in which these components, and any that this lacks, are made for the settings."""
+        self.arrays.verify()  # Damage must not be copied under a new checksum.
+        due = [one for one in COMPONENTS if one in components or one in self.lacking]
+        source = Segment(self.arrays, self.kind, self.layouts, settings)
+        prefixes = tuple(f"{one.name}/" for one in due)
+        arrays = {
+            n: array for n, array in self.arrays.unchecked.items() if not n.startswith(prefixes)
+        }
+        for one in due:
+            arrays |= _prefixed(one.name, one.make(source))
+        layouts = {**self.layouts, **{one.name: one.layout for one in due}}
+        return Segment(keep(arrays), self.kind, layouts, settings)
+
+    def _stored(self, component: str, bulk: Collection[str]) -> dict[str, Array]:
         group = {}
         for name, array in self.arrays.unchecked.items():
-            if name.startswith(prefix):
-                short = name.removeprefix(prefix)
+            prefix, _, short = name.partition("/")
+            if prefix == component:
                 group[short] = array if short in bulk else self.arrays.checked(name)
         return group
 
 
-class _Scan(Kind):
-    """Searches the tail, which changes too often to be worth any preparation."""
-
-    @classmethod
-    def build(
-        cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
-    ) -> tuple[None, dict[str, Array]]:
-        return None, {}
-
-    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
-        scan(self.metric.code, self.vectors, eligible, queries, best)
-
-
-class Tail(Segment):
-    """The few newest rows. They are stored in the catalog, and searched by a plain scan."""
-
-    def __init__(self, pieces: list[Rows], metric: Metric) -> None:
-        self.rows = join(pieces)
-        arrays = _item_arrays(self.rows)
-        # Unlike a sealed segment, the tail can hold an id many times. Only the last may be live.
-        order = arrays["id_order"]
-        arrays["id_order"] = order[last_of_each(self.rows.ids)[order]]
-        super().__init__(Arrays(arrays), _Scan, metric)
-
-    @lazy
-    def columns(self) -> Columns:
-        return Columns(_column_arrays(self.rows), len(self))
-
-
-def seal(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
+def flush(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
     """Index some rows. This empties `pieces`, so that at most two copies are ever alive."""
     rows = join(pieces)
     pieces.clear()
@@ -118,11 +121,13 @@ def seal(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
     order, built = build_kind(kind, rows.vectors, settings.metric, given)
     if order is not None:
         rows = _reordered(rows, order)
-    arrays = _item_arrays(rows)
-    arrays |= {_COLUMN + name: array for name, array in _column_arrays(rows).items()}
-    arrays |= {_KIND + name: array for name, array in built.items()}
+    arrays = Arrays(row_arrays(rows) | _prefixed(KIND, built))
     del rows, built
-    return Segment(keep(arrays), kind, settings.metric)
+    return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep)
+
+
+def _prefixed(component: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+    return {f"{component}/{name}": array for name, array in arrays.items()}
 
 
 def _reordered(rows: Rows, order: Array) -> Rows:
@@ -131,12 +136,8 @@ def _reordered(rows: Rows, order: Array) -> Rows:
     return Rows(vectors, rows.ids[order], None if rows.payloads is None else rows.payloads[order])
 
 
-def _item_arrays(rows: Rows) -> dict[str, Array]:
+def row_arrays(rows: Rows) -> dict[str, Array]:
     arrays = {"vectors": rows.vectors, **id_arrays(rows.ids)}
     if rows.payloads is not None and any(rows.payloads):
         arrays["payload_text"], arrays["payload_starts"] = texts.pack(rows.payloads)
     return arrays
-
-
-def _column_arrays(rows: Rows) -> dict[str, Array]:
-    return {} if rows.payloads is None else build_columns(decode_payloads(rows.payloads))

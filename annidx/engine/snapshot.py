@@ -1,30 +1,28 @@
-"""An index at one moment: sealed segments and a tail, each with a mask of its live rows.
+"""An index at one moment: segments and a write buffer, each with a mask of its live rows.
 
 Nothing in a snapshot ever changes; a write makes a new one that shares most of it. Its rows are
-numbered through the segments, largest first, and then through the tail.
+numbered through the segments, largest first, and then through the write buffer.
 """
 
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PayloadTable
-from annidx.engine.plan import Plan, Step, step_over
 from annidx.engine.rows import PIECE_BYTES, Rows
-from annidx.engine.segment import Segment, Tail
+from annidx.engine.segment import Segment
 from annidx.engine.settings import Settings
-from annidx.errors import CorruptIndexError
+from annidx.engine.write_buffer import WriteBuffer
+from annidx.errors import InputError
 from annidx.kernels.scan import ALL_ROWS
 from annidx.payloads.filters import Filter
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
-
-_CACHED_FILTERS = 16
 
 
 class Part:
@@ -36,7 +34,8 @@ class Part:
         self.live = live
         """Empty until a row is deleted."""
         self.count = int(np.count_nonzero(live)) if len(live) else len(segment)
-        self._steps: dict[Hashable, Step] = {}
+        self.steps: dict[Hashable, Any] = {}
+        """What `annidx.search.plan` has worked out for recent filters."""
 
     @property
     def deleted(self) -> int:
@@ -61,21 +60,6 @@ class Part:
         rows = self.segment.ids.find(ids)
         return np.where(self.live[rows], rows, ABSENT) if self.deleted else rows
 
-    def step(self, where: Filter | None, among: Array | None) -> Step:
-        """How to search the live rows that pass both filters."""
-        if among is not None:
-            listed = np.zeros(len(self.segment) + 1, np.bool_)
-            self.segment.ids.mark(among, listed)
-            return step_over(self.segment, self.mask(where) & listed[:-1])
-        if where is None:
-            return Step(self.segment.searcher, self.live, self.count)
-        step = self._steps.get(where.key)
-        if step is None:
-            if len(self._steps) >= _CACHED_FILTERS:
-                self._steps.clear()
-            step = self._steps[where.key] = step_over(self.segment, self.mask(where))
-        return step
-
     def pieces(self, where: Filter | None = None, at_most: int | None = None) -> Iterator[Rows]:
         """The live rows that match, in order of id, at most so many at a time."""
         segment, order = self.segment, self.segment.arrays.checked("id_order")
@@ -91,14 +75,16 @@ class Snapshot:
     settings: Settings
     metadata: Payload
     next_id: int = 0
-    sealed: tuple[Part, ...] = ()
-    tail: Part | None = None
+    flushed: tuple[Part, ...] = ()
+    buffer: Part | None = None
     numbering: object = field(default_factory=object)
     """Snapshots that share this give the same number to the same row."""
+    whole_plan: ClassVar[Any] = None
+    """`annidx.search.plan` leaves the plan of a search without filters here."""
 
     @lazy
     def parts(self) -> tuple[Part, ...]:
-        return (*self.sealed, self.tail) if self.tail else self.sealed
+        return (*self.flushed, self.buffer) if self.buffer else self.flushed
 
     @lazy
     def bases(self) -> list[int]:
@@ -113,27 +99,20 @@ class Snapshot:
     def kind_name(self) -> str:
         if self.settings.kind:
             return self.settings.kind.name
-        return self.sealed[0].segment.kind.name if self.sealed else "flat"
+        return self.flushed[0].segment.kind.name if self.flushed else "flat"
 
     @property
-    def tail_rows(self) -> Rows | None:
+    def buffer_rows(self) -> Rows | None:
         """Deleted ones included."""
-        if self.tail is None:
+        if self.buffer is None:
             return None
-        assert isinstance(self.tail.segment, Tail)
-        return self.tail.segment.rows
-
-    @lazy
-    def whole_plan(self) -> Plan:
-        return self.plan(None, None)
+        assert isinstance(self.buffer.segment, WriteBuffer)
+        return self.buffer.segment.rows
 
     @lazy
     def workspaces(self) -> dict[int, Any]:
-        """Idle working arrays of `engine.single`, by k."""
+        """Idle working arrays of `annidx.search.single`, by k."""
         return {}
-
-    def plan(self, where: Filter | None, among: Array | None) -> Plan:
-        return Plan([part.step(where, among) for part in self.parts], self.bases)
 
     def find(self, ids: Array) -> Array:
         """The live row of each id, or ABSENT."""
@@ -172,22 +151,22 @@ class Snapshot:
         parts = list(self.parts)
         for number, _, own in self._spread(rows):
             parts[number] = parts[number].without(own)
-        tail = parts.pop() if self.tail else None
-        return replace(self, sealed=tuple(parts), tail=tail)
+        buffer = parts.pop() if self.buffer else None
+        return replace(self, flushed=tuple(parts), buffer=buffer)
 
     def extended(self, pieces: list[Rows]) -> "Snapshot":
-        """With these rows added to the tail. All rows keep their numbers."""
-        old = self.tail_rows
-        tail = Tail([old, *pieces] if old else pieces, self.settings.metric)
+        """With these rows added to the write buffer. All rows keep their numbers."""
+        old = self.buffer_rows
+        buffer = WriteBuffer([old, *pieces] if old else pieces, self.settings)
         live = ALL_ROWS
-        if self.tail and self.tail.deleted:
-            live = np.append(self.tail.live, np.ones(sum(map(len, pieces)), np.bool_))
-        return replace(self, tail=Part(tail, live))
+        if self.buffer and self.buffer.deleted:
+            live = np.append(self.buffer.live, np.ones(sum(map(len, pieces)), np.bool_))
+        return replace(self, buffer=Part(buffer, live))
 
-    def rearranged(self, sealed: list[Part], tail: Part | None) -> "Snapshot":
+    def rearranged(self, flushed: list[Part], buffer: Part | None) -> "Snapshot":
         """With other parts, and so with new row numbers."""
-        by_size = tuple(sorted(sealed, key=lambda part: -part.count))
-        return replace(self, sealed=by_size, tail=tail, numbering=object())
+        by_size = tuple(sorted(flushed, key=lambda part: -part.count))
+        return replace(self, flushed=by_size, buffer=buffer, numbering=object())
 
     def verify(self) -> None:
         for part in self.parts:
@@ -196,7 +175,10 @@ class Snapshot:
     def explain_shortfall(self) -> NoReturn:
         """For a search that found too few rows: a damaged vector can be NaN, and so never near."""
         self.verify()
-        raise CorruptIndexError("a kind found fewer rows than its segment holds")
+        raise InputError(
+            f"the search of kind {self.kind_name!r} left out rows while it had fewer than k; "
+            "only search_probably may do that"
+        )
 
     def _spread(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
         """For each part that has some of the rows: its number, which they are, and their own."""

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
+from annidx.engine.merging import upgrade
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
@@ -31,7 +32,10 @@ class Store(ABC):
 
     def write(self) -> AbstractContextManager[Draft]:
         """One atomic write, which is part of the caller's transaction if there is one."""
-        return drafting(self.drafts, self._writing, self._commit)
+        return drafting(self.drafts, self._writing, self._commit_upgraded)
+
+    def _commit_upgraded(self, old: Snapshot, new: Snapshot) -> None:
+        self._commit(old, upgrade(new, self.keep))
 
     @abstractmethod
     def verify(self) -> None: ...

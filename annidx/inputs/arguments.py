@@ -45,18 +45,18 @@ def _number(value: object) -> float:
 
 def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
     """`eps`, and `recall` unless it asks for nothing less than the eps."""
-    slack, share = _number(eps), _number(recall)
-    if not 0 <= slack < math.inf:
+    factor, share = _number(eps), _number(recall)
+    if not 0 <= factor < math.inf:
         raise InputError(
             f"eps must be a finite number of at least 0, not {brief(eps)}", argument="eps"
         )
     if recall is None:
-        return slack, None
+        return factor, None
     if not 0 < share <= 1:
         raise InputError(
             f"recall must be a number above 0 and at most 1, not {brief(recall)}", argument="recall"
         )
-    if slack:
+    if factor:
         raise InputError("give either eps or recall, not both", argument="recall")
     return 0.0, share if share < 1 else None
 

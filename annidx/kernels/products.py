@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from annidx.kernels import simd
-from annidx.kernels.best import Best, is_eligible, limit, measure, spend
+from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
 from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.kernels.distances import dot
 from annidx.kernels.simd import Lanes
@@ -80,7 +80,9 @@ def _is_beyond(metric: int, product: float, norm: float, own_norm: float, reach:
 
 
 @kernel
-def scan_products(metric: int, vectors: Array, eligible: Array, queries: Array, best: Best) -> None:
+def scan_products(
+    metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector
+) -> None:
     """The same as `scan`, under l2, cosine or ip."""
     (count, dim), tile = queries.shape, 4 + _TILE_BYTES // vectors.strides[0] // 4 * 4
     rounded, norms = np.zeros((count + 3, dim + -dim % 16), np.float32), np.empty(count + tile)
@@ -105,6 +107,6 @@ def scan_products(metric: int, vectors: Array, eligible: Array, queries: Array, 
                     for row in range(first, min(first + 4, stop)):
                         norm = norms[row - start]
                         most = products[query & 3, row & 3] + error * norm * own_norm
-                        beyond = _is_beyond(metric, most, norm, own_norm, limit(best, query))
+                        beyond = _is_beyond(metric, most, norm, own_norm, threshold(best, query))
                         if not beyond and is_eligible(eligible, row):
                             measure(metric, vectors, row, queries, query, best)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from annidx.kernels.best import Best, is_eligible, measure
+from annidx.kernels.collector import Collector, is_eligible, measure
 from annidx.kernels.compiler import Array, kernel, lean_kernel
 from annidx.kernels.distances import fetch_row
 
@@ -15,7 +15,7 @@ ALL_ROWS.flags.writeable = False
 
 
 @lean_kernel
-def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Best) -> None:
+def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector) -> None:
     """Offer every eligible row to every query."""
     tile = 1 + _TILE_BYTES // vectors.strides[0]
     for start in range(0, len(vectors), tile):
@@ -26,7 +26,7 @@ def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Bes
 
 
 @kernel
-def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Best) -> None:
+def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Collector) -> None:
     """Offer the listed rows, which are valid and distinct, to every query."""
     tile = 1 + _TILE_BYTES // vectors.strides[0]
     for start in range(0, len(rows), tile):

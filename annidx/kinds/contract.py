@@ -8,8 +8,9 @@ import numpy as np
 
 from annidx.errors import InputError
 from annidx.errors import require as require
-from annidx.kernels.best import Best
+from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
+from annidx.kernels.scan import scan
 from annidx.kinds.query import Query
 from annidx.metrics import Metric
 
@@ -39,12 +40,19 @@ class Kind(ABC):
     name: ClassVar[str]
     metrics: ClassVar[frozenset[str]]
     options: ClassVar[Mapping[str, Option]] = {}
+    layout: ClassVar[int] = 1
+    """The version of the arrays. A segment of another is scanned until a write rebuilds it."""
     bulk: ClassVar[frozenset[str]] = frozenset()
     """Large arrays in which no damage can send a search out of bounds. The checksums of all
     others are checked before an instance is made."""
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         self.vectors, self.arrays, self.metric = vectors, arrays, metric
+
+    @classmethod
+    def for_metric(cls, metric: Metric) -> type["Kind"]:
+        """The class that builds and searches under this metric."""
+        return cls
 
     @classmethod
     @abstractmethod
@@ -58,20 +66,29 @@ class Kind(ABC):
         """
 
     @abstractmethod
-    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
-        """Offer to `best` every eligible row that may be within its limit, up to eps."""
+    def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
+        """Offer to `best` every eligible row that may be within its threshold, up to eps.
 
-    def search_probably(self, queries: Array, best: Best, eligible: Array, recall: float) -> None:
-        """Like `search`, but free to miss a share 1 − recall of the neighbours."""
+        This is the kind's claim of proof: what it neither offers nor discards is certified absent.
+        """
+
+    def search_probably(
+        self, queries: Array, best: Collector, eligible: Array, recall: float
+    ) -> bool | None:
+        """Like `search`, but free to miss a share 1 − recall of the neighbours.
+
+        The answer counts as proved only if this returns True.
+        """
         self.search(queries, best, eligible, 0.0)
+        return True
 
     def each_query(
-        self, queries: Array, best: Best, eligible: Array, eps: float
+        self, queries: Array, best: Collector, eligible: Array, eps: float
     ) -> Iterator[Query]:
         """For a `search` that is written in plain Python: its arguments, a query at a time."""
         for at in range(len(queries)):
             one = slice(at, at + 1)
-            own = best[0][one], best[1][one], best[2][one], best[3]
+            own = best.part(one)
             yield Query(self.metric.code, self.vectors, queries[one], own, eligible, eps)
 
     def verify(self) -> None:  # noqa: B027 (a kind need not have invariants)
@@ -81,6 +98,19 @@ class Kind(ABC):
     def batch_size(self) -> int:
         """The most queries to pass at once, so that Ctrl-C is answered promptly."""
         return max(1, _VALUES_PER_CALL // (self.vectors.size + 8 * len(self.vectors)))
+
+
+class Scan(Kind):
+    """The true distance to every row. It stands in wherever rows have no usable index."""
+
+    @classmethod
+    def build(
+        cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
+    ) -> tuple[Array | None, dict[str, Array]]:
+        return None, {}
+
+    def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
+        scan(self.metric.code, self.vectors, eligible, queries, best)
 
 
 def settle_options(kind: type[Kind], given: Mapping[str, Any]) -> dict[str, Any]:
@@ -104,7 +134,7 @@ def build_kind(
     kind: type[Kind], vectors: Array, metric: Metric, given: Mapping[str, Any]
 ) -> tuple[Array | None, dict[str, Array]]:
     """`kind.build` with these options, checked so that a faulty plug-in cannot lose rows."""
-    order, arrays = kind.build(vectors, metric, settle_options(kind, given))
+    order, arrays = kind.for_metric(metric).build(vectors, metric, settle_options(kind, given))
     if order is not None:
         order = np.asarray(order)
         if order.dtype.kind != "i" or not np.array_equal(np.sort(order), np.arange(len(vectors))):

@@ -1,6 +1,6 @@
 """The flat index: rows stay in their order, and every one is looked at.
 
-Under Euclidean metrics the look is first at a 4-bit code of the row (`annidx.kinds.coded`), which
+Under Euclidean metrics the look is first at a 4-bit code of the row (`annidx.quantize`), which
 is an eighth of the bytes. Nothing is learnt from the data, and every search is exact.
 """
 
@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from annidx.kernels.best import Best
+from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
+from annidx.kernels.hamming import scan_bits
 from annidx.kernels.scan import scan
-from annidx.kinds.bits import scan_bits
-from annidx.kinds.coded.encode import encode, head_points
-from annidx.kinds.coded.layout import BLOCK, FAN_OUT, Shape
-from annidx.kinds.coded.space import EUCLIDEAN, embed, extent, make_space
-from annidx.kinds.coded.tree import CodedTree, open_new
 from annidx.kinds.contract import Kind
 from annidx.metrics import HAMMING, METRICS, Metric
+from annidx.quantize.encode import coarse_points, encode
+from annidx.quantize.layout import BLOCK, FAN_OUT, Shape
+from annidx.quantize.transform import EUCLIDEAN, embed, extent, make_transform
+from annidx.trees.quantized.tree import QuantizedTree, open_new
 
 _FEWEST_ROWS_TO_CODE = 1024
-_RUN = 256  # Rows that share one frame of codes.
+_RUN = 256  # Rows that share one quantizer of codes.
 
 
 def _runs(rows: int) -> Shape:
@@ -44,11 +44,11 @@ def _runs(rows: int) -> Shape:
 class Flat(Kind):
     name = "flat"
     metrics = frozenset(METRICS)
-    bulk = CodedTree.BULK
+    bulk = QuantizedTree.BULK
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)
-        self._codes = CodedTree(vectors, arrays, metric) if arrays else None
+        self._codes = QuantizedTree(vectors, arrays, metric) if arrays else None
 
     @classmethod
     def build(
@@ -58,14 +58,14 @@ class Flat(Kind):
             return None, {}
         longest = extent(metric, vectors)
         origin = np.median(embed(metric, vectors[:: len(vectors) // 64], longest), axis=0)
-        space = make_space(metric, longest, origin, np.empty((0, len(origin))))
-        points = head_points(space, metric, vectors, len(origin) + -len(origin) % BLOCK)
+        transform = make_transform(metric, longest, origin, np.empty((0, len(origin))))
+        points = coarse_points(transform, metric, vectors, len(origin) + -len(origin) % BLOCK)
         shape = _runs(len(vectors))
-        arrays = encode(space, metric, vectors, points, shape, points[shape.starts], 0)
+        arrays = encode(transform, metric, vectors, points, shape, points[shape.starts], 0)
         open_new(vectors, arrays, metric)
         return None, arrays
 
-    def search(self, queries: Array, best: Best, eligible: Array, eps: float) -> None:
+    def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         if self._codes:
             self._codes.search(queries, best, eligible, 0.0)
         elif self.metric.code == HAMMING:

@@ -3,14 +3,14 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from annidx.kernels.best import LIMIT, Best, discard, limit, relax
+from annidx.kernels.collector import THRESHOLD, Collector, discard, relax, threshold
 from annidx.kernels.compiler import Array, kernel
 from annidx.kernels.scan import scan_rows
 
 
 @kernel
-def _skip(metric: int, best: Best, bound: float, eps: float) -> bool:
-    if bound >= relax(metric, limit(best, 0), eps):
+def _skip(metric: int, best: Collector, bound: float, eps: float) -> bool:
+    if bound >= relax(metric, threshold(best, 0), eps):
         discard(best, 0, bound)
         return True
     return False
@@ -24,7 +24,13 @@ class Query:
     """
 
     def __init__(
-        self, metric: int, vectors: Array, queries: Array, best: Best, eligible: Array, eps: float
+        self,
+        metric: int,
+        vectors: Array,
+        queries: Array,
+        best: Collector,
+        eligible: Array,
+        eps: float,
     ) -> None:
         self.point: Array = queries[0]
         self._metric, self._vectors, self._queries = metric, vectors, queries
@@ -33,7 +39,7 @@ class Query:
     @property
     def limit(self) -> float:
         """Rows at this distance or beyond cannot enter the answer. It falls as rows are offered."""
-        return float(self._best[2][0, LIMIT])
+        return float(self._best[2][0, THRESHOLD])
 
     def offer(self, rows: ArrayLike) -> None:
         """Measure those of the rows that are eligible, and keep the nearest. Offer a row once."""
@@ -51,7 +57,7 @@ class Query:
         scan_rows(self._metric, self._vectors, numbers.astype(np.int64), self._queries, self._best)
 
     def skip(self, bound: float) -> bool:
-        """Whether rows that are at least this far may be left out, given the limit and eps.
+        """Whether rows that are at least this far may be left out, given the threshold and eps.
 
         If so, the bound is recorded for the result's certificate.
         """

@@ -45,6 +45,7 @@ class Position(NamedTuple):
     """Random, and new with each checkpoint."""
     log_length: int
     files: Sequence[SegmentFile]
+    version: int = FORMAT_VERSION
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +92,7 @@ def read(folder: Path, known: Position | None) -> News:
         if known is None:
             _check_structure(path)
         with _records(path) as (record, count):
-            check_version(record(_FORMAT), f"the index at {folder}")
+            check_version(version := record(_FORMAT), f"the index at {folder}")
             token, length = record(_TOKEN), count - len(_FIXED_KEYS)
             if known and known.token == token:
                 first, files, checkpoint = known.log_length, known.files, None
@@ -104,7 +105,7 @@ def read(folder: Path, known: Position | None) -> News:
             raise disk.damaged(path, "its last commit is missing")
         if log and path.stat().st_size < log[-1]["file_size"]:
             raise disk.damaged(path, "it has been cut short")
-    position = Position(counter, token, length, files)
+    position = Position(counter, token, length, files, version)
     return News(position, checkpoint, [commit["change"] for commit in log])
 
 
@@ -121,7 +122,7 @@ def append(folder: Path, after: Position, change: object) -> Position:
         file.begin(write=True) as transaction,
     ):
         transaction.put(key, record)
-    return Position(counter, after.token, length, after.files)
+    return after._replace(counter=counter, log_length=length)
 
 
 @interruptible

@@ -8,14 +8,14 @@ import msgpack
 
 from annidx.errors import FormatVersionError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _CHECKSUM_BYTES = 4
 
 
 def check_version(version: int, subject: object) -> None:
-    if version != FORMAT_VERSION:
+    if version not in range(1, FORMAT_VERSION + 1):
         raise FormatVersionError(
-            f"{subject} has format version {version}, but this annidx reads only version "
+            f"{subject} has format version {version}, but this annidx reads only up to "
             f"{FORMAT_VERSION}; upgrade annidx"
         )
 

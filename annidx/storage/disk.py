@@ -60,9 +60,9 @@ def explained(action: str, folder: Path) -> Iterator[None]:
         raise
     except (OSError, lmdb.Error) as error:
         number, cause = getattr(error, "errno", None) or errno.EIO, str(error)
-        # LMDB reports a write that was cut short as an input/output error.
+        was_cut_short = number in (errno.EIO, errno.EFBIG)  # LMDB reports that as the first.
         with suppress(OSError):
-            if number == errno.EIO and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
+            if was_cut_short and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:
                 number = errno.ENOSPC
         if number == errno.ENOSPC:
             cause = "the disk is full (no space left on device)"

@@ -1,8 +1,7 @@
-"""A segment's arrays as a write-once LMDB file, which readers map and use in place.
+"""A segment's arrays as a write-once file, which readers map and use in place.
 
-Each value is some padding and then an array's bytes. LMDB starts a value of a page or more 16
-bytes into a page of its own, so the padding aligns the array. It is also random, which lets the
-writer find where each array landed. Readers get the offsets from the catalog and need no LMDB.
+The catalog records where each array lies, and readers look at nothing else. So it does not matter
+to them that format 1 wrapped the arrays in an LMDB file.
 """
 
 import mmap
@@ -20,8 +19,6 @@ from annidx.storage import disk
 from annidx.storage.arrays import ALIGNMENT, Array, Arrays
 
 NAME = re.compile(r"[0-9a-f]{32}\.segment")
-_PAGE_HEADER = 16
-_PADDING = ALIGNMENT - _PAGE_HEADER
 
 
 class SegmentFile(Arrays):
@@ -69,42 +66,27 @@ class SegmentFile(Arrays):
 
 
 def write_segment(folder: Path, arrays: dict[str, Array]) -> SegmentFile:
-    """Write and sync a new file. This empties `arrays`, so that each is freed once it is copied."""
-    path = folder / f"{uuid.uuid4().hex}.segment"
-    places: dict[str, dict[str, Any]] = {
-        name: {"dtype": array.dtype.str, "shape": array.shape, "bytes": array.nbytes}
-        for name, array in arrays.items()
-    }
-    paddings = {name: os.urandom(_PADDING) for name in arrays}
-    with disk.open_lmdb(path, room=sum(array.nbytes for array in arrays.values())) as file:
-        page = file.stat()["psize"]
-        for name, place in places.items():
-            value = _padded(paddings[name], arrays.pop(name), page)
-            place["crc"] = zlib.crc32(value[_PADDING:][: place["bytes"]].data)
-            # A transaction holds a copy of its values, so each array gets one of its own.
-            with file.begin(write=True) as transaction:
-                transaction.put(name.encode(), value.data)
+    """Write and sync a new file. Each array starts on a cache line, with zeros around it."""
+    path, places, size = folder / f"{uuid.uuid4().hex}.segment", {}, ALIGNMENT
+    with path.open("xb") as file:
+        for name, array in arrays.items():
+            content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+            places[name] = {
+                "dtype": array.dtype.str,
+                "shape": array.shape,
+                "bytes": len(content),
+                "crc": zlib.crc32(content),
+                "offset": size,
+            }
+            file.seek(size)
+            file.write(content)
+            size += len(content) + -len(content) % ALIGNMENT + ALIGNMENT
+        file.truncate(size)
     disk.sync(path)
-
-    written = _map(path, path.stat().st_size)
-    page_starts = written.reshape(-1, page)[:, _PAGE_HEADER:ALIGNMENT].copy().view(f"V{_PADDING}")
-    for name, place in places.items():
-        (number,) = np.flatnonzero(page_starts == np.void(paddings[name]))
-        place["offset"] = int(number) * page + ALIGNMENT
-    entry = {
-        "name": path.name,
-        "size": len(written),
-        "arrays": places,
-        "rest_crc": _checksum_between(written, places),
-    }
-    return SegmentFile(folder, entry)
-
-
-def _padded(padding: bytes, array: Array, at_least: int) -> Array:
-    value = np.zeros(max(_PADDING + array.nbytes, at_least), np.uint8)
-    value[:_PADDING] = np.frombuffer(padding, np.uint8)
-    np.ndarray(array.shape, array.dtype, value, _PADDING)[...] = array
-    return value
+    rest_crc = _checksum_between(_map(path, size), places)
+    return SegmentFile(
+        folder, {"name": path.name, "size": size, "arrays": places, "rest_crc": rest_crc}
+    )
 
 
 def _map(path: Path, size: int) -> Array:

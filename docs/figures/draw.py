@@ -8,12 +8,13 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Annulus, Circle, Rectangle
 
-from annidx.kinds import shells
-from annidx.kinds.bbd import BBD, cells
-from annidx.kinds.bbd.invariants import levels
-from annidx.kinds.cluster.hierarchy import grow
+from annidx.kinds.bbd import BBD
 from annidx.kinds.ring import Ring
 from annidx.metrics import METRICS
+from annidx.trees.ball import search as ball_tree
+from annidx.trees.bbd import cells
+from annidx.trees.bbd.invariants import levels
+from annidx.trees.hierarchy import grow
 
 COLOURS = colormaps["tab10"].colors
 INK, ACCENT = "0.25", COLOURS[3]
@@ -79,9 +80,9 @@ def draw_ring():
     figure, (ring, cover) = panels("A ring node: the root", "A cover node: its outer child")
 
     def rows(node):
-        return points[nodes[node, shells.START] : nodes[node, shells.STOP]]
+        return points[nodes[node, ball_tree.START] : nodes[node, ball_tree.STOP]]
 
-    inner = nodes[0, shells.FIRST]
+    inner = nodes[0, ball_tree.FIRST]
     outer = inner + 1
     assert tree["is_ring"][0]
     assert not tree["is_ring"][outer]
@@ -91,7 +92,7 @@ def draw_ring():
         dots(ring, rows(child), colour)
         ball(ring, centres[child], radii[child, 1], colour)
 
-    first, count = nodes[outer, [shells.FIRST, shells.COUNT]]
+    first, count = nodes[outer, [ball_tree.FIRST, ball_tree.COUNT]]
     for child, colour in zip(range(first, first + count), COLOURS, strict=False):
         dots(cover, rows(child), colour)
         ball(cover, centres[child], radii[child, 1], colour)

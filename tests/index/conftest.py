@@ -24,5 +24,5 @@ def index(place):
 
 
 @pytest.fixture
-def short_tail(monkeypatch):
-    monkeypatch.setattr(merging, "TAIL_ROWS", 4)
+def short_buffer(monkeypatch):
+    monkeypatch.setattr(merging, "BUFFER_ROWS", 4)

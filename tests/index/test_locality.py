@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import annidx
-from annidx.engine import locality
+from annidx.search import locality
 from tests.stores import points
 
 

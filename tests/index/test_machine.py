@@ -188,7 +188,7 @@ class Machine(RuleBasedStateMachine):
 
 @pytest.mark.parametrize("kind", [*kind_names(), "auto"])
 def test_an_index_behaves_like_a_dict(kind, monkeypatch):
-    monkeypatch.setattr(merging, "TAIL_ROWS", 10)
+    monkeypatch.setattr(merging, "BUFFER_ROWS", 10)
     monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
     monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
     run_state_machine_as_test(

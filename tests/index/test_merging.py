@@ -13,26 +13,26 @@ from tests.stores import points
 
 
 @pytest.fixture
-def sealed(monkeypatch):
+def flushed(monkeypatch):
     """The size of each segment that is built."""
-    sizes, seal = [], merging.seal
+    sizes, flush = [], merging.flush
 
     def counting(pieces, *more):
         sizes.append(sum(map(len, pieces)))
-        return seal(pieces, *more)
+        return flush(pieces, *more)
 
-    monkeypatch.setattr(merging, "seal", counting)
+    monkeypatch.setattr(merging, "flush", counting)
     return sizes
 
 
-@pytest.mark.usefixtures("short_tail")
+@pytest.mark.usefixtures("short_buffer")
 @pytest.mark.parametrize("sizes", [[1] * 1000, [10] * 300, range(1, 80), range(80, 0, -1)])
-def test_a_stream_rebuilds_each_row_a_few_times_and_leaves_few_segments(sealed, sizes):
+def test_a_stream_rebuilds_each_row_a_few_times_and_leaves_few_segments(flushed, sizes):
     index, most = annidx.create(kind="flat"), 0
     for size in sizes:
         index.add(points(size))
         most = max(most, index.info()["segments"])
-    assert sum(sealed) <= len(index) * math.log(len(index), 3)
+    assert sum(flushed) <= len(index) * math.log(len(index), 3)
     assert most <= 1.5 * math.log2(len(index))
 
 
@@ -43,12 +43,12 @@ def test_an_index_in_use_keeps_its_new_rows_together():
         assert index.info()["segments"] == 2
 
 
-def test_small_writes_rebuild_nothing(sealed):
+def test_small_writes_rebuild_nothing(flushed):
     index = annidx.build(points(1000), kind="flat")
     for number in range(50):
         index.upsert(points(1), ids=[number])
         index.delete([500 + number])
-    assert sealed == [1000]
+    assert flushed == [1000]
 
 
 def test_a_mostly_deleted_segment_gives_its_space_back(path):
@@ -58,23 +58,23 @@ def test_a_mostly_deleted_segment_gives_its_space_back(path):
     assert sum(file.stat().st_size for file in path.iterdir()) < before / 3
 
 
-def test_full_segments_are_left_alone(sealed, monkeypatch):
+def test_full_segments_are_left_alone(flushed, monkeypatch):
     monkeypatch.setattr(merging, "SEGMENT_VECTOR_BYTES", 1000 * 16)
     index = annidx.build(points(2400), kind="flat")
     index.compact()
     index.add(points(9000))
-    assert sealed == [800] * 3 + [1000] * 9
+    assert flushed == [800] * 3 + [1000] * 9
     index.add(points(100))
     index.compact()
-    assert sealed[12:] == [900]
+    assert flushed[12:] == [900]
 
 
-def test_large_payloads_seal_the_tail_and_split_segments(sealed, monkeypatch):
+def test_large_payloads_flush_the_write_buffer_and_split_segments(flushed, monkeypatch):
     monkeypatch.setattr(merging, "SEGMENT_TEXT_BYTES", 3 << 20)
     monkeypatch.setattr(intake, "PIECE_BYTES", 1 << 20)
     index, payload = annidx.create(kind="flat"), {"text": "x" * (1 << 20)}
     index.add(points(7), payloads=[payload] * 7)
-    assert sealed == [3, 3, 1]
+    assert flushed == [3, 3, 1]
     assert index.get(range(7)).payloads == [payload] * 7
 
 

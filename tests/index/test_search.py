@@ -1,4 +1,4 @@
-"""Searches through the public API, over several segments, deletions and a tail."""
+"""Searches through the public API, over several segments, deletions and a write buffer."""
 
 import pickle
 
@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import annidx
-from annidx.engine import batch, snapshot
 from annidx.kinds.flat import Flat
 from annidx.kinds.registry import BUILT_IN, find_kind
 from annidx.metrics import METRICS
+from annidx.search import batch, plan
 from tests import naive
 from tests.stores import every_kind, on_a_line, points, small_leaves
 
@@ -191,8 +191,8 @@ def test_a_handful_of_eligible_rows_is_scanned_directly(calls):
 
 def test_a_filter_is_evaluated_once_for_each_segment(monkeypatch):
     index, vectors, _ = lived_in("flat")
-    masks, step_over = [], snapshot.step_over
-    monkeypatch.setattr(snapshot, "step_over", lambda *a: masks.append(a) or step_over(*a))
+    masks, step_over = [], plan.step_over
+    monkeypatch.setattr(plan, "step_over", lambda *a: masks.append(a) or step_over(*a))
     for query in vectors[:3]:
         index.search(query, where={"n": {"$gt": 5}})
     assert len(masks) == 3

@@ -55,7 +55,7 @@ def test_a_second_writer_times_out(path):
     assert second.add(points(1)).tolist() == [5]
 
 
-@pytest.mark.usefixtures("short_tail")
+@pytest.mark.usefixtures("short_buffer")
 def test_threads_lose_no_write_and_see_no_half_of_one(index):
     def work(_):
         for _ in range(25):
@@ -69,7 +69,7 @@ def test_threads_lose_no_write_and_see_no_half_of_one(index):
     assert len(index.get(range(210))) == len(index) == 210
 
 
-@pytest.mark.usefixtures("short_tail")
+@pytest.mark.usefixtures("short_buffer")
 def test_processes_may_create_and_write_at_once(path):
     annidx.build(points(5), kind="flat")  # Children would each load the kernels.
 

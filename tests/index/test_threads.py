@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from annidx.engine import threads
+from annidx.kernels import threads
 from tests.stores import in_child
 
 

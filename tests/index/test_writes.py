@@ -33,7 +33,7 @@ def test_upsert_replaces_the_whole_item_and_the_last_wins(index):
 
 
 @pytest.mark.parametrize("ids", [[1, 2], [1, 10**12], ["a", "b"]])
-def test_an_id_that_the_tail_holds_many_times_means_its_newest_row(ids, place):
+def test_an_id_that_the_write_buffer_holds_many_times_means_its_newest_row(ids, place):
     index = annidx.create(path=place, id_type=type(ids[0]))
     for version in range(20):
         index.upsert([[version], [-version]], ids=ids)
@@ -176,7 +176,7 @@ def test_an_index_describes_itself(place):
     info = json.loads(json.dumps(index.info()))
     wanted = {"count": 1, "dim": 2, "dtype": "float64", "segments": 0, "requested_kind": "auto"}
     assert wanted.items() <= info.items()
-    assert (info["format_version"], info["bytes"] > 0) == (1, True)
+    assert (info["format_version"], info["bytes"] > 0) == (2, True)
     assert "1 × 2, l1" in repr(index)
 
 
@@ -228,7 +228,9 @@ def test_a_result_keeps_its_payloads_and_no_more_of_an_old_snapshot(index):
     index.delete([0])
     results = index.search([20], k=2), index.search([[20]], k=2), index.search_radius([20], 11)
     old = index._store.read()
-    gone = [weakref.ref(held) for held in (old, old.sealed[0].live, old.tail.segment.vectors.base)]
+    gone = [
+        weakref.ref(held) for held in (old, old.flushed[0].live, old.buffer.segment.vectors.base)
+    ]
     del old
     index.clear()
     assert [reference() for reference in gone] == [None] * 3

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annidx.kernels.best import new_best
+from annidx.kernels.collector import new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import scan
@@ -25,7 +25,7 @@ def test_products_find_what_the_plain_scan_does(name, dtype, seed, shape, offset
     vectors, eligible = frozen(points.astype(dtype)), frozen(rng.random(shape[0]) < 0.9)
     queries = prepare(metric, points[rng.integers(shape[0], size=7)] * (1 + 1e-7))
     k = min(3, int(eligible.sum()))
-    plain, quick = new_best(7, k), new_best(7, k)
+    plain, quick = new_collector(7, k), new_collector(7, k)
     if k:
         scan(metric.code, vectors, eligible, queries, plain)
         scan_products(metric.code, vectors, eligible, queries, quick)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from annidx.kernels.best import BYTES, DISTANCES
+from annidx.kernels.collector import BYTES, DISTANCES
 from annidx.kernels.scan import scan, scan_rows
 from annidx.metrics import L1, METRICS
 from tests import naive

@@ -13,8 +13,8 @@ TESTS = [
     "tests/kernels/test_nibbles.py",
     "tests/kernels/test_simd.py",
     "tests/kernels/test_distances.py",
-    "tests/kinds/test_bits.py",
-    "tests/kinds/test_coded.py::test_every_kind_is_exact_on_plain_data",
+    "tests/kernels/test_hamming.py",
+    "tests/kinds/test_quantized.py::test_every_kind_is_exact_on_plain_data",
 ]
 REPORT = (
     "from numba.core.registry import cpu_target as target;"

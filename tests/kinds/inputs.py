@@ -105,8 +105,8 @@ def valid(rows, metric, dtype):
     """The nearest thing to these rows that the engine would let through."""
     if metric == "hamming":
         return np.asarray(rows).astype(dtype)
-    limit = np.array([np.pi / 2, np.pi]) if metric == "haversine" else LARGEST[dtype]
-    rows = np.clip(rows, -limit, limit).astype(dtype)
+    threshold = np.array([np.pi / 2, np.pi]) if metric == "haversine" else LARGEST[dtype]
+    rows = np.clip(rows, -threshold, threshold).astype(dtype)
     if metric == "cosine":
         rows[~rows.any(axis=1), 0] = 1
     return rows
@@ -148,8 +148,8 @@ def small_problems(draw, metric):
         if metric == "hamming":
             values = st.integers(0, 255)
         else:
-            limit = 4.0 if metric == "haversine" else LARGEST[dtype]
-            anything = st.floats(-limit, limit, width=np.finfo(dtype).bits)
+            threshold = 4.0 if metric == "haversine" else LARGEST[dtype]
+            anything = st.floats(-threshold, threshold, width=np.finfo(dtype).bits)
             values = st.integers(-3, 3) | anything
         shape = draw(st.integers(1, most)), dim
         return valid(draw(arrays(dtype, shape, elements=values)), metric, dtype)

@@ -13,11 +13,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
-from annidx.kernels import best as collector
-from annidx.kernels.best import BYTES, DISCARDED, FOUND, LIMIT
+from annidx.kernels.collector import BYTES, DISCARDED, FOUND, THRESHOLD, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS, scan
-from annidx.kinds.contract import settle_options
+from annidx.kinds.contract import build_kind
 from annidx.kinds.registry import find_kind, kind_names
 from annidx.metrics import find_metric
 from tests import naive
@@ -45,9 +44,9 @@ def ordinary(kind, metric):
 
 def scanned(index, queries):
     """The distance from each query to each row, with the very bits that a kind must report."""
-    best = collector.new_best(len(queries), len(index.vectors))
+    best = new_collector(len(queries), len(index.vectors))
     scan(index.metric.code, index.vectors, ALL_ROWS, prepare(index.metric, queries), best)
-    return np.take_along_axis(best[0], best[1].argsort(axis=1), axis=1)
+    return np.take_along_axis(best.distances, best.rows.argsort(axis=1), axis=1)
 
 
 def assert_nearest(index, queries, k, eps=0.0, eligible=None):
@@ -68,15 +67,19 @@ def assert_certificate(index, queries, found, eps, eligible):
     for query, true, distances, rows, _, tally in zip(
         queries, scanned(index, queries), *found, strict=True
     ):
-        held, limit, bound = min(len(rows), int(tally[FOUND])), tally[LIMIT], tally[DISCARDED]
+        held, threshold, bound = (
+            min(len(rows), int(tally[FOUND])),
+            tally[THRESHOLD],
+            tally[DISCARDED],
+        )
         assert_array_equal(distances[:held], true[rows[:held]])
 
         noise = naive.rounding(index.vectors, query, metric)
         missed = np.ones(len(true), bool) if eligible is None else eligible.copy()
         missed[rows[:held]] = False
-        assert (true + 1e-9 * np.abs(true) + noise >= min(bound, limit))[missed].all()
+        assert (true + 1e-9 * np.abs(true) + noise >= min(bound, threshold))[missed].all()
 
-        allowed = min(limit, limit * (1 + eps)) if metric == "ip" else limit / (1 + eps)
+        allowed = min(threshold, threshold * (1 + eps)) if metric == "ip" else threshold / (1 + eps)
         assert bound + 1e-9 * abs(bound) + noise.max() >= allowed
 
 
@@ -203,16 +206,16 @@ def test_segments_share_one_collector(kind, metric, eps):
     queries, parts = rows[:20], np.split(rows[20:], [4, 600, 601])
     segments = [harness.build(kind, part, metric, **leaves_of(kind, 8)) for part in parts]
     metric = find_metric(metric)
-    best, base = collector.new_best(len(queries), k), 0
+    best, base = new_collector(len(queries), k), 0
     for segment in segments:
-        segment.search(prepare(metric, queries), (*best[:3], base), ALL_ROWS, eps)
+        segment.search(prepare(metric, queries), best._replace(base=base), ALL_ROWS, eps)
         base += len(segment.vectors)
     proved = np.empty(len(queries))
-    collector.finish(metric.code, best, np.inf, proved)
+    finish(metric.code, best, np.inf, proved)
 
     assert (proved <= eps + 1e-9).all()
     stored = np.vstack([segment.vectors for segment in segments])
-    for query, *answer in zip(queries, best[0], best[1], proved, strict=True):
+    for query, *answer in zip(queries, best.distances, best.rows, proved, strict=True):
         naive.assert_guarantee(stored, query, metric.name, k, *answer)
 
 
@@ -238,9 +241,9 @@ def test_a_search_by_recall_reports_what_it_proved(kind, metric):
 @every_kind
 def test_the_same_input_builds_the_same_plain_arrays(kind, metric):
     vectors = harness.frozen(inputs.ordinary(metric, 1500))
-    options = settle_options(find_kind(kind), leaves_of(kind, 8))
+    options = leaves_of(kind, 8)
     (order, arrays), again = (
-        find_kind(kind).build(vectors, find_metric(metric), options) for _ in range(2)
+        build_kind(find_kind(kind), vectors, find_metric(metric), options) for _ in range(2)
     )
     np.testing.assert_equal((order, arrays), again)
     assert all(array.dtype.kind in "biuf" for array in arrays.values())
@@ -276,13 +279,13 @@ def test_nothing_that_is_given_is_changed(kind, metric):
     """Compiled code can write even to a read-only array."""
     original = inputs.ordinary(metric, 600)
     vectors = harness.frozen(original)
-    find_kind(kind).build(vectors, find_metric(metric), settle_options(find_kind(kind), {}))
+    build_kind(find_kind(kind), vectors, find_metric(metric), {})
     assert_array_equal(vectors, original)
 
     index = harness.build(kind, vectors, metric, **leaves_of(kind, 8))
     queries, eligible = prepare(index.metric, vectors[:70]), harness.frozen(np.arange(600) % 3 > 0)
     given = [index.vectors, queries, eligible, *index.arrays.values()]
     before = [array.copy() for array in given]
-    index.search(queries, collector.new_best(len(queries), 5), eligible, 0.5)
+    index.search(queries, new_collector(len(queries), 5), eligible, 0.5)
     index.verify()
     np.testing.assert_equal(given, before)

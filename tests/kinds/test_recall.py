@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.kernels.best import BYTES
-from annidx.kinds.cluster.calibration import settings_for
+from annidx.kernels.collector import BYTES
+from annidx.trees.calibration import settings_for
 from tests import naive
 from tests.kinds.harness import build, search
-from tests.kinds.test_coded import embeddings
+from tests.kinds.test_quantized import embeddings
 
 POINTS = embeddings(41_000, 96).astype(np.float32)
 QUERIES, ROWS = POINTS[:1000], POINTS[1000:]

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 from annidx.errors import CorruptIndexError
-from annidx.kernels.best import DISTANCES
+from annidx.kernels.collector import DISTANCES
 from annidx.kinds.ring import Ring
-from annidx.kinds.shells import COUNT, FIRST, START, STOP, shell_arrays
+from annidx.trees.ball.search import COUNT, FIRST, START, STOP
+from annidx.trees.ball.tree import ball_tree_arrays
 from tests import naive
 from tests.kinds.harness import build, frozen, search
 
@@ -117,7 +118,7 @@ def test_verify_refuses_a_sound_tree_that_is_no_ring_cover_tree(cut, centres, is
     vectors = frozen(np.arange(8.0)[:, None])
     metric = build("ring", vectors).metric
     nodes = [[1, 2, 0, 8], [0, 0, 0, cut], [0, 0, cut, 8]]
-    arrays = shell_arrays(vectors, metric, nodes, np.array([0, *centres])[:, None])
+    arrays = ball_tree_arrays(vectors, metric, nodes, np.array([0, *centres])[:, None])
     arrays |= {"is_ring": np.array([is_ring, 0, 0]), "leaf_size": np.array([8])}
     with pytest.raises(CorruptIndexError, match=complaint):
         Ring(vectors, {name: frozen(array) for name, array in arrays.items()}, metric).verify()

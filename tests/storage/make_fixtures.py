@@ -12,9 +12,9 @@ from unittest import mock
 import numpy as np
 
 import annidx
-from annidx.kinds.cluster import plan
 from annidx.kinds.registry import BUILT_IN, find_kind
 from annidx.metrics import METRICS
+from annidx.quantize import spec
 from annidx.storage.codec import FORMAT_VERSION
 from tests.storage.samples import FIXTURES, SHAPES, expect, store
 
@@ -25,10 +25,10 @@ def store_large(folder, kind, rows):
     """Enough rows for every array of a coded tree. They repeat, so that the archive stays small."""
     spread = np.random.default_rng(0).integers(-96, 97, (400, 80)) * 8 // np.arange(8, 88)
     vectors = (np.resize(spread, (rows, 80)) / 64).astype("float32")
-    with mock.patch.multiple(plan, _RANDOM_READ=1.0, _ROTATION_VALUE=0.0):  # Makes lines pay.
+    with mock.patch.multiple(spec, _RANDOM_READ=1.0, _ROTATION_VALUE=0.0):  # Makes levels pay.
         index = annidx.build(vectors, path=folder / "index", kind=kind)
-        planned = plan.make_plan(METRICS["l2"], vectors, np.random.default_rng(0))
-    assert planned.lines or kind != "cluster"
+        planned = spec.choose_spec(METRICS["l2"], vectors, np.random.default_rng(0))
+    assert planned.levels or kind != "cluster"
     items = [(n, vector.tolist(), None) for n, vector in enumerate(vectors)]
     expect(folder, index, items, {})
 

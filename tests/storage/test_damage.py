@@ -191,7 +191,7 @@ def test_overwrite_replaces_a_damaged_index(name, harm, tmp_path):
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, suppress(annidx.FormatVersionError):
-        patch.setattr(catalog, "FORMAT_VERSION", 2)
+        patch.setattr(catalog, "FORMAT_VERSION", 3)
         make(tmp_path)
-    with pytest.raises(annidx.FormatVersionError, match=r"version 2.*upgrade"):
+    with pytest.raises(annidx.FormatVersionError, match=r"version 3.*upgrade"):
         annidx.open(tmp_path)

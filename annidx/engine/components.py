@@ -1,0 +1,37 @@
+"""What a segment holds beside its rows. The rows are the record, and all else is made from them.
+
+A component's arrays are stored as `name/array`, and the catalog records their layout. To change
+them, raise that number: a reader then makes the component in memory when it needs it, and the next
+writer stores it. The kind's arrays also decide the order of the rows, so in their case the reader
+scans and the writer rebuilds the segment.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from annidx.engine.payload_table import encoded_reader
+from annidx.payloads.columns import build_columns
+from annidx.storage.arrays import Array
+from annidx.storage.codec import decode_payloads
+
+if TYPE_CHECKING:
+    from annidx.engine.segment import Segment
+
+KIND = "kind"
+
+
+class Component(NamedTuple):
+    name: str
+    layout: int
+    make: Callable[["Segment"], dict[str, Array]]
+
+
+def _columns(segment: "Segment") -> dict[str, Array]:
+    if segment.payload_arrays is None:
+        return {}
+    encoded = map(encoded_reader(segment.payload_arrays), range(len(segment)))
+    return build_columns(decode_payloads(encoded))
+
+
+COLUMNS = Component("column", 1, _columns)
+COMPONENTS = (COLUMNS,)

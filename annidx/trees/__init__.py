@@ -1,0 +1,1 @@
+"""The structures that kinds are made of: how each is built, searched and checked."""

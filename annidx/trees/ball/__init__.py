@@ -1,0 +1,1 @@
+"""The ball tree, which the triangle inequality alone can search."""

@@ -1,0 +1,1 @@
+"""The splits that make a ball tree a ring-cover tree."""
