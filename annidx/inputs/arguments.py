@@ -21,11 +21,13 @@ from annidx.payloads.filters import Filter, parse_filter
 _AUTO_OPTIONS = ("leaf_size", "seed")
 
 
+def must_be(name: str, wanted: str, value: object) -> InputError:
+    return InputError(f"{name} must be {wanted}, not {brief(value)}", argument=name)
+
+
 def positive(name: str, value: object) -> int:
     if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(
-            f"{name} must be a whole number of at least 1, not {brief(value)}", argument=name
-        )
+        raise must_be(name, "a whole number of at least 1", value)
     return int(value)
 
 
@@ -47,15 +49,11 @@ def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
     """`eps`, and `recall` unless it asks for nothing less than the eps."""
     factor, share = _number(eps), _number(recall)
     if not 0 <= factor < math.inf:
-        raise InputError(
-            f"eps must be a finite number of at least 0, not {brief(eps)}", argument="eps"
-        )
+        raise must_be("eps", "a finite number of at least 0", eps)
     if recall is None:
         return factor, None
     if not 0 < share <= 1:
-        raise InputError(
-            f"recall must be a number above 0 and at most 1, not {brief(recall)}", argument="recall"
-        )
+        raise must_be("recall", "a number above 0 and at most 1", recall)
     if factor:
         raise InputError("give either eps or recall, not both", argument="recall")
     return 0.0, share if share < 1 else None
@@ -64,7 +62,7 @@ def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
 def check_radius(radius: object, metric: Metric) -> float:
     reach = _number(radius)
     if math.isnan(reach):
-        raise InputError(f"radius must be a number, not {brief(radius)}", argument="radius")
+        raise must_be("radius", "a number", radius)
     if reach < 0 and metric.code != IP:
         raise InputError(
             f"radius must not be negative under {metric.name}, but is {reach:g}", argument="radius"
@@ -74,10 +72,7 @@ def check_radius(radius: object, metric: Metric) -> float:
 
 def check_timeout(timeout: object) -> float:
     if not (seconds := _number(timeout)) >= 0:
-        raise InputError(
-            f"lock_timeout must be at least 0 seconds, not {brief(timeout)}",
-            argument="lock_timeout",
-        )
+        raise must_be("lock_timeout", "at least 0 seconds", timeout)
     return seconds
 
 
@@ -115,7 +110,7 @@ def check_settings(
         if found_kind:
             check_serves(found_kind, found_metric)
     if id_type is not int and id_type is not str:
-        raise InputError(f"id_type must be int or str, not {brief(id_type)}", argument="id_type")
+        raise must_be("id_type", "int or str", id_type)
     return Settings(
         found_metric,
         found_kind,

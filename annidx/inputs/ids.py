@@ -20,27 +20,19 @@ def is_one_id(value: object) -> bool:
 def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
     """A new array of int64, or of objects that are strings. The first id settles an open type."""
     if is_one_id(ids):
-        raise InputError(
-            f"{name} must be a collection of ids",
-            argument=name,
-            remedy=f"for one id, pass [{brief(ids)}]",
-        )
+        raise _refusal(name, "must be a collection of ids", f"for one id, pass [{brief(ids)}]")
     if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
         ids = np.arange(ids.start, ids.stop, ids.step)
     if hasattr(ids, "__array__"):
         ids = np.asarray(ids)
         if ids.ndim != 1:
-            raise InputError(
-                f"{name} must have one dimension, not the shape {ids.shape}", argument=name
-            )
+            raise _refusal(name, f"must have one dimension, not the shape {ids.shape}")
         whole = ids.dtype.kind == "i" or (ids.dtype.kind == "u" and (ids <= MAX_INT_ID).all())
         if whole and id_type is not str:
             return ids.astype(np.int64)
         ids = list(ids) if ids.dtype.kind in "mM" else ids.tolist()  # Dates would become integers.
     if isinstance(ids, bytes | bytearray) or not isinstance(ids, Iterable):
-        raise InputError(
-            f"{name} must be a collection of ids, not {type(ids).__name__}", argument=name
-        )
+        raise _refusal(name, f"must be a collection of ids, not {type(ids).__name__}")
     listed = list(ids)
     if not listed:
         return np.empty(0, id_dtype(id_type or int))
@@ -85,12 +77,12 @@ def _string(value: object, row: int, name: str) -> str:
 
 
 def _wrong_type(value: object, row: int, name: str, wanted: str) -> InputError:
-    return _bad_id(
-        row,
-        name,
-        f"is {brief(value)}, but must be {wanted}: the ids of an index are "
-        "all integers or all strings, as its id_type says",
-    )
+    rule = "the ids of an index are all integers or all strings, as its id_type says"
+    return _bad_id(row, name, f"is {brief(value)}, but must be {wanted}: {rule}")
+
+
+def _refusal(name: str, fault: str, remedy: str | None = None) -> InputError:
+    return InputError(f"{name} {fault}", argument=name, remedy=remedy)
 
 
 def _bad_id(row: int, name: str, fault: str) -> InputError:

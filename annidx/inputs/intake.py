@@ -42,11 +42,8 @@ class Intake:
             if self._settings.id_type is str:
                 raise InputError("this index has string ids, so ids must be given", argument="ids")
             if next_id - 1 > MAX_INT_ID:
-                raise InputError(
-                    "no integer id is left above the largest used",
-                    argument="ids",
-                    remedy="give ids",
-                )
+                problem = "no integer id is left above the largest used"
+                raise InputError(problem, argument="ids", remedy="give ids")
         else:
             snapshot = self._make_way(snapshot, ids, replacing)
             if ids.dtype != object:
@@ -92,13 +89,8 @@ class Intake:
             return snapshot
         if not replacing:
             row = present.argmax()
-            raise InputError.at_row(
-                f"the id {ids.item(row)!r} of ",
-                row,
-                " is already in the index",
-                argument="ids",
-                remedy=Remedy.UPSERT,
-            )
+            problem = f"the id {ids.item(row)!r} of ", row, " is already in the index"
+            raise InputError.at_row(*problem, argument="ids", remedy=Remedy.UPSERT)
         return snapshot.without(rows[present])
 
 
@@ -113,8 +105,12 @@ def check_payloads(payloads: object, count: int) -> Iterable[object]:
             f"not {type(payloads).__name__}"
         )
     if isinstance(payloads, Sized) and len(payloads) != count:
-        raise InputError(f"there are {count} vectors but {len(payloads)} payloads")
+        raise _miscounted(count, len(payloads))
     return payloads
+
+
+def _miscounted(count: int, given: int | str) -> InputError:
+    return InputError(f"there are {count} vectors but {given} payloads", argument="payloads")
 
 
 def _encoded(payloads: object, count: int) -> Iterator[bytes]:
@@ -124,11 +120,9 @@ def _encoded(payloads: object, count: int) -> Iterator[bytes]:
             copy = clean_payload(payload, seen - 1)  # Before a generator goes on and changes it.
             # Nobody asks for more after the last, so a surplus must be noticed before it.
             if seen == count and list(islice(given, 1)):
-                raise InputError(
-                    f"there are {count} vectors but more payloads", argument="payloads"
-                )
+                raise _miscounted(count, "more")
             yield copy
-        raise InputError(f"there are {count} vectors but {seen} payloads", argument="payloads")
+        raise _miscounted(count, seen)
 
     return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count)))))
 

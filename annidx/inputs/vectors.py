@@ -66,11 +66,8 @@ def check_queries(given: Any, settings: Settings) -> Array:
             queries, columns = given, None
         else:
             queries, columns = _numbers(given, "queries"), _column_names(given)
-            if (
-                queries.ndim == 1
-                and hasattr(given, "iloc")
-                and given.index.inferred_type == "string"
-            ):
+            is_series = queries.ndim == 1 and hasattr(given, "iloc")
+            if is_series and given.index.inferred_type == "string":
                 columns = list(given.index)  # One row of a data frame.
         if not 1 <= queries.ndim <= 2:
             raise InputError(

@@ -26,14 +26,10 @@ def clean_payload(payload: object, row: int) -> Payload | None:
         return None
     if type(payload) is dict and _is_flat_and_clean(payload):
         return payload.copy()
+    copier = _Copier("payloads", "the payload of ", row)
     if not isinstance(payload, Mapping):
-        raise InputError.at_row(
-            "the payload of ",
-            row,
-            f" must be a dict or None, not {type(payload).__name__}",
-            argument="payloads",
-        )
-    return _Copier("payloads", "the payload of ", row).copy(payload, ())
+        raise copier.refusal(f"must be a dict or None, not {type(payload).__name__}", ())
+    return copier.copy(payload, ())
 
 
 def clean_metadata(value: object) -> Payload:
@@ -101,17 +97,17 @@ class _Copier:
             return self._text(value, path)
         if isinstance(value, float):
             if math.isinf(value):
-                raise self._refusal("holds an infinity, which JSON cannot express", path)
+                raise self.refusal("holds an infinity, which JSON cannot express", path)
             return None if math.isnan(value) else value
         if isinstance(value, int):
             if not _LOWEST_INT <= value <= _HIGHEST_INT:
-                raise self._refusal("holds an integer beyond 64 bits", path)
+                raise self.refusal("holds an integer beyond 64 bits", path)
             return value
         if not isinstance(value, list | tuple | Mapping):
             problem = f"holds a value of type {type(value).__name__}, which is not a JSON value"
-            raise self._refusal(problem, path)
+            raise self.refusal(problem, path)
         if len(path) >= MAX_PAYLOAD_DEPTH:
-            raise self._refusal(f"is nested more than {MAX_PAYLOAD_DEPTH} deep", path[:1])
+            raise self.refusal(f"is nested more than {MAX_PAYLOAD_DEPTH} deep", path[:1])
         self._count(_VALUE_BYTES * len(value), path)
         if not isinstance(value, Mapping):
             return [self.copy(item, (*path, place)) for place, item in enumerate(value)]
@@ -119,7 +115,7 @@ class _Copier:
         for given, item in value.items():
             key = plain(given)
             if not isinstance(key, str):
-                raise self._refusal(f"has the key {reprlib.repr(key)}, which is no string", path)
+                raise self.refusal(f"has the key {reprlib.repr(key)}, which is no string", path)
             inner = (*path, key)
             copied[self._text(key, inner)] = self.copy(item, inner)
         return copied
@@ -128,20 +124,16 @@ class _Copier:
         try:
             size = len(text) if text.isascii() else len(text.encode())
         except UnicodeEncodeError:
-            raise self._refusal("holds text that is not valid Unicode", path) from None
+            raise self.refusal("holds text that is not valid Unicode", path) from None
         self._count(size, path)
         return text
 
     def _count(self, size: int, path: _Path) -> None:
         self._size += size
         if self._size > MAX_PAYLOAD_BYTES:
-            raise self._refusal(f"is larger than {MAX_PAYLOAD_BYTES >> 20} MiB", path[:1])
+            raise self.refusal(f"is larger than {MAX_PAYLOAD_BYTES >> 20} MiB", path[:1])
 
-    def _refusal(self, problem: str, path: _Path) -> InputError:
-        if not path:
-            return InputError.at_row(*self._subject, f" {problem}", argument=self._argument)
-        key, *inner = map(reprlib.repr, path)
-        place = key + "".join(f"[{step}]" for step in inner)
-        return InputError.at_row(
-            *self._subject, f", at key {place}, {problem}", argument=self._argument
-        )
+    def refusal(self, problem: str, path: _Path) -> InputError:
+        steps = "".join(f"[{reprlib.repr(step)}]" for step in path[1:])
+        place = f", at key {reprlib.repr(path[0])}{steps}," if path else ""
+        return InputError.at_row(*self._subject, f"{place} {problem}", argument=self._argument)
