@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.engine import merging, records
+from annidx.engine.components import CALIBRATION
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import ABSENT, id_dtype
 from annidx.engine.snapshot import Snapshot
@@ -21,7 +22,9 @@ from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyErro
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
 from annidx.inputs.intake import Intake, check_payloads
+from annidx.inputs.sample import with_sample
 from annidx.inputs.vectors import Vectors, check_queries
+from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
 from annidx.search.batch import Batch
 from annidx.search.plan import SearchPlan, plan_for
@@ -86,7 +89,7 @@ class Index:
         queries = check_queries(q, snapshot.settings)
         plan = snapshot.whole_plan
         if plan is None or where is not None or among is not None:
-            plan, recall = _plan(snapshot, where, among, recall)
+            plan = _plan(snapshot, where, among)
         if queries.ndim == 1:
             return nearest_to_one(snapshot, plan, queries, k, eps, recall)
         batch = Batch(snapshot, plan, queries.__getitem__, len(queries), threads)
@@ -140,7 +143,7 @@ class Index:
         snapshot, single = self._store.read(), is_one_id(ids)
         k, threads = arguments.positive("k", k), arguments.positive_or_none("threads", threads)
         eps, recall = arguments.check_accuracy(eps, recall)
-        plan, recall = _plan(snapshot, where, among, recall)
+        plan = _plan(snapshot, where, among)
         rows = _rows_of(snapshot, [ids] if single else ids, "raise")
         batch = Batch(
             snapshot, plan, lambda some: snapshot.vectors_at(rows[some]), len(rows), threads
@@ -153,7 +156,7 @@ class Index:
         snapshot = self._store.read()
         reach = arguments.check_radius(radius, snapshot.settings.metric)
         given = check_queries(q, snapshot.settings)
-        queries, (plan, _) = np.atleast_2d(given), _plan(snapshot, where, among, None)
+        queries, plan = np.atleast_2d(given), _plan(snapshot, where, among)
         workers = arguments.positive_or_none("threads", threads)
         batch = Batch(snapshot, plan, queries.__getitem__, len(queries), workers)
         return batch, reach, given.ndim == 1
@@ -234,7 +237,7 @@ class Index:
     def clear(self) -> None:
         """Delete every item. The settings and metadata stay, and no id is given out twice."""
         with self._writing() as (_, draft):
-            draft.snapshot = draft.snapshot.rearranged([], None)
+            draft.snapshot = replace(draft.snapshot, had_gaps=False).rearranged([], None)
 
     @interruptible
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
@@ -243,10 +246,32 @@ class Index:
             draft.snapshot = replace(draft.snapshot, metadata=clean_metadata(metadata))
 
     @interruptible
-    def compact(self) -> None:
-        """Merge the segments and reclaim the space of deleted items."""
+    def compact(
+        self, *, kind: str | None = None, threads: int | None = None, progress: bool = False
+    ) -> None:
+        """Merge the segments and reclaim the space of deleted items.
+
+        Given another `kind`, rebuild the whole index as that. The rest are as in `annidx.build`.
+        """
+        threads = arguments.positive_or_none("threads", threads)
+        with self._writing() as (store, draft), building(draft.snapshot.count, threads, progress):
+            old = draft.snapshot
+            settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
+            if settings.kind is old.settings.kind:
+                draft.snapshot = merging.compact(old, store.keep)
+            else:
+                draft.snapshot = merging.convert(old, settings, store.keep)
+
+    @interruptible
+    def calibrate(self, queries: ArrayLike | None) -> None:
+        """Make `recall` hold for queries like these 100 or more, or with None like the items."""
         with self._writing() as (store, draft):
-            draft.snapshot = merging.compact(draft.snapshot, store.keep)
+            old = draft.snapshot.settings
+            if queries is not None or old.sample_queries is not None:
+                snapshot = replace(draft.snapshot, settings=with_sample(old, queries, "queries"))
+                draft.snapshot = merging.remake(snapshot, [CALIBRATION], store.keep)
+            elif draft.snapshot.had_gaps:
+                draft.snapshot = replace(draft.snapshot, had_gaps=False)
 
     def transaction(self) -> InterruptibleBlock[Self]:
         """Make the writes in the block commit together, or not at all.
@@ -310,7 +335,7 @@ class Index:
         """A description that `json.dumps` accepts."""
         store = self._store
         snapshot = store.read()
-        settings = snapshot.settings
+        settings, sample = snapshot.settings, snapshot.settings.sample_queries
         return {
             "count": snapshot.count,
             "dim": settings.dim,
@@ -321,6 +346,7 @@ class Index:
             "dtype": None if settings.dtype is None else settings.dtype.name,
             "id_type": settings.id_type.__name__,
             "columns": copy.copy(settings.columns),
+            "sample_queries": 0 if sample is None else len(sample),
             "segments": len(snapshot.flushed),
             "tail": snapshot.buffer.count if snapshot.buffer else 0,
             "deleted": sum(part.deleted for part in snapshot.parts),
@@ -398,15 +424,10 @@ class Index:
             self._store = MemoryStore(snapshot)
 
 
-def _plan(
-    snapshot: Snapshot, where: object, among: object, recall: float | None
-) -> tuple[SearchPlan, float | None]:
-    """The plan for these filters, and the recall to search with: no calibration covers a filter."""
+def _plan(snapshot: Snapshot, where: object, among: object) -> SearchPlan:
     matches = None if where is None else arguments.check_filter(where)
-    if matches is None and among is None:
-        return plan_for(snapshot, None, None), recall
     listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
-    return plan_for(snapshot, matches, listed), None
+    return plan_for(snapshot, matches, listed)
 
 
 def _rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:

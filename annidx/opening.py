@@ -2,11 +2,10 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
-from tqdm import tqdm
 
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.merging import build_rows
@@ -19,8 +18,9 @@ from annidx.index import Ids, Index, Location, Payloads
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_new_ids
 from annidx.inputs.intake import Intake
+from annidx.inputs.sample import with_sample
 from annidx.inputs.vectors import Vectors
-from annidx.kernels.threads import blas_limited
+from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
 from annidx.storage.arrays import Arrays
 
@@ -39,13 +39,14 @@ def build(
     overwrite: bool = False,
     threads: int | None = None,
     progress: bool = False,
+    sample_queries: ArrayLike | None = None,
 ) -> Index:
     """A writable index of these vectors. A build that fails leaves the path as it was.
 
     Args:
         vectors: Any 2-D array-like, also a memory map larger than RAM.
         path: The folder to store the index in. None keeps it in memory.
-        kind: "flat", "cluster", "bbd", "ring", a plug-in's name, or "auto" to suit the data.
+        kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
         metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
         ids: All integers or all strings. By default they count up from 0.
         payloads: A dict of JSON values, or None, for each vector.
@@ -55,6 +56,7 @@ def build(
         overwrite: Whether to replace an index that is at the path.
         threads: The most threads to use.
         progress: Whether to show a progress bar on standard error.
+        sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
     """
     given, threads = Vectors(vectors), arguments.positive_or_none("threads", threads)
     if not len(given):
@@ -62,17 +64,13 @@ def build(
     checked = None if ids is None else check_new_ids(ids, None, len(given))
     id_type = str if checked is not None and checked.dtype == object else int
     settings = arguments.check_settings(kind, metric, options, id_type, None, dtype)
+    if sample_queries is not None:
+        settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
     intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
 
     def make(keep: Keep) -> Snapshot:
-        with (
-            blas_limited(threads) if threads else nullcontext(),
-            tqdm(total=intake.count, desc="Indexing", unit=" rows")
-            if progress
-            else nullcontext() as bar,
-        ):
-            report = (lambda rows: None) if bar is None else bar.update
-            return build_rows(intake.snapshot, intake.pieces(), intake.count, keep, report)
+        with building(intake.count, threads, progress):
+            return build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
 
     return _new_index(make, path, overwrite)
 

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from annidx.engine.payload_table import encoded_reader
+from annidx.kinds.contract import settle_options
 from annidx.payloads.columns import build_columns
 from annidx.storage.arrays import Array
 from annidx.storage.codec import decode_payloads
@@ -33,5 +34,12 @@ def _columns(segment: "Segment") -> dict[str, Array]:
     return build_columns(decode_payloads(encoded))
 
 
+def _calibration(segment: "Segment") -> dict[str, Array]:
+    settings, kind = segment.settings, segment.kind
+    options = settle_options(kind, settings.options_of(kind))
+    return segment.searcher.calibrate(settings.sample_queries, options)
+
+
 COLUMNS = Component("column", 1, _columns)
-COMPONENTS = (COLUMNS,)
+CALIBRATION = Component("recall", 1, _calibration)
+COMPONENTS = COLUMNS, CALIBRATION

@@ -6,7 +6,8 @@ is being loaded, and merges late to load fast. One with deletions is in use, and
 because every search pays for every segment.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
 from itertools import chain
 
 from annidx.engine.components import Component
@@ -14,6 +15,7 @@ from annidx.engine.rows import Rows
 from annidx.engine.segment import Keep, Segment, flush
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
+from annidx.kernels.building import report_finished
 from annidx.storage.arrays import Array
 
 # Every search scans the write buffer, and every process holds its own copy.
@@ -40,22 +42,15 @@ def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep)
 
 
 def delete_rows(snapshot: Snapshot, rows: Array, keep: Keep) -> Snapshot:
-    return _shed_deleted(snapshot.without(rows), keep)
+    snapshot = snapshot.without(rows)
+    if snapshot.loses_a_segment():
+        snapshot = replace(snapshot, had_gaps=snapshot.count > 0)
+    return _shed_deleted(snapshot, keep)
 
 
-def build_rows(
-    snapshot: Snapshot,
-    pieces: Iterable[Rows],
-    count: int,
-    keep: Keep,
-    report: Callable[[int], object],
-) -> Snapshot:
-    """Fill an empty snapshot, buffering none of the rows. Reports them as they are done."""
-    flushed = []
-    for segment in _flush_all(pieces, count, snapshot.settings, keep):
-        flushed.append(Part(segment))
-        report(len(segment))
-    return snapshot.rearranged(flushed, None)
+def build_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
+    """Fill an empty snapshot, buffering none of the rows."""
+    return _merged(snapshot, [], keep, pieces, count)
 
 
 def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
@@ -74,6 +69,11 @@ def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
     return _merged(snapshot, loose, keep)
 
 
+def convert(snapshot: Snapshot, settings: Settings, keep: Keep) -> Snapshot:
+    """With all the live rows in new segments, built under other settings."""
+    return _merged(replace(snapshot, settings=settings), list(snapshot.parts), keep)
+
+
 def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
     """Like `compact`, but the segments that need no rebuilding go to `keep` as well."""
     compacted, copies = compact(snapshot, keep), []
@@ -87,15 +87,15 @@ def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
 
 def upgrade(snapshot: Snapshot, keep: Keep) -> Snapshot:
     """With every component in its present layout."""
-    if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
-        snapshot = _merged(snapshot, outdated, keep)
-    if any(part.segment.lacking for part in snapshot.flushed):
+    if any(part.segment.lacking or not part.segment.has_current_kind for part in snapshot.flushed):
         return remake(snapshot, (), keep)
     return snapshot
 
 
 def remake(snapshot: Snapshot, components: Collection[Component], keep: Keep) -> Snapshot:
     """With these components of every segment made again, and any that it lacks."""
+    if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
+        snapshot = _merged(snapshot, outdated, keep)
     parts = [
         Part(part.segment.remade(components, snapshot.settings, keep), part.live)
         if components or part.segment.lacking
@@ -155,10 +155,13 @@ def _merged(
     snapshot: Snapshot, parts: list[Part], keep: Keep, pieces: Iterable[Rows] = (), count: int = 0
 ) -> Snapshot:
     """With the live rows of these parts, and `count` new ones, in new segments."""
+    snapshot = replace(snapshot, had_gaps=snapshot.has_gaps)
     count += sum(part.count for part in parts)
     pieces = chain(pieces, *map(_verified_pieces, parts))
     flushed = [part for part in snapshot.flushed if part not in parts]
-    flushed += map(Part, _flush_all(pieces, count, snapshot.settings, keep))
+    for segment in _flush_all(pieces, count, snapshot.settings, keep):
+        flushed.append(Part(segment))
+        report_finished(len(segment))
     return snapshot.rearranged(flushed, None if snapshot.buffer in parts else snapshot.buffer)
 
 

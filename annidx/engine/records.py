@@ -29,7 +29,7 @@ _MOST_DELETIONS_IN_A_CHANGE = 2048
 
 def to_checkpoint(snapshot: Snapshot) -> Record:
     """All of a snapshot but the arrays of its flushed segments."""
-    settings, buffer = snapshot.settings, snapshot.buffer
+    settings, buffer, sample = snapshot.settings, snapshot.buffer, snapshot.settings.sample_queries
     return {
         "metric": settings.metric.name,
         "kind": settings.kind and _kind_record(settings.kind),
@@ -38,6 +38,8 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "dim": settings.dim,
         "dtype": None if settings.dtype is None else settings.dtype.str,
         "columns": settings.columns,
+        "sample_queries": None if sample is None else [sample.dtype.str, sample.tobytes()],
+        "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
         "segments": [
             {
@@ -60,6 +62,7 @@ def from_checkpoint(
 ) -> Snapshot:
     """The inverse of `to_checkpoint`. Known segments are reused, with all they have prepared."""
     record = upgraded(record, version)
+    sample = record["sample_queries"]
     settings = Settings(
         metric=METRICS[record["metric"]],
         kind=record["kind"] and find_stored_kind(*record["kind"]),
@@ -68,6 +71,7 @@ def from_checkpoint(
         dim=record["dim"],
         dtype=record["dtype"] and np.dtype(record["dtype"]),
         columns=record["columns"],
+        sample_queries=sample and np.frombuffer(sample[1], sample[0]).reshape(-1, record["dim"]),
     )
     segments, flushed = {part.segment.arrays: part.segment for part in known}, []
     for entry, own in zip(record["segments"], arrays, strict=True):
@@ -78,9 +82,10 @@ def from_checkpoint(
             bits = np.frombuffer(entry["live"], np.uint8)
             live = np.unpackbits(bits, count=len(segment)).view(np.bool_)
         flushed.append(Part(segment, live))
-    return apply_changes(
-        Snapshot(settings, record["metadata"], 0, tuple(flushed)), [record["tail"]]
+    snapshot = Snapshot(
+        settings, record["metadata"], 0, tuple(flushed), had_gaps=record["had_gaps"]
     )
+    return apply_changes(snapshot, [record["tail"]])
 
 
 def to_change(old: Snapshot, new: Snapshot) -> Record | None:
@@ -89,6 +94,7 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
         new.numbering is not old.numbering
         or new.metadata is not old.metadata
         or new.settings is not old.settings
+        or new.had_gaps != old.had_gaps
     ):
         return None
     deleted = []

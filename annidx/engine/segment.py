@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from annidx.engine import texts
-from annidx.engine.components import COLUMNS, COMPONENTS, KIND, Component
+from annidx.engine.components import CALIBRATION, COLUMNS, COMPONENTS, KIND, Component
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PAYLOAD_ARRAYS, encoded_reader
@@ -58,6 +58,17 @@ class Segment:
         return kind(self.vectors, self._stored(KIND, kind.bulk), self.metric)
 
     @lazy
+    def calibrated(self) -> Kind:
+        """The searcher, ready for `search_probably`."""
+        plain = self.searcher
+        more = self.component(CALIBRATION, plain.bulk) if self.has_current_kind else None
+        return type(plain)(self.vectors, {**plain.arrays, **more}, self.metric) if more else plain
+
+    @lazy
+    def at_gaps(self) -> Kind:
+        return self.calibrated.at_gaps()
+
+    @lazy
     def ids(self) -> IntIds | TextIds:
         return IntIds(self.arrays) if "ids" in self.arrays.unchecked else TextIds(self.arrays)
 
@@ -83,7 +94,7 @@ class Segment:
     def verify(self) -> None:
         self.arrays.verify()
         try:
-            self.searcher.verify()
+            (self.searcher if CALIBRATION in self.lacking else self.calibrated).verify()
         except CorruptIndexError as error:
             raise CorruptIndexError(f"in {self.arrays}, {error}") from error
 
@@ -117,8 +128,7 @@ def flush(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
     rows = join(pieces)
     pieces.clear()
     kind = settings.kind or choose_kind(rows.vectors, settings.metric)
-    given = {name: value for name, value in settings.options.items() if name in kind.options}
-    order, built = build_kind(kind, rows.vectors, settings.metric, given)
+    order, built = build_kind(kind, rows.vectors, settings.metric, settings.options_of(kind))
     if order is not None:
         rows = _reordered(rows, order)
     arrays = Arrays(row_arrays(rows) | _prefixed(KIND, built))

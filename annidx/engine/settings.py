@@ -1,4 +1,4 @@
-"""What is fixed for the life of an index."""
+"""How an index builds its segments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from annidx.kernels.compiler import Array
 from annidx.kinds.contract import Kind
 from annidx.metrics import Metric
 
@@ -24,10 +25,15 @@ class Settings:
     dim: int | None
     dtype: np.dtype[Any] | None
     columns: list[str] | None = None
+    sample_queries: Array | None = None
+    """What `recall` is calibrated for, if not the stored rows."""
 
     @property
     def kind_name(self) -> str:
         return self.kind.name if self.kind else "auto"
+
+    def options_of(self, kind: type[Kind]) -> dict[str, int]:
+        return {name: value for name, value in self.options.items() if name in kind.options}
 
     @property
     def row_bytes(self) -> int:

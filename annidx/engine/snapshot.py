@@ -24,6 +24,8 @@ from annidx.payloads.filters import Filter
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
 
+_TELLING_SHARE = 0.01  # Of the rows. The queries that miss fewer hardly move the mean recall.
+
 
 class Part:
     """A segment, less its deleted rows."""
@@ -77,6 +79,8 @@ class Snapshot:
     next_id: int = 0
     flushed: tuple[Part, ...] = ()
     buffer: Part | None = None
+    had_gaps: bool = False
+    """Whether `has_gaps` was true before the deleted rows were reclaimed."""
     numbering: object = field(default_factory=object)
     """Snapshots that share this give the same number to the same row."""
     whole_plan: ClassVar[Any] = None
@@ -94,6 +98,19 @@ class Snapshot:
     @lazy
     def count(self) -> int:
         return sum(part.count for part in self.parts)
+
+    @lazy
+    def has_gaps(self) -> bool:
+        """Whether deletions have emptied regions into which queries may still fall."""
+        return self.had_gaps or any(
+            part.deleted > _TELLING_SHARE * self.count and part.segment.searcher.has_gaps(part.live)
+            for part in self.flushed
+        )
+
+    def loses_a_segment(self) -> bool:
+        """Whether one is all but deleted. It may have been the only one to cover some region."""
+        fewest = _TELLING_SHARE * self.count
+        return any(part.deleted > max(10 * part.count, fewest) for part in self.flushed)
 
     @property
     def kind_name(self) -> str:

@@ -9,9 +9,10 @@ from annidx.storage.codec import FORMAT_VERSION
 
 
 def _from_format_1(checkpoint: dict[str, Any]) -> dict[str, Any]:
+    # A format 1 cluster tree has a calibration, but one that copies and deletions mislead.
     layouts = {"kind": 1, "column": 1}
     segments = [{**entry, "layouts": layouts} for entry in checkpoint["segments"]]
-    return {**checkpoint, "segments": segments}
+    return {**checkpoint, "segments": segments, "sample_queries": None, "had_gaps": False}
 
 
 _STEPS = {1: _from_format_1}

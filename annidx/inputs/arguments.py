@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from numbers import Real
 from pathlib import Path
 from reprlib import repr as brief
@@ -122,6 +123,14 @@ def check_settings(
 
 
 @concerning("options")
+def with_kind(settings: Settings, kind: object) -> Settings:
+    """The settings for another kind, which keeps the options that it takes too."""
+    found = check_settings(kind, settings.metric.name, None, int, None, None).kind
+    known = found.options if found else _AUTO_OPTIONS
+    options = {name: value for name, value in settings.options.items() if name in known}
+    return replace(settings, kind=found, options=_check_options(options, found))
+
+
 def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
     if options is None:
         return {}

@@ -1,34 +1,19 @@
-"""Spreading a batch over threads, which kernels let run side by side, and limiting a build's."""
+"""Spreading a batch over threads, which kernels let run side by side."""
 
 import os
-import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
-from functools import cache
+from contextlib import suppress
 from itertools import pairwise
-
-from threadpoolctl import ThreadpoolController
 
 _MAX_THREADS = 256
 _pool: ThreadPoolExecutor
 
 
-class _BlasLimit:
-    """BLAS has one limit for the whole process, so the last build to end restores the first's."""
-
-    def __init__(self) -> None:
-        self.lock, self.builds, self.undo = threading.Lock(), 0, ExitStack()
-
-
-_blas: _BlasLimit
-
-
 def _start_afresh() -> None:
-    global _pool, _blas
+    global _pool
     _pool = ThreadPoolExecutor(_MAX_THREADS, "annidx")  # It starts threads only as they are needed.
-    _blas = _BlasLimit()
 
 
 _start_afresh()
@@ -37,30 +22,6 @@ os.register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool b
 
 def usable_cpus() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _libraries() -> ThreadpoolController:
-    """Finding them takes milliseconds. NumPy's BLAS is among them from the start."""
-    return ThreadpoolController()
-
-
-@contextmanager
-def blas_limited(threads: int) -> Iterator[None]:
-    """Let BLAS use at most this many threads in the block."""
-    blas = _blas
-    with blas.lock:
-        limit = _libraries().limit(limits=min(threads, usable_cpus()))
-        if not blas.builds:
-            blas.undo.enter_context(limit)
-        blas.builds += 1
-    try:
-        yield
-    finally:
-        with blas.lock:
-            blas.builds -= 1
-            if not blas.builds:
-                blas.undo.close()
 
 
 def in_slices(work: Callable[[slice], None], count: int, longest: int, threads: int) -> None:

@@ -5,6 +5,7 @@ with a calibration for search by recall. Under l1 and linf, where a rotation wou
 the same hierarchy is stored as a ball tree (`annidx.trees.ball`).
 """
 
+import copy
 import functools
 import math
 from collections.abc import Mapping
@@ -21,8 +22,10 @@ from annidx.quantize.layout import Shape
 from annidx.quantize.spec import choose_spec
 from annidx.quantize.transform import EUCLIDEAN
 from annidx.trees.ball.tree import BallTree, ball_tree_arrays
-from annidx.trees.calibration import calibrate, hold_out, settings_for
+from annidx.trees.calibration import EXACT_COSTS, Method, climb_probes, tabulate
+from annidx.trees.exam import Exam, set_exams
 from annidx.trees.hierarchy import grow
+from annidx.trees.planner import Planner
 from annidx.trees.quantized.tree import QuantizedTree, open_new
 
 _BALL_LEAF = 64
@@ -38,7 +41,11 @@ class Cluster(Kind):
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)
         self._tree = QuantizedTree(vectors, arrays, metric)
-        self._settings = functools.lru_cache(functools.partial(settings_for, arrays["calibration"]))
+        self._planner, self._at_gaps = Planner(self._tree, arrays, self._methods()), False
+
+    def _methods(self) -> dict[str, Method]:
+        """The ways in which to search by recall, by the names of their tables."""
+        return {"probes": Method(self._tree.probe, self._tree.cost)}
 
     @classmethod
     def for_metric(cls, metric: Metric) -> type[Kind]:
@@ -53,12 +60,22 @@ class Cluster(Kind):
         leaf_size = options["leaf_size"] or min(max(256, 4 * math.isqrt(len(vectors))), 1024)
         spec = choose_spec(metric, vectors, rng)
         points = coarse_points(spec.transform, metric, vectors, spec.coarse_dim)
-        held_out = hold_out(len(vectors), vectors.shape[1], rng)
-        order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), held_out, rng)
+        order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), rng)
         stored, points = vectors.take(order, axis=0), points.take(order, axis=0)
         arrays = encode(spec.transform, metric, stored, points, shape, means, spec.levels)
-        tree = open_new(stored, arrays, metric)
-        return order, arrays | {"calibration": calibrate(tree, held_out[order], rng)}
+        open_new(stored, arrays, metric)
+        return order, arrays
+
+    def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
+        rng = np.random.default_rng(options["seed"])
+        exams = set_exams(self._tree, queries, rng)
+        return self._tabulate(exams, queries, rng) if exams else {}
+
+    def _tabulate(
+        self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        tables = tabulate("probes", functools.partial(climb_probes, self._tree), exams)
+        return {EXACT_COSTS: exams[0].costs, **tables}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         self._tree.search(queries, best, eligible, eps)
@@ -66,10 +83,15 @@ class Cluster(Kind):
     def search_probably(
         self, queries: Array, best: Collector, eligible: Array, recall: float
     ) -> bool | None:
-        if settings := self._settings(best.rows.shape[1], recall):
-            self._tree.walk(queries, best, eligible, 0.0, *settings)
-            return False
-        return super().search_probably(queries, best, eligible, recall)
+        return self._planner.search(queries, best, eligible, recall, self._at_gaps)
+
+    def has_gaps(self, eligible: Array) -> bool:
+        return self._planner.survey(eligible)[1]
+
+    def at_gaps(self) -> Kind:
+        wary = copy.copy(self)
+        wary._at_gaps = True
+        return wary
 
     def verify(self) -> None:
         self._tree.verify()
@@ -95,9 +117,8 @@ class BallCluster(Kind):
         rng, l2 = np.random.default_rng(options["seed"]), METRICS["l2"]
         spec = choose_spec(l2, vectors, rng)
         points = coarse_points(spec.transform, l2, vectors, spec.coarse_dim)
-        held_out = hold_out(len(vectors), vectors.shape[1], rng)
         leaf_size = min(options["leaf_size"] or _BALL_LEAF, _LARGEST_LEAF)
-        order, shape, _ = grow(points, leaf_size, held_out, rng)
+        order, shape, _ = grow(points, leaf_size, rng)
         stored, nodes = vectors.take(order, axis=0), np.column_stack(shape)
         return order, ball_tree_arrays(stored, metric, nodes, _true_means(stored, shape))
 

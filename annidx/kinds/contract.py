@@ -10,7 +10,7 @@ from annidx.errors import InputError
 from annidx.errors import require as require
 from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
-from annidx.kernels.scan import scan
+from annidx.kernels.scan import scan, scan_rows
 from annidx.kinds.query import Query
 from annidx.metrics import Metric
 
@@ -72,6 +72,13 @@ class Kind(ABC):
         This is the kind's claim of proof: what it neither offers nor discards is certified absent.
         """
 
+    def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
+        """More arrays, which `search_probably` finds among the others and nothing else needs.
+
+        They are to suit queries like these valid ones or, given None, like the stored rows.
+        """
+        return {}
+
     def search_probably(
         self, queries: Array, best: Collector, eligible: Array, recall: float
     ) -> bool | None:
@@ -81,6 +88,21 @@ class Kind(ABC):
         """
         self.search(queries, best, eligible, 0.0)
         return True
+
+    def search_rows_probably(
+        self, queries: Array, best: Collector, rows: Array, recall: float
+    ) -> bool | None:
+        """Like `search_probably`, where a filter has left only these few rows."""
+        scan_rows(self.metric.code, self.vectors, rows, queries, best)
+        return True
+
+    def has_gaps(self, eligible: Array) -> bool:
+        """Whether this mask empties or thins out some regions, and not all of them alike."""
+        return False
+
+    def at_gaps(self) -> "Kind":
+        """What is to search by recall once deletions have left such gaps anywhere in the index."""
+        return self
 
     def each_query(
         self, queries: Array, best: Collector, eligible: Array, eps: float

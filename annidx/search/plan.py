@@ -8,7 +8,6 @@ from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.collector import DISCARDED, Collector
 from annidx.kernels.scan import ALL_ROWS, scan_rows
-from annidx.kinds.contract import Kind
 from annidx.payloads.filters import Filter
 from annidx.storage.arrays import Array
 
@@ -19,21 +18,29 @@ _CACHED_FILTERS = 16
 
 
 class RowScan:
-    """Stands in for a kind, but takes a list of rows in place of a mask."""
+    """Stands in for a segment and its kind, but takes a list of rows in place of a mask."""
 
     def __init__(self, segment: Segment, count: int) -> None:
-        self._metric, self._vectors = segment.metric.code, segment.vectors
+        self._segment = segment
         self.batch_size = 1 + _VALUES_PER_SCAN // (1 + count * (segment.vectors.shape[1] + 8))
 
-    def search(self, queries: Array, best: Collector, rows: Array, eps: float) -> bool:
-        scan_rows(self._metric, self._vectors, rows, queries, best)
-        return True
+    @property
+    def searcher(self) -> "RowScan":
+        return self
 
-    search_probably = search
+    calibrated = at_gaps = searcher
+
+    def search(self, queries: Array, best: Collector, rows: Array, eps: float) -> None:
+        scan_rows(self._segment.metric.code, self._segment.vectors, rows, queries, best)
+
+    def search_probably(
+        self, queries: Array, best: Collector, rows: Array, recall: float
+    ) -> bool | None:
+        return self._segment.calibrated.search_rows_probably(queries, best, rows, recall)
 
 
 class Step(NamedTuple):
-    searcher: Kind | RowScan
+    source: Segment | RowScan
     eligible: Array
     size: int
     """How many rows are eligible."""
@@ -44,7 +51,7 @@ def step_over(segment: Segment, mask: Array) -> Step:
     if count <= _SCAN_UP_TO_SHARE * len(mask):
         return Step(RowScan(segment, count), mask.nonzero()[0], count)
     mask.flags.writeable = False
-    return Step(segment.searcher, ALL_ROWS if count == len(mask) else mask, count)
+    return Step(segment, ALL_ROWS if count == len(mask) else mask, count)
 
 
 def _step(part: Part, where: Filter | None, among: Array | None) -> Step:
@@ -55,7 +62,7 @@ def _step(part: Part, where: Filter | None, among: Array | None) -> Step:
         segment.ids.mark(among, listed)
         return step_over(segment, part.mask(where) & listed[:-1])
     if where is None:
-        return Step(segment.searcher, part.live, part.count)
+        return Step(segment, part.live, part.count)
     step = part.steps.get(where.key)
     if step is None:
         if len(part.steps) >= _CACHED_FILTERS:
@@ -68,19 +75,21 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
     is_whole = where is None and among is None
     if is_whole and snapshot.whole_plan:
         return snapshot.whole_plan
-    plan = SearchPlan([_step(part, where, among) for part in snapshot.parts], snapshot.bases)
+    plan = SearchPlan([_step(part, where, among) for part in snapshot.parts], snapshot)
     if is_whole:
         vars(snapshot)["whole_plan"] = plan
     return plan
 
 
 class SearchPlan:
-    __slots__ = ("_steps", "size")
+    __slots__ = ("_at_gaps", "_steps", "size")
 
-    def __init__(self, steps: list[Step], bases: list[int]) -> None:
+    def __init__(self, steps: list[Step], snapshot: Snapshot) -> None:
+        # A sample of queries says where they fall, whatever has been deleted.
+        self._at_gaps = snapshot.settings.sample_queries is None and snapshot.has_gaps
         self._steps = [
-            (searcher, eligible, base)
-            for (searcher, eligible, size), base in zip(steps, bases, strict=False)
+            (source, eligible, base)
+            for (source, eligible, size), base in zip(steps, snapshot.bases, strict=False)
             if size
         ]
         self.size = sum(step.size for step in steps)
@@ -89,15 +98,15 @@ class SearchPlan:
     @property
     def batch_size(self) -> int:
         """The most queries to run at once. Ctrl-C is answered between steps."""
-        return min((searcher.batch_size for searcher, _, _ in self._steps), default=1 << 16)
+        return min((source.searcher.batch_size for source, _, _ in self._steps), default=1 << 16)
 
     def admits_any(self, rows: Array) -> bool:
-        for searcher, eligible, base in reversed(self._steps):
+        for source, eligible, base in reversed(self._steps):
             own = rows[rows >= base] - base
-            if isinstance(searcher, RowScan):
+            if isinstance(source, RowScan):
                 admitted = np.isin(own, eligible)
             else:
-                own = own[own < len(searcher.vectors)]
+                own = own[own < len(source)]
                 admitted = eligible[own] if len(eligible) else own >= 0
             if admitted.any():
                 return True
@@ -105,10 +114,12 @@ class SearchPlan:
 
     def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
-        for searcher, eligible, base in self._steps:
+        for source, eligible, base in self._steps:
             if base:
                 best = Collector(best.distances, best.rows, best.tally, base)
             if recall is None:
-                searcher.search(queries, best, eligible, eps)
-            elif searcher.search_probably(queries, best, eligible, recall) is not True:
+                source.searcher.search(queries, best, eligible, eps)
+                continue
+            searcher = source.at_gaps if self._at_gaps else source.calibrated
+            if searcher.search_probably(queries, best, eligible, recall) is not True:
                 best.tally[:, DISCARDED] = -np.inf

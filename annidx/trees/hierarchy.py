@@ -16,18 +16,15 @@ _SETTLING_ROUNDS, _NEIGHBOURING_LEAVES = 3, 48
 _MOST_LEAVES_TO_SETTLE, _FEWEST_ROWS_TO_SETTLE = 1 << 14, 16
 
 
-def _leaves(
-    points: Array, leaf_size: int, held_out: Array, rng: np.random.Generator
-) -> list[Array]:
-    order, shape, _ = divide(points, leaf_size, held_out, rng)
+def _leaves(points: Array, leaf_size: int, rng: np.random.Generator) -> list[Array]:
+    order, shape, _ = divide(points, leaf_size, rng)
     return np.split(order, np.sort(shape.starts[shape.child_counts == 0])[1:])
 
 
-def _means(points: Array, leaves: list[Array], held_out: Array) -> Array:
+def _means(points: Array, leaves: list[Array]) -> Array:
     means = np.empty((len(leaves), points.shape[1]), np.float32)
     for mean, rows in zip(means, leaves, strict=True):
-        training = rows[~held_out[rows]]
-        members = points.take(training if len(training) else rows, axis=0)
+        members = points.take(rows, axis=0)
         mean[:] = np.ones(len(members), np.float32) @ (members - members[0]) / len(members)
         mean += members[0]
     return means
@@ -46,24 +43,19 @@ def _settle(points: Array, leaves: list[Array], means: Array) -> list[Array]:
     return [rows for rows in groups if len(rows)]
 
 
-def grow(
-    points: Array, leaf_size: int, held_out: Array, rng: np.random.Generator
-) -> tuple[Array, Shape, Array]:
-    """An order for the float32 points, the tree over that order, and each node's mean.
-
-    Rows marked `held_out` do not move the leaves' means.
-    """
-    leaves = _leaves(points, leaf_size, held_out, rng)
+def grow(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array, Shape, Array]:
+    """An order for the float32 points, the tree over that order, and each node's mean."""
+    leaves = _leaves(points, leaf_size, rng)
     if 1 < len(leaves) <= min(_MOST_LEAVES_TO_SETTLE, len(points) // _FEWEST_ROWS_TO_SETTLE):
         for _ in range(_SETTLING_ROUNDS):
-            leaves = _settle(points, leaves, _means(points, leaves, held_out))
+            leaves = _settle(points, leaves, _means(points, leaves))
         oversized = [rows for rows in leaves if len(rows) > leaf_size]
         leaves = [rows for rows in leaves if len(rows) <= leaf_size]
         for rows in oversized:
-            leaves += [rows[part] for part in _leaves(points[rows], leaf_size, held_out[rows], rng)]
+            leaves += [rows[part] for part in _leaves(points[rows], leaf_size, rng)]
 
-    means = _means(points, leaves, held_out)
-    ranking, top, top_means = divide(means, FAN_OUT, np.zeros(len(means), bool), rng)
+    means = _means(points, leaves)
+    ranking, top, top_means = divide(means, FAN_OUT, rng)
     edges = np.cumsum([0, *(len(leaves[leaf]) for leaf in ranking)])
     lowest, none = top.child_counts == 0, np.zeros(len(leaves), np.int64)
     shape = Shape(

@@ -37,11 +37,10 @@ def _fan_out(rows: int, leaf_size: int) -> int:
 
 
 def _split(
-    points: Array, rows: Array, held_out: Array, count: int, rng: np.random.Generator
+    points: Array, rows: Array, count: int, rng: np.random.Generator
 ) -> list[tuple[Array, Array]]:
     """Two or more groups of the rows, each with its mean."""
-    training = rows[~held_out[rows]]
-    training = training if len(training) else rows
+    training = rows
     if len(training) > _SAMPLES_PER_MEAN * count:
         training = rng.choice(training, _SAMPLES_PER_MEAN * count, replace=False)
     # Centring keeps float32 products accurate in a tight cluster far from the origin.
@@ -65,19 +64,14 @@ def _split(
     return children
 
 
-def divide(
-    points: Array, leaf_size: int, held_out: Array, rng: np.random.Generator
-) -> tuple[Array, Shape, Array]:
-    """An order for the float32 points, the tree over that order, and each node's mean.
-
-    Rows marked `held_out` do not move the means.
-    """
+def divide(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array, Shape, Array]:
+    """An order for the float32 points, the tree over that order, and each node's mean."""
     order = np.arange(len(points))
     spans, means, links = [(0, len(points))], [points.mean(axis=0, dtype=np.float64)], []
     for start, stop in spans:  # Grows as it goes, so nodes are numbered level by level.
         rows, children = order[start:stop].copy(), []
         if len(rows) > leaf_size:
-            children = _split(points, rows, held_out, _fan_out(len(rows), leaf_size), rng)
+            children = _split(points, rows, _fan_out(len(rows), leaf_size), rng)
         links.append((len(spans), len(children)))
         for group, mean in children:
             order[start : start + len(group)] = group

@@ -102,10 +102,8 @@ def draw_ring():
 
 def draw_cluster():
     points = clumps((0, 0, 1, 500), (4, 1, 0.6, 300), (1.5, 3.5, 0.8, 400), (4, 4, 0.3, 100))
-    held_out, rng = np.zeros(len(points), bool), np.random.default_rng(0)
-    order, (firsts, counts, starts, stops), means = grow(
-        points.astype(np.float32), 16, held_out, rng
-    )
+    rng = np.random.default_rng(0)
+    order, (firsts, counts, starts, stops), means = grow(points.astype(np.float32), 16, rng)
     figure, (top, below) = panels("The root's children: means and radii", "The children of each")
 
     def draw_node(axes, node, colour):

@@ -173,12 +173,14 @@ def calls(monkeypatch):
     return log
 
 
-def test_recall_applies_to_every_segment_unless_there_is_a_filter(calls):
+def test_recall_applies_to_every_segment_with_or_without_a_filter(calls):
     index, vectors, _ = lived_in("flat")
     index.search(vectors[0], recall=0.9, where={})
     assert calls == [("search_probably", 500, 1), ("search_probably", 150, 1)]
     calls.clear()
     index.search(vectors[0], recall=0.9, where={"n": {"$gt": 5}})
+    assert {name for name, *_ in calls} == {"search_probably"}
+    calls.clear()
     index.search(vectors[0], recall=1)
     assert {name for name, *_ in calls} == {"search"}
 

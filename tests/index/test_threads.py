@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from numba.core.compiler_lock import global_compiler_lock
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from annidx.kernels import threads
+from annidx.kernels import building, threads
 from tests.stores import in_child
 
 
@@ -36,7 +36,7 @@ def test_builds_that_overlap_leave_blas_as_they_found_it():
         return {library["num_threads"] for library in threadpool_info()}
 
     with threadpool_limits(2):
-        before, first, second = limits(), threads.blas_limited(1), threads.blas_limited(1)
+        before, first, second = limits(), building.blas_limited(1), building.blas_limited(1)
         first.__enter__()
         with second:
             first.__exit__(None, None, None)

@@ -7,7 +7,7 @@ import numpy as np
 from annidx.kernels.collector import DISCARDED, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS
-from annidx.kinds.contract import build_kind
+from annidx.kinds.contract import build_kind, settle_options
 from annidx.kinds.registry import find_kind
 from annidx.metrics import find_metric
 
@@ -26,6 +26,13 @@ def build(kind, vectors, metric="l2", **options):
     stored = vectors if order is None else frozen(vectors[order])
     arrays = {name: frozen(array) for name, array in arrays.items()}
     return kind.for_metric(metric)(stored, arrays, metric)
+
+
+def calibrated(index, kind, queries=None):
+    """The instance, ready for a search by recall."""
+    more = index.calibrate(queries, settle_options(find_kind(kind), {}))
+    arrays = {name: frozen(array) for name, array in more.items()}
+    return type(index)(index.vectors, index.arrays | arrays, index.metric)
 
 
 class Found(NamedTuple):

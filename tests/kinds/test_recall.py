@@ -3,9 +3,9 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import BYTES
-from annidx.trees.calibration import settings_for
+from annidx.trees.calibration import interpolate
 from tests import naive
-from tests.kinds.harness import build, search
+from tests.kinds.harness import Found, build, calibrated, search
 from tests.kinds.test_quantized import embeddings
 
 POINTS = embeddings(41_000, 96).astype(np.float32)
@@ -14,7 +14,15 @@ QUERIES, ROWS = POINTS[:1000], POINTS[1000:]
 
 @pytest.fixture(scope="module", params=["l2", "cosine", "ip"])
 def index(request):
-    return build("cluster", ROWS, request.param)
+    return calibrated(build("cluster", ROWS, request.param), "cluster")
+
+
+def one_at_a_time(index, queries, k, recall):
+    """In a batch, so small an index may be searched exactly."""
+    runs = [
+        search(index, queries[at : at + 5], k, recall=recall) for at in range(0, len(queries), 5)
+    ]
+    return Found(*map(np.concatenate, zip(*runs, strict=True)))
 
 
 def recall_of(found, true):
@@ -26,7 +34,7 @@ def test_the_recall_asked_for_is_delivered_with_less_work(index, k):
     exact = search(index, QUERIES, k)
     work = []
     for recall in 0.8, 0.9, 0.95, 0.99:
-        found = search(index, QUERIES, k, recall=recall)
+        found = one_at_a_time(index, QUERIES, k, recall)
         delivered = recall_of(found.distances, exact.distances)
         assert (
             recall - (0.02 if k == 1 else 0.01) <= delivered <= recall + (1 - recall) * 0.7 + 0.01
@@ -43,13 +51,13 @@ def test_distances_stay_true_and_the_certificate_valid(index):
 
 
 def test_a_stored_row_finds_itself():
-    index = build("cluster", ROWS)
+    index = calibrated(build("cluster", ROWS), "cluster")
     found = search(index, index.vectors[::40], 1, recall=0.95)
     assert (found.distances == 0).mean() > 0.95
     assert not found.proved[found.distances[:, 0] == 0].any()
 
 
-@pytest.mark.parametrize(("k", "recall"), [(101, 0.9), (10, 0.999999)])
+@pytest.mark.parametrize(("k", "recall"), [(1001, 0.9), (10, 0.999999)])
 def test_beyond_the_calibration_the_answer_is_exact(index, k, recall):
     found = search(index, QUERIES[:20], k, recall=recall)
     assert found.distances.tolist() == search(index, QUERIES[:20], k).distances.tolist()
@@ -58,11 +66,16 @@ def test_beyond_the_calibration_the_answer_is_exact(index, k, recall):
 
 def test_settings_are_interpolated_in_logarithms():
     table = np.array(
-        [[1, 0.1, 1, 0.4], [1, 0.001, 100, 0], [100, 0.1, 4, 0.6], [100, 0.001, 400, 0]]
+        [
+            [1, 0.1, 5, 1, 0.4],
+            [1, 0.001, 20, 100, 0],
+            [100, 0.1, 45, 4, 0.6],
+            [100, 0.001, 90, 400, 0],
+        ]
     )
-    assert settings_for(table, 1, 0.99) == pytest.approx((10, 0.2))
-    assert settings_for(table, 10, 0.9) == pytest.approx((2, 0.4))
-    assert settings_for(table[:0], 10, 0.9) is None
+    assert interpolate(table, 1, 0.99) == pytest.approx((10, 10, 0.2))
+    assert interpolate(table, 10, 0.9) == pytest.approx((15, 2, 0.4))
+    assert interpolate(table, 10, 0.9999) is None
 
 
 def test_recall_holds_after_adds_and_deletes():
@@ -72,5 +85,6 @@ def test_recall_holds_after_adds_and_deletes():
     index.delete(np.arange(0, 40_000, 5))
     for _ in "before", "after compacting":
         true = index.search(QUERIES).distances
-        assert 0.89 <= recall_of(index.search(QUERIES, recall=0.9).distances, true) < 0.99
+        found = np.array([index.search(query, recall=0.9).distances for query in QUERIES])
+        assert 0.89 <= recall_of(found, true) < 0.99
         index.compact()

@@ -1,5 +1,7 @@
 """A component in a layout other than today's is never read: it is made again from the rows."""
 
+from functools import partial
+
 import pytest
 
 import annidx
@@ -17,7 +19,8 @@ def stored(tmp_path):
 
 
 def answers(index):
-    return index.search(points(5, seed=1), where={"n": 3}, recall=0.9).ids.tolist()
+    search = partial(index.search, points(5, seed=1), where={"n": 3})
+    return [search(recall=recall).ids.tolist() for recall in (None, 0.9)]
 
 
 def segment_names(path):

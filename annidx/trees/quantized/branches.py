@@ -8,7 +8,7 @@ import numpy as np
 
 from annidx.kernels import heap, simd
 from annidx.kernels.collector import spend
-from annidx.kernels.compiler import Array, helper, routine
+from annidx.kernels.compiler import Array, helper, lean_kernel, routine
 from annidx.quantize.coarse import dot_block, lanes, less_error, quantize_query, score_block
 from annidx.quantize.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.trees.quantized.leaves import scan_leaves
@@ -20,6 +20,7 @@ SWEEP_VISITS, SWEEP_CANDIDATES = 64, 512
 _PROBE_VISITS, _PROBE_CANDIDATES = 2, 32
 # A branch's nearest leaf is nearer than its mean by about this share of its radius.
 _OPTIMISM = 0.25
+_FULL_LEAF = 0.75  # Lags count from the leaf that brings the rank to this.
 _FIRST_WORDS = 512  # Of a leaf, fetched when it is chosen.
 
 # Columns of `Traversal.path`: the first child, the next, the end, and how many queries are active.
@@ -66,32 +67,59 @@ def _open_branch(job: Job, branch: int, query: int, queued: int) -> int:
     return _queue_next_child(job, branch, queued)
 
 
+@helper
+def _eligible_share(eligible: Array, leaf: Array) -> float:
+    if not len(eligible):
+        return 1.0
+    rows, count = eligible[leaf[FIRST] : leaf[FIRST] + leaf[COUNT]].view(np.uint8), 0
+    for i in range(0, len(rows) & -64, 64):
+        count += simd.total(simd.load(rows, i, 64))
+    for i in range(len(rows) & -64, len(rows)):
+        count += rows[i]
+    return count / len(rows)
+
+
+@lean_kernel
+def leaf_shares(leaves: Array, eligible: Array) -> tuple[float, float]:
+    mean = square = 0.0
+    for leaf in leaves:
+        share, weight = _eligible_share(eligible, leaf), leaf[COUNT] / len(eligible)
+        mean, square = mean + weight * share, square + weight * share * share
+    return mean, square - mean * mean
+
+
 @routine
 def probe(job: Job, query: int, probe_budget: float, most_leaves: int) -> None:
     """Scan leaves, nearest mean first, until rank · (lag / radius)² exceeds the budget.
 
     A leaf's lag is how much farther its mean is than the nearest. A query that lies well inside
-    one leaf, or has close neighbours, therefore stops early.
+    one leaf, or has close neighbours, therefore stops early. A leaf counts towards the rank by the
+    share of its rows that are eligible.
     """
     nodes, quantizers, traversal = job.codes.nodes, job.codes.quantizers, job.traversal
-    held = visits = rank = node = 0
-    queued, nearest = _open_branch(job, node, query, 0), np.inf
+    held = visits = scanned = node = 0
+    queued, nearest, rank = _open_branch(job, node, query, 0), np.inf, 0.0
     while queued:
         key, item = heap.pop(traversal.queue_keys, traversal.queue_items, queued)
         node, radius, lag = place_of(item), job.states[query].radius, max(0.0, -key - nearest)
-        spent = (rank + 1) * lag * lag > probe_budget * radius * radius or rank >= most_leaves
+        allowed = probe_budget * radius * radius * max(1.0, radius / job.probing.usual_radius) ** 4
+        spent = (rank >= _FULL_LEAF and (rank + 1) * lag * lag > allowed) or scanned >= most_leaves
         if radius < 0.0 or (spent and radius < np.inf):
             break
         queued = _queue_next_child(job, owner_of(item), queued - 1)
         if not nodes[node, IS_LEAF]:
             queued = _open_branch(job, node, query, queued)
             continue
+        share = _eligible_share(job.eligible, nodes[node])
+        if share == 0.0:
+            continue
         for j in range(0, min(quantizers.shape[1], _FIRST_WORDS), BLOCK):
             simd.prefetch(quantizers, node * quantizers.shape[1] + j)
         for j in range(0, _FIRST_WORDS, BLOCK):
             simd.prefetch(job.codes.blocks, nodes[node, WORD] + j)
         traversal.seen[query, node], job.visits.pairs[visits] = 1, pair(node, query)
-        nearest, rank, visits = min(nearest, -key), rank + 1, visits + 1
+        nearest = min(nearest, -key) if rank >= _FULL_LEAF else -key
+        rank, scanned, visits = rank + share, scanned + 1, visits + 1
         if visits == _PROBE_VISITS or radius == np.inf:
             held = scan_leaves(job, visits, held, _PROBE_CANDIDATES if radius < np.inf else 1)
             visits = 0

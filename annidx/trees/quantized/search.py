@@ -21,6 +21,7 @@ from annidx.trees.quantized.state import (
     Candidates,
     Job,
     LevelRun,
+    Probing,
     QueryState,
     Scanned,
     Traversal,
@@ -34,7 +35,7 @@ _LIKELY_ERROR_SHARE = 0.25
 
 
 @routine
-def _run(whole: Job, scratch: Scratch, probe_budget: float) -> None:
+def _run(whole: Job, scratch: Scratch) -> None:
     job = by_reference(whole)
     metric, transform, active, placed = job.metric, job.transform, job.traversal.active[0], 0
     for query in range(len(job.queries)):
@@ -51,12 +52,12 @@ def _run(whole: Job, scratch: Scratch, probe_budget: float) -> None:
             if is_eligible(job.eligible, row):
                 measure(metric, job.vectors, row, job.queries, query, job.best)
 
-    proving, nodes = probe_budget < 0.0, len(job.codes.nodes)
+    proving, nodes = job.probing.probe_budget < 0.0, len(job.codes.nodes)
     most_leaves = 2 + int(nodes * _FIRST_SHARE) if proving else nodes
     for i in range(placed):
         job.states[active[i]].skipped = np.inf
         follow_threshold(job, active[i])
-        probe(job, active[i], _FIRST_BUDGET if proving else probe_budget, most_leaves)
+        probe(job, active[i], _FIRST_BUDGET if proving else job.probing.probe_budget, most_leaves)
     if proving:
         sweep(job, placed)
     for i in range(placed):
@@ -81,6 +82,7 @@ def search(
     eps: float,
     probe_budget: float,
     trim: float,
+    usual_radius: float,
 ) -> None:
     """Search to within eps or, given a budget that is not negative, only probe."""
     transform, codes, count = Transform(*transform_arrays), Codes(*code_arrays), len(queries)
@@ -137,7 +139,7 @@ def search(
         queries,
         best,
         eps,
-        trim,
+        Probing(probe_budget, trim, usual_radius),
         error_share,
         points,
         rest_norms,
@@ -150,4 +152,4 @@ def search(
         traversal,
     )
     scratch = Scratch(centred=reals[0], residue=reals[1], high=shorts[0], low=shorts[1])
-    _run(job, scratch, probe_budget)
+    _run(job, scratch)

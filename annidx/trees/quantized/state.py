@@ -25,6 +25,14 @@ QueryState = np.dtype(
 _MOST_CREDIT = 1.8  # Rests at right angles would add 2.
 
 
+class Probing(NamedTuple):
+    """How a search by recall cuts corners."""
+
+    probe_budget: float  # See `branches.probe`. It is negative in a search that proves its answer.
+    trim: float  # The share of the squared radius that the rest is assumed to take.
+    usual_radius: float  # The most for which the other two were calibrated.
+
+
 class Visits(NamedTuple):
     """Leaves about to be scanned. Preparing several together hides the latency of each."""
 
@@ -85,10 +93,8 @@ class Job(NamedTuple):
     queries: Array
     best: Collector
     eps: float
-    # A probe assumes that the rest takes up some of the radius, and that codes err less than they
-    # might.
-    trim: float  # The share of the squared radius that is left to the rest; 0 is safe.
-    error_share: float  # 1 is safe.
+    probing: Probing
+    error_share: float  # Of the codes' error bounds, to allow for. Only 1 is safe.
     points: Array  # The queries in the space of the codes.
     rest_norms: Array  # By query: after the coarse coordinates, and after each level.
     states: Array  # Of QueryState.
@@ -128,8 +134,10 @@ def follow_threshold(job: Job, query: int) -> None:
     state, last = job.states[query], threshold(job.best, query)
     state.radius = to_radius(job.metric, job.transform, state.margin, state.score, last)
     state.relaxed = state.radius
-    if job.trim > 0.0 and last < math.inf:
-        credit = job.trim * (state.radius / max(job.rest_norms[query, 0], 1e-30)) ** 2
+    if job.probing.trim > 0.0 and last < math.inf:
+        # What makes a query unusually far from its neighbours may lie in the coarse part alone.
+        usual = min(state.radius, job.probing.usual_radius)
+        credit = job.probing.trim * (usual / max(job.rest_norms[query, 0], 1e-30)) ** 2
         state.credit = min(credit, _MOST_CREDIT)
     if job.eps > 0.0 and last < math.inf:
         relaxed = relax(job.metric, last, job.eps)

@@ -4,15 +4,24 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from annidx.kernels.collector import DISTANCES, Collector, new_collector
+from annidx.kernels.collector import BYTES, DISTANCES, Collector, new_collector
 from annidx.kernels.compiler import Array
 from annidx.kernels.distances import prepare
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import ALL_ROWS, scan
-from annidx.metrics import HAVERSINE, Metric
-from annidx.quantize.layout import COUNT, FIRST, IS_LEAF, STORED_CODES, STORED_RERANK_RATE, Codes
-from annidx.quantize.transform import STORED_TRANSFORM, Transform
+from annidx.metrics import COSINE, HAVERSINE, IP, Metric
+from annidx.quantize.layout import (
+    BLOCK,
+    COUNT,
+    FIRST,
+    IS_LEAF,
+    STORED_CODES,
+    STORED_RERANK_RATE,
+    Codes,
+)
+from annidx.quantize.transform import LONGEST, SCALE, STORED_TRANSFORM, Transform
 from annidx.quantize.verify import verify_codes
+from annidx.trees.quantized.branches import leaf_shares
 from annidx.trees.quantized.search import search
 
 _QUERIES_PER_CALL = 256  # Enough to share each leaf, and few enough for all to stay in cache.
@@ -21,8 +30,17 @@ _VALUES_PER_CALL = 1 << 33  # Should nothing be pruned, this is how long Ctrl-C 
 
 # Where all distances crowd together, as in noise of hundreds of dimensions, four bits are too few.
 # Past these rerank rates a scan is faster: for one query, and by float32 products for a batch.
-_SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, _FEWEST_FOR_PRODUCTS = 0.35, 0.03, 8
+_SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, FEWEST_IN_A_BATCH = 0.35, 0.03, 8
 _TRIAL_QUERIES, _TRIAL_K, _USUAL_DISTANCES = 8, 11, 300
+# In nanoseconds. Only their ratios matter, and those only roughly.
+_STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.045, 0.4, 0.04
+_DISTANCE, _DISTANCE_BYTE = 100.0, 0.2
+
+
+def distances_cost(vectors: Array, work: Array, per_byte: float) -> float:
+    """The nanoseconds for the true distances of a tally, and for its other bytes at this price."""
+    rows = work[DISTANCES] * vectors.strides[0]
+    return work[DISTANCES] * _DISTANCE + rows * _DISTANCE_BYTE + (work[BYTES] - rows) * per_byte
 
 
 def _height(branches: Array) -> int:
@@ -45,6 +63,8 @@ class QuantizedTree:
         self._rerank_rate = float(arrays[STORED_RERANK_RATE][0])
         nodes = self.codes.nodes
         branches = len(nodes) - int(nodes[:, IS_LEAF].sum())
+        self.leaves = nodes[branches:, [FIRST, COUNT]]
+        self.coarse_dim = (self.codes.quantizers.shape[1] - BLOCK) // 2
         sizes = _height(nodes[:branches]), branches, int(nodes[branches:, COUNT].max())
         # Plain tuples are the cheapest to dispatch.
         self._fixed = metric.code, tuple(self.transform), tuple(self.codes), *sizes, vectors
@@ -53,37 +73,52 @@ class QuantizedTree:
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         """Search to within eps: through the codes, unless they rule out too little to pay."""
-        metric, is_batch = self.metric.code, len(queries) >= _FEWEST_FOR_PRODUCTS
-        if eps > 0.0 or self._rerank_rate <= (
-            _BATCH_RERANK_RATE if is_batch else _SINGLE_RERANK_RATE
-        ):
-            self.walk(queries, best, eligible, eps)
+        metric, is_batch = self.metric.code, len(queries) >= FEWEST_IN_A_BATCH
+        if self._rerank_rate <= (_BATCH_RERANK_RATE if is_batch else _SINGLE_RERANK_RATE):
+            search(*self._fixed, eligible, queries, best, eps, -1.0, 0.0, np.inf)
         elif is_batch and metric != HAVERSINE:
             scan_products(metric, self.vectors, eligible, queries, best)
         else:
             scan(metric, self.vectors, eligible, queries, best)
 
+    def probe(self, queries: Array, best: Collector, eligible: Array, *probing: float) -> None:
+        """Search only the nearest leaves, given the fields of `Probing`."""
+        search(*self._fixed, eligible, queries, best, 0.0, *probing)
+
     def measure_rerank_rate(self) -> float:
         """The share of the rows, beyond the usual few, that the codes leave to true distances."""
         queries = prepare(self.metric, self.vectors[:: 1 + len(self.vectors) // _TRIAL_QUERIES])
         best = new_collector(len(queries), _TRIAL_K)
-        self.walk(queries, best, ALL_ROWS, 0.0)
-        return max(0.0, np.median(best.tally[:, DISTANCES]) - _USUAL_DISTANCES) / len(self.vectors)
+        self.probe(queries, best, ALL_ROWS, -1.0, 0.0, np.inf)
+        unusual = np.median(best.tally[:, DISTANCES]) - _USUAL_DISTANCES
+        return max(0.0, unusual) / len(self.vectors)
 
-    def walk(
-        self,
-        queries: Array,
-        best: Collector,
-        eligible: Array,
-        eps: float,
-        probe_budget: float = -1.0,
-        trim: float = 0.0,
-    ) -> None:
-        """Search the codes to within eps or, given a budget, only probe (see `branches.probe`).
+    def cost(self, work: Array, is_batch: bool = False) -> float:
+        """The nanoseconds that a probe or search with this mean tally is likely to take."""
+        per_byte = _SHARED_BYTE if is_batch else _STREAMED_BYTE
+        return distances_cost(self.vectors, work, per_byte)
 
-        A probe may also drop rows whose coarse code takes all but `trim` of the squared radius.
-        """
-        search(*self._fixed, eligible, queries, best, eps, probe_budget, trim)
+    def exact_costs(self, work: Array) -> tuple[float, float]:
+        """For one query and for each in a batch, given the mean tally of a batch."""
+        if self._rerank_rate <= _BATCH_RERANK_RATE:
+            return self.cost(work), self.cost(work, is_batch=True)
+        scanned = self.vectors.size * _SCANNED_VALUE
+        coded = self.codes.blocks.nbytes * _STREAMED_BYTE + self._rerank_rate * scanned
+        return min(scanned, coded), self.vectors.size * _MULTIPLIED_VALUE
+
+    def shares(self, eligible: Array) -> tuple[float, float]:
+        """The mean and the variance, over the rows, of the share of their leaf that is eligible."""
+        return leaf_shares(self.codes.nodes[-len(self.leaves) :], eligible)
+
+    def radii(self, queries: Array, distances: Array) -> Array:
+        """These distances from these queries, in the space of the codes."""
+        constants = self.transform.constants
+        if self.metric.code == IP:
+            scores = np.maximum(np.linalg.norm(queries, axis=1) * constants[LONGEST], 1e-300)
+            return np.sqrt(np.maximum(2 + 2 * distances / scores, 0)) * constants[SCALE]
+        return (np.sqrt(2 * distances) if self.metric.code == COSINE else distances) * constants[
+            SCALE
+        ]
 
     def verify(self) -> None:
         verify_codes(self.transform, self.metric, self.vectors, self.codes)
