@@ -3,42 +3,7 @@
 New kinds import from `annidx.plugins`.
 """
 
-from annidx.kernels.collector import (
-    BYTES,
-    DISCARDED,
-    DISTANCES,
-    FOUND,
-    TIGHTENS,
-    discard,
-    finish,
-    finish_one,
-    is_eligible,
-    measure,
-    offer,
-    relax,
-    spend,
-)
-from annidx.kernels.collector import THRESHOLD as LIMIT
-from annidx.kernels.collector import Collector as Best
-from annidx.kernels.collector import new_collector as new_best
-from annidx.kernels.collector import threshold as limit
+from annidx.kernels.collector import *  # noqa: F403 (most names have not changed)
+from annidx.kernels.collector import THRESHOLD, Collector, new_collector, threshold
 
-__all__ = [
-    "BYTES",
-    "DISCARDED",
-    "DISTANCES",
-    "FOUND",
-    "LIMIT",
-    "TIGHTENS",
-    "Best",
-    "discard",
-    "finish",
-    "finish_one",
-    "is_eligible",
-    "limit",
-    "measure",
-    "new_best",
-    "offer",
-    "relax",
-    "spend",
-]
+LIMIT, Best, new_best, limit = THRESHOLD, Collector, new_collector, threshold

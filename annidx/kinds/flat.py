@@ -31,10 +31,8 @@ def _runs(rows: int) -> Shape:
         widths.insert(0, widths[0] * FAN_OUT)
     starts = [np.arange(0, rows, width) for width in widths]
     stops = [np.append(level[1:], rows) for level in starts]
-    counts = [
-        -((first - last) // width)
-        for first, last, width in zip(starts, stops, widths[1:], strict=False)
-    ]
+    levels = zip(starts, stops, widths[1:], strict=False)
+    counts = [-((first - last) // width) for first, last, width in levels]
     children = np.concatenate([*counts, np.zeros_like(starts[-1])])
     return Shape(
         1 + np.cumsum(children) - children, children, *map(np.concatenate, (starts, stops))

@@ -36,12 +36,9 @@ def decode(codes: Codes, node: int) -> tuple[Array, Array]:
     quantizer = codes.quantizers[node].astype(np.float64)
     coarse_dim = (len(quantizer) - BLOCK) // 2
     centre, step, scalars = np.split(quantizer, [coarse_dim, 2 * coarse_dim])
-    words = codes.blocks[word : word + -(-count // BLOCK) * (2 * coarse_dim + BLOCK)]
-    members = (
-        words.reshape(-1, coarse_dim // 8 + 1, BLOCK)
-        .swapaxes(1, 2)
-        .reshape(-1, coarse_dim // 8 + 1)
-    )
+    width = coarse_dim // 8 + 1  # A member's words: eight codes to each, and one of factors.
+    words = codes.blocks[word : word + -(-count // BLOCK) * BLOCK * width]
+    members = words.reshape(-1, width, BLOCK).swapaxes(1, 2).reshape(-1, width)
     factors, shifts = members[:count, -1], np.array([0, 8, 16, 24, 4, 12, 20, 28])
     centred = (members[:count, :-1, None] >> shifts & 15).reshape(count, coarse_dim) - 7.5
 
@@ -59,30 +56,18 @@ def _verify_coarse(codes: Codes, points: Array, drifts: Array) -> None:
         decoded, error_bounds = decode(codes, node)
         if is_leaf:
             rows, quantizer = slice(first, first + count), codes.quantizers[node].astype(np.float64)
-            outside = (
-                np.abs(points[rows, :coarse_dim] - quantizer[:coarse_dim])
-                - 8 * quantizer[coarse_dim : 2 * coarse_dim]
-            )
-            require(outside <= drifts[rows, None], "a leaf's box holds its rows")
-            inward, depth = (
-                quantizer[2 * coarse_dim + layout.INWARD],
-                quantizer[2 * coarse_dim + layout.DEPTH],
-            )
-            depths = (
-                (quantizer[:coarse_dim] - points[rows, :coarse_dim])
-                @ quantizer[:coarse_dim]
-                * inward
-            )
-            require(depths <= depth + drifts[rows], "a leaf's rows are behind its plane")
+            centre, step, scalars = np.split(quantizer, [coarse_dim, 2 * coarse_dim])
+            offsets, drift = centre - points[rows, :coarse_dim], drifts[rows]
+            require(np.abs(offsets) - 8 * step <= drift[:, None], "a leaf's box holds its rows")
+            depths = offsets @ centre * scalars[layout.INWARD]
+            require(depths <= scalars[layout.DEPTH] + drift, "a leaf's rows are behind its plane")
             members = [(rows, decoded, error_bounds)]
         else:
             runs = [slice(*span) for span in spans[first : first + count]]
             members = list(zip(runs, decoded, error_bounds, strict=True))
         for rows, point, error_bound in members:
-            gaps = np.linalg.norm(points[rows] - point, axis=1)
-            require(
-                gaps <= error_bound + drifts[rows], "rows lie within the error bound of their codes"
-            )
+            within = np.linalg.norm(points[rows] - point, axis=1) <= error_bound + drifts[rows]
+            require(within, "rows lie within the error bound of their codes")
 
 
 def _verify_levels(levels: Array, coordinates: Array, rest: Array, drifts: Array) -> None:
@@ -100,11 +85,9 @@ def _verify_levels(levels: Array, coordinates: Array, rest: Array, drifts: Array
 def verify_codes(transform: Transform, metric: Metric, vectors: Array, codes: Codes) -> None:
     coarse_dim = (codes.quantizers.shape[1] - BLOCK) // 2
     points = coarse_points(transform, metric, vectors, coarse_dim)
-    drifts = np.empty(len(vectors))
+    drifts, coded_dim = np.empty(len(vectors)), coarse_dim + LEVEL_DIM * len(codes.levels)
     for part in chunks(*vectors.shape):
-        coordinates, squares = project(
-            transform, metric, vectors[part], coarse_dim + LEVEL_DIM * len(codes.levels)
-        )
+        coordinates, squares = project(transform, metric, vectors[part], coded_dim)
         # Another machine rounds the same points differently.
         drifts[part] = 2 * transform.constants[DRIFT] * np.sqrt(squares) + 1e-13
         rest = squares - (coordinates[:, :coarse_dim] ** 2).sum(axis=1)

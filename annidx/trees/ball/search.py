@@ -19,8 +19,8 @@ FIRST, COUNT, START, STOP = range(4)
 LANES = 8  # Pivot distances are tested this many at a time.
 UNDERFLOW = 1e-155  # More than an l2 distance can lose to squares that underflow.
 
-# What the stack holds for each waiting node.
-_NODE, _GAP, _BOUND, _RANK = range(4)
+# What the stack holds for each waiting node. `away` is the query's distance to its centre.
+_NODE, _AWAY, _BOUND, _RANK = range(4)
 
 
 @kernel
@@ -41,28 +41,29 @@ def measure_radii(
             waiting[child] = waiting[node] - 1 + nodes[node, COUNT]
         least, greatest = np.inf, 0.0
         for row in range(nodes[node, START], nodes[node, STOP]):
-            gap = distance(space, points[row], centres[node])
-            least, greatest = min(least, gap), max(greatest, gap)
-            pivot_distances[row] = gap  # The leaf comes last.
+            away = distance(space, points[row], centres[node])
+            least, greatest = min(least, away), max(greatest, away)
+            pivot_distances[row] = away  # The leaf comes last.
         radius_ranges[node, 0], radius_ranges[node, 1] = least, greatest
     return room
 
 
 @helper
-def _wait(stack: Array, at: int, node: float, gap: float, bound: float, rank: float) -> None:
-    stack[at, _NODE], stack[at, _GAP], stack[at, _BOUND], stack[at, _RANK] = node, gap, bound, rank
+def _wait(stack: Array, at: int, node: float, away: float, bound: float, rank: float) -> None:
+    entry = stack[at]
+    entry[_NODE], entry[_AWAY], entry[_BOUND], entry[_RANK] = node, away, bound, rank
 
 
 @helper
 def _insert(
-    stack: Array, floor: int, at: int, node: int, gap: float, bound: float, rank: float
+    stack: Array, floor: int, at: int, node: int, away: float, bound: float, rank: float
 ) -> None:
     """Add a node to those from `floor` up to `at`, keeping the lowest rank on top."""
     while at > floor and stack[at - 1, _RANK] < rank:
         below = stack[at - 1]
-        _wait(stack, at, below[_NODE], below[_GAP], below[_BOUND], below[_RANK])
+        _wait(stack, at, below[_NODE], below[_AWAY], below[_BOUND], below[_RANK])
         at -= 1
-    _wait(stack, at, node, gap, bound, rank)
+    _wait(stack, at, node, away, bound, rank)
 
 
 @kernel
@@ -94,20 +95,18 @@ def search_ball_tree(
                 reach = to_chord(metric, known)
                 relaxed = to_chord(metric, relax(metric, known, eps)) if eps else reach
             top -= 1
-            node, gap, bound = int(stack[top, _NODE]), stack[top, _GAP], stack[top, _BOUND]
+            node, away, bound = int(stack[top, _NODE]), stack[top, _AWAY], stack[top, _BOUND]
             first, count = nodes[node, FIRST], nodes[node, COUNT]
             if bound >= relaxed:
                 skipped = min(skipped, bound)
             elif count == 0:
                 start, stop = nodes[node, START], nodes[node, STOP]
-                band = reach + rounding_margin * (gap + radius_ranges[node, 1]) + UNDERFLOW
+                band = reach + rounding_margin * (away + radius_ranges[node, 1]) + UNDERFLOW
                 for block in range(start, stop, LANES):
                     if threshold(best, query) <= 0.0:
                         break  # A leaf of copies can be of any size.
-                    apart = simd.magnitude(
-                        simd.load(pivot_distances, block, LANES) - simd.splat(gap, LANES)
-                    )
-                    near = simd.at_most(apart, simd.splat(band, LANES))
+                    offsets = simd.load(pivot_distances, block, LANES) - simd.splat(away, LANES)
+                    near = simd.at_most(simd.magnitude(offsets), simd.splat(band, LANES))
                     near &= (1 << min(LANES, stop - block)) - 1
                     while near:
                         row = block + simd.lowest_bit(near)
@@ -116,24 +115,21 @@ def search_ball_tree(
                             measure(metric, vectors, row, queries, query, best)
                 spend(best, query, 0, (stop - start) * pivot_distances.strides[0])
             else:
-                # The gaps wait above the top, where each is read before an insertion reaches it.
+                # Distances wait above the top, where each is read before an insertion reaches it.
                 floor, nearest = top, np.inf
                 for i in range(count):
-                    stack[floor + i, _GAP] = distance(space, centres[first + i], queries[query])
-                    nearest = min(nearest, stack[floor + i, _GAP])
+                    stack[floor + i, _AWAY] = distance(space, centres[first + i], queries[query])
+                    nearest = min(nearest, stack[floor + i, _AWAY])
                 for i in range(count):
-                    gap, lo, hi = (
-                        stack[floor + i, _GAP],
-                        radius_ranges[first + i, 0],
-                        radius_ranges[first + i, 1],
-                    )
-                    own = max(gap - hi, lo - gap, 0.5 * (gap - nearest) if voronoi else 0.0)
-                    safe = max(bound, own - rounding_margin * (gap + hi) - UNDERFLOW)
+                    away, child = stack[floor + i, _AWAY], first + i
+                    lo, hi = radius_ranges[child, 0], radius_ranges[child, 1]
+                    own = max(away - hi, lo - away, 0.5 * (away - nearest) if voronoi else 0.0)
+                    safe = max(bound, own - rounding_margin * (away + hi) - UNDERFLOW)
                     if safe >= relaxed:
                         skipped = min(skipped, safe)
                     else:
                         # Nearer centres go first; the bound orders those that share one.
-                        _insert(stack, floor, top, first + i, gap, safe, gap + own)
+                        _insert(stack, floor, top, child, away, safe, away + own)
                         top += 1
                 spend(best, query, count, count * centres.strides[0])
         if skipped < reach:

@@ -42,18 +42,10 @@ def ball_tree_arrays(
     """The arrays to store for a tree of this shape, over rows that are already in its order."""
     nodes = np.array(nodes, np.int64, order="C")
     centres = np.array(centres, np.uint8 if metric.code == HAMMING else np.float64, order="C")
-    radius_ranges, pivot_distances = np.empty((len(nodes), 2)), np.zeros(len(vectors) + LANES)
+    ranges, to_pivots = np.empty((len(nodes), 2)), np.zeros(len(vectors) + LANES)
     points = to_space(metric, vectors)
-    room = np.array(
-        [measure_radii(space_of(metric), points, nodes, centres, radius_ranges, pivot_distances)]
-    )
-    return {
-        "nodes": nodes,
-        "centres": centres,
-        "shells": radius_ranges,
-        "spokes": pivot_distances,
-        "room": room,
-    }
+    room = np.array([measure_radii(space_of(metric), points, nodes, centres, ranges, to_pivots)])
+    return {"nodes": nodes, "centres": centres, "shells": ranges, "spokes": to_pivots, "room": room}
 
 
 class BallTree:

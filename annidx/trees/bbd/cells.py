@@ -156,17 +156,19 @@ def _grow(
     points: Array,
     order: Array,
     allowed: Array,
-    tree: tuple[Array, Array, Array],
-    stack: tuple[Array, Array],
+    nodes: Array,
+    cuts: Array,
+    boxes: Array,
+    cells: Array,
+    outers: Array,
     sizes: Array,
     budget: int,
 ) -> None:
     """Divide waiting cells until none is left, the tree's arrays are full, or the budget is spent.
 
-    The stack holds each cell's (node, depth, next axis, hole) and its box. `sizes` counts the
-    waiting cells, the nodes and the boxes.
+    `cells` is a stack of each one's (node, depth, next axis, hole), and `outers` has their boxes.
+    `sizes` counts the waiting cells, the nodes and the boxes.
     """
-    (nodes, cuts, boxes), (cells, outers) = tree, stack
     waiting, child, shrinks = sizes[0], sizes[1], sizes[2]
     extent = np.empty((2, points.shape[1]))
     while waiting and child + 2 <= len(nodes) and shrinks < len(boxes) and budget > 0:
@@ -224,9 +226,7 @@ def decompose(points: Array, leaf_size: int) -> tuple[Array, dict[str, Array]]:
     while sizes[0]:
         nodes, cuts = _with_room(nodes, sizes[1]), _with_room(cuts, sizes[1])
         boxes = _with_room(boxes, sizes[2])
-        _grow(
-            points, order, allowed, (nodes, cuts, boxes), (cells, outers), sizes, _VALUES_PER_CALL
-        )
+        _grow(points, order, allowed, nodes, cuts, boxes, cells, outers, sizes, _VALUES_PER_CALL)
     return order, {
         "nodes": nodes[: sizes[1]],
         "cuts": cuts[: sizes[1]],

@@ -102,9 +102,10 @@ def _rerank(
 
 @helper
 def _cutoffs(
-    metric: int, reach: float, keys: Array, eps: float, drift: float
+    metric: int, best: Collector, query: int, keys: Array, eps: float, drift: float
 ) -> tuple[float, float]:
-    """The largest rdists at which a point and a child still matter, given the threshold."""
+    """The largest rdists at which a point and a child still matter."""
+    reach = threshold(best, query)
     if len(keys) and keys[-1] < np.inf:
         reach = min(reach, distance_range(metric, keys[-1], drift)[1])
     for_points = cutoff(metric, reach, drift)
@@ -123,10 +124,9 @@ def _walk(
     query: int,
     best: Collector,
     eps: float,
-    path: Array,
-    scratch: Array,
 ) -> None:
     """`path` has the wide nodes from the root down; `unvisited`, the rdists to their children."""
+    path, scratch = simd.on_stack(_DEEPEST, np.int64), simd.on_stack(_SCRATCH, np.float64)
     k = best.distances.shape[1]
     listed = k if best.tally[query, TIGHTENS] and k <= shortlist.LONGEST else 0
     block, unvisited = scratch[:WIDTH], scratch[_UNVISITED:]
@@ -134,7 +134,7 @@ def _walk(
     shortlist.clear(keys, listed)
 
     point, dim, drift = queries[query], queries.shape[1], drift_of(metric, leaves)
-    for_points, for_children = _cutoffs(metric, threshold(best, query), keys, eps, drift)
+    for_points, for_children = _cutoffs(metric, best, query, keys, eps, drift)
     skipped, values_read, fetched = np.inf, 2 * WIDTH * dim, -1
 
     depth, path[0] = 0, len(children) - 1
@@ -160,7 +160,7 @@ def _walk(
             shared = distance(metric, vectors[first], point)
             spend(best, query, 1, vectors.strides[0])
             _offer_twins(best, query, shared, eligible, range(first, first - size))
-            for_points, for_children = _cutoffs(metric, threshold(best, query), keys, eps, drift)
+            for_points, for_children = _cutoffs(metric, best, query, keys, eps, drift)
         else:
             if first != fetched:
                 _fetch_leaf(leaves, node[lane], dim)
@@ -177,15 +177,11 @@ def _walk(
                     continue
                 simd.store(block, 0, rdists)
                 dropped, smallest = _enlist(keys, block, near, first + at, eligible, vectors)
-                for_points, for_children = _cutoffs(
-                    metric, threshold(best, query), keys, eps, drift
-                )
+                for_points, for_children = _cutoffs(metric, best, query, keys, eps, drift)
                 # A key too close to the k-th to tell them apart, or there is no shortlist.
                 if smallest <= for_points:
                     _rerank(metric, vectors, block[:dropped], for_points, queries, query, best)
-                    for_points, for_children = _cutoffs(
-                        metric, threshold(best, query), keys, eps, drift
-                    )
+                    for_points, for_children = _cutoffs(metric, best, query, keys, eps, drift)
 
     _rerank(metric, vectors, keys, for_points, queries, query, best)
     if eps and skipped < np.inf:
@@ -205,19 +201,5 @@ def search_wide_nodes(
     best: Collector,
     eps: float,
 ) -> None:
-    path, scratch = simd.on_stack(_DEEPEST, np.int64), simd.on_stack(_SCRATCH, np.float64)
     for query in range(len(queries)):
-        _walk(
-            metric,
-            vectors,
-            children,
-            bounds,
-            leaves,
-            eligible,
-            queries,
-            query,
-            best,
-            eps,
-            path,
-            scratch,
-        )
+        _walk(metric, vectors, children, bounds, leaves, eligible, queries, query, best, eps)

@@ -24,9 +24,7 @@ _NOT_WIDE = -1
 @kernel
 def _choose_wide_nodes(nodes: Array, wide_of: Array) -> int:
     """Number the nodes that become wide, lowest first. All but the root are over half full."""
-    needs = np.empty(
-        len(nodes), np.int64
-    )  # The children that a node takes in the wide node above it.
+    needs = np.empty(len(nodes), np.int64)  # How many children each adds to the wide node above.
     wide_nodes = 0
     for node in range(len(nodes) - 1, -1, -1):
         child = nodes[node, CHILD]
@@ -84,19 +82,17 @@ def _fill_wide_nodes(
                 below = bounds[wide_of[node]]
                 for axis in range(dim):
                     for lane in range(WIDTH):
-                        _widen(
-                            bounds[wide], axis, child, below[axis, 0, lane], below[axis, 1, lane]
-                        )
+                        least, most = below[axis, 0, lane], below[axis, 1, lane]
+                        _widen(bounds[wide], axis, child, least, most)
                 child += 1
             elif left:
                 waiting[height], waiting[height + 1] = left + 1, left
                 height += 2
             elif stop > start:
                 rows, size = order[start:stop], stop - start
+                twins = size > WIDTH and _all_same(vectors, rows)
                 children[wide, child, FIRST] = start
-                children[wide, child, SIZE] = (
-                    -size if size > WIDTH and _all_same(vectors, rows) else size
-                )
+                children[wide, child, SIZE] = -size if twins else size
                 for at in range(size):
                     for axis in range(dim):
                         value = leaves[start * dim + axis * size + at] = points[rows[at], axis]

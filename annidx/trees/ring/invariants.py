@@ -17,8 +17,8 @@ from annidx.trees.ring.splits import RING_RATIO
 def _compare(space: int, points: Array, nodes: Array, centres: Array, found: Array) -> None:
     """Write three figures for each node, over their starting values of infinity, 0 and 0.
 
-    They are the gap to the nearest other centre among its siblings; the most by which one of its
-    rows is nearer to such a centre than to its own; and, in a leaf, the widest gap to one row.
+    They are the distance to the nearest other centre among its siblings; the most by which one of
+    its rows is nearer to such a centre than to its own; and how far a leaf reaches from one row.
     """
     for node in range(len(nodes)):
         first, count, start, stop = nodes[node]
