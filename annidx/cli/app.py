@@ -10,6 +10,7 @@ from typer.core import TyperGroup
 import annidx
 from annidx.cli.commands import change, classify, inspect, search, serve
 from annidx.cli.failures import short_failures
+from annidx.cli.options import for_typer
 
 _EXAMPLES = """\b
 Examples:
@@ -54,7 +55,7 @@ for _command in (
     classify.evaluate,
     serve.serve,
 ):
-    app.command()(_command)
+    app.command()(for_typer(_command))
 
 
 def _print_version(asked: bool) -> None:
@@ -63,13 +64,9 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
+_FLAG = typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+
+
 @app.callback()
-def _annidx(
-    version: Annotated[
-        bool,
-        typer.Option(
-            "--version", callback=_print_version, is_eager=True, help="Print the version."
-        ),
-    ] = False,
-) -> None:
+def _annidx(version: Annotated[bool, _FLAG] = False) -> None:
     """Nearest-neighbour search and classification, from your own files."""

@@ -1,14 +1,15 @@
 """Options that several commands share."""
 
 import dataclasses
-import functools
-import inspect
 import json
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
+from functools import partial, wraps
+from inspect import Parameter, Signature, signature
+from itertools import chain
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, cast
 
 from typer import Argument, Option
 
@@ -27,121 +28,83 @@ File = Annotated[
 ]
 IndexPath = Annotated[Path, Argument(metavar="INDEX", help="The folder of an index.")]
 
-Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is there.")]
-Threads = Annotated[int | None, Option(min=1, help="Threads to use; by default, all.")]
-Kind = Annotated[str, Option(help="auto, flat, cluster, bbd, ring, or a plug-in's.")]
-Metric = Annotated[
-    str | None,
-    Option(help=f"{', '.join(METRICS)}. By default l2, or what an HDF5 file states."),
-]
-Eps = Annotated[
-    float | None, Option(help="Allow distances of up to 1 + eps times the true ones, for speed.")
-]
-Recall = Annotated[
-    float | None, Option(help="Find this share of the true neighbours on average, such as 0.95.")
-]
-Where = Annotated[
-    str | None,
-    Option(metavar="JSON", help="""A filter on payloads, such as '{"country": "JP"}'."""),
-]
-Plot = Annotated[Path | None, Option(metavar="FILE", help="Draw it, as .png, .svg or .pdf.")]
-Vectors = Annotated[
-    list[str] | None,
-    Option("--vector", metavar="NUMBERS", help="A query, such as 180.5,61. May be repeated."),
-]
-Output = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="FILE", help="Write .csv, .tsv, .json, .jsonl or .npz."),
-]
-Format = Annotated[
-    OutputFormat | None, Option("--format", help="The output's format, whatever its name.")
-]
+
+def flag(description: str, *names: str, default: object = None, **settings: Any) -> Any:
+    """The default of a parameter, or of a field of a group, that makes it an option."""
+    option = Option(*names, help=description, **settings)
+    return dataclasses.field(default=default, metadata={"option": option})
+
+
+_name, _names = partial(flag, metavar="NAME"), partial(flag, metavar="NAMES")
+
+JSON = flag("Print JSON.", "--json", default=False)
+OVERWRITE = flag("Replace what is there.", "--overwrite", default=False)
+THREADS = flag("Threads to use; by default, all.", min=1)
+KIND = flag("auto, flat, cluster, bbd, ring, or a plug-in's.", default="auto")
+METRIC = flag(f"{', '.join(METRICS)}. By default l2, or what an HDF5 file states.")
+EPS = flag("Allow distances of up to 1 + eps times the true ones, for speed.")
+RECALL = flag("Find this share of the true neighbours on average, such as 0.95.")
+WHERE = flag("""A filter on payloads, such as '{"country": "JP"}'.""", metavar="JSON")
+PLOT = flag("Draw it, as .png, .svg or .pdf.", metavar="FILE")
+VECTORS = flag("A query, such as 180.5,61. May be repeated.", "--vector", metavar="NUMBERS")
+OUTPUT = flag("Write .csv, .tsv, .json, .jsonl or .npz.", "--output", "-o", metavar="FILE")
+FORMAT = flag("The output's format, whatever its name.", "--format")
 
 
 @dataclass(frozen=True)
 class Reading:
     """What the user says about a file. Whatever is None is worked out from the file."""
 
-    id_column: Annotated[
-        str | None, Option(metavar="NAME", help="The ids; by default a column named id.")
-    ] = None
-    no_id_column: Annotated[
-        bool | None, Option("--no-id-column", help="Count the ids instead.")
-    ] = None
-    vector_columns: Annotated[
-        list[str] | None,
-        Option(
-            "--vector-columns",
-            "--columns",
-            metavar="NAMES",
-            help="The vector: x,y or first..last, by name or by number from 1.",
-        ),
-    ] = None
-    vector_column: Annotated[
-        str | None, Option(metavar="NAME", help="One column that holds whole vectors.")
-    ] = None
-    payload_columns: Annotated[
-        list[str] | None,
-        Option(metavar="NAMES", help="The payload; by default, the other columns."),
-    ] = None
-    ignore_columns: Annotated[
-        list[str] | None, Option(metavar="NAMES", help="Leave these out.")
-    ] = None
-    degrees: Annotated[
-        bool | None,
-        Option("--degrees", help="For haversine: the angles are in degrees."),
-    ] = None
-
-    input_format: Annotated[
-        InputFormat | None, Option(help="The file's format, whatever its name.")
-    ] = None
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="Such as utf-8, utf-16, cp1252 or cp932.")
-    ] = None
-    delimiter: Annotated[
-        str | None, Option(metavar="CHAR", help="What separates cells; also tab or space.")
-    ] = None
-    decimal: Annotated[
-        Literal[".", ",", "point", "comma"] | None,
-        Option(metavar="MARK", help="The decimal mark, point or comma: it settles 1,234."),
-    ] = None
-    header: Annotated[
-        bool | None, Option("--header/--no-header", help="Whether a row names the columns.")
-    ] = None
-    skip_rows: Annotated[int | None, Option(metavar="N", help="Leave out the first N lines.")] = (
-        None
+    id_column: str | None = _name("The ids; by default a column named id.")
+    no_id_column: bool | None = flag("Count the ids instead.", "--no-id-column")
+    vector_columns: list[str] | None = _names(
+        "The vector: x,y or first..last, by name or by number from 1.",
+        "--vector-columns",
+        "--columns",
     )
-    ignore_lines: Annotated[
-        str | None, Option(metavar="LINES", help="Leave out these lines, such as 2,1040.")
-    ] = None
-    sheet: Annotated[str | None, Option(metavar="NAME", help="The sheet of a workbook.")] = None
-    dataset: Annotated[
-        str | None, Option(metavar="NAME", help="The array of an .npz or HDF5 file.")
-    ] = None
+    vector_column: str | None = _name("One column that holds whole vectors.")
+    payload_columns: list[str] | None = _names("The payload; by default, the other columns.")
+    ignore_columns: list[str] | None = _names("Leave these out.")
+    degrees: bool | None = flag("For haversine: the angles are in degrees.", "--degrees")
+
+    input_format: InputFormat | None = flag("The file's format, whatever its name.")
+    encoding: str | None = _name("Such as utf-8, utf-16, cp1252 or cp932.")
+    delimiter: str | None = flag("What separates cells; also tab or space.", metavar="CHAR")
+    decimal: Literal[".", ",", "point", "comma"] | None = flag(
+        "The decimal mark, point or comma: it settles 1,234.", metavar="MARK"
+    )
+    header: bool | None = flag("Whether a row names the columns.", "--header/--no-header")
+    skip_rows: int | None = flag("Leave out the first N lines.", metavar="N")
+    ignore_lines: str | None = flag("Leave out these lines, such as 2,1040.", metavar="LINES")
+    sheet: str | None = _name("The sheet of a workbook.")
+    dataset: str | None = _name("The array of an .npz or HDF5 file.")
 
     def given(self) -> list[str]:
         """The names of the fields that were set."""
         return [name for name, value in vars(self).items() if value not in (None, [])]
 
 
-def with_reading(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command every field of `Reading` as an option, gathered into its `reading`."""
-    own = inspect.signature(command).parameters.values()
-    fields = dataclasses.fields(Reading)
-    parameters = [parameter for parameter in own if parameter.name != "reading"] + [
-        inspect.Parameter(
-            field.name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=field.type
-        )
-        for field in fields
+def for_typer(command: Callable[..., None]) -> Callable[..., None]:
+    """Spell out each `flag`. A dataclass is a group of options, listed after the command's own."""
+    own = signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    parameters = [parameter for parameter in own if parameter.name not in groups] + [
+        Parameter(field.name, Parameter.KEYWORD_ONLY, default=field, annotation=field.type)
+        for field in chain.from_iterable(map(fields, groups.values()))
     ]
+    for at, parameter in enumerate(parameters):
+        if isinstance(field := parameter.default, dataclasses.Field):
+            hint = cast(Any, Annotated)[parameter.annotation, field.metadata["option"]]
+            parameters[at] = parameter.replace(default=field.default, annotation=hint)
 
-    @functools.wraps(command)
+    @wraps(command)
     def gathered(**values: Any) -> None:
-        reading = Reading(**{field.name: values.pop(field.name) for field in fields})
-        command(reading=reading, **values)
+        for name, group in groups.items():
+            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+        command(**values)
 
-    vars(gathered)["__signature__"] = inspect.Signature(parameters)
+    vars(gathered)["__signature__"] = Signature(parameters)
+    gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return gathered
 
 

@@ -88,6 +88,7 @@ class Destination:
     def write_arrays(self, arrays: dict[str, Any]) -> None:
         import numpy as np
 
+        arrays = {name: np.asarray(values) for name, values in arrays.items()}
         plain = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()}
         with self.open(binary=True) as file:
             np.savez(file, allow_pickle=False, **plain)

@@ -4,33 +4,30 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
-from annidx.cli.options import Reading, with_reading
+from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import counted, progress, say
 from annidx.errors import InputError
 
 
-@with_reading
 def build(
     file: options.File,
     path: options.IndexPath,
     reading: Reading,
-    metric: options.Metric = None,
-    kind: options.Kind = "auto",
-    dtype: Annotated[
-        Literal["float32", "float64"] | None,
-        Option(help="The stored precision; by default, that of the file."),
-    ] = None,
-    kind_options: Annotated[
-        str | None,
-        Option("--options", metavar="JSON", help="""The kind's own, as '{"leaf_size": 64}'."""),
-    ] = None,
-    overwrite: options.Overwrite = False,
-    threads: options.Threads = None,
+    metric: str | None = options.METRIC,
+    kind: str = options.KIND,
+    dtype: Literal["float32", "float64"] | None = flag(
+        "The stored precision; by default, that of the file."
+    ),
+    kind_options: str | None = flag(
+        """The kind's own, as '{"leaf_size": 64}'.""", "--options", metavar="JSON"
+    ),
+    overwrite: bool = options.OVERWRITE,
+    threads: int | None = options.THREADS,
 ) -> None:
     """Build an index from a file.
 
@@ -65,14 +62,11 @@ def build(
         say(f"Built {path}: {counted(len(index), 'item')}, {index.metric}, {index.kind}.")
 
 
-@with_reading
 def add(
     file: options.File,
     path: options.IndexPath,
     reading: Reading,
-    upsert: Annotated[
-        bool, Option("--upsert", help="Replace the items whose ids are present.")
-    ] = False,
+    upsert: bool = flag("Replace the items whose ids are present.", "--upsert", default=False),
 ) -> None:
     """Add the rows of a file to an index: all of them, or none.
 
@@ -98,18 +92,13 @@ def add(
         say(f"Wrote {counted(len(items.vectors), 'item')}; {path} now holds {len(index):,}.")
 
 
-@with_reading
 def delete(
     path: options.IndexPath,
     reading: Reading,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The ids.")] = None,
-    more_ids: Annotated[
-        list[str] | None, Option("--id", metavar="ID", help="An id. May be repeated.")
-    ] = None,
-    ids_file: Annotated[
-        Path | None, Option(metavar="FILE", help="A .txt file of one id a line, or a table.")
-    ] = None,
-    where: options.Where = None,
+    more_ids: list[str] | None = flag("An id. May be repeated.", "--id", metavar="ID"),
+    ids_file: Path | None = flag("A .txt file of one id a line, or a table.", metavar="FILE"),
+    where: str | None = options.WHERE,
 ) -> None:
     """Delete items, by id or by filter.
 
@@ -148,10 +137,8 @@ def compact(path: options.IndexPath) -> None:
 
 
 def _ids_in(file: Path, reading: Reading, index: "annidx.Index") -> list[Any]:
-    if (str(file) == "-" or file.suffix.lower() == ".txt") and reading.given() in (
-        [],
-        ["encoding"],
-    ):
+    is_plain = str(file) == "-" or file.suffix.lower() == ".txt"
+    if is_plain and set(reading.given()) <= {"encoding"}:
         from annidx.cli.readers import read_lines
 
         return common.typed_ids(read_lines(file, reading.encoding), index)

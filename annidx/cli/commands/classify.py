@@ -2,16 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import annidx
 from annidx.cli import options, plots
 from annidx.cli.commands import common
 from annidx.cli.layout import Layout
-from annidx.cli.options import Reading, with_reading
+from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import Report, counted, listed, print_table, progress, say, to_json
 from annidx.cli.writers import Destination, Row
 from annidx.errors import InputError
@@ -23,58 +24,56 @@ _DEFAULT_K = 5
 _ROWS_A_STEP = 2000
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="The folder of a model.")]
-LabelColumn = Annotated[
-    str | None, Option(metavar="NAME", help="The classes; by default label, class or target.")
-]
-Scale = Annotated[
-    Literal["minmax", "standard"] | None, Option(help="Put the columns on one scale.")
-]
-Weights = Annotated[
-    Literal["uniform", "distance"] | None, Option(help="Votes count alike, or as 1/distance.")
-]
-RejectDistance = Annotated[
-    float | None, Option(help="Reject a row whose nearest neighbour is this far, once scaled.")
-]
-RejectTies = Annotated[
-    bool | None, Option("--reject-ties/--no-reject-ties", help="Reject a tied vote.")
-]
-MinConfidence = Annotated[float | None, Option(help="Reject a winning share below this.")]
-RejectLabel = Annotated[
-    str | None, Option(metavar="LABEL", help="What a rejected row gets; by default, nothing.")
-]
+Scale = Literal["minmax", "standard"]
+_LABEL_COLUMN = flag("The classes; by default label, class or target.", metavar="NAME")
+_SCALE = flag("Put the columns on one scale.")
 
 
-@with_reading
+@dataclass(frozen=True)
+class _Rules:
+    """How a model searches, votes and rejects. Whatever is None stays as the model has it."""
+
+    weights: Literal["uniform", "distance"] | None = flag("Votes count alike, or as 1/distance.")
+    eps: float | None = options.EPS
+    recall: float | None = options.RECALL
+    reject_distance: float | None = flag(
+        "Reject a row whose nearest neighbour is this far, once scaled."
+    )
+    reject_ties: bool | None = flag("Reject a tied vote.", "--reject-ties/--no-reject-ties")
+    min_confidence: float | None = flag("Reject a winning share below this.")
+    reject_label: str | None = flag(
+        "What a rejected row gets; by default, nothing.", metavar="LABEL"
+    )
+
+    def apply(self, model: "annidx.KNNClassifier", classes: Any, **others: Any) -> None:
+        if self.eps is not None or self.recall is not None:  # Either replaces both.
+            model.eps, model.recall = 0.0, None
+        others["reject_label"] = _like_classes(self.reject_label, classes)
+        for name, value in (vars(self) | others).items():
+            if value is not None:
+                setattr(model, name, value)
+
+
 def train(
     file: options.File,
     path: ModelPath,
+    rules: _Rules,
     reading: Reading,
-    label_column: LabelColumn = None,
-    k: Annotated[
-        int | None, Option("-k", "--k", min=1, help="How many vote: 5, or 1 with --condense.")
-    ] = None,
-    metric: options.Metric = None,
-    kind: options.Kind = "auto",
-    scale: Scale = None,
-    weights: Weights = None,
-    eps: options.Eps = None,
-    recall: options.Recall = None,
-    reject_distance: RejectDistance = None,
-    reject_ties: RejectTies = None,
-    min_confidence: MinConfidence = None,
-    reject_label: RejectLabel = None,
-    edit: Annotated[
-        Literal["wilson", "repeated", "multiedit"] | None,
-        Option(help="First drop the rows that their neighbours contradict."),
-    ] = None,
-    edit_k: Annotated[int, Option(min=1, help="How many vote in editing.")] = 3,
-    condense: Annotated[
-        Literal["fcnn", "hart"] | None,
-        Option(help="Then keep only the rows that the nearest-neighbour rule needs."),
-    ] = None,
-    seed: Annotated[int, Option(help="For editing and condensing.")] = 0,
-    overwrite: options.Overwrite = False,
-    threads: options.Threads = None,
+    label_column: str | None = _LABEL_COLUMN,
+    k: int | None = flag("How many vote: 5, or 1 with --condense.", "-k", "--k", min=1),
+    metric: str | None = options.METRIC,
+    kind: str = options.KIND,
+    scale: Scale | None = _SCALE,
+    edit: Literal["wilson", "repeated", "multiedit"] | None = flag(
+        "First drop the rows that their neighbours contradict."
+    ),
+    edit_k: int = flag("How many vote in editing.", default=3, min=1),
+    condense: Literal["fcnn", "hart"] | None = flag(
+        "Then keep only the rows that the nearest-neighbour rule needs."
+    ),
+    seed: int = flag("For editing and condensing.", default=0),
+    overwrite: bool = options.OVERWRITE,
+    threads: int | None = options.THREADS,
 ) -> None:
     """Train a nearest-neighbour classifier on a labelled file.
 
@@ -91,16 +90,7 @@ def train(
     vectors, labels = items.vectors, np.asarray(items.labels)
     space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
     model = annidx.KNNClassifier(k or (1 if condense else _DEFAULT_K), kind=kind, **space)
-    _set(
-        model,
-        weights=weights,
-        eps=eps,
-        recall=recall,
-        reject_distance=reject_distance,
-        reject_ties=reject_ties,
-        min_confidence=min_confidence,
-        reject_label=_like_classes(reject_label, labels),
-    )
+    rules.apply(model, labels)
     with items.rows_as_lines(), progress("Training"):
         keep = np.arange(len(labels))
         if edit:
@@ -118,30 +108,21 @@ def train(
     say(f"Trained {path} on {counted(len(keep), 'row')} of {classes}, with k = {model.k}.")
 
 
-@with_reading
 def predict(
     path: ModelPath,
+    rules: _Rules,
     reading: Reading,
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="Rows to classify; - is standard input.")
     ] = None,
-    vectors: options.Vectors = None,
-    label_column: Annotated[
-        str | None, Option(metavar="NAME", help="True classes, to report the accuracy.")
-    ] = None,
-    k: Annotated[int | None, Option("-k", "--k", min=1, help="How many vote.")] = None,
-    weights: Weights = None,
-    eps: options.Eps = None,
-    recall: options.Recall = None,
-    reject_distance: RejectDistance = None,
-    reject_ties: RejectTies = None,
-    min_confidence: MinConfidence = None,
-    reject_label: RejectLabel = None,
-    proba: Annotated[bool, Option("--proba", help="Add each class's share of the vote.")] = False,
-    as_json: options.Json = False,
-    output: options.Output = None,
-    form: options.Format = None,
-    threads: options.Threads = None,
+    vectors: list[str] | None = options.VECTORS,
+    label_column: str | None = flag("True classes, to report the accuracy.", metavar="NAME"),
+    k: int | None = flag("How many vote.", "-k", "--k", min=1),
+    proba: bool = flag("Add each class's share of the vote.", "--proba", default=False),
+    as_json: bool = options.JSON,
+    output: Path | None = options.OUTPUT,
+    form: options.OutputFormat | None = options.FORMAT,
+    threads: int | None = options.THREADS,
 ) -> None:
     """Classify a vector, or each row of a file.
 
@@ -157,18 +138,7 @@ def predict(
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
     model = annidx.KNNClassifier.load(path)
-    if eps is not None or recall is not None:
-        model.eps, model.recall = eps or 0.0, recall
-    _set(
-        model,
-        k=k,
-        weights=weights,
-        reject_distance=reject_distance,
-        reject_ties=reject_ties,
-        min_confidence=min_confidence,
-        reject_label=_like_classes(reject_label, model.classes_),
-        threads=threads,
-    )
+    rules.apply(model, model.classes_, k=k, threads=threads)
     like = common.matching(model.index, Layout.from_metadata(model.metadata))
     if file:
         items = common.read(
@@ -185,19 +155,18 @@ def predict(
         say(_summary(outcomes, len(items.vectors), scored=items.labels is not None))
 
 
-@with_reading
 def evaluate(
     file: options.File,
     reading: Reading,
-    label_column: LabelColumn = None,
-    ks: Annotated[
-        str, Option("-k", "--ks", metavar="LIST", help="The k to try, such as 1,3,5 or 1..15.")
-    ] = "1..15",
-    metric: options.Metric = None,
-    scale: Scale = None,
-    plot: options.Plot = None,
-    as_json: options.Json = False,
-    threads: options.Threads = None,
+    label_column: str | None = _LABEL_COLUMN,
+    ks: str = flag(
+        "The k to try, such as 1,3,5 or 1..15.", "-k", "--ks", default="1..15", metavar="LIST"
+    ),
+    metric: str | None = options.METRIC,
+    scale: Scale | None = _SCALE,
+    plot: Path | None = options.PLOT,
+    as_json: bool = options.JSON,
+    threads: int | None = options.THREADS,
 ) -> None:
     """Find the best k, by classifying each row with all the others.
 
@@ -209,15 +178,10 @@ def evaluate(
 
     picture, sizes = plots.plot_file(plot), options.parse_numbers(ks, "-k")
     items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
+    possible = [k for k in sizes if k < len(items.vectors)] or sizes
+    space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
     with items.rows_as_lines(), progress("Evaluating"):
-        found = annidx.evaluate(
-            items.vectors,
-            np.asarray(items.labels),
-            ks=[k for k in sizes if k < len(items.vectors)] or sizes,
-            metric=items.metric,
-            scale=scale,
-            threads=threads,
-        )
+        found = annidx.evaluate(items.vectors, np.asarray(items.labels), ks=possible, **space)
     if picture:
         plots.plot_evaluation(picture, found)
     quantiles = {
@@ -235,12 +199,6 @@ def evaluate(
     print(f"\nBest k: {found.best_k}")
     print("Lowest possible error: {:.2%} to {:.2%}".format(*found.bayes_bounds))
     print("Nearest distance:", listed(f"{share} within {d:.4g}" for share, d in quantiles.items()))
-
-
-def _set(model: "annidx.KNNClassifier", **settings: Any) -> None:
-    for name, value in settings.items():
-        if value is not None:
-            setattr(model, name, value)
 
 
 def _like_classes(label: str | None, classes: Any) -> Any:
@@ -297,13 +255,11 @@ def _predictions(
 
 def _write(destination: Destination, rows: Iterable[Row], batch: bool) -> None:
     if destination.form == "npz":
-        import numpy as np
-
         rows = list(rows)
         columns = {name: [row[name] for row in rows] for name in rows[0]}
         if None in columns["label"]:  # An array has no empty cell; "guess" and "rejected" tell.
             del columns["label"]
-        destination.write_arrays({name: np.array(cells) for name, cells in columns.items()})
+        destination.write_arrays(columns)
     elif destination.form in ("json", "jsonl"):
         destination.write_records(rows, batch)
     else:

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Option
+from typer import Argument
 
 import annidx
 from annidx.cli import options, plots
 from annidx.cli.commands import common
 from annidx.cli.layout import Layout
-from annidx.cli.options import Reading, with_reading
+from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import Report, counted, finite_or_none, listed, print_facts, progress, say
 from annidx.cli.writers import Destination
 from annidx.errors import InputError
@@ -27,15 +27,10 @@ def export(
         Path | None,
         Argument(metavar="[FILE]", help="A .parquet, .jsonl or .csv; by default, standard output."),
     ] = None,
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="The same as FILE.")
-    ] = None,
-    form: Annotated[
-        Literal["parquet", "jsonl", "csv"] | None,
-        Option("--format", help="The output's format, whatever its name."),
-    ] = None,
-    where: options.Where = None,
-    overwrite: options.Overwrite = False,
+    output: Path | None = flag("The same as FILE.", "--output", "-o", metavar="FILE"),
+    form: Literal["parquet", "jsonl", "csv"] | None = options.FORMAT,
+    where: str | None = options.WHERE,
+    overwrite: bool = options.OVERWRITE,
 ) -> None:
     """Write out the ids, vectors and payloads of an index.
 
@@ -72,7 +67,7 @@ def export(
         say(f"Exported {counted(count, 'item')}; to build from them, pass --metric {index.metric}.")
 
 
-def info(path: options.IndexPath, as_json: options.Json = False) -> None:
+def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
     """Describe an index or a model.
 
     \b
@@ -95,11 +90,8 @@ def info(path: options.IndexPath, as_json: options.Json = False) -> None:
     }
     facts |= {name: value for name, value in columns.items() if value}
     if not as_json:
-        facts = {
-            name: listed(map(str, value)) if isinstance(value, list) else value
-            for name, value in facts.items()
-            if value not in (None, {})
-        }
+        facts = {name: value for name, value in facts.items() if value not in (None, {})}
+        facts |= {name: listed(map(str, v)) for name, v in facts.items() if isinstance(v, list)}
     print_facts(facts, as_json)
 
 
@@ -116,13 +108,12 @@ def verify(path: options.IndexPath) -> None:
         say(f"{path} is sound: {counted(len(index), 'item')}.")
 
 
-@with_reading
 def diagnose(
     file: Annotated[Path, Argument(metavar="FILE", help="A file of vectors, or an index.")],
     reading: Reading,
-    metric: options.Metric = None,
-    plot: options.Plot = None,
-    as_json: options.Json = False,
+    metric: str | None = options.METRIC,
+    plot: Path | None = options.PLOT,
+    as_json: bool = options.JSON,
 ) -> None:
     """Say how hard data is to search, and which kind suits it.
 
@@ -134,22 +125,15 @@ def diagnose(
       annidx diagnose vectors.npy --metric cosine --plot distances.png
     """
     picture = plots.plot_file(plot)
-    items = (
-        _stored_vectors(file, metric)
-        if file.is_dir()
-        else common.read(file, reading, metric=metric)
-    )
+    items = _stored(file, metric) if file.is_dir() else common.read(file, reading, metric=metric)
     with items.rows_as_lines(), progress("Diagnosing"):
         found = annidx.diagnose(items.vectors, metric=items.metric)
     if picture:
         plots.plot_diagnosis(picture, found)
     rows, dim = items.vectors.shape
     facts = {"count": rows, "dim": dim, "metric": items.metric}
-    measures = {"intrinsic_dim": found.intrinsic_dim, "contrast": found.contrast}
-    print_facts(
-        facts | {name: finite_or_none(v) for name, v in measures.items()} | {"kind": found.kind},
-        as_json,
-    )
+    facts |= {name: finite_or_none(getattr(found, name)) for name in ("intrinsic_dim", "contrast")}
+    print_facts(facts | {"kind": found.kind}, as_json)
 
 
 def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[Any]:
@@ -159,7 +143,7 @@ def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[An
         report((done := done + len(batch.ids)) / count)
 
 
-def _stored_vectors(path: Path, metric: str | None) -> "Items":
+def _stored(path: Path, metric: str | None) -> "Items":
     from annidx.cli.readers.items import Items, VectorSpool
 
     with annidx.open(path) as live, live.snapshot() as index:

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from typer import Argument, Option
+from typer import Argument
 
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
-from annidx.cli.options import Reading, with_reading
+from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import Report, finite_or_none, progress, say
 from annidx.cli.writers import Destination, Row
 from annidx.errors import InputError
@@ -23,30 +23,26 @@ _NEIGHBOURS_A_STEP = 20_000
 _RADIUS_QUERIES_A_STEP = 64
 
 
-@with_reading
 def search(
     path: options.IndexPath,
     reading: Reading,
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="Queries; - is standard input.")
     ] = None,
-    vectors: options.Vectors = None,
-    ids: Annotated[
-        list[str] | None,
-        Option("--id", metavar="ID", help="Find the neighbours of this item. May be repeated."),
-    ] = None,
-    queries: Annotated[Path | None, Option(metavar="FILE", help="The same as FILE.")] = None,
-    k: Annotated[
-        int | None, Option("-k", "--k", min=1, help="How many: 10, or all within --radius.")
-    ] = None,
-    eps: options.Eps = None,
-    recall: options.Recall = None,
-    radius: Annotated[float | None, Option(help="Find everything within this distance.")] = None,
-    where: options.Where = None,
-    as_json: options.Json = False,
-    output: options.Output = None,
-    form: options.Format = None,
-    threads: options.Threads = None,
+    vectors: list[str] | None = options.VECTORS,
+    ids: list[str] | None = flag(
+        "Find the neighbours of this item. May be repeated.", "--id", metavar="ID"
+    ),
+    queries: Path | None = flag("The same as FILE.", metavar="FILE"),
+    k: int | None = flag("How many: 10, or all within --radius.", "-k", "--k", min=1),
+    eps: float | None = options.EPS,
+    recall: float | None = options.RECALL,
+    radius: float | None = flag("Find everything within this distance."),
+    where: str | None = options.WHERE,
+    as_json: bool = options.JSON,
+    output: Path | None = options.OUTPUT,
+    form: options.OutputFormat | None = options.FORMAT,
+    threads: int | None = options.THREADS,
 ) -> None:
     """Find the neighbours of a vector, an item or a file's rows.
 
@@ -64,17 +60,9 @@ def search(
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
     with common.open_index(path) as live, live.snapshot() as index:
-        searcher = _Searcher(
-            index,
-            k=k,
-            eps=eps or 0.0,
-            recall=recall,
-            radius=radius,
-            where=common.parse_where(where, index),
-            threads=threads,
-            stored=bool(ids),
-            payloads=destination.form != "npz",
-        )
+        shared = {"where": common.parse_where(where, index), "threads": threads}
+        payloads = destination.form != "npz"
+        searcher = _Searcher(index, k, eps or 0.0, recall, radius, shared, bool(ids), payloads)
         if ids:
             items = common.stored_items(common.typed_ids(ids, index), index)
         elif file:
@@ -104,8 +92,8 @@ class _Searcher:
     eps: float
     recall: float | None
     radius: float | None
-    where: dict[str, Any] | None
-    threads: int | None
+    shared: dict[str, Any]
+    """The arguments that every sort of search takes."""
     stored: bool
     """Whether the queries are items of the index, which must not find themselves."""
     payloads: bool
@@ -123,31 +111,19 @@ class _Searcher:
                 yield from find(list(names[step]), items.vectors[step])
 
     def _nearest(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
-        find, queries = (
-            (self.index.neighbors, names) if self.stored else (self.index.search, vectors)
-        )
-        found = find(
-            queries,
-            self.k or _DEFAULT_K,
-            self.eps,
-            recall=self.recall,
-            where=self.where,
-            threads=self.threads,
-        )
+        find = self.index.neighbors if self.stored else self.index.search
+        queries = names if self.stored else vectors
+        found = find(queries, self.k or _DEFAULT_K, self.eps, recall=self.recall, **self.shared)
         decoded = found.payloads if self.payloads else [[]] * len(names)
         return map(_Answer, names, found.ids, found.distances, common.as_list(found.eps), decoded)
 
     def _within(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
         assert self.radius is not None
         k = self.k and self.k + self.stored
-        results = self.index.search_radius(
-            vectors, self.radius, k=k, where=self.where, threads=self.threads
-        )
+        results = self.index.search_radius(vectors, self.radius, k=k, **self.shared)
         for name, found in zip(names, results, strict=True):
-            others = [
-                at for at, id in enumerate(found.ids.tolist()) if not self.stored or id != name
-            ]
-            kept = others[: self.k]
+            ids = found.ids.tolist()
+            kept = [at for at, id in enumerate(ids) if not self.stored or id != name][: self.k]
             decoded = [found.payloads[at] for at in kept] if self.payloads else []
             yield _Answer(name, found.ids[kept], found.distances[kept], found.eps, decoded)
 
@@ -171,12 +147,9 @@ def _write(destination: Destination, answers: Iterable[_Answer], batch: bool, ra
 
 
 def _record(answer: _Answer, batch: bool) -> Row:
-    return ({"query": answer.query} if batch else {}) | {
-        "ids": answer.ids.tolist(),
-        "distances": answer.distances.tolist(),
-        "eps": finite_or_none(answer.eps),
-        "payloads": answer.payloads,
-    }
+    about = {"query": answer.query} if batch else {}
+    found = {"ids": answer.ids.tolist(), "distances": answer.distances.tolist()}
+    return about | found | {"eps": finite_or_none(answer.eps), "payloads": answer.payloads}
 
 
 def _rows(answers: Iterable[_Answer], in_full: bool) -> Iterator[Row]:
@@ -195,7 +168,7 @@ def _arrays(answers: list[_Answer], ragged: bool) -> dict[str, Any]:
     import numpy as np
 
     queries, ids, distances, eps, _ = zip(*answers, strict=True)
-    arrays = {"queries": np.array(queries), "eps": np.array(eps)}
+    arrays = {"queries": queries, "eps": eps}
     if not ragged:
         return arrays | {"ids": np.stack(ids), "distances": np.stack(distances)}
     offsets = np.cumsum([0, *map(len, ids)])

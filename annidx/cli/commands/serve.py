@@ -1,23 +1,17 @@
 """The serve command."""
 
-from typing import Annotated
-
-from typer import Option
-
 from annidx.cli import options
 from annidx.cli.commands import common
+from annidx.cli.options import flag
 
 
 def serve(
     path: options.IndexPath,
-    host: Annotated[str, Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, Option(min=0, max=65535)] = 8000,
-    token: Annotated[
-        str | None,
-        Option(envvar="ANNIDX_TOKEN", help="Answer only requests with this bearer token."),
-    ] = None,
-    writable: Annotated[bool, Option("--writable", help="Allow upserts and deletes.")] = False,
-    workers: Annotated[int, Option(min=1, help="Processes, which share one mapped copy.")] = 1,
+    host: str = flag("Any address but loopback needs a token.", default="127.0.0.1"),
+    port: int = flag("The port to listen on.", default=8000, min=0, max=65535),
+    token: str | None = flag("Answer only requests with this bearer token.", envvar="ANNIDX_TOKEN"),
+    writable: bool = flag("Allow upserts and deletes.", "--writable", default=False),
+    workers: int = flag("Processes, which share one mapped copy.", default=1, min=1),
 ) -> None:
     """Answer searches over HTTP.
 

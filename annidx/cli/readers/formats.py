@@ -98,9 +98,5 @@ def _format(path: Path) -> str:
             return name
     with path.open("rb") as file:
         start = file.read(8)
-    signed = (
-        name
-        for name, form in _FORMATS.items()
-        if form.signature and start.startswith(form.signature)
-    )
+    signed = (n for n, f in _FORMATS.items() if f.signature and start.startswith(f.signature))
     return next(signed, "text")

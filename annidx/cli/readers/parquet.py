@@ -30,11 +30,8 @@ class ParquetTable(Table):
             names, about = parquet.schema_arrow.names, parquet.metadata
             if len(set(names)) < len(names):
                 raise InputError("two of its columns have the same name")
-            values = sum(
-                about.row_group(group).column(column).num_values
-                for group in range(about.num_row_groups)
-                for column in range(about.num_columns)
-            )
+            groups, columns = map(about.row_group, range(about.num_row_groups)), about.num_columns
+            values = sum(group.column(at).num_values for group in groups for at in range(columns))
             size = 1 + _VALUES_A_BATCH * about.num_rows // max(values, 1)
             done = 0
             for batch in parquet.iter_batches(size):

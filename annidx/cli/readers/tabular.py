@@ -26,7 +26,7 @@ MAX_COLUMNS = 100_000
 _is_total = re.compile("(grand |sub)?total[es]?|totaal|sum|summe|gesamt|合計|計").fullmatch
 
 
-class _Plan(NamedTuple):
+class Conversion(NamedTuple):
     """How to convert a table."""
 
     layout: Layout
@@ -41,7 +41,7 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
         survey.add(batch, columns)
         try:
             if position == 0:
-                converter = _Converter(table, survey.plan(table, request), request)
+                converter = _Converter(table, survey.conversion(table, request), request)
             if converter:
                 converter.add(batch, columns)
         except InputError:  # If the fault is real, it will come up again.
@@ -50,9 +50,9 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
         table.ignored.add(line)
         table.notes.append(f"left out {table.unit} {line}, which holds totals")
         return read_table(table, request, report)
-    plan = survey.plan(table, request)
-    if converter is None or converter.plan != plan:
-        converter = _Converter(table, plan, request)
+    conversion = survey.conversion(table, request)
+    if converter is None or converter.conversion != conversion:
+        converter = _Converter(table, conversion, request)
         for batch, columns in _batches(table, report):
             converter.add(batch, columns)
     return converter.items()
@@ -87,17 +87,15 @@ class _Survey:
 
     def line_of_totals(self) -> int | None:
         """The last line, if it both calls itself a total and is one."""
-        sums_up = any(
-            tally.last and isclose(tally.sum, 2 * tally.last, rel_tol=1e-3)
-            for tally in self.tallies.values()
-        )
+        tallies = self.tallies.values()
+        sums_up = any(t.last and isclose(t.sum, 2 * t.last, rel_tol=1e-3) for t in tallies)
         if self.rows < 3 or not sums_up:
             return None
         cells = (str(column.values[-1]) for column in self.last_columns.values())
         named = any(_is_total(plain_name(cell).strip(":")) for cell in cells)
         return self.last_line if named else None
 
-    def plan(self, table: Table, request: Request) -> _Plan:
+    def conversion(self, table: Table, request: Request) -> Conversion:
         if not self.rows:
             raise InputError("it has no rows of data")
         layout = Roles(table, self.tallies, self.rows, request).layout()
@@ -111,15 +109,15 @@ class _Survey:
             key_types[layout.label] = bool
         if layout.id and request.id_type:
             key_types[layout.id] = request.id_type
-        return _Plan(layout, Notation.settle(request.reading.decimal, seen), key_types)
+        return Conversion(layout, Notation.settle(request.reading.decimal, seen), key_types)
 
 
 class _Converter:
     """Gathers the vectors, ids, labels and payloads of batch after batch."""
 
-    def __init__(self, table: Table, plan: _Plan, request: Request) -> None:
-        self.table, self.plan, self.request = table, plan, request
-        self.layout, self.notation, self.key_types = plan
+    def __init__(self, table: Table, conversion: Conversion, request: Request) -> None:
+        self.table, self.conversion, self.request = table, conversion, request
+        self.layout, self.notation, self.key_types = conversion
         self.stored_names = _stored_names(self.layout, request.like)
         self.vectors, self.payloads = VectorSpool(), PayloadSpool()
         self.keys: dict[str, list[pa.Array]] = {name: [] for name in self.key_types}
