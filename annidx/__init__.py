@@ -3,68 +3,39 @@
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
-from annidx.errors import (
-    AnnidxError,
-    ClosedError,
-    CorruptIndexError,
-    FormatVersionError,
-    IdNotFoundError,
-    IndexExistsError,
-    IndexNotFoundError,
-    InputError,
-    LockTimeoutError,
-    MissingExtraError,
-    NotFittedError,
-    ReadOnlyError,
-    StorageError,
-)
+from annidx.errors import AnnidxError as AnnidxError
+from annidx.errors import ClosedError as ClosedError
+from annidx.errors import CorruptIndexError as CorruptIndexError
+from annidx.errors import FormatVersionError as FormatVersionError
+from annidx.errors import IdNotFoundError as IdNotFoundError
+from annidx.errors import IndexExistsError as IndexExistsError
+from annidx.errors import IndexNotFoundError as IndexNotFoundError
+from annidx.errors import InputError as InputError
+from annidx.errors import LockTimeoutError as LockTimeoutError
+from annidx.errors import MissingExtraError as MissingExtraError
+from annidx.errors import NotFittedError as NotFittedError
+from annidx.errors import ReadOnlyError as ReadOnlyError
+from annidx.errors import StorageError as StorageError
 
 if TYPE_CHECKING:
-    from annidx.classify.classifier import Decision, KNNClassifier
-    from annidx.classify.condensing import condense
-    from annidx.classify.editing import edit
-    from annidx.classify.evaluation import Evaluation, evaluate
-    from annidx.diagnosis import Diagnosis, diagnose
-    from annidx.index import Index
-    from annidx.kinds.contract import Kind
-    from annidx.kinds.registry import register_kind
-    from annidx.opening import build, create
+    from annidx.classify.classifier import Decision as Decision
+    from annidx.classify.classifier import KNNClassifier as KNNClassifier
+    from annidx.classify.condensing import condense as condense
+    from annidx.classify.editing import edit as edit
+    from annidx.classify.evaluation import Evaluation as Evaluation
+    from annidx.classify.evaluation import evaluate as evaluate
+    from annidx.diagnosis import Diagnosis as Diagnosis
+    from annidx.diagnosis import diagnose as diagnose
+    from annidx.index import Index as Index
+    from annidx.kinds.contract import Kind as Kind
+    from annidx.kinds.registry import register_kind as register_kind
+    from annidx.opening import build as build
+    from annidx.opening import create as create
     from annidx.opening import open as open
-    from annidx.search.results import Items, Result
+    from annidx.search.results import Items as Items
+    from annidx.search.results import Result as Result
 
 __version__ = "0.1.0"
-
-# `open` is left out, so that `from annidx import *` leaves the built-in alone.
-__all__ = [
-    "AnnidxError",
-    "ClosedError",
-    "CorruptIndexError",
-    "Decision",
-    "Diagnosis",
-    "Evaluation",
-    "FormatVersionError",
-    "IdNotFoundError",
-    "Index",
-    "IndexExistsError",
-    "IndexNotFoundError",
-    "InputError",
-    "Items",
-    "KNNClassifier",
-    "Kind",
-    "LockTimeoutError",
-    "MissingExtraError",
-    "NotFittedError",
-    "ReadOnlyError",
-    "Result",
-    "StorageError",
-    "build",
-    "condense",
-    "create",
-    "diagnose",
-    "edit",
-    "evaluate",
-    "register_kind",
-]
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {
@@ -86,12 +57,12 @@ _HOMES = {
     "register_kind": "annidx.kinds.registry",
 }
 
+if not TYPE_CHECKING:  # Type checkers go by the imports above.
+    # `open` is left out, so that `from annidx import *` leaves the built-in alone.
+    __all__ = sorted({*_HOMES, *(name for name in dir() if name.endswith("Error"))} - {"open"})
 
-def __dir__() -> list[str]:
-    return sorted({*__all__, *_HOMES, "__version__"})
-
-
-if not TYPE_CHECKING:
+    def __dir__() -> list[str]:
+        return sorted([*__all__, "open", "__version__"])
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:

@@ -3,13 +3,13 @@
 import math
 import os
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 import annidx
-from annidx.errors import needs_extra
+from annidx.errors import InputError, needs_extra
 from annidx.metrics import find_metric
 
 with needs_extra("langchain"):
@@ -43,7 +43,7 @@ class AnnidxVectorStore(VectorStore):
     ) -> None:
         self._embedding = embedding
         self._text_key = text_key
-        self._index = _open_or_create(path, metric, kind, options, writable)
+        self._index = _open_or_create(path, metric, writable, kind=kind, options=options)
 
     @classmethod
     def from_texts(
@@ -80,10 +80,8 @@ class AnnidxVectorStore(VectorStore):
         """Add or replace documents, all or none. One without an id gets a random UUID."""
         texts = _listed(texts, "texts")
         given_ids = _one_each(ids, "ids", texts)
-        payloads = [
-            self._payload(row, texts[row], metadata or {})
-            for row, metadata in enumerate(_one_each(metadatas, "metadatas", texts))
-        ]
+        rows = enumerate(_one_each(metadatas, "metadatas", texts))
+        payloads = [self._payload(row, texts[row], metadata or {}) for row, metadata in rows]
         ids = [str(uuid.uuid4()) if given is None else given for given in given_ids]
         if texts:
             self._index.upsert(self._embedding.embed_documents(texts), ids=ids, payloads=payloads)
@@ -94,7 +92,7 @@ class AnnidxVectorStore(VectorStore):
     ) -> bool:
         """Delete by `ids` or by `filter`. To delete everything, call `store.index.clear()`."""
         if (ids is None) == (filter is None):
-            raise annidx.InputError(
+            raise InputError(
                 "give either ids or filter; to delete everything, call store.index.clear()"
             )
         self._index.delete(ids, where=filter)
@@ -143,7 +141,7 @@ class AnnidxVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[Document]:
         if not 0 <= lambda_mult <= 1:
-            raise annidx.InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
+            raise InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
         with self._index.snapshot() as view:
             items = view.get(_search(view, embedding, max(k, fetch_k), **kwargs).ids)
             candidates = self._documents(items.ids, items.payloads)
@@ -160,16 +158,12 @@ class AnnidxVectorStore(VectorStore):
 
     def _payload(self, row: int, text: str, metadata: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(text, str):
-            raise annidx.InputError.at_row(
-                row, f": a text must be a str, not {type(text).__name__}", argument="texts"
-            )
+            fault = f": a text must be a str, not {type(text).__name__}"
+            raise InputError.at_row(row, fault, argument="texts")
         if self._text_key in metadata:
-            raise annidx.InputError.at_row(
-                row,
-                f": the metadata key {self._text_key!r} is where the text is kept",
-                argument="metadatas",
-                remedy="rename it, or give the store another text_key",
-            )
+            fault = f": the metadata key {self._text_key!r} is where the text is kept"
+            remedy = "rename it, or give the store another text_key"
+            raise InputError.at_row(row, fault, argument="metadatas", remedy=remedy)
         return {**metadata, self._text_key: text}
 
     def _documents(self, ids: Iterable[str], payloads: Iterable[Any]) -> list[Document]:
@@ -178,7 +172,7 @@ class AnnidxVectorStore(VectorStore):
             metadata = dict(payload or {})
             text = metadata.pop(self._text_key, None)
             if not isinstance(text, str):
-                raise annidx.InputError(
+                raise InputError(
                     f"item {id_!r} has no text under {self._text_key!r}; "
                     f"set text_key to one of its fields: {list(metadata)}"
                 )
@@ -187,11 +181,7 @@ class AnnidxVectorStore(VectorStore):
 
 
 def _open_or_create(
-    path: str | os.PathLike[str] | None,
-    metric: str | None,
-    kind: str,
-    options: dict[str, Any] | None,
-    writable: bool,
+    path: str | os.PathLike[str] | None, metric: str | None, writable: bool, **settings: Any
 ) -> "annidx.Index":
     if path is not None:
         try:
@@ -200,46 +190,33 @@ def _open_or_create(
             if not writable:
                 raise
     # Models compute in float32, though LangChain hands their values over as Python floats.
-    return annidx.create(
-        path=path,
-        kind=kind,
-        metric=metric or "cosine",
-        id_type=str,
-        dtype="float32",
-        options=options,
-        exist_ok=True,
-    )
+    settings |= {"metric": metric or "cosine", "id_type": str, "dtype": "float32"}
+    return annidx.create(path=path, exist_ok=True, **settings)
 
 
 def _checked(index: "annidx.Index", metric: str | None) -> "annidx.Index":
     if index.id_type is not str:
-        raise annidx.InputError("LangChain's ids are strings, but this index has integer ids")
+        raise InputError("LangChain's ids are strings, but this index has integer ids")
     if metric is not None and find_metric(metric).name != index.metric:
-        raise annidx.InputError(f"the index uses the metric {index.metric!r}, not {metric!r}")
+        raise InputError(f"the index uses the metric {index.metric!r}, not {metric!r}")
     return index
 
 
 def _search(
-    index: "annidx.Index",
-    embedding: list[float],
-    k: int,
-    *,
-    filter: dict[str, Any] | None = None,
-    among: Collection[str] | None = None,
-    eps: float = 0.0,
-    recall: float | None = None,
+    index: "annidx.Index", embedding: list[float], k: int, *, filter: Any = None, **options: Any
 ) -> "annidx.Result":
-    return index.search(embedding, k, eps, where=filter, among=among, recall=recall)
+    """LangChain's name for `where` is `filter`."""
+    return index.search(embedding, k, where=filter, **options)
 
 
 def _listed(values: Iterable[Any], name: str) -> list[Any]:
     if isinstance(values, str | dict):
-        raise annidx.InputError(f"{name} must be a list, not a single {type(values).__name__}")
+        raise InputError(f"{name} must be a list, not a single {type(values).__name__}")
     return list(values)
 
 
 def _one_each(values: Iterable[Any] | None, name: str, texts: list[str]) -> list[Any]:
     values = [None] * len(texts) if values is None else _listed(values, name)
     if len(values) != len(texts):
-        raise annidx.InputError(f"there are {len(texts)} texts but {len(values)} {name}")
+        raise InputError(f"there are {len(texts)} texts but {len(values)} {name}")
     return values

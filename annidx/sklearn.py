@@ -6,6 +6,7 @@ kind of index: "brute" is `flat`, "kd_tree" is `bbd` and "ball_tree" is `ring`.
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, Self
 
@@ -50,18 +51,19 @@ _METRICS = {
 _MOST_DENSE_VALUES = 1 << 28
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class _Neighbors(BaseEstimator):
-    """What both estimators share: the index, and the searches of scikit-learn's interface."""
+    """What both estimators share: most parameters, the index, and scikit-learn's searches."""
 
-    n_neighbors: int
-    algorithm: str
-    leaf_size: int
-    metric: str
-    p: float | None
-    metric_params: dict[str, Any] | None
-    n_jobs: int | None
-    eps: float
-    recall: float | None
+    n_neighbors: int = 5
+    algorithm: str = "auto"
+    leaf_size: int = 30
+    metric: str = "minkowski"
+    p: float | None = 2
+    metric_params: dict[str, Any] | None = None
+    n_jobs: int | None = None
+    eps: float = 0.0
+    recall: float | None = None
 
     def kneighbors(
         self,
@@ -162,27 +164,12 @@ class _Neighbors(BaseEstimator):
         return None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KNeighborsClassifier(ClassifierMixin, MultiOutputMixin, _Neighbors):
     """`sklearn.neighbors.KNeighborsClassifier`, with `eps` and `recall` as in `Index.search`."""
 
-    def __init__(
-        self,
-        n_neighbors: int = 5,
-        *,
-        weights: str | Callable[[NDArray[Any]], ArrayLike] | None = "uniform",
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        p: float | None = 2,
-        metric: str = "minkowski",
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        eps: float = 0.0,
-        recall: float | None = None,
-    ) -> None:
-        self.n_neighbors, self.weights = n_neighbors, weights
-        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.eps, self.recall = eps, recall
+    n_neighbors: int = field(default=5, kw_only=False)
+    weights: str | Callable[[NDArray[Any]], ArrayLike] | None = "uniform"
 
     def fit(self, X: ArrayLike, y: ArrayLike) -> Self:
         """Learn the rows `X` and their labels `y`, which may have a column for each output."""
@@ -241,27 +228,11 @@ class KNeighborsClassifier(ClassifierMixin, MultiOutputMixin, _Neighbors):
         return weights
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
 class KNeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, _Neighbors):
     """`sklearn.neighbors.KNeighborsTransformer`, with `eps` and `recall` as in `Index.search`."""
 
-    def __init__(
-        self,
-        *,
-        mode: str = "distance",
-        n_neighbors: int = 5,
-        algorithm: str = "auto",
-        leaf_size: int = 30,
-        metric: str = "minkowski",
-        p: float | None = 2,
-        metric_params: dict[str, Any] | None = None,
-        n_jobs: int | None = None,
-        eps: float = 0.0,
-        recall: float | None = None,
-    ) -> None:
-        self.n_neighbors, self.mode = n_neighbors, mode
-        self.algorithm, self.leaf_size, self.n_jobs = algorithm, leaf_size, n_jobs
-        self.metric, self.p, self.metric_params = metric, p, metric_params
-        self.eps, self.recall = eps, recall
+    mode: str = "distance"
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Index the rows `X`."""

@@ -102,14 +102,8 @@ class KNNClassifier:
         self._check_settings(self.metric)
         examples = read_examples(X, y, self.metric, self.scale)
         check_not_a_class(self.reject_label, examples.classes)
-        self._fitted = TrainingSet.build(
-            examples,
-            among,
-            metric=self.metric,
-            kind=self.kind,
-            options=self.options,
-            threads=self.threads,
-        )
+        settings = {name: getattr(self, name) for name in ("metric", "kind", "options", "threads")}
+        self._fitted = TrainingSet.build(examples, among, **settings)
         return self
 
     def add(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -136,14 +130,8 @@ class KNNClassifier:
         """Each row's best guess, whether and why it is rejected, and the neighbours behind it."""
         voters = self._voters(Q)
         winner, reasons = self._judge(voters)
-        return Decision(
-            labels=self.classes_[winner],
-            rejected=reasons != "",
-            reasons=reasons,
-            proba=self._shares(voters),
-            distances=voters.distances,
-            ids=voters.ids,
-        )
+        labels, proba = self.classes_[winner], self._shares(voters)
+        return Decision(labels, reasons != "", reasons, proba, voters.distances, voters.ids)
 
     def score(self, Q: ArrayLike, y: ArrayLike) -> float:
         """The share of rows that get their label in `y`. A rejection counts as wrong."""
@@ -176,13 +164,8 @@ class KNNClassifier:
 
     def _voters(self, Q: ArrayLike) -> _Voters:
         self._check_settings(self.index.metric)
-        distances, ids = self.index.search(
-            self._training.features.vectors(Q),
-            self.k,
-            self.eps,
-            recall=self.recall,
-            threads=self.threads,
-        )
+        queries, search = self._training.features.vectors(Q), self.index.search
+        distances, ids = search(queries, self.k, self.eps, recall=self.recall, threads=self.threads)
         weights = distance_weights(distances) if self.weights == "distance" else None
         return _Voters(distances, ids, self._training.codes[ids], weights)
 

@@ -29,21 +29,15 @@ class Features:
         check_scale(scale, metric)
         rows = _read(table)
         if rows.ndim != 2 or rows.size == 0:
-            raise InputError(
-                f"X must be a table with a row for each example, but its shape is {rows.shape}",
-                argument="X",
-            )
+            wanted = "X must be a table with a row for each example"
+            raise InputError(f"{wanted}, but its shape is {rows.shape}", argument="X")
         _check_finite(rows, _column_names(table))
         scaling = _learn_scaling(rows, scale) if scale else ()
         features = cls(rows.shape[1], _column_names(table), *scaling)
         vectors = features._scaled(rows)
         if scale and metric == "cosine" and not (directed := vectors.any(axis=1)).all():
-            raise InputError.at_row(
-                f"scale={scale!r} turns ",
-                directed.argmin(),
-                " into zeros, which have no cosine",
-                argument="scale",
-            )
+            cause, effect = f"scale={scale!r} turns ", " into zeros, which have no cosine"
+            raise InputError.at_row(cause, directed.argmin(), effect, argument="scale")
         return features, vectors
 
     @concerning("X")
@@ -117,12 +111,9 @@ def _check_finite(rows: Array, columns: list[str] | None) -> None:
     finite = np.isfinite(rows)
     if not finite.all():
         position = int(finite.argmin())
-        raise InputError.at_row(
-            *_place(position, rows, columns),
-            f" is {rows.flat[position]}",
-            argument="X",
-            remedy="fill in or drop missing and infinite values",
-        )
+        problem = *_place(position, rows, columns), f" is {rows.flat[position]}"
+        remedy = "fill in or drop missing and infinite values"
+        raise InputError.at_row(*problem, argument="X", remedy=remedy)
 
 
 def _place(position: int, rows: Array, columns: list[str] | None) -> tuple[int, str]:

@@ -30,19 +30,11 @@ def read_labels(given: ArrayLike, count: int) -> Array:
     values, family = labels.tolist(), _family(labels[0])
     for row, value in enumerate(values):
         if not _is_label(value):
-            raise InputError.at_row(
-                "the label of ",
-                row,
-                f" is missing or invalid: {value!r} is not a whole number, a boolean or text",
-            )
+            fault = f"{value!r} is not a whole number, a boolean or text"
+            raise InputError.at_row("the label of ", row, f" is missing or invalid: {fault}")
         if _family(value) != family:
-            raise InputError.at_row(
-                "labels must be of one type, but ",
-                0,
-                f" has {labels[0]!r} and ",
-                row,
-                f" {value!r}",
-            )
+            examples = 0, f" has {labels[0]!r} and ", row, f" {value!r}"
+            raise InputError.at_row("labels must be of one type, but ", *examples)
     if family == _TEXT:
         return np.array(values, dtype=object)
     return labels if labels.dtype.kind == "f" else _numbers(values)

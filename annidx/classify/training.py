@@ -50,11 +50,8 @@ class TrainingSet:
         known = len(self.classes)
         classes, codes = np.unique(classes_and_labels, return_inverse=True)
         self._make_writable()
-        self.index.add(
-            vectors,
-            ids=len(self.codes) + np.arange(len(vectors)),
-            payloads=_payloads(classes_and_labels[known:]),
-        )
+        ids = len(self.codes) + np.arange(len(vectors))
+        self.index.add(vectors, ids=ids, payloads=_payloads(classes_and_labels[known:]))
         self.classes, self.codes = classes, np.concatenate([codes[self.codes], codes[known:]])
 
     def save(
@@ -99,14 +96,8 @@ class TrainingSet:
         if self.index.writable:
             return
         items, info = self.index.get(np.arange(len(self.codes)), missing="skip"), self.index.info()
-        self.index = annidx.build(
-            items.vectors,
-            ids=items.ids,
-            payloads=items.payloads,
-            kind=info["requested_kind"],
-            metric=info["metric"],
-            options=info["options"],
-        )
+        own = {"kind": info["requested_kind"], "metric": info["metric"], "options": info["options"]}
+        self.index = annidx.build(items.vectors, ids=items.ids, payloads=items.payloads, **own)
 
 
 def _encode(labels: Array, ids: ArrayLike, next_id: int) -> tuple[Array, Array]:

@@ -16,7 +16,7 @@ from annidx.metrics import find_metric
 from annidx.ray.arrays import read_array
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.datasets import read_dataset
-from annidx.ray.layout import check_free, publishing
+from annidx.ray.layout import check_free, publishing, rows_by_shard
 from annidx.ray.rows import Rows, Source, framed
 from annidx.ray.sharded import ShardedIndex
 
@@ -94,7 +94,7 @@ def _build_shards(source: Source, paths: list[Path], settings: dict[str, Any]) -
 
 @ray.remote
 def _split(block: Rows, shards: int) -> list[Rows]:
-    return block.split(shards)
+    return [block.take(rows) for rows in rows_by_shard(block.ids, shards)]
 
 
 @ray.remote
@@ -117,13 +117,10 @@ def _build_shard(path: Path, parts: list[Any], source: Source, settings: dict[st
         if not count:
             _build_empty(source, ids[0].dtype == object, settings)
             return
-        vectors = framed(
-            np.memmap(spool, source.dtype, "r", shape=(count, source.dim)), source.columns
-        )
+        mapped = np.memmap(spool, source.dtype, "r", shape=(count, source.dim))
+        settings |= {"ids": np.concatenate(ids), "payloads": payloads or None}
         try:
-            annidx.build(
-                vectors, ids=np.concatenate(ids), payloads=payloads or None, **settings
-            ).close()
+            annidx.build(framed(mapped, source.columns), **settings).close()
         except InputError as error:
             raise error.renumbered(np.concatenate(numbers).item) from None
 

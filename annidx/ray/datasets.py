@@ -112,9 +112,8 @@ def _is_number(type_: pa.DataType) -> bool:
 def _is_list(type_: pa.DataType) -> bool:
     """Whether a cell is a list of numbers. Tensor types are lists underneath."""
     type_ = getattr(type_, "storage_type", type_)
-    return isinstance(type_, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and _is_number(
-        type_.value_type
-    )
+    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
+    return isinstance(type_, lists) and _is_number(type_.value_type)
 
 
 @ray.remote
@@ -137,21 +136,17 @@ def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int)
                 f"column {name!r} is {first.field(name).type} at ", 0, f", but {found} at ", start
             )
     numbers = np.arange(start, start + table.num_rows)
-    return Rows(
-        numbers,
-        _vectors(table, start, roles.vector, dim),
-        numbers if roles.id is None else _ids(table, start, roles.id),
-        _payloads(table, roles.payload) if roles.payload else None,
-    )
+    vectors = _vectors(table, start, roles.vector, dim)
+    ids = numbers if roles.id is None else _ids(table, start, roles.id)
+    return Rows(numbers, vectors, ids, _payloads(table, roles.payload) if roles.payload else None)
 
 
 def _cells(table: pa.Table, start: int, name: str) -> pa.Array:
     """A column that must have no empty cell, in its plain type."""
     cells = table[name].combine_chunks()
     if cells.null_count:
-        raise InputError.at_row(
-            start + _first(cells.is_null()), f" has no value in column {name!r}"
-        )
+        row = start + _first(cells.is_null())
+        raise InputError.at_row(row, f" has no value in column {name!r}")
     if isinstance(cells, pa.DictionaryArray):
         return cells.dictionary_decode()
     return getattr(cells, "storage", cells)

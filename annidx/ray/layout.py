@@ -58,8 +58,7 @@ def read_manifest(root: Path) -> Manifest:
     file = root / _MANIFEST
     try:
         record = json.loads(file.read_bytes())
-        newer = record["format_version"] > FORMAT_VERSION
-        if not newer:
+        if record["format_version"] <= FORMAT_VERSION:
             manifest = Manifest(**record["manifest"])
             if record["checksum"] != _checksum(manifest):
                 raise ValueError("its checksum does not match")
@@ -120,12 +119,8 @@ def check_free(root: Path, overwrite: bool) -> None:
 
 
 def _write(file: Path, manifest: Manifest) -> None:
-    record = {
-        "format_version": FORMAT_VERSION,
-        "manifest": manifest._asdict(),
-        "checksum": _checksum(manifest),
-    }
-    file.write_text(json.dumps(record, indent=2) + "\n")
+    record = {"format_version": FORMAT_VERSION, "manifest": manifest._asdict()}
+    file.write_text(json.dumps(record | {"checksum": _checksum(manifest)}, indent=2) + "\n")
     _sync(file)
 
 

@@ -27,12 +27,8 @@ def nearest(results: Sequence[annidx.Result], k: int | None) -> annidx.Result:
             return _pick(offered, order.tolist())
         return list(map(_pick, zip(*offered, strict=True), order.tolist()))
 
-    return annidx.Result(
-        np.take_along_axis(distances, order, -1),
-        np.take_along_axis(ids, order, -1),
-        float(eps) if order.ndim == 1 else eps,
-        payloads,
-    )
+    distances, ids = (np.take_along_axis(found, order, -1) for found in (distances, ids))
+    return annidx.Result(distances, ids, float(eps) if order.ndim == 1 else eps, payloads)
 
 
 def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.Items:

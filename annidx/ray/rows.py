@@ -6,8 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.ray.layout import rows_by_shard
-
 
 class Rows(NamedTuple):
     numbers: NDArray[np.int64]
@@ -16,17 +14,9 @@ class Rows(NamedTuple):
     ids: NDArray[Any]
     payloads: Sequence[Any] | None
 
-    def split(self, shards: int) -> list["Rows"]:
-        """The rows of each shard."""
-        return [
-            Rows(
-                self.numbers[rows],
-                self.vectors[rows],
-                self.ids[rows],
-                None if self.payloads is None else [self.payloads[row] for row in rows.tolist()],
-            )
-            for rows in rows_by_shard(self.ids, shards)
-        ]
+    def take(self, rows: NDArray[np.intp]) -> "Rows":
+        payloads = None if self.payloads is None else [self.payloads[row] for row in rows.tolist()]
+        return Rows(self.numbers[rows], self.vectors[rows], self.ids[rows], payloads)
 
 
 class Source(NamedTuple):

@@ -1,7 +1,6 @@
 """The actor that serves one shard."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,23 +16,11 @@ class _Shard:
         self._writable = writable
         self._index: annidx.Index | None = None
 
-    def call(self, call: tuple[str, tuple[Any, ...], dict[str, Any]]) -> Any:
-        """Call the index's method of this name, with these arguments."""
-        method, values, named = call
-        with self._opened() as index:
-            return getattr(index, method)(*values, **named)
-
-    def settings(self) -> dict[str, Any]:
-        """Arguments for `annidx.create`."""
-        with self._opened() as index:
-            return {name: getattr(index, name) for name in ("dim", "metric", "dtype", "id_type")}
-
-    @contextmanager
-    def _opened(self) -> Iterator[annidx.Index]:
-        """Opened on first use, since an error in the constructor would read as a dead actor."""
+    def call(self, job: Callable[[annidx.Index], Any]) -> Any:
+        """Opens the index on first use: an error in the constructor would read as a dead actor."""
         try:
             self._index = self._index or annidx.open(self._path, writable=self._writable)
-            yield self._index
+            return job(self._index)
         except annidx.IndexNotFoundError:
             raise annidx.CorruptIndexError(
                 f"the shard {self._path} is missing, or its node cannot reach it"

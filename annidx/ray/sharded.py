@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, KeysView, ValuesView
+from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -18,6 +19,7 @@ from annidx.ray.shard import start_shard
 
 _Done = TypeVar("_Done")
 _Filter = dict[str, Any] | None
+_SETTINGS = ("dim", "metric", "dtype", "id_type")  # Also arguments of `annidx.create`.
 
 
 class _Shards(NamedTuple):
@@ -109,14 +111,12 @@ class ShardedIndex:
             with annidx.create(kind="flat", **shards.settings) as scratch:
                 items = scratch.get(scratch.upsert(vectors, ids=ids, payloads=payloads))
             calls = []
-            for number, rows in enumerate(rows_by_shard(items.ids, len(shards.actors))):
+            shares = rows_by_shard(items.ids, len(shards.actors))
+            for actor, rows in zip(shards.actors, shares, strict=True):
                 if len(rows):
-                    own = {
-                        "vectors": framed(items.vectors[rows], columns),
-                        "ids": items.ids[rows],
-                        "payloads": [items.payloads[row] for row in rows],
-                    }
-                    calls.append(shards.actors[number].call.remote(("upsert", (), own)))
+                    own = {"ids": items.ids[rows], "payloads": [items.payloads[r] for r in rows]}
+                    job = methodcaller("upsert", framed(items.vectors[rows], columns), **own)
+                    calls.append(actor.call.remote(job))
             gather(calls)
             return items.ids
 
@@ -199,8 +199,8 @@ class ShardedIndex:
         """What each shard's index returns from the same call."""
 
         def ask(shards: _Shards) -> list[Any]:
-            call = ray.put((method, values, named))  # Stored once, however many shards read it.
-            return gather([actor.call.remote(call) for actor in shards.actors])
+            job = ray.put(methodcaller(method, *values, **named))  # Stored once for all shards.
+            return gather([actor.call.remote(job) for actor in shards.actors])
 
         return self._run(ask)
 
@@ -222,7 +222,8 @@ class ShardedIndex:
         if shards is None or shards.manifest != manifest:
             paths = [manifest.shard_path(self._root, number) for number in range(manifest.shards)]
             actors = [start_shard(path, self._writable) for path in paths]
-            settings = gather([actor.settings.remote() for actor in actors])[0]
+            values = gather([actor.call.remote(attrgetter(*_SETTINGS)) for actor in actors])[0]
+            settings = dict(zip(_SETTINGS, values, strict=True))
             self._shards = shards = _Shards(manifest, actors, settings)
         return shards
 

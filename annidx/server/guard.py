@@ -54,10 +54,9 @@ class Guard:
             reason = f"the host {host!r} is not local: set a token, or add it to allowed_hosts"
             return JSONResponse({"detail": reason}, 403)
 
-        origin = headers.get(b"origin")
-        if (origin is not None and origin.partition(b"://")[2] != authority) or headers.get(
-            b"sec-fetch-site"
-        ) in (b"cross-site", b"same-site"):
+        origin, site = headers.get(b"origin"), headers.get(b"sec-fetch-site")
+        is_foreign = origin is not None and origin.partition(b"://")[2] != authority
+        if is_foreign or site in (b"cross-site", b"same-site"):
             reason = "other sites' pages may not use a server that has no token"
             return JSONResponse({"detail": reason}, 403)
         return None

@@ -3,8 +3,7 @@
 import gc
 import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -45,18 +44,21 @@ def serve(
         raise InputError(f"workers must be at least 1, not {workers}")
 
     listening: dict[str, Any] = {"host": host, "port": port, "access_log": False, "ws": "none"}
-    with annidx.open(path, writable=writable) as index:
+    with annidx.open(path, writable=writable) as index, ExitStack() as undo:
         # With several workers this goes unused, but compiles the kernels once for all of them.
         app = create_app(index, token=token, writable=writable)
         if workers == 1:
-            with _fewer_collections():
-                uvicorn.run(app, **listening)
+            undo.callback(gc.set_threshold, *gc.get_threshold())
+            gc.set_threshold(GC_THRESHOLD)
+            uvicorn.run(app, **listening)
             return
     settings = json.dumps([os.fspath(path), token, writable])
-    with (
-        TemporaryDirectory(prefix="annidx-metrics-") as metrics,
-        _environment({_SETTINGS_VARIABLE: settings, SHARED_FOLDER_VARIABLE: metrics}),
-    ):
+    with TemporaryDirectory(prefix="annidx-metrics-") as metrics, ExitStack() as undo:
+        for name, value in (_SETTINGS_VARIABLE, settings), (SHARED_FOLDER_VARIABLE, metrics):
+            if name in os.environ:
+                undo.callback(os.environ.update, {name: os.environ[name]})
+            undo.callback(os.environ.pop, name)
+            os.environ[name] = value
         uvicorn.run(f"{__name__}:_worker_app", factory=True, workers=workers, **listening)
 
 
@@ -64,25 +66,3 @@ def _worker_app() -> FastAPI:
     gc.set_threshold(GC_THRESHOLD)
     path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
     return create_app(annidx.open(path, writable=writable), token=token, writable=writable)
-
-
-@contextmanager
-def _fewer_collections() -> Iterator[None]:
-    before = gc.get_threshold()
-    gc.set_threshold(GC_THRESHOLD)
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
-
-
-@contextmanager
-def _environment(values: dict[str, str]) -> Iterator[None]:
-    before = {name: os.environ[name] for name in values if name in os.environ}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name in values:
-            del os.environ[name]
-        os.environ.update(before)

@@ -1,5 +1,6 @@
 """What each route does to the index. The docstrings of the routes go into the OpenAPI document."""
 
+from collections.abc import Iterable
 from itertools import product
 from typing import Any
 
@@ -20,7 +21,8 @@ class Service:
 
     def search(self, body: bodies.Search) -> bodies.Neighbors:
         """The items nearest to one vector."""
-        return _neighbors(self._find("vector", body.vector, body, bodies.MAX_K))
+        found = self._find("vector", body.vector, body, bodies.MAX_K)
+        return _neighbors(found.ids, found.distances, found.eps, found.payloads)
 
     def search_batch(self, body: bodies.BatchSearch) -> bodies.BatchNeighbors:
         """The items nearest to each of several vectors, from one snapshot."""
@@ -29,20 +31,10 @@ class Service:
             raise bad_field("k", f"k times the vectors may be at most {bodies.MAX_NEIGHBORS:,}")
         found = self._find("vectors", body.vectors, body, most)
         if isinstance(found, list):
-            return {"results": [_neighbors(result) for result in found]}
-        rows = zip(
-            found.ids.tolist(),
-            found.distances.tolist(),
-            found.eps.tolist(),
-            found.payloads,
-            strict=True,
-        )
-        return {
-            "results": [
-                {"ids": ids, "distances": distances, "eps": eps, "payloads": payloads}
-                for ids, distances, eps, payloads in rows
-            ]
-        }
+            rows: Iterable[Any] = [(one.ids, one.distances, one.eps, one.payloads) for one in found]
+        else:
+            rows = zip(found.ids, found.distances, found.eps.tolist(), found.payloads, strict=True)
+        return {"results": [_neighbors(*row) for row in rows]}
 
     def get(self, body: bodies.Get) -> bodies.Items:
         """Stored items, in the order asked."""
@@ -50,18 +42,12 @@ class Service:
             items = self._index.get(body.ids, missing=body.missing)
         except InputError as error:
             raise bad_field("ids", str(error)) from None
-        return {
-            "ids": items.ids.tolist(),
-            "vectors": items.vectors.tolist(),
-            "payloads": items.payloads,
-        }
+        ids, vectors = items.ids.tolist(), items.vectors.tolist()
+        return {"ids": ids, "vectors": vectors, "payloads": items.payloads}
 
     def upsert(self, body: bodies.Upsert) -> bodies.Upserted:
         """Add items or replace them whole, all or none."""
         self._check_writable()
-        for field, values in (("ids", body.ids), ("payloads", body.payloads)):
-            if values is not None and len(values) != len(body.vectors):
-                raise bad_field(field, f"there are {len(values)} for {len(body.vectors)} vectors")
         try:
             ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
         except InputError as error:
@@ -131,10 +117,5 @@ def _warm_up(view: annidx.Index) -> None:
         index.search_radius(query, 0.0, k=1)
 
 
-def _neighbors(result: annidx.Result) -> bodies.Neighbors:
-    return {
-        "ids": result.ids.tolist(),
-        "distances": result.distances.tolist(),
-        "eps": result.eps,
-        "payloads": result.payloads,
-    }
+def _neighbors(ids: Any, distances: Any, eps: float, payloads: list[Any]) -> bodies.Neighbors:
+    return {"ids": ids.tolist(), "distances": distances.tolist(), "eps": eps, "payloads": payloads}
