@@ -57,6 +57,17 @@ def test_the_example_passes_the_exam(site):
     assert exam.returncode == 0, exam.stdout
 
 
+def test_the_example_of_the_first_release_still_works(site):
+    released = ROOT / "tests/release/fixtures/release-0.1.0-plugin.txt"
+    (site / "annidx_slabs.py").write_text(released.read_text())
+    annidx.register_kind(importlib.import_module("annidx_slabs").Slabs)
+    index = annidx.build(POINTS, kind="slabs", options={"leaf_size": 20})
+    index.verify()
+    true = np.linalg.norm(POINTS - POINTS[7], axis=1).argsort()[:5].tolist()
+    for found in index.search(POINTS[7], 5), index.search(POINTS[7], 5, recall=0.9):
+        assert (found.ids.tolist(), found.eps) == (true, 0)
+
+
 def test_an_entry_point_serves_another_process_and_is_named_once_gone(site, tmp_path):
     record, path = offer(site, "annidx-slabs", "slabs = annidx_slabs:Slabs"), tmp_path / "index"
     annidx.build(POINTS, path=path, kind="slabs", options={"leaf_size": 20}).close()
@@ -175,6 +186,7 @@ def test_rows_that_do_not_exist_cannot_be_offered(slabs, rows):
 
 def first_rows(self, queries, best, eligible, _):
     for query in self.each_query(queries, best, eligible, 0.0):
+        assert query.k in (3, 5)
         query.offer(np.arange(3))
 
 

@@ -1,5 +1,7 @@
 """The collector as plain Python, for plug-in kinds that have no kernels of their own."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -16,30 +18,31 @@ def _skip(metric: int, best: Collector, bound: float, eps: float) -> bool:
     return False
 
 
+@dataclass(eq=False, repr=False)
 class Query:
-    """One query of a search. Provisional, like the rest of the contract.
+    """One query of a search. Provisional, like the rest of the contract."""
 
-    `point` is the query in float64: a unit vector under cosine, a point of the unit sphere under
-    haversine, and bytes under hamming.
-    """
+    _metric: int
+    _vectors: Array
+    _queries: Array
+    _best: Collector
+    _eligible: Array
+    _eps: float
 
-    def __init__(
-        self,
-        metric: int,
-        vectors: Array,
-        queries: Array,
-        best: Collector,
-        eligible: Array,
-        eps: float,
-    ) -> None:
-        self.point: Array = queries[0]
-        self._metric, self._vectors, self._queries = metric, vectors, queries
-        self._best, self._eligible, self._eps = best, eligible, eps
+    @property
+    def point(self) -> Array:
+        """In float64, and on the unit sphere under cosine and haversine; bytes under hamming."""
+        return self._queries[0]
+
+    @property
+    def k(self) -> int:
+        """How many rows are wanted."""
+        return self._best.rows.shape[1]
 
     @property
     def limit(self) -> float:
         """Rows at this distance or beyond cannot enter the answer. It falls as rows are offered."""
-        return float(self._best[2][0, THRESHOLD])
+        return float(self._best.tally[0, THRESHOLD])
 
     def offer(self, rows: ArrayLike) -> None:
         """Measure those of the rows that are eligible, and keep the nearest. Offer a row once."""

@@ -13,18 +13,25 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import annidx
 from annidx.kernels.collector import BYTES, DISCARDED, FOUND, THRESHOLD, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS, scan
-from annidx.kinds.contract import build_kind
-from annidx.kinds.registry import find_kind, kind_names
+from annidx.kinds.contract import Kind, build_kind
+from annidx.kinds.registry import BUILT_IN, find_kind, kind_names
 from annidx.metrics import find_metric
 from tests import naive
 from tests.kinds import harness, inputs
+from tests.kinds.test_quantized import embeddings
 
 SERVED = [(kind, metric) for kind in kind_names() for metric in sorted(find_kind(kind).metrics)]
 TREES = [(kind, metric) for kind, metric in SERVED if "leaf_size" in find_kind(kind).options]
 HARD = [(kind, metric, name) for kind, metric in SERVED for name in inputs.hard_inputs(metric)]
+ROUGH = [
+    (kind, metric)
+    for kind, metric in SERVED
+    if find_kind(kind).for_metric(find_metric(metric)).search_probably is not Kind.search_probably
+]
 every_kind = pytest.mark.parametrize(("kind", "metric"), SERVED)
 every_tree = pytest.mark.parametrize(("kind", "metric"), TREES)
 
@@ -236,6 +243,22 @@ def test_a_search_by_recall_reports_what_it_proved(kind, metric):
     found = harness.search(index, queries[:8], 10, recall=0.9)
     for query, *answer in zip(queries[:8], *found[:3], strict=True):
         naive.assert_guarantee(index.vectors, query, metric, 10, *answer)
+
+
+@pytest.mark.parametrize(("kind", "metric"), ROUGH)
+def test_the_recall_asked_for_is_delivered(kind, metric):
+    """On enough rows, of enough dimensions, that an exact search is not the cheaper one."""
+    if metric in ("haversine", "hamming"):
+        rows = inputs.ordinary(metric, 20_300)
+    else:
+        rows = embeddings(20_300, 96).astype(np.float32)
+    index, queries = annidx.build(rows[300:], kind=kind, metric=metric), rows[:300]
+    found, true = index.search(queries, 10, recall=0.9), index.search(queries, 10).distances
+    assert (found.distances <= true[:, -1:]).mean() >= 0.88  # Less the noise of 300 queries.
+    for query, *answer in zip(queries[:8], found.distances, found.ids, found.eps, strict=False):
+        naive.assert_guarantee(rows[300:], query, metric, 10, *answer)
+    if kind in BUILT_IN and metric in ("l2", "cosine", "ip"):
+        assert np.isinf(found.eps).any()
 
 
 @every_kind
