@@ -53,3 +53,11 @@ def test_the_fields_of_the_built_in_bases_survive_pickling():
         "free some",
     )
     assert pickle.loads(pickle.dumps(annidx.MissingExtraError("no", name="ray"))).name == "ray"
+
+
+def test_a_bad_option_and_a_bad_kind_are_told_apart():
+    with pytest.raises(annidx.InputError) as option:
+        annidx.create(kind="flat", options={"leaf_size": 3})
+    with pytest.raises(annidx.InputError) as kind:
+        annidx.create().compact(kind="nonesuch")
+    assert (option.value.argument, kind.value.argument) == ("options", "kind")

@@ -122,7 +122,6 @@ def check_settings(
     )
 
 
-@concerning("options")
 def with_kind(settings: Settings, kind: object) -> Settings:
     """The settings for another kind, which keeps the options that it takes too."""
     found = check_settings(kind, settings.metric.name, None, int, None, None).kind
@@ -131,6 +130,7 @@ def with_kind(settings: Settings, kind: object) -> Settings:
     return replace(settings, kind=found, options=_check_options(options, found))
 
 
+@concerning("options")
 def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
     if options is None:
         return {}
