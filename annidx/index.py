@@ -2,11 +2,13 @@
 
 import copy
 import math
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
 from typing import Any, Literal, Self, TypeAlias, cast
+from uuid import UUID
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,12 +23,14 @@ from annidx.engine.transaction import Draft, owning
 from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyError
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
-from annidx.inputs.intake import Intake, check_payloads
+from annidx.inputs.intake import Intake, check_payloads, updated_payloads
 from annidx.inputs.sample import with_sample
 from annidx.inputs.vectors import Vectors, check_queries
 from annidx.kernels.building import building
+from annidx.payloads.filters import Filter
 from annidx.payloads.values import clean_metadata
 from annidx.search.batch import Batch
+from annidx.search.pages import page_rows
 from annidx.search.plan import SearchPlan, plan_for
 from annidx.search.results import Items, Result
 from annidx.search.single import nearest_to_one
@@ -34,12 +38,16 @@ from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
 
-Ids: TypeAlias = Iterable[int] | Iterable[str] | Array
+Ids: TypeAlias = Iterable[int] | Iterable[str] | Iterable[UUID] | Array
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
 Where: TypeAlias = Mapping[str, Any]
 Location: TypeAlias = str | PathLike[str]
 
 _ITEMS_PER_BATCH = 4096
+_NOT_THE_IDS = (
+    "the filter names 'id', a field that no payload has; "
+    "to choose items by their ids, use among or exclude"
+)
 
 
 class Index:
@@ -166,12 +174,22 @@ class Index:
     def get(self, ids: Ids, *, missing: Literal["raise", "skip"] = "raise") -> Items:
         """The items with these ids, in that order. `missing="skip"` leaves out absent ones."""
         snapshot = self._store.read()
-        rows = _rows_of(snapshot, ids, missing)
-        return Items(snapshot.ids_at(rows), snapshot.vectors_at(rows), snapshot.payloads_at(rows))
+        return _items_at(snapshot, _rows_of(snapshot, ids, missing))
+
+    def page(
+        self, where: Where | None = None, *, limit: int = 100, after: int | str | UUID | None = None
+    ) -> Items:
+        """The first `limit` matches in order of id, of those whose ids are above `after`."""
+        snapshot, limit = self._store.read(), arguments.positive("limit", limit)
+        last = (
+            None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
+        )
+        return _items_at(snapshot, page_rows(snapshot, _filter(snapshot, where), limit, last))
 
     def items(self, where: Where | None = None) -> Iterator[Items]:
         """All the items that match, in batches, as they are at the time of this call."""
-        parts, matches = self._store.read().parts, arguments.check_filter(where)
+        snapshot = self._store.read()
+        parts, matches = snapshot.parts, _filter(snapshot, where)
         return (
             Items(
                 rows.ids,
@@ -184,10 +202,16 @@ class Index:
 
     def count(self, where: Where | None = None) -> int:
         """How many items match."""
-        snapshot, matches = self._store.read(), arguments.check_filter(where)
-        if matches is None:
+        snapshot = self._store.read()
+        if (matches := _filter(snapshot, where)) is None:
             return snapshot.count
         return sum(int(np.count_nonzero(part.mask(matches))) for part in snapshot.parts)
+
+    def unknown_fields(self, where: Where | None) -> list[str]:
+        """The fields that a filter names and no payload has, as when one is misspelt."""
+        snapshot, matches = self._store.read(), arguments.check_filter(where)
+        named = dict.fromkeys(matches.fields() if matches else ())
+        return [field.decode() for field in named if not snapshot.has_field(field)]
 
     def __len__(self) -> int:
         return self._store.read().count
@@ -217,6 +241,19 @@ class Index:
         return self._insert(vectors, ids, payloads, replacing=True)
 
     @interruptible
+    def update(self, ids: Ids, payloads: Payloads, *, replace: bool = False) -> None:
+        """Set these top-level keys on each item's payload, or `replace` it. The vector stays."""
+        with self._writing() as (store, draft):
+            old = draft.snapshot
+            rows = _rows_of(old, ids, "raise")
+            changed = updated_payloads(old, rows, payloads, replace)
+            if len(rows):
+                vectors = Vectors(old.vectors_at(rows))
+                _take_in(
+                    store, draft, Intake(old, vectors, old.ids_at(rows), changed, replacing=True)
+                )
+
+    @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete the items with these ids, or those that match. Returns how many there were."""
         with self._writing() as (store, draft):
@@ -224,7 +261,7 @@ class Index:
                 raise InputError("delete takes either ids or where, and not both")
             if ids is not None:
                 rows = _rows_of(draft.snapshot, ids, "skip")
-            elif matches := arguments.check_filter(where):
+            elif matches := _filter(draft.snapshot, where):
                 rows = draft.snapshot.matching(matches)
             else:
                 raise InputError("an empty filter would delete everything; clear() does that")
@@ -299,16 +336,14 @@ class Index:
     @interruptible
     def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
         with self._writing() as (store, draft):
-            given, id_type = Vectors(vectors), draft.snapshot.settings.id_type
+            given, id_type = Vectors(vectors, or_one=True), draft.snapshot.settings.id_type
             checked = None if ids is None else check_new_ids(ids, id_type, len(given))
             if not len(given):
                 if payloads is not None:
                     check_payloads(payloads, 0)
                 return np.empty(0, id_dtype(id_type))
             intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
-            draft.snapshot = merging.add_rows(
-                intake.snapshot, intake.pieces(), intake.count, store.keep
-            )
+            _take_in(store, draft, intake)
             return intake.ids(0, len(given))
 
     # The index as a whole
@@ -424,8 +459,23 @@ class Index:
             self._store = MemoryStore(snapshot)
 
 
+def _take_in(store: Store, draft: Draft, intake: Intake) -> None:
+    draft.snapshot = merging.add_rows(intake.snapshot, intake.pieces(), intake.count, store.keep)
+
+
+def _items_at(snapshot: Snapshot, rows: Array) -> Items:
+    return Items(snapshot.ids_at(rows), snapshot.vectors_at(rows), snapshot.payloads_at(rows))
+
+
+def _filter(snapshot: Snapshot, where: object) -> Filter | None:
+    matches = arguments.check_filter(where)
+    if matches and b"id" in matches.fields() and snapshot.count and not snapshot.has_field(b"id"):
+        warnings.warn(_NOT_THE_IDS, stacklevel=3)
+    return matches
+
+
 def _plan(snapshot: Snapshot, where: object, among: object) -> SearchPlan:
-    matches = None if where is None else arguments.check_filter(where)
+    matches = None if where is None else _filter(snapshot, where)
     listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
     return plan_for(snapshot, matches, listed)
 

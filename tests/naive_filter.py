@@ -1,6 +1,8 @@
 """The meaning of a valid filter, one clean payload at a time."""
 
 import operator
+import re
+from datetime import datetime
 
 COMPARISONS = {
     "$eq": operator.eq,
@@ -28,20 +30,43 @@ def _clause(key, value, payload):
 
 def _holds(payload, field, name, operand):
     if name == "$exists":
-        return (field in payload) == operand
+        return any(path == field for path, _ in fields_of(payload)) == operand
     if name == "$ne":
         return not _holds(payload, field, "$eq", operand)
     if name == "$nin":
         return not _holds(payload, field, "$in", operand)
     if name == "$in":
         return any(_holds(payload, field, "$eq", item) for item in operand)
-    if field not in payload:
-        return False
-    stored = payload[field] if isinstance(payload[field], list) else [payload[field]]
+    stored = [item for path, value in fields_of(payload) if path == field for item in spread(value)]
     return any(_compare(item, name, operand) for item in stored)
 
 
+def spread(value):
+    return value if isinstance(value, list) else [value]
+
+
+def fields_of(payload):
+    """Every dotted path, with its value."""
+    for key, value in payload.items():
+        yield key, value
+        for item in spread(value):
+            if isinstance(item, dict):
+                yield from ((f"{key}.{path}", inner) for path, inner in fields_of(item))
+
+
+def _is_time(value, pattern):
+    return isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d" + pattern, value)
+
+
 def _compare(item, name, operand):
+    if name == "$contains":
+        return isinstance(item, str) and operand in item
+    if name == "$prefix":
+        return isinstance(item, str) and item.startswith(operand)
+    if _is_time(operand, r"[T ]\d.*") and _is_time(item, r"([T ]\d.*)?"):
+        item, operand = map(datetime.fromisoformat, (item, operand))
+        if not (item.tzinfo and operand.tzinfo):
+            item, operand = item.replace(tzinfo=None), operand.replace(tzinfo=None)
     if item is None and operand is None:
         return COMPARISONS[name](0, 0)
     both_numbers = {type(item), type(operand)} <= {int, float}

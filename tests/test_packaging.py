@@ -14,7 +14,7 @@ MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("annidx/**/*.py"))
 # From the bottom up. A part may import from its own layer and those below.
 LAYERS = [
     {"errors"},
-    {"metrics"},
+    {"metrics", "everyday"},
     {"kernels"},
     {"quantize"},
     {"trees"},

@@ -40,6 +40,6 @@ def _calibration(segment: "Segment") -> dict[str, Array]:
     return segment.searcher.calibrate(settings.sample_queries, options)
 
 
-COLUMNS = Component("column", 1, _columns)
+COLUMNS = Component("column", 2, _columns)
 CALIBRATION = Component("recall", 1, _calibration)
 COMPONENTS = COLUMNS, CALIBRATION

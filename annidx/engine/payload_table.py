@@ -19,6 +19,10 @@ def encoded_reader(arrays: Arrays | None) -> texts.Reader:
     return texts.reader(*map(arrays.checked, PAYLOAD_ARRAYS))
 
 
+def decoded_at(arrays: Arrays | None, row: int) -> dict[str, Any] | None:
+    return decode_payloads([encoded_reader(arrays)(row)])[0]
+
+
 class PayloadTable:
     """The payloads of a snapshot. Every undecoded result keeps this alive, so it holds no more."""
 

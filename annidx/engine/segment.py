@@ -1,6 +1,7 @@
 """A segment: immutable rows with their ids and payloads, and the components made from them."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ from annidx.engine import texts
 from annidx.engine.components import CALIBRATION, COLUMNS, COMPONENTS, KIND, Component
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
-from annidx.engine.payload_table import PAYLOAD_ARRAYS, encoded_reader
+from annidx.engine.payload_table import PAYLOAD_ARRAYS, decoded_at, encoded_reader
 from annidx.engine.rows import Rows, join, objects
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
@@ -74,7 +75,7 @@ class Segment:
 
     @lazy
     def columns(self) -> Columns:
-        return Columns(self.component(COLUMNS), len(self))
+        return Columns(self.component(COLUMNS), len(self), partial(decoded_at, self.payload_arrays))
 
     @property
     def text_bytes(self) -> int:

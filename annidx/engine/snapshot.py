@@ -144,6 +144,10 @@ class Snapshot:
         masks = [part.mask(where) for part in self.parts]
         return np.flatnonzero(np.concatenate([ALL_ROWS, *masks]))
 
+    def has_field(self, field: bytes) -> bool:
+        """Whether any payload has it, counting deleted rows that are not yet reclaimed."""
+        return any(part.segment.columns.groups(field) for part in self.parts)
+
     @lazy
     def ids_at(self) -> Callable[[Array], Array]:
         """Gives the ids of some rows."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from reprlib import repr as brief
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from annidx.storage.arrays import Array
 
 
 def is_one_id(value: object) -> bool:
-    return isinstance(value, str | int | np.integer)
+    return isinstance(value, str | int | np.integer | UUID)
 
 
 def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
@@ -36,7 +37,7 @@ def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
     listed = list(ids)
     if not listed:
         return np.empty(0, id_dtype(id_type or int))
-    if (id_type or (str if isinstance(listed[0], str) else int)) is str:
+    if (id_type or (str if isinstance(listed[0], str | UUID) else int)) is str:
         return objects(_string(value, row, name) for row, value in enumerate(listed))
     if set(map(type, listed)) == {int} and -MAX_INT_ID <= min(listed) <= max(listed) <= MAX_INT_ID:
         return np.array(listed, np.int64)
@@ -63,6 +64,8 @@ def _integer(value: object, row: int, name: str) -> int:
 
 
 def _string(value: object, row: int, name: str) -> str:
+    if isinstance(value, UUID):
+        return str(value)
     if not isinstance(value, str):
         raise _wrong_type(value, row, name, "a string")
     try:

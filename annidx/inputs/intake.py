@@ -109,6 +109,35 @@ def check_payloads(payloads: object, count: int) -> Iterable[object]:
     return payloads
 
 
+def updated_payloads(
+    snapshot: Snapshot, rows: Array, changes: object, replacing: bool
+) -> Iterator[object]:
+    """The payload of each row after its change. A row that comes again keeps its earlier ones."""
+    if (
+        isinstance(changes, Sized)
+        and not isinstance(changes, Mapping)
+        and len(changes) != len(rows)
+    ):
+        problem = f"there are {len(rows)} ids but {len(changes)} payloads"
+        raise InputError(problem, argument="payloads")
+    given = iter(check_payloads(changes, len(rows)))
+    if replacing:
+        return given
+
+    def merged() -> Iterator[object]:
+        earlier: dict[int, object] = {}
+        for at, (is_last, change) in enumerate(zip(last_of_each(rows), given, strict=False)):
+            payload = earlier.pop(rows[at], None) or snapshot.payloads_at(rows[at : at + 1])[0]
+            if change is not None:
+                payload = {**(payload or {}), **change} if isinstance(change, Mapping) else change  # type: ignore[dict-item]
+            if not is_last:
+                earlier[rows[at]] = clean_payload(payload, at)
+            yield payload
+        yield from given  # A surplus, for `Intake` to refuse.
+
+    return merged()
+
+
 def _miscounted(count: int, given: int | str) -> InputError:
     return InputError(f"there are {count} vectors but {given} payloads", argument="payloads")
 

@@ -21,7 +21,7 @@ class Vectors:
     """A 2-D array-like. One that lives in a file is read only a slice at a time."""
 
     @concerning("vectors")
-    def __init__(self, given: Any) -> None:
+    def __init__(self, given: Any, *, or_one: bool = False) -> None:
         self._columns = _column_names(given)
         sliceable = (
             isinstance(getattr(given, "dtype", None), np.dtype)
@@ -31,6 +31,8 @@ class Vectors:
             and not np.ma.isMaskedArray(given)
         )
         self._source = given if sliceable else _numbers(given, "vectors")
+        if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
+            self._source, self._columns = np.asarray(self._source)[None], _row_labels(given)
         self._shape = tuple(self._source.shape)
         if len(self._shape) != 2 and self._shape != (0,):
             raise InputError(
@@ -66,9 +68,8 @@ def check_queries(given: Any, settings: Settings) -> Array:
             queries, columns = given, None
         else:
             queries, columns = _numbers(given, "queries"), _column_names(given)
-            is_series = queries.ndim == 1 and hasattr(given, "iloc")
-            if is_series and given.index.inferred_type == "string":
-                columns = list(given.index)  # One row of a data frame.
+            if queries.ndim == 1:
+                columns = _row_labels(given)
         if not 1 <= queries.ndim <= 2:
             raise InputError(
                 f"q must be one vector or a row for each, not the shape {queries.shape}"
@@ -85,6 +86,12 @@ def _column_names(given: object) -> list[str] | None:
     in_arrow = hasattr(type(given), "column_names")  # There, `columns` holds the values.
     columns = getattr(given, "column_names" if in_arrow else "columns", None)
     return [str(name) for name in columns] if np.iterable(columns) else None
+
+
+def _row_labels(given: Any) -> list[str] | None:
+    """The column names, if this is one row of a data frame."""
+    is_row = hasattr(given, "iloc") and given.index.inferred_type == "string"
+    return list(given.index) if is_row else None
 
 
 def _check_fit(dim: int, columns: list[str] | None, settings: Settings, subject: str) -> None:

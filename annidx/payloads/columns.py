@@ -1,8 +1,9 @@
-"""The top-level fields of a segment's payloads, as a sorted dictionary with posting lists.
+"""The fields of a segment's payloads, as a sorted dictionary with posting lists.
 
-A *term* is a distinct value of a field; a list gives one for each of its items. The terms of one
-field and one `Tag` form a *group*, in which they ascend, so every comparison selects a run of
-terms. Whatever the fields, there are seven arrays, which are part of the on-disk format:
+A field inside a dict is named by its dotted path. A *term* is a distinct value of a field; a list
+gives one for each of its items, and an opaque one for itself. The terms of one field and one `Tag`
+form a *group*, in which they ascend, so every comparison selects a run of terms.
+Whatever the fields, there are seven arrays, which are part of the on-disk format:
 
     text         uint8     every distinct field name and string, in UTF-8, sorted and joined
     text_starts  unsigned  string s is text[text_starts[s] : text_starts[s + 1]]
@@ -15,16 +16,24 @@ terms. Whatever the fields, there are seven arrays, which are part of the on-dis
 An unsigned array has the narrowest type that holds its values.
 """
 
+import sys
+import zlib
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import IntEnum
 from itertools import chain
+from operator import add
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.payloads.values import Payload
+from annidx.payloads.values import Payload, values_at
+
+MAX_PATH_LENGTH = 256
+"""Characters of a dotted path. Every field below a key repeats that key in its name."""
+MAX_TERM_LENGTH = 200
+"""Characters of a string that is a term. A longer one is not worth storing a second time."""
 
 Mask = NDArray[np.bool_]
 Run = tuple[int, int]
@@ -40,7 +49,8 @@ class Tag(IntEnum):
     LARGE_INT = 3  # From 2**63 on: the bits of a uint64.
     FLOAT = 4  # The bits of a float64, never NaN or -0.0.
     STRING = 5  # A string's number.
-    OPAQUE = 6  # 0. A dict, an inner list or an empty list: it exists, but equals nothing.
+    OPAQUE = 6  # 0. A dict or a list: it exists, but equals nothing.
+    LONG = 7  # The `fingerprint` of a long string, which only the payload holds.
 
 
 _TAGS_PER_FIELD = 8
@@ -61,18 +71,26 @@ _RANKS_PER_POSTING = 16
 _TERMS_PER_BISECTION = 4
 
 
+def fingerprint(text: str) -> int:
+    return zlib.crc32(text.encode())
+
+
 def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]:
     """The arrays for clean payloads, or none if no payload has a field."""
     rows, names, values = _entries(payloads)
     if not len(rows):
         return {}
     tags = _look_up(_TAG_OF_TYPE, map(type, values), np.uint8)
+    texts = np.flatnonzero(tags == Tag.STRING)
+    long = texts[np.fromiter(map(len, values[texts]), np.intp) > MAX_TERM_LENGTH]
+    tags[long] = Tag.LONG
     is_string = tags == Tag.STRING
     strings = sorted({*names, *values[is_string]})  # By code point, which is UTF-8's order too.
     numbers = {string: number for number, string in enumerate(strings)}
 
     terms = np.zeros(len(rows), np.int64)
     terms[is_string] = _look_up(numbers, values[is_string], np.int64)
+    terms[long] = np.fromiter(map(fingerprint, values[long]), np.int64)
     integers = np.flatnonzero(tags == Tag.INT)
     tags[integers[values[integers] >= 2**63]] = Tag.LARGE_INT
     for tag in Tag.BOOL, Tag.INT, Tag.LARGE_INT, Tag.FLOAT:
@@ -101,14 +119,34 @@ def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]
 
 
 def _entries(payloads: Sequence[Payload | None]) -> tuple[NDArray[Any], ...]:
-    """The row, field name and value of every field, with a list spread over several entries."""
-    dicts = [payload or {} for payload in payloads]
-    rows = np.repeat(np.arange(len(dicts)), np.fromiter(map(len, dicts), np.intp))
+    """The row, field name and value of every field, at any depth."""
+    levels = [_fields_of([payload or {} for payload in payloads], np.arange(len(payloads)))]
+    while dict in map(type, levels[-1][2]):
+        rows, names, values = levels[-1]
+        inner = np.fromiter(
+            (
+                type(value) is dict and len(name) < MAX_PATH_LENGTH
+                for name, value in zip(names, values, strict=True)
+            ),
+            np.bool_,
+        )
+        levels.append(_fields_of(values[inner].tolist(), rows[inner], names[inner] + "."))
+    return tuple(map(np.concatenate, zip(*levels, strict=True)))
+
+
+def _fields_of(
+    dicts: list[Payload], rows: NDArray[Any], prefixes: NDArray[Any] | None = None
+) -> tuple[NDArray[Any], ...]:
+    """The entries of one level, with a list spread over several."""
+    sizes = np.fromiter(map(len, dicts), np.intp)
+    rows = rows.repeat(sizes)
     names = np.fromiter(chain.from_iterable(dicts), object, len(rows))
     values = np.fromiter(chain.from_iterable(map(dict.values, dicts)), object, len(rows))
+    if prefixes is not None:
+        names = np.fromiter(map(sys.intern, map(add, prefixes.repeat(sizes), names)), object)
     if list not in map(type, values):
         return rows, names, values
-    items = [value if type(value) is list and value else (value,) for value in values]
+    items = [(value, *value) if type(value) is list else (value,) for value in values]
     lengths = np.fromiter(map(len, items), np.intp)
     values = np.fromiter(chain.from_iterable(items), object)
     return rows.repeat(lengths), names.repeat(lengths), values
@@ -128,11 +166,22 @@ def _narrow(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype(np.min_scalar_type(values.max()))
 
 
+def runs_of(chosen: Mask) -> list[Run]:
+    """The runs of terms that a mask over them chooses."""
+    edges = np.flatnonzero(np.diff(chosen, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
+
+
 class Columns:
     """Reads the arrays of `build_columns` for `count` rows, touching none until it is asked."""
 
-    def __init__(self, arrays: Mapping[str, NDArray[Any]], count: int) -> None:
-        self.arrays, self.count = arrays, count
+    def __init__(
+        self,
+        arrays: Mapping[str, NDArray[Any]],
+        count: int,
+        payload_at: Callable[[int], Payload | None],
+    ) -> None:
+        self.arrays, self.count, self._payload_at = arrays, count, payload_at
         self._fields: dict[bytes, list[Group]] = {}
 
     def groups(self, field: bytes) -> list["Group"]:
@@ -143,6 +192,11 @@ class Columns:
             if found:  # Remembering absent fields would let queries fill the memory.
                 self._fields[field] = found
         return found
+
+    def long_strings(self, field: str, row: int) -> list[str]:
+        """Those that a row's `Tag.LONG` terms stand for."""
+        values = values_at(self._payload_at(row), field)
+        return [value for value in values if type(value) is str and len(value) > MAX_TERM_LENGTH]
 
     def _find(self, field: bytes) -> list["Group"]:
         string = self.string_reader()
@@ -179,6 +233,14 @@ class Group:
         self._row_starts = arrays["row_starts"][first : stop + 1].data
         self._rows = arrays["rows"]
         self._ranks: NDArray[Any] | None = None
+        self.days: dict[int, Any] = {}
+        """What `annidx.payloads.times` has parsed."""
+
+    def value(self, rank: int) -> Any:
+        return self._read(self._terms[rank]) if self._read else self._terms[rank]
+
+    def starting_with(self, prefix: bytes) -> Run:
+        return self.below(prefix), self.below(prefix + b"\xff")  # No UTF-8 holds that byte.
 
     def below(self, value: Any) -> int:
         """How many terms are less than the value."""
@@ -193,10 +255,9 @@ class Group:
         candidates: Iterable[int] = range(self.size)
         if len(values) * _TERMS_PER_BISECTION < self.size:
             candidates = sorted(set(map(self.below, values)) - {self.size})
-        terms, read = self._terms, self._read
         runs: list[Run] = []
         for rank in candidates:
-            if (read(terms[rank]) if read else terms[rank]) in values:
+            if self.value(rank) in values:
                 first = runs.pop()[0] if runs and runs[-1][1] == rank else rank
                 runs.append((first, rank + 1))
         return runs

@@ -1,17 +1,29 @@
 """Parses a Mongo-style filter into a tree, and evaluates it on the columns of a segment."""
 
 import math
+import operator as operators
 import reprlib
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from annidx.errors import InputError, concerning
-from annidx.payloads.columns import Columns, Group, Mask, Run, Tag
-from annidx.payloads.values import plain
+from annidx.everyday import plain
+from annidx.payloads import times
+from annidx.payloads.columns import (
+    MAX_PATH_LENGTH,
+    MAX_TERM_LENGTH,
+    Columns,
+    Group,
+    Mask,
+    Run,
+    Tag,
+    fingerprint,
+    runs_of,
+)
 
 MAX_FILTER_DEPTH = 64
 """Levels of filters within filters."""
@@ -20,11 +32,15 @@ MAX_FILTER_PARTS = 10_000
 MAX_FILTER_VALUES = 1_000_000
 """Values listed by `$in` and `$nin`, in all."""
 
-_ORDERINGS = ("$gt", "$gte", "$lt", "$lte")
-_FIELD_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists")
+_ORDERINGS = {"$gt": operators.gt, "$gte": operators.ge, "$lt": operators.lt, "$lte": operators.le}
+_FIELD_OPERATORS = ("$eq", "$ne", *_ORDERINGS, "$in", "$nin", "$exists", "$contains", "$prefix")
 
 # Values compare only within a family. All numbers are one, named after its first tag.
-_FAMILY = {tag: tag for tag in Tag} | {Tag.LARGE_INT: Tag.INT, Tag.FLOAT: Tag.INT}
+_FAMILY = {tag: tag for tag in Tag} | {
+    Tag.LARGE_INT: Tag.INT,
+    Tag.FLOAT: Tag.INT,
+    Tag.LONG: Tag.STRING,
+}
 
 
 class Filter(ABC):
@@ -33,6 +49,10 @@ class Filter(ABC):
     @abstractmethod
     def mask(self, columns: Columns) -> Mask:
         """A new array that tells which rows match."""
+
+    @abstractmethod
+    def fields(self) -> Iterator[bytes]:
+        """The field of each condition, in UTF-8."""
 
     @property
     def key(self) -> Hashable:
@@ -65,6 +85,10 @@ class _All(Filter):
             mask &= part.mask(columns)
         return mask
 
+    def fields(self) -> Iterator[bytes]:
+        for part in self.parts:
+            yield from part.fields()
+
 
 @dataclass(frozen=True)
 class _Not(Filter):
@@ -73,6 +97,9 @@ class _Not(Filter):
     def mask(self, columns: Columns) -> Mask:
         mask = self.part.mask(columns)
         return np.logical_not(mask, out=mask)
+
+    def fields(self) -> Iterator[bytes]:
+        return self.part.fields()
 
 
 _EVERYTHING = _All(())
@@ -101,12 +128,28 @@ class _Condition(Filter):
     field: bytes
 
     @abstractmethod
-    def runs(self, group: Group) -> list[Run]: ...
+    def runs(self, group: Group) -> list[Run]:
+        """The terms that match or, in a group of long strings, that may."""
+
+    @abstractmethod
+    def accepts(self, text: bytes) -> bool:
+        """Whether a long string matches."""
+
+    def fields(self) -> Iterator[bytes]:
+        yield self.field
 
     def mask(self, columns: Columns) -> Mask:
         mask = np.zeros(columns.count, np.bool_)
         for group in columns.groups(self.field):
-            group.mark(self.runs(group), mask)
+            runs = self.runs(group)
+            if group.tag != Tag.LONG or isinstance(self, _Exists):
+                group.mark(runs, mask)
+            elif runs:
+                doubtful, name = np.zeros_like(mask), self.field.decode()
+                group.mark(runs, doubtful)
+                for row in np.flatnonzero(doubtful & ~mask).tolist():
+                    texts = map(str.encode, columns.long_strings(name, row))
+                    mask[row] = any(map(self.accepts, texts))
         return mask
 
 
@@ -115,14 +158,30 @@ class _Exists(_Condition):
     def runs(self, group: Group) -> list[Run]:
         return [(0, group.size)]
 
+    def accepts(self, text: bytes) -> bool:
+        return True
+
 
 @dataclass(frozen=True)
 class _Among(_Condition):
     families: tuple[tuple[Tag, frozenset[Any]], ...]
 
     def runs(self, group: Group) -> list[Run]:
-        values = dict(self.families).get(_FAMILY[group.tag])
-        return group.among(values) if values else []
+        if not (values := dict(self.families).get(_FAMILY[group.tag])):
+            return []
+        if group.tag == Tag.LONG:
+            long = (value.decode() for value in values if len(value) > MAX_TERM_LENGTH)
+            return group.among(set(map(fingerprint, long)))
+        runs = group.among(values)
+        if group.tag == Tag.STRING and (moments := [*filter(None, map(times.parse_time, values))]):
+            chosen = times.chosen_in(group, runs)
+            for ranks in times.ranks_at(group, moments):
+                chosen[ranks] = True
+            return runs_of(chosen)
+        return runs
+
+    def accepts(self, text: bytes) -> bool:
+        return text in dict(self.families)[Tag.STRING]
 
 
 @dataclass(frozen=True)
@@ -134,8 +193,46 @@ class _Ordered(_Condition):
     def runs(self, group: Group) -> list[Run]:
         if _FAMILY[group.tag] != self.family:
             return []
+        if group.tag == Tag.LONG:
+            return [(0, group.size)]
         edge = (group.below if self.operator in ("$lt", "$gte") else group.up_to)(self.value)
-        return [(0, edge) if self.operator in ("$lt", "$lte") else (edge, group.size)]
+        runs = [(0, edge) if self.operator in ("$lt", "$lte") else (edge, group.size)]
+        if group.tag == Tag.STRING and (time := times.parse_time(self.value)):
+            chosen = times.chosen_in(group, runs)
+            for ranks, leads in times.leads(group, time):
+                chosen[ranks] = _ORDERINGS[self.operator](leads, 0)
+            return runs_of(chosen)
+        return runs
+
+    def accepts(self, text: bytes) -> bool:
+        return _ORDERINGS[self.operator](text, self.value)
+
+
+@dataclass(frozen=True)
+class _Prefix(_Condition):
+    prefix: bytes
+
+    def runs(self, group: Group) -> list[Run]:
+        if group.tag == Tag.STRING:
+            return [group.starting_with(self.prefix)]
+        return [(0, group.size)] if group.tag == Tag.LONG else []
+
+    def accepts(self, text: bytes) -> bool:
+        return text.startswith(self.prefix)
+
+
+@dataclass(frozen=True)
+class _Contains(_Condition):
+    part: bytes
+
+    def runs(self, group: Group) -> list[Run]:
+        if group.tag == Tag.STRING:
+            texts = map(group.value, range(group.size))
+            return runs_of(np.fromiter(map(self.accepts, texts), np.bool_))
+        return [(0, group.size)] if group.tag == Tag.LONG else []
+
+    def accepts(self, text: bytes) -> bool:
+        return self.part in text
 
 
 class _Parser:
@@ -167,8 +264,8 @@ class _Parser:
                 f"unknown operator {reprlib.repr(key)} in a filter, "
                 "where a field, $and, $or or $not should be"
             )
-        if "." in key:
-            raise _refusal(key, "dotted keys are refused, as filters see only top-level fields")
+        if "." in key and len(key) > MAX_PATH_LENGTH:
+            raise _refusal(key, f"a dotted key may have at most {MAX_PATH_LENGTH} characters")
         if not isinstance(value, Mapping):
             return self._condition(key, "$eq", value)
         if not value:
@@ -183,6 +280,10 @@ class _Parser:
             raise _refusal(field, f"unknown operator {reprlib.repr(operator)}; use one of {known}")
         if operator in _ORDERINGS:
             return _Ordered(name, operator, *_comparable(field, operand))
+        if operator in ("$contains", "$prefix"):
+            if not isinstance(text := plain(operand), str):
+                raise _refusal(field, f"{operator} takes a string, not {reprlib.repr(operand)}")
+            return (_Prefix if operator == "$prefix" else _Contains)(name, _encode(field, text))
         if operator == "$exists":
             if not isinstance(operand, bool | np.bool_):
                 raise _refusal(field, f"$exists takes True or False, not {reprlib.repr(operand)}")
@@ -230,7 +331,8 @@ def _comparable(field: str, operand: object) -> tuple[Tag, Any]:
         return Tag.INT, value
     hint = "; to match any of several, use $in" if isinstance(value, list | tuple | set) else ""
     raise _refusal(
-        field, f"a value must be a string, number, bool or None, not {type(value).__name__}{hint}"
+        field,
+        f"a value must be a string, number, bool, date or None, not {type(value).__name__}{hint}",
     )
 
 

@@ -2,12 +2,13 @@
 
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
 
 from annidx.errors import InputError
+from annidx.everyday import plain
 
 MAX_PAYLOAD_BYTES = 16 << 20
 """Counting the UTF-8 bytes of every key and string, and 8 for every value."""
@@ -43,17 +44,22 @@ def clean_metadata(value: object) -> Payload:
     return _Copier("metadata", "the metadata").copy(value, ())
 
 
-def plain(value: object) -> object:
-    """A NumPy scalar, or a subclass of a built-in scalar, as the built-in. Others are unchanged."""
-    if isinstance(value, str):
-        return str.__str__(value)  # str() would give an enum member's name.
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    if isinstance(value, int | np.integer) and not isinstance(value, np.timedelta64):
-        return int(value)
-    if isinstance(value, float | np.floating):
-        return float(value)
-    return value
+def values_at(payload: Payload | None, field: str) -> list[Any]:
+    """What a clean payload holds under a key or a dotted path, with a list spread out."""
+    if not payload:
+        return []
+    found = _spread(payload[field]) if field in payload else []
+    dot = field.find(".")
+    while dot >= 0:
+        for inner in _spread(payload.get(field[:dot])):
+            if type(inner) is dict:
+                found += values_at(inner, field[dot + 1 :])
+        dot = field.find(".", dot + 1)
+    return found
+
+
+def _spread(value: object) -> list[Any]:
+    return value.copy() if type(value) is list else [value]
 
 
 def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
@@ -79,6 +85,11 @@ def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
     return size + _VALUE_BYTES * len(payload) <= MAX_PAYLOAD_BYTES
 
 
+def _set_order(value: object) -> tuple[str, Any]:
+    """A set's own order changes from one process to the next."""
+    return type(value).__name__, value if isinstance(value, int | float | str) else repr(value)
+
+
 _Path = tuple[str | int, ...]
 
 
@@ -90,6 +101,11 @@ class _Copier:
         self._size = 0
 
     def copy(self, value: object, path: _Path) -> Any:
+        if isinstance(value, np.ndarray):
+            self._check_room(value.size, path)
+            # Either way of listing would turn times of some units into integers.
+            whole = value.dtype.kind not in "mM"
+            value = value.tolist() if whole else list(value) if value.ndim else value[()]
         value = plain(value)
         if value is None:
             return None
@@ -103,14 +119,15 @@ class _Copier:
             if not _LOWEST_INT <= value <= _HIGHEST_INT:
                 raise self.refusal("holds an integer beyond 64 bits", path)
             return value
-        if not isinstance(value, list | tuple | Mapping):
+        if not isinstance(value, list | tuple | Set | Mapping):
             problem = f"holds a value of type {type(value).__name__}, which is not a JSON value"
             raise self.refusal(problem, path)
         if len(path) >= MAX_PAYLOAD_DEPTH:
             raise self.refusal(f"is nested more than {MAX_PAYLOAD_DEPTH} deep", path[:1])
         self._count(_VALUE_BYTES * len(value), path)
         if not isinstance(value, Mapping):
-            return [self.copy(item, (*path, place)) for place, item in enumerate(value)]
+            items = [self.copy(item, (*path, place)) for place, item in enumerate(value)]
+            return sorted(items, key=_set_order) if isinstance(value, Set) else items
         copied = {}
         for given, item in value.items():
             key = plain(given)
@@ -127,6 +144,10 @@ class _Copier:
             raise self.refusal("holds text that is not valid Unicode", path) from None
         self._count(size, path)
         return text
+
+    def _check_room(self, values: int, path: _Path) -> None:
+        self._count(_VALUE_BYTES * values, path)
+        self._size -= _VALUE_BYTES * values
 
     def _count(self, size: int, path: _Path) -> None:
         self._size += size

@@ -37,7 +37,7 @@ Vectors = Annotated[list[Vector], Field(min_length=1, max_length=MAX_BATCH, fail
 Payload = dict[str, Any] | None
 Payloads = Annotated[list[Payload], Field(max_length=MAX_BATCH, fail_fast=True)]
 Filter = Annotated[
-    dict[str, Any] | None, Field(description="A Mongo-style filter on top-level payload fields.")
+    dict[str, Any] | None, Field(description="A Mongo-style filter on payload fields.")
 ]
 
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import annidx
 from annidx.cli.readers import parquet, text
 from tests.cli.reading import contents, read, refusal, write
 
@@ -183,12 +184,24 @@ def test_parquet_types_become_json_values(tmp_path):
     }
     pq.write_table(pa.table(columns), tmp_path / "a.parquet")
     payload = {
-        "when": "2024-01-31 12:00:00",
+        "when": "2024-01-31T12:00:00",
         "raw": "/w==",
         "deep": {"days": ["2024-01-31"]},
         "ok": True,
     }
     assert contents(tmp_path / "a.parquet") == ([2**63 - 1], [[1.5]], [payload])
+
+
+@pytest.mark.parametrize("zone", [None, "UTC", "Asia/Tokyo"])
+def test_a_day_of_parquet_timestamps_is_found_and_kept(run, zone):
+    quarter_seconds = [1_704_067_200_000 + 250 * n for n in range(3)]  # From 2024-01-01 in UTC.
+    times = pa.array(quarter_seconds, pa.timestamp("ms", zone))
+    pq.write_table(pa.table({"x": [1.5, 2.5, 3.5], "ts": times}), "a.parquet")
+    run("build a.parquet a.annidx --kind flat")
+    index = annidx.open("a.annidx", writable=True)
+    assert index.get([1]).payloads == [{"ts": "2024-01-01T00:00:00.250000" + "+00:00" * bool(zone)}]
+    assert index.delete(where={"ts": {"$lt": "2024-01-01T00:00:00Z"}}) == 0
+    assert index.count({"ts": {"$gte": "2024-01-01T00:00:00.25Z", "$lt": "2024-01-02"}}) == 2
 
 
 def test_parquet_maps_and_lists_that_are_mostly_empty_are_payloads(tmp_path):

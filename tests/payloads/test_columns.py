@@ -17,11 +17,11 @@ def test_the_stored_layout():
     assert {name: (array.dtype.name, array.tolist()) for name, array in arrays.items()} == {
         "text": ("uint8", list("abé".encode())),
         "text_starts": ("uint8", [0, 1, 2, 4]),
-        "groups": ("uint8", [0, 1, 2, 3, 4, 13, 14]),
-        "term_starts": ("uint8", [0, 1, 2, 3, 4, 6, 8, 9]),
-        "terms": ("int64", [0, 1, -1, -(2**63), minus_two, 0, 0, 2, 0]),
-        "row_starts": ("uint8", [0, 1, 2, 3, 4, 5, 7, 8, 9, 10]),
-        "rows": ("uint8", [2, 2, 2, 2, 2, 0, 2, 0, 0, 2]),
+        "groups": ("uint8", [0, 1, 2, 3, 4, 6, 13, 14]),
+        "term_starts": ("uint8", [0, 1, 2, 3, 4, 6, 7, 9, 10]),
+        "terms": ("int64", [0, 1, -1, -(2**63), minus_two, 0, 0, 0, 2, 0]),
+        "row_starts": ("uint8", [0, 1, 2, 3, 4, 5, 7, 8, 9, 10, 12]),
+        "rows": ("uint8", [2, 2, 2, 2, 2, 0, 2, 2, 0, 0, 0, 2]),
     }
 
 
@@ -35,6 +35,7 @@ def test_no_fields_need_no_arrays(payloads):
     [
         lambda row: {f"key {row}": row},
         lambda row: {"text": "x" * 100_000 if row == 0 else str(row)},
+        lambda row: {"k" * 100_000: dict.fromkeys(map(str, range(99)))} if row == 0 else {"a": row},
         lambda row: {"list": list(range(10_000)) if row == 0 else [row]},
     ],
 )
@@ -48,7 +49,12 @@ def test_arrays_are_not_touched_until_a_filter_needs_them():
         def __getitem__(self, name):
             raise LookupError(name)
 
-    columns = Columns(Unreadable(groups=None), 3)
+    columns = Columns(Unreadable(groups=None), 3, None)
     assert parse_filter({}).mask(columns).all()
     with pytest.raises(LookupError):
         parse_filter({"a": 1}).mask(columns)
+
+
+def test_long_text_is_not_stored_again():
+    payloads = [{"text": f"{row} " * 300, "in": {"text": "x" * 1000}} for row in range(100)]
+    assert sum(array.nbytes for array in build_columns(payloads).values()) < 2000

@@ -5,13 +5,14 @@ from hypothesis import strategies as st
 
 from annidx import InputError
 from annidx.payloads import filters
-from annidx.payloads.columns import Columns, build_columns
+from annidx.payloads.columns import Columns, build_columns, fingerprint
 from annidx.payloads.filters import parse_filter
 from tests.naive_filter import COMPARISONS, matches
 
 INTEGERS = [-(2**63), -(2**53) - 1, -1, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1]
 FLOATS = [-1e300, -(2.0**63), -1.5, -1.0, -0.0, 0.0, 5e-324, 1.0, 2.0**53, 2.0**63, 2.0**64]
 STRINGS = ["", "\0", "1", "a", "a\0", "ab", "b", "é", "\uffff", "\U00010000"]
+STRINGS += ["a" * 200, "a" * 201, "é" * 200, "é" * 200 + "b"]
 SCALARS = [None, True, False, *INTEGERS, *FLOATS, *STRINGS]
 OPERANDS = [*SCALARS, 2**64, -(10**400), 10**400, np.inf, -np.inf, 0.5, "aa"]
 
@@ -20,7 +21,7 @@ def columns_of(payloads):
     arrays = build_columns(payloads)
     for array in arrays.values():
         array.flags.writeable = False
-    return Columns(arrays, len(payloads))
+    return Columns(arrays, len(payloads), payloads.__getitem__)
 
 
 def assert_agrees(wheres, payloads):
@@ -30,13 +31,18 @@ def assert_agrees(wheres, payloads):
         assert parse_filter(where).mask(columns).tolist() == expected, where
 
 
-fields = st.sampled_from(["a", "b", "", "é"])
+fields = st.sampled_from(["a", "b", "", "é", "a.a", "a.b", "a.a.b"])
 scalars = st.sampled_from(SCALARS)
-stored = scalars | st.lists(scalars | st.just([1]), max_size=3) | st.just({"a": 1})
+stored = st.recursive(
+    scalars,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(fields, inner, max_size=2),
+    max_leaves=4,
+)
 operands = st.sampled_from(OPERANDS)
 conditions = st.lists(
     st.tuples(st.sampled_from([*COMPARISONS, "$ne"]), operands)
     | st.tuples(st.sampled_from(["$in", "$nin"]), st.lists(operands, max_size=6))
+    | st.tuples(st.sampled_from(["$contains", "$prefix"]), st.sampled_from(STRINGS))
     | st.tuples(st.just("$exists"), st.booleans()),
     min_size=1,
     max_size=2,
@@ -76,6 +82,38 @@ def test_narrow_and_wide_selections_from_large_dictionaries(distinct, shape):
     for low, high in np.sort(rng.choice(items, (4, 2))).tolist():
         wheres += [{"x": {"$gte": low, "$lt": high}}, {"x": {"$gt": high}}, {"x": {"$lte": low}}]
     assert_agrees([*wheres, {"x": {"$exists": True}}], payloads)
+
+
+def test_dotted_keys_and_parts_of_strings():
+    inner = [{"b": "x.y"}, {"b": ["xzy", "é" * 300]}, [{"b": "x.y"}], {"b": {"c": 1}}, {"b.c": 2}]
+    payloads = [*({"a": one} for one in inner), *({"a": [one, 1]} for one in inner), {"a.b": "x"}]
+    conditions = [
+        {name: text} for name in ("$contains", "$prefix") for text in ("", "x.", "y", "é")
+    ]
+    conditions += ["x", "é" * 300, {"$gt": 1}, {"$exists": True}]
+    assert_agrees([{key: one} for key in ("a", "a.b", "a.b.c") for one in conditions], payloads)
+    assert parse_filter({"a.b": {"$prefix": "x."}}).mask(columns_of(payloads)).sum() == 3
+
+
+def test_long_strings_with_one_fingerprint_are_told_apart():
+    texts = [word + "x" * 200 for word in ("plumless", "buckeroo")]
+    assert fingerprint(texts[0]) == fingerprint(texts[1])
+    assert_agrees([{"x": text} for text in texts], [{"x": text} for text in texts])
+
+
+TIMES = [
+    f"2024-01-{day}{gap}{clock}{zone}"
+    for day in ("01", "02", "04")
+    for gap, clock in [("T", "00:00:00"), (" ", "00:00"), (" ", "09:00:00.5"), ("T", "23:00:00.50")]
+    for zone in ("", "Z", "+00:00", "+09:00", "-23:00")
+]
+
+
+@pytest.mark.parametrize("operator", [*COMPARISONS, "$ne"])
+def test_times_compare_as_times_however_they_are_spelt(operator):
+    payloads = [{"x": text} for text in [*TIMES, "2024-01-02", "2024-01-02 or so", "soon"]]
+    wheres = [{"x": {operator: operand}} for operand in [*TIMES[::3], "2024-01-02"]]
+    assert_agrees([*wheres, {"x": {"$in": TIMES[::7]}}], payloads)
 
 
 ROWS = [{"x": 1}, {"x": 1.0}, {"x": True}, {"x": "1"}, {"x": None}, {}, {"x": [1, 7]}, {"x": []}]
@@ -139,7 +177,8 @@ def test_a_filter_is_empty_if_it_sets_no_condition():
         ("x = 1", "must be a dict, not str"),
         ([], "must be a dict, not list"),
         ({1: 1}, "keys must be strings"),
-        ({"a.b": 1}, "'a.b': dotted"),
+        ({"a." * 200: 1}, "at most 256 characters"),
+        ({"x": {"$prefix": 1}}, "takes a string"),
         ({"$nor": []}, r"unknown operator '\$nor'"),
         ({"x": {"$regex": "a"}}, r"'x': unknown operator '\$regex'"),
         ({"x": {"inner": 1}}, "'x': unknown operator 'inner'"),

@@ -2,9 +2,13 @@ import datetime
 import enum
 import json
 from collections import OrderedDict
+from decimal import Decimal
+from pathlib import PurePosixPath
+from uuid import UUID
 
 import msgpack
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +65,20 @@ def test_json_values_are_kept_and_survive_both_encodings(payload):
         ((1, (2,)), [1, [2]]),
         (Colour.RED, "red"),
         (Size.BIG, 3),
+        (datetime.date(2024, 1, 31), "2024-01-31"),
+        (datetime.datetime(2024, 1, 31, 12, 0, 0, 500), "2024-01-31T12:00:00.000500"),
+        (datetime.datetime.fromisoformat("2024-02-01T01:00+09:00"), "2024-01-31T16:00:00+00:00"),
+        (pd.Timestamp("2024-02-01T01:00", tz="Asia/Tokyo"), "2024-01-31T16:00:00+00:00"),
+        (pd.Timestamp("2024-01-31T00:00:00.000000001"), "2024-01-31T00:00:00.000000001"),
+        (np.datetime64("2024-01-31T00:00:00.000000001"), "2024-01-31T00:00:00.000000001"),
+        (np.datetime64("2024-01-31"), "2024-01-31"),
+        (np.array(["2024-01-31T12", "NaT"], "datetime64[ns]"), ["2024-01-31T12:00:00", None]),
+        ([pd.NA, pd.NaT, Decimal("NaN")], [None, None, None]),
+        (Decimal("2.50"), 2.5),
+        (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+        (PurePosixPath("a/b"), "a/b"),
+        (np.eye(2, dtype=np.int8), [[1, 0], [0, 1]]),
+        ({"b", "a", 10, 9}, [9, 10, "a", "b"]),
         (OrderedDict({np.str_("k"): 1}), {"k": 1}),
     ],
 )
@@ -79,16 +97,17 @@ def test_copies_are_deep():
     "value",
     [
         b"x",
-        {1},
         1j,
         2**64,
         -(2**63) - 1,
         np.inf,
         np.float32("-inf"),
         "\ud800",
-        np.arange(2),
+        np.array([1j]),
+        np.broadcast_to(0, 10**10),
         np.timedelta64(1, "s"),
-        datetime.date(2000, 1, 1),
+        np.datetime64("12000-01-01"),
+        datetime.timedelta(1),
         {1: 1},
         {"\ud800": 1},
         [[object()]],

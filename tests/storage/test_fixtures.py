@@ -9,6 +9,7 @@ import pytest
 import annidx
 from annidx.storage.codec import FORMAT_VERSION
 from tests import naive
+from tests.naive_filter import fields_of, matches
 from tests.storage.samples import FIXTURES
 from tests.stores import contents, every_kind
 
@@ -62,6 +63,9 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
         if "day" in (payloads[1] or {}):
             early = [bool(payload) and payload["day"] < "2024-01-10" for payload in payloads]
             assert index.count({"day": {"$lt": "2024-01-10"}}) == sum(early) > 0
+        nested = {path for p in payloads for path, _ in fields_of(p or {}) if "." in path}
+        for where in ({path: {"$exists": True}} for path in nested):
+            assert index.count(where) == sum(matches(where, payload) for payload in payloads) > 0
 
         index.upsert(vectors[:3], ids=ids[:3], payloads=payloads[:3])
         assert contents(annidx.open(folder / "index"))[0] == items

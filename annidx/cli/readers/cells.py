@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from annidx.everyday import plain
+
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
@@ -28,7 +30,7 @@ def to_arrow(values: Sequence[Any]) -> pa.Array:
 
 
 def json_value(cell: object) -> Any:
-    """What a payload holds for a cell of any type. Dates and times become text."""
+    """What a payload holds for a cell of any type. A whole decimal may be an id, so stays exact."""
     if cell is None or isinstance(cell, str | int | float):
         return cell
     if isinstance(cell, list):
@@ -37,7 +39,9 @@ def json_value(cell: object) -> Any:
         return {str(key): json_value(value) for key, value in cell.items()}
     if isinstance(cell, decimal.Decimal):
         return int(cell) if cell == int(cell) and abs(cell) < 2**63 else float(cell)
-    return base64.b64encode(cell).decode() if isinstance(cell, bytes) else str(cell)
+    if isinstance(cell, bytes):
+        return base64.b64encode(cell).decode()
+    return str(cell) if (value := plain(cell)) is cell else value
 
 
 def matches(text: pa.Array, pattern: str) -> NDArray[np.bool_]:
