@@ -49,6 +49,7 @@ for _command in (
     inspect.info,
     inspect.verify,
     change.compact,
+    change.backup,
     inspect.diagnose,
     classify.train,
     classify.predict,

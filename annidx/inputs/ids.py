@@ -1,6 +1,7 @@
 """Collections of ids."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
+from itertools import islice
 from reprlib import repr as brief
 from typing import Any
 from uuid import UUID
@@ -25,9 +26,11 @@ def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
     if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
         ids = np.arange(ids.start, ids.stop, ids.step)
     if hasattr(ids, "__array__"):
-        ids = np.asarray(ids)
+        given, ids = ids, np.asarray(ids)
         if ids.ndim != 1:
             raise _refusal(name, f"must have one dimension, not the shape {ids.shape}")
+        if given is not ids and ids.dtype.names is None and np.ma.is_masked(given):
+            raise _bad_id(int(np.ma.getmaskarray(given).argmax()), name, "is masked")
         whole = ids.dtype.kind == "i" or (ids.dtype.kind == "u" and (ids <= MAX_INT_ID).all())
         if whole and id_type is not str:
             return ids.astype(np.int64)
@@ -49,10 +52,20 @@ def check_new_ids(ids: object, id_type: type | None, count: int) -> Array:
     """Ids that go with `count` vectors."""
     if isinstance(ids, set | frozenset | Mapping):
         raise InputError(f"ids must be in the order of the vectors, so not a {type(ids).__name__}")
+    if isinstance(ids, range) and ids[count:]:
+        raise _miscounted(count, (ids[-1] - ids[0]) // ids.step + 1)  # `len` can overflow.
+    if isinstance(ids, Iterable) and not isinstance(ids, Sized):
+        ids = list(islice(ids, count + 1))
+        if len(ids) > count:
+            raise _miscounted(count, "more")
     checked = check_ids(ids, id_type)
     if len(checked) != count:
-        raise InputError(f"there are {count} vectors but {len(checked)} ids")
+        raise _miscounted(count, len(checked))
     return checked
+
+
+def _miscounted(count: int, given: int | str) -> InputError:
+    return InputError(f"there are {count} vectors but {given} ids")
 
 
 def _integer(value: object, row: int, name: str) -> int:

@@ -10,11 +10,11 @@ import numpy as np
 from annidx.engine.limits import MAX_RESULT_ITEMS
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_prepared
-from annidx.errors import InputError
 from annidx.kernels.collector import FOUND, Collector, finish, new_collector
 from annidx.kernels.compiler import Array
 from annidx.kernels.threads import in_slices, usable_cpus
 from annidx.search import locality
+from annidx.search.oversize import refuse_if_hopeless, too_large
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
 
@@ -83,6 +83,12 @@ class Batch:
     def within(self, radius: float, k: int | None) -> list[Result]:
         """Count and collect at once, then search again for those queries that ran out of room."""
         most = min(k or self._plan.size, self._plan.size)
+        refuse_if_hopeless(
+            lambda some: self._only(some).count_within(radius).clip(max=most),
+            self._count,
+            most,
+            MAX_RESULT_ITEMS,
+        )
         room = min(most, max(_FIRST_ROOM_EACH, _FIRST_ROOM // max(1, self._count)))
         room = min(room, MAX_RESULT_ITEMS // max(1, self._count))
         first = self._run(room, radius=radius, count=room < most)
@@ -179,7 +185,4 @@ class Batch:
 
 def _check_result_size(items: int) -> None:
     if items > MAX_RESULT_ITEMS:
-        raise InputError(
-            f"the result would hold {items:,} items, and the limit is {MAX_RESULT_ITEMS:,}; "
-            "pass fewer queries at a time, or a smaller k or radius"
-        )
+        raise too_large(f"{items:,}", MAX_RESULT_ITEMS)

@@ -1,5 +1,6 @@
 """Which rows of each segment a search may return, and what searches them."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.collector import DISCARDED, Collector
 from annidx.kernels.scan import ALL_ROWS, scan_rows
 from annidx.payloads.filters import Filter
+from annidx.search.filter_keys import cache_key
 from annidx.storage.arrays import Array
 
 # When a filter leaves no more than this share of a segment, its index is slower than a scan.
@@ -54,7 +56,7 @@ def step_over(segment: Segment, mask: Array) -> Step:
     return Step(segment, ALL_ROWS if count == len(mask) else mask, count)
 
 
-def _step(part: Part, where: Filter | None, among: Array | None) -> Step:
+def _step(part: Part, where: Filter | None, key: Hashable, among: Array | None) -> Step:
     """How to search the live rows that pass both filters."""
     segment = part.segment
     if among is not None:
@@ -63,11 +65,11 @@ def _step(part: Part, where: Filter | None, among: Array | None) -> Step:
         return step_over(segment, part.mask(where) & listed[:-1])
     if where is None:
         return Step(segment, part.live, part.count)
-    step = part.steps.get(where.key)
+    step = part.steps.get(key)
     if step is None:
         if len(part.steps) >= _CACHED_FILTERS:
             part.steps.clear()
-        step = part.steps[where.key] = step_over(segment, part.mask(where))
+        step = part.steps[key] = step_over(segment, part.mask(where))
     return step
 
 
@@ -75,7 +77,8 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
     is_whole = where is None and among is None
     if is_whole and snapshot.whole_plan:
         return snapshot.whole_plan
-    plan = SearchPlan([_step(part, where, among) for part in snapshot.parts], snapshot)
+    key = where and cache_key(where)
+    plan = SearchPlan([_step(part, where, key, among) for part in snapshot.parts], snapshot)
     if is_whole:
         vars(snapshot)["whole_plan"] = plan
     return plan

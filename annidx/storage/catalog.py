@@ -191,6 +191,8 @@ def _records(path: Path) -> Iterator[tuple[Callable[[bytes], Any], int]]:
         with no_fork, disk.open_lmdb(path) as file, file.begin() as transaction:
             yield record, transaction.stat()["entries"]
     except lmdb.Error as error:
+        if disk.shortage(error):
+            raise
         raise disk.damaged(path, error) from error
 
 

@@ -14,6 +14,7 @@ from annidx.errors import AnnidxError, CorruptIndexError, StorageError
 
 _SPARE_MAP_BYTES = 16 << 20
 _FULL_BELOW_BYTES = 1 << 20
+_SHORTAGES = errno.EMFILE, errno.ENFILE, errno.ENOMEM
 _RESTORE = "restore the index from a backup"
 
 
@@ -43,6 +44,11 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
+def shortage(error: Exception) -> int | None:
+    """The number of an error that is a lack of descriptors or memory. LMDB gives only its text."""
+    return next((number for number in _SHORTAGES if str(error).endswith(os.strerror(number))), None)
+
+
 def damaged(path: Path, problem: object) -> CorruptIndexError:
     return CorruptIndexError(f"{path} is damaged: {problem}", remedy=_RESTORE)
 
@@ -59,7 +65,7 @@ def explained(action: str, folder: Path) -> Iterator[None]:
     except AnnidxError:
         raise
     except (OSError, lmdb.Error) as error:
-        number, cause = getattr(error, "errno", None) or errno.EIO, str(error)
+        number, cause = getattr(error, "errno", None) or shortage(error) or errno.EIO, str(error)
         was_cut_short = number in (errno.EIO, errno.EFBIG)  # LMDB reports that as the first.
         with suppress(OSError):
             if was_cut_short and shutil.disk_usage(folder).free < _FULL_BELOW_BYTES:

@@ -73,6 +73,8 @@ def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
     with ExitStack() as held:
         with disk.explained("create", folder):
             _check_free(folder, overwrite)
+            absent = [each for each in (folder, *folder.parents) if not each.exists()]
+            held.callback(_remove_empty, absent)
             made = _lock_or_make(folder, time.monotonic() + timeout, held)
             _check_free(folder, overwrite)  # Another build may have finished meanwhile.
             before = _names(folder)
@@ -85,6 +87,12 @@ def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
             if made:
                 disk.sync(folder.parent)
         yield folder
+
+
+def _remove_empty(folders: list[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()
 
 
 def _check_free(folder: Path, overwrite: bool) -> None:

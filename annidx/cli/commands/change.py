@@ -136,6 +136,23 @@ def compact(path: options.IndexPath) -> None:
         say(f"Compacted {path} from {before:,} to {index.info()['bytes']:,} bytes.")
 
 
+def backup(
+    path: options.IndexPath,
+    destination: Annotated[Path, Argument(metavar="DEST", help="The folder for the copy.")],
+    overwrite: bool = options.OVERWRITE,
+) -> None:
+    """Store a compact copy of an index as it is now, even while others write to it.
+
+    \b
+    Example:
+      annidx backup towns.annidx backups/towns.annidx
+    """
+    with annidx.open(path) as index, progress("Copying"):
+        index.save(destination, overwrite=overwrite)
+    with annidx.open(destination) as copy:
+        say(f"Copied {counted(len(copy), 'item')} from {path} to {destination}.")
+
+
 def _ids_in(file: Path, reading: Reading, index: "annidx.Index") -> list[Any]:
     is_plain = str(file) == "-" or file.suffix.lower() == ".txt"
     if is_plain and set(reading.given()) <= {"encoding"}:
