@@ -17,6 +17,8 @@ from annidx.engine import merging, records
 from annidx.engine.components import CALIBRATION
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import ABSENT, id_dtype
+from annidx.engine.merger import Change, Merger
+from annidx.engine.segment import Keep
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
@@ -60,7 +62,7 @@ class Index:
     __module__ = "annidx"  # Pickles name it by its public home.
 
     def __init__(self, store: Store, writable: bool) -> None:
-        self._store, self._writable = store, writable
+        self._store, self._merger, self._writable = store, Merger(store), writable
 
     # Searching
 
@@ -256,7 +258,7 @@ class Index:
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete the items with these ids, or those that match. Returns how many there were."""
-        with self._writing() as (store, draft):
+        with self._writing() as (_, draft):
             if (ids is None) == (where is None):
                 raise InputError("delete takes either ids or where, and not both")
             if ids is not None:
@@ -267,7 +269,7 @@ class Index:
                 raise InputError("an empty filter would delete everything; clear() does that")
             before = draft.snapshot.count
             if len(rows):
-                draft.snapshot = merging.delete_rows(draft.snapshot, rows, store.keep)
+                draft.snapshot = merging.delete_rows(draft.snapshot, rows)
             return before - draft.snapshot.count
 
     @interruptible
@@ -291,24 +293,27 @@ class Index:
         Given another `kind`, rebuild the whole index as that. The rest are as in `annidx.build`.
         """
         threads = arguments.positive_or_none("threads", threads)
-        with self._writing() as (store, draft), building(draft.snapshot.count, threads, progress):
-            old = draft.snapshot
+
+        def change(old: Snapshot, keep: Keep) -> Snapshot:
             settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
-            if settings.kind is old.settings.kind:
-                draft.snapshot = merging.compact(old, store.keep)
-            else:
-                draft.snapshot = merging.convert(old, settings, store.keep)
+            with building(old.count, threads, progress):
+                if settings.kind is old.settings.kind:
+                    return merging.compact(old, keep)
+                return merging.convert(old, settings, keep)
+
+        self._rebuild(change)
 
     @interruptible
     def calibrate(self, queries: ArrayLike | None) -> None:
         """Make `recall` hold for queries like these 100 or more, or with None like the items."""
-        with self._writing() as (store, draft):
-            old = draft.snapshot.settings
-            if queries is not None or old.sample_queries is not None:
-                snapshot = replace(draft.snapshot, settings=with_sample(old, queries, "queries"))
-                draft.snapshot = merging.remake(snapshot, [CALIBRATION], store.keep)
-            elif draft.snapshot.had_gaps:
-                draft.snapshot = replace(draft.snapshot, had_gaps=False)
+
+        def change(old: Snapshot, keep: Keep) -> Snapshot:
+            if queries is None and old.settings.sample_queries is None:
+                return replace(old, had_gaps=False) if old.had_gaps else old
+            settings = with_sample(old.settings, queries, "queries")
+            return merging.remake(replace(old, settings=settings), [CALIBRATION], keep)
+
+        self._rebuild(change)
 
     def transaction(self) -> InterruptibleBlock[Self]:
         """Make the writes in the block commit together, or not at all.
@@ -326,12 +331,20 @@ class Index:
     @contextmanager
     def _writing(self) -> Iterator[tuple[Store, Draft]]:
         store = self._store
-        write = store.write()  # A closed index says so before it says read-only.
+        write = self._merger.write()  # A closed index says so before it says read-only.
         if not self._writable:
             raise ReadOnlyError("the index is read-only; to write, open it with writable=True")
         with write as draft:
             yield store, draft
             self._store.read()  # Refuses to commit if the index has been closed meanwhile.
+
+    def _rebuild(self, change: Change) -> None:
+        """A long write, which holds the lock only to commit, unless a transaction has it anyway."""
+        with self._writing() as (store, draft):
+            if draft.outer:
+                draft.snapshot = change(draft.snapshot, store.keep)
+                return
+        self._merger.rebuild(change)
 
     @interruptible
     def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
@@ -363,8 +376,15 @@ class Index:
         self._store.verify()
 
     def close(self) -> None:
-        """Let go of the data. Results and snapshots that were taken earlier stay valid."""
-        self._store = cast(Store, ClosedStore())
+        """Finish any merges, and let go of the data. Earlier results and snapshots stay valid."""
+        self._close(finish=True)
+
+    @interruptible
+    def _close(self, *, finish: bool) -> None:
+        merger, closed = self._merger, ClosedStore()
+        self._store, self._merger = cast(Store, closed), cast(Merger, closed)
+        if isinstance(merger, Merger):
+            merger.close(finish=finish and self._writable)
 
     def info(self) -> dict[str, Any]:
         """A description that `json.dumps` accepts."""
@@ -385,6 +405,7 @@ class Index:
             "segments": len(snapshot.flushed),
             "tail": snapshot.buffer.count if snapshot.buffer else 0,
             "deleted": sum(part.deleted for part in snapshot.parts),
+            **self._merger.describe(snapshot),
             "bytes": store.size(snapshot),
             "path": store.path and str(store.path),
             "format_version": FORMAT_VERSION,
@@ -427,7 +448,7 @@ class Index:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.close()
+        self._close(finish=KeyboardInterrupt not in exception)
 
     def __repr__(self) -> str:
         try:
@@ -457,6 +478,7 @@ class Index:
             arrays = [Arrays(named) for named in state["arrays"]]
             snapshot = records.from_checkpoint(state["format"], state["checkpoint"], arrays, ())
             self._store = MemoryStore(snapshot)
+        self._merger = Merger(self._store)
 
 
 def _take_in(store: Store, draft: Draft, intake: Intake) -> None:

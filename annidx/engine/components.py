@@ -2,8 +2,8 @@
 
 A component's arrays are stored as `name/array`, and the catalog records their layout. To change
 them, raise that number: a reader then makes the component in memory when it needs it, and the next
-writer stores it. The kind's arrays also decide the order of the rows, so in their case the reader
-scans and the writer rebuilds the segment.
+writer's merger stores it. The kind's arrays also decide the order of the rows, so in their case the
+reader scans and the merger rebuilds the segment. A newly written segment has no component at all.
 """
 
 from collections.abc import Callable

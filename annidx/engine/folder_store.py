@@ -10,6 +10,7 @@ from time import monotonic
 from typing import cast
 
 from annidx.engine import records
+from annidx.engine.claims import Claims, FolderClaims
 from annidx.engine.segment import Keep
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
@@ -18,7 +19,7 @@ from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.interrupts import interruptible
-from annidx.storage.segment_file import SegmentFile, write_segment
+from annidx.storage.segment_file import SegmentFile, new_path, write_segment
 
 # How long a folder that was replaced from outside can go unnoticed by reads.
 _TRUST_SECONDS = 0.05
@@ -60,6 +61,9 @@ class FolderStore(Store):
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         return _keep(self._held_state().home, arrays)
 
+    def claims(self) -> Claims:
+        return FolderClaims(self._state.home)
+
     def read(self) -> Snapshot:
         if self.drafts and (draft := own_draft(self.drafts)):
             return draft.snapshot
@@ -93,9 +97,9 @@ class FolderStore(Store):
         return _State(records.apply_changes(snapshot, log), position, watch, home, first_token)
 
     @contextmanager
-    def _writing(self) -> Iterator[Snapshot]:
+    def _writing(self, timeout: float) -> Iterator[Snapshot]:
         process, state = os.getpid(), self._refresh()
-        with folder.writing(state.home, self.lock_timeout):
+        with folder.writing(state.home, timeout):
             self._held = state.watch, state.home
             try:
                 yield self._held_state().snapshot
@@ -135,7 +139,7 @@ def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> No
 
 def _keep(home: Path, arrays: dict[str, Array]) -> Arrays:
     with disk.explained("write to", home):
-        return write_segment(home, arrays)
+        return write_segment(new_path(home), arrays)
 
 
 def _checkpoint(home: Path, snapshot: Snapshot) -> catalog.Position:

@@ -76,7 +76,14 @@ def from_checkpoint(
     segments, flushed = {part.segment.arrays: part.segment for part in known}, []
     for entry, own in zip(record["segments"], arrays, strict=True):
         kind = find_stored_kind(*entry["kind"])
-        segment = segments.get(own) or Segment(own, kind, entry["layouts"], settings)
+        segment = segments.get(own)
+        # What a segment lacks is made under its settings, so those must be today's.
+        if (
+            not segment
+            or segment.layouts != entry["layouts"]
+            or (segment.lacking and not segment.settings.equals(settings))
+        ):
+            segment = Segment(own, kind, entry["layouts"], settings)
         live = ALL_ROWS
         if entry["live"]:
             bits = np.frombuffer(entry["live"], np.uint8)

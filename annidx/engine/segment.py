@@ -16,6 +16,7 @@ from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
 from annidx.kinds.auto import choose_kind
 from annidx.kinds.contract import Kind, Scan, build_kind
+from annidx.kinds.registry import find_kind
 from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
 
@@ -135,6 +136,18 @@ def flush(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
     arrays = Arrays(row_arrays(rows) | _prefixed(KIND, built))
     del rows, built
     return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep)
+
+
+def store_rows(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
+    """Like `flush`, but with no component, so it is quick and compiles nothing."""
+    rows = join(pieces)
+    pieces.clear()
+    return unindexed_segment(keep(row_arrays(rows)), settings)
+
+
+def unindexed_segment(arrays: Arrays, settings: Settings) -> Segment:
+    """One that is scanned until it is rebuilt, whatever else its arrays hold."""
+    return Segment(arrays, settings.kind or find_kind("flat"), {}, settings)
 
 
 def _prefixed(component: str, arrays: Mapping[str, Array]) -> dict[str, Array]:

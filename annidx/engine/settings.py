@@ -1,7 +1,7 @@
 """How an index builds its segments."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,18 @@ class Settings:
     @property
     def kind_name(self) -> str:
         return self.kind.name if self.kind else "auto"
+
+    def equals(self, other: "Settings") -> bool:
+        """By value, as when one of them was read from the catalog."""
+        return self is other or self._values() == other._values()
+
+    def _values(self) -> list[object]:
+        def plain(value: object) -> object:
+            if isinstance(value, np.ndarray):
+                return value.dtype.str, value.tobytes()
+            return value.str if isinstance(value, np.dtype) else value
+
+        return [plain(getattr(self, field.name)) for field in fields(self)]
 
     def options_of(self, kind: type[Kind]) -> dict[str, int]:
         return {name: value for name, value in self.options.items() if name in kind.options}

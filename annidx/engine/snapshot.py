@@ -43,6 +43,11 @@ class Part:
     def deleted(self) -> int:
         return len(self.segment) - self.count
 
+    @property
+    def identity(self) -> Hashable:
+        """The same for as long as its segment is in the index."""
+        return self.segment.arrays.identity
+
     def mask(self, where: Filter | None = None) -> Array:
         """A new array that tells which rows are live and match."""
         if where is None:
@@ -103,9 +108,13 @@ class Snapshot:
     def has_gaps(self) -> bool:
         """Whether deletions have emptied regions into which queries may still fall."""
         return self.had_gaps or any(
-            part.deleted > _TELLING_SHARE * self.count and part.segment.searcher.has_gaps(part.live)
-            for part in self.flushed
+            # Without an index there is no telling, so the answer is the safe one.
+            not part.segment.has_current_kind or part.segment.searcher.has_gaps(part.live)
+            for part in filter(self.has_lost_much, self.flushed)
         )
+
+    def has_lost_much(self, part: Part) -> bool:
+        return part.deleted > _TELLING_SHARE * self.count
 
     def loses_a_segment(self) -> bool:
         """Whether one is all but deleted. It may have been the only one to cover some region."""

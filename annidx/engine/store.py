@@ -4,11 +4,12 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from pathlib import Path
 
-from annidx.engine.merging import upgrade
+from annidx.engine.claims import Claims, MemoryClaims
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
@@ -30,12 +31,24 @@ class Store(ABC):
     def read(self) -> Snapshot:
         """The newest snapshot, or the draft of the caller's transaction."""
 
-    def write(self) -> AbstractContextManager[Draft]:
-        """One atomic write, which is part of the caller's transaction if there is one."""
-        return drafting(self.drafts, self._writing, self._commit_upgraded)
+    def write(
+        self, timeout: float, committed: Callable[[Snapshot, Snapshot], None] | None = None
+    ) -> AbstractContextManager[Draft]:
+        """One atomic write, which is part of the caller's transaction if there is one.
 
-    def _commit_upgraded(self, old: Snapshot, new: Snapshot) -> None:
-        self._commit(old, upgrade(new, self.keep))
+        If it commits to the store, `committed` gets the snapshots before and after, under the lock.
+        """
+
+        def commit(old: Snapshot, new: Snapshot) -> None:
+            self._commit(old, new)
+            if committed:
+                committed(old, new)
+
+        return drafting(self.drafts, partial(self._writing, timeout), commit)
+
+    @abstractmethod
+    def claims(self) -> Claims:
+        """An empty set of them, for one rebuild."""
 
     @abstractmethod
     def verify(self) -> None: ...
@@ -52,7 +65,7 @@ class Store(ABC):
         """Within a write, give a new segment's arrays their home."""
 
     @abstractmethod
-    def _writing(self) -> AbstractContextManager[Snapshot]:
+    def _writing(self, timeout: float) -> AbstractContextManager[Snapshot]:
         """Wait to be the only writer, and yield the newest snapshot."""
 
     @abstractmethod
@@ -62,11 +75,15 @@ class Store(ABC):
 class MemoryStore(Store):
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot, self._writer = snapshot, threading.Lock()
+        self._owners: dict[Hashable, Claims] = {}
         super().__init__(LOCK_TIMEOUT)
 
     def after_fork(self) -> None:
         super().after_fork()
-        self._writer = threading.Lock()
+        self._writer, self._owners = threading.Lock(), {}
+
+    def claims(self) -> Claims:
+        return MemoryClaims(self._owners)
 
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         return Arrays(arrays)
@@ -80,14 +97,14 @@ class MemoryStore(Store):
         self._snapshot.verify()
 
     @contextmanager
-    def _writing(self) -> Iterator[Snapshot]:
+    def _writing(self, timeout: float) -> Iterator[Snapshot]:
         writer, acquired = self._writer, list[bool]()
         try:
             # One call both takes the lock and records that, so Ctrl-C cannot come between the two.
-            acquired.extend(map(writer.acquire, [True], [self.lock_timeout]))
+            acquired.extend(map(writer.acquire, [True], [timeout]))
             if acquired != [True]:
                 raise LockTimeoutError(
-                    f"another thread has been writing to the index for {self.lock_timeout:g} s"
+                    f"another thread has been writing to the index for {timeout:g} s"
                 )
             yield self._snapshot
         finally:

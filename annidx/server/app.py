@@ -49,7 +49,7 @@ def create_app(
 
     def metrics() -> Response:
         """Metrics in Prometheus's text format."""
-        return Response(monitor.render(len(index)), media_type=monitoring.CONTENT_TYPE)
+        return Response(monitor.render(index.info()), media_type=monitoring.CONTENT_TYPE)
 
     app = FastAPI(
         title="annidx",

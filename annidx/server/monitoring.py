@@ -1,9 +1,11 @@
-"""Prometheus metrics: requests by route and status, and the size of the index."""
+"""Prometheus metrics: requests by route and status, and the size and merges of the index."""
 
 import os
-from collections.abc import Collection
+import threading
+from collections.abc import Collection, Mapping
 from functools import cache
 from time import perf_counter
+from typing import Any
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily
@@ -16,6 +18,10 @@ SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 CONTENT_TYPE = prometheus.CONTENT_TYPE_LATEST
 
 _BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_GAUGES = (
+    ("annidx_items", "Items in the index.", "count"),
+    ("annidx_unindexed_items", "Items that are scanned until a merge indexes them.", "unindexed"),
+)
 
 
 class Monitor:
@@ -30,16 +36,26 @@ class Monitor:
             registry=None,
         )
         self._series = cache(self._durations.labels)
+        self._failures = prometheus.Counter(
+            "annidx_merge_failures", "Merges that have failed.", registry=None
+        )
+        self._counted, self._counting = 0, threading.Lock()
 
     def record(self, route: str, status: int, seconds: float) -> None:
         self._series(route, status).observe(seconds)
 
-    def render(self, items: int) -> bytes:
-        requests: Collector = self._durations
+    def render(self, info: Mapping[str, Any]) -> bytes:
+        """Given what `Index.info` returns."""
+        with self._counting:
+            failures = max(self._counted, info["merge_failures"])
+            self._failures.inc(failures - self._counted)
+            self._counted = failures
+        counted: list[Collector] = [self._durations, self._failures]
         if SHARED_FOLDER_VARIABLE in os.environ:
-            requests = MultiProcessCollector(None)  # type: ignore[no-untyped-call]
-        size = GaugeMetricFamily("annidx_items", "Items in the index.", value=items)
-        return prometheus.generate_latest(_Collected([*requests.collect(), size]))
+            counted = [MultiProcessCollector(None)]  # type: ignore[no-untyped-call]
+        metrics = _Collected(metric for each in counted for metric in each.collect())
+        metrics += (GaugeMetricFamily(name, text, value=info[key]) for name, text, key in _GAUGES)
+        return prometheus.generate_latest(metrics)
 
 
 class _Collected(list[prometheus.Metric]):

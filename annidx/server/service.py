@@ -66,6 +66,7 @@ class Service:
         """The index's size and settings, and whether this server accepts writes."""
         info = self._index.info()
         del info["path"]  # The layout of the server's disk is not for clients to see.
+        info["merge_error"] = info["merge_error"] and info["merge_error"].partition(":")[0]
         return {**info, "writable": self._writable}
 
     def health(self) -> bodies.Health:

@@ -1,7 +1,7 @@
 """Named arrays as kernels want them: read-only, C-contiguous and aligned to a cache line."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,6 +35,10 @@ class Arrays:
 
     def __str__(self) -> str:
         return "a segment in memory"
+
+    @property
+    def identity(self) -> Hashable:
+        return self
 
     @property
     def size(self) -> int:

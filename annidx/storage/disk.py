@@ -28,7 +28,8 @@ def open_lmdb(path: Path, *, room: int | None = None, sync: bool = False) -> Any
         subdir=False,
         lock=False,
         readonly=room is None,
-        map_size=0 if room is None else 2 * room + _SPARE_MAP_BYTES,
+        # The stored size may be damaged, which would then read as a lack of memory.
+        map_size=path.stat().st_size if room is None else 2 * room + _SPARE_MAP_BYTES,
         sync=sync,
         mode=0o666,
         lib_version=0,

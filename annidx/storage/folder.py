@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from annidx.errors import IndexExistsError, IndexNotFoundError, Remedy
+from annidx.errors import IndexExistsError, IndexNotFoundError, LockTimeoutError, Remedy
 from annidx.storage import catalog, disk, segment_file
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
 from annidx.storage.locks import check_not_own, locked
@@ -54,13 +54,16 @@ def writing(folder: Path, timeout: float) -> Iterator[None]:
 
 
 def sweep(folder: Path, keep: Collection[str]) -> None:
-    """As the writer, remove unpublished files, and all segments but these."""
+    """As the writer, remove unpublished files, and all segments but these and the claimed."""
     names = _names(folder)
     unwanted = _segments(names).difference(keep) | (names & {NEXT_CATALOG})
-    if unwanted:
-        disk.sync(folder)  # After a power cut, no older catalog may come back and want them.
+    is_synced = False
     for name in unwanted:
-        (folder / name).unlink()
+        with suppress(LockTimeoutError), locked(folder / name, deadline=0):
+            if not is_synced:
+                disk.sync(folder)  # After a power cut, no older catalog may come back and want it.
+                is_synced = True
+            (folder / name).unlink()
 
 
 @contextmanager

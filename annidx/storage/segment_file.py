@@ -10,6 +10,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,11 @@ import numpy as np
 
 from annidx.storage import disk
 from annidx.storage.arrays import ALIGNMENT, Array, Arrays
+from annidx.storage.locks import locked
 
 NAME = re.compile(r"[0-9a-f]{32}\.segment")
+# A journaling file system can make a small commit's sync wait for all that others have written.
+_SYNC_BYTES = 16 << 20
 
 
 class SegmentFile(Arrays):
@@ -40,6 +44,10 @@ class SegmentFile(Arrays):
 
     def __str__(self) -> str:
         return str(self._path)
+
+    @property
+    def identity(self) -> str:
+        return self.name
 
     @property
     def size(self) -> int:
@@ -65,10 +73,23 @@ class SegmentFile(Arrays):
         self._checked.add(name)
 
 
-def write_segment(folder: Path, arrays: dict[str, Array]) -> SegmentFile:
+def new_path(folder: Path) -> Path:
+    return folder / f"{uuid.uuid4().hex}.segment"
+
+
+def new_claimed_file(folder: Path, held: ExitStack) -> Path:
+    """An empty file that is locked, and so safe from any sweep, until the stack is closed."""
+    while True:
+        path = new_path(folder)
+        held.enter_context(locked(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+        if path.exists():  # A sweep can come between making it and locking it.
+            return path
+
+
+def write_segment(path: Path, arrays: dict[str, Array]) -> SegmentFile:
     """Write and sync a new file. Each array starts on a cache line, with zeros around it."""
-    path, places, size = folder / f"{uuid.uuid4().hex}.segment", {}, ALIGNMENT
-    with path.open("xb") as file:
+    places, size = {}, ALIGNMENT
+    with path.open("wb") as file:
         for name, array in arrays.items():
             content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
             places[name] = {
@@ -79,13 +100,16 @@ def write_segment(folder: Path, arrays: dict[str, Array]) -> SegmentFile:
                 "offset": size,
             }
             file.seek(size)
-            file.write(content)
+            for start in range(0, len(content), _SYNC_BYTES):
+                if start:
+                    os.fsync(file.fileno())
+                file.write(content[start : start + _SYNC_BYTES])
             size += len(content) + -len(content) % ALIGNMENT + ALIGNMENT
         file.truncate(size)
     disk.sync(path)
     rest_crc = _checksum_between(_map(path, size), places)
     return SegmentFile(
-        folder, {"name": path.name, "size": size, "arrays": places, "rest_crc": rest_crc}
+        path.parent, {"name": path.name, "size": size, "arrays": places, "rest_crc": rest_crc}
     )
 
 

@@ -1,9 +1,11 @@
 """Random writes, transactions, reopenings and filtered searches, against a plain dict."""
 
+import math
 import pickle
 import shutil
 import tempfile
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from hypothesis.stateful import (
 )
 
 import annidx
-from annidx.engine import folder_store, merging
+from annidx.engine import folder_store, merger, merging, schedule
 from annidx.kinds.registry import kind_names
 from tests import naive
 from tests.naive_filter import matches
@@ -184,6 +186,66 @@ class Machine(RuleBasedStateMachine):
         if self.reader:
             committed = self.committed if self.transaction else self.expected()
             assert contents(self.reader) == committed
+
+
+class MachineWithMerges(Machine):
+    """Rebuilds start and are published only when a rule says so, with any writes in between.
+
+    They claim no segment, so they also run into each other, which claims would mostly prevent.
+    """
+
+    def __init__(self):
+        super().__init__("flat")
+        self.rebuilds = []
+
+    def teardown(self):
+        for claims, *_ in self.rebuilds:
+            claims.close()
+        super().teardown()
+
+    @rule(what=st.sampled_from(["merge", "merge", "compact", "settings"]), then=some_numbers)
+    def start_a_rebuild(self, what, then):
+        if self.transaction:
+            self.begin_or_end(commit=True)
+        store = self.index._store
+        claims, before = store.claims(), store.read()
+        if what == "compact":
+            after = merging.compact(before, claims.keep)
+        elif what == "settings":
+            other = replace(before.settings, columns=None if before.settings.columns else [*"xyz"])
+            after = merging.convert(before, other, claims.keep)
+        elif parts := schedule.next_job(before, list(before.flushed), math.inf, eager=True):
+            after = merging.rebuilt(before, parts, claims.keep)
+        else:
+            return
+        self.rebuilds.append((claims, before, after))
+        self.delete(then[::2])
+        if then[1::2]:
+            self.insert([(n, [n % 3, 1, 2], None) for n in then[1::2]], replacing=True)
+
+    @precondition(lambda self: self.rebuilds)
+    @rule(which=numbers)
+    def publish_a_rebuild(self, which):
+        if self.transaction:
+            self.begin_or_end(commit=True)
+        rebuild = self.rebuilds.pop(which % len(self.rebuilds))
+        self.published.append(self.index._merger._publish(*rebuild, patient=False))
+        self.index.verify()
+
+
+def test_an_index_behaves_like_a_dict_with_merges_in_flight(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    monkeypatch.setattr(merging, "BUFFER_ROWS", 10)
+    monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
+    monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
+    monkeypatch.setattr(merger, "MOST_UNINDEXED", 3)
+    monkeypatch.setattr(merger.Merger, "_after", lambda *_: None)
+    monkeypatch.setattr(MachineWithMerges, "published", published := [], raising=False)
+    run_state_machine_as_test(
+        MachineWithMerges, settings=settings(max_examples=25, stateful_step_count=30)
+    )
+    assert published.count(True) > 5
+    assert False in published
 
 
 @pytest.mark.parametrize("kind", [*kind_names(), "auto"])

@@ -1,7 +1,8 @@
-"""Kills a writer again and again under live readers, and checks that nothing is lost or torn.
+"""Kills a writer and a merger again and again under live readers, and checks that nothing is lost.
 
 The writer takes numbered steps, each one transaction that rewrites one of a few groups of items.
 The contents after any step follow from its number, so a reader can check a snapshot in full.
+The writer merges on its own threads, and another process merges and compacts beside it.
 """
 
 import argparse
@@ -12,10 +13,12 @@ import signal
 import tempfile
 import time
 from itertools import count
+from pathlib import Path
 
 import numpy as np
 
 import annidx
+from annidx.engine import merger
 from tests import naive
 from tests.stores import exit_code, fork, points
 
@@ -50,6 +53,7 @@ def check(index):
 
 
 def write(path, first, shared):
+    merger.SMALL_INDEX_BYTES = 0  # As in a large index.
     index = annidx.open(path, writable=True)
     for step in count(first):
         take_step(index, step)
@@ -58,6 +62,14 @@ def write(path, first, shared):
             index.compact()
         if step % 23 == 0:
             index.save(path, overwrite=True)
+        assert not index.info()["merge_failures"]
+
+
+def merge(path):
+    for turn in count():
+        with annidx.open(path, writable=True) as index:  # Closing takes up what others left.
+            if turn % 3 == 0:
+                index.compact()
 
 
 def read(path, shared, number):
@@ -81,9 +93,11 @@ def soak(path, kills, kind="auto"):
     try:
         for _ in range(kills):
             writer = fork(lambda first=last + 1: write(path, first, shared))
-            time.sleep(random.uniform(0.01, 0.2))
-            os.kill(writer, signal.SIGKILL)
-            assert exit_code(writer) == -signal.SIGKILL, "the writer failed by itself"
+            victims = random.sample([writer, fork(lambda: merge(path))], 2)
+            for victim in victims:
+                time.sleep(random.uniform(0.01, 0.1))
+                os.kill(victim, signal.SIGKILL)
+            assert list(map(exit_code, victims)) == [-signal.SIGKILL] * 2, "one failed by itself"
             with annidx.open(path) as index:
                 index.verify()
                 last = check(index)
@@ -93,14 +107,20 @@ def soak(path, kills, kind="auto"):
         shared[STOP] = True
         codes = [exit_code(reader) for reader in readers]
     assert codes == [0] * READERS, "a reader failed"
+    with annidx.open(path, writable=True) as index:
+        index.set_metadata({})
+    with annidx.open(path) as index:
+        assert check(index) == last
+        assert not index.info()["unindexed"], "work was left owing"
+        assert len(list(Path(path).iterdir())) == 3 + index.info()["segments"], "a file was left"
     return last + 1 - 3 * GROUPS, sum(shared[READS:])
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
-    parser.add_argument("--kills", type=int, default=500)
+    parser.add_argument("--kills", type=int, default=1000, help="of each of the two")
     parser.add_argument("--kind", default="auto")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         steps, reads = soak(folder, given.kills, given.kind)
-    print(f"{given.kills} kills, {steps:,} commits, {reads:,} reads: nothing lost or torn")
+    print(f"{2 * given.kills} kills, {steps:,} commits, {reads:,} reads: nothing lost or left")

@@ -13,7 +13,10 @@ from types import SimpleNamespace
 import pytest
 
 import annidx
+from annidx.engine import merging
+from annidx.engine.merger import Merger
 from annidx.storage import disk
+from tests.storage.samples import FIXTURES
 from tests.stores import contents, exit_code, fork, in_child, points
 
 CRASHED = 9
@@ -138,6 +141,74 @@ def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original,
             break
     assert (states[0], states[-1]) == (old, new)
     assert len(states) > 3
+
+
+@every_failure
+def test_a_merge_that_fails_at_any_step_keeps_the_writes_made_meanwhile(
+    failure, original, tmp_path, monkeypatch
+):
+    path, rebuilt, marker = tmp_path / "copy", merging.rebuilt, tmp_path / "acknowledged"
+    with monkeypatch.context() as patch:
+        patch.setattr(Merger, "_after", lambda *_: None)
+        annidx.open(original, writable=True).add(points(500))
+
+    def write(index):
+        with index.transaction():
+            index.delete([1, 100])
+            index.upsert(points(2, seed=1), ids=[2, 101])
+
+    def overtaken(*arguments):
+        after = rebuilt(*arguments)
+        write(annidx.open(path, writable=True))
+        marker.write_text("")
+        return after
+
+    finished = annidx.open(shutil.copytree(original, tmp_path / "finished"), writable=True)
+    old = contents(finished)
+    write(finished)
+    for number in count():
+        shutil.copytree(original, path)
+        marker.unlink(missing_ok=True)
+        with monkeypatch.context() as patch:
+            patch.setattr(merging, "rebuilt", overtaken)
+            failed = fail_at(number, failure, lambda: annidx.open(path, writable=True).close())
+        found = contents(annidx.open(path))
+        assert found == contents(finished) or (found == old and not marker.exists())
+        assert_the_next_writer_tidies_up(path, found)
+        if not failed:
+            break
+    assert number > 15
+
+
+@pytest.mark.parametrize("failure", [refuse, crash])
+def test_an_upgrade_of_format_1_that_fails_at_any_step_loses_nothing(failure, tmp_path):
+    shutil.unpack_archive(FIXTURES / "format-1-flat.tar.xz", tmp_path / "old", filter="data")
+    original, path = min((tmp_path / "old").glob("*l2*")) / "index", tmp_path / "copy"
+    held = contents(annidx.open(original))
+
+    def upgrade():
+        with annidx.open(path, writable=True) as index:
+            index.set_metadata(index.metadata)
+
+    for number in count():
+        shutil.copytree(original, path)
+        failed = fail_at(number, failure, upgrade)
+        assert_the_next_writer_tidies_up(path, held)
+        if not failed:
+            break
+    assert number > 15
+
+
+def assert_the_next_writer_tidies_up(path, held):
+    with annidx.open(path, writable=True) as index:
+        index.verify()
+        assert contents(index) == held
+        index.set_metadata(index.metadata)
+    index = annidx.open(path)
+    assert contents(index) == held
+    assert not any(part.segment.lacking for part in index._store.read().flushed)
+    assert len(list(path.iterdir())) == 3 + index.info()["segments"]
+    shutil.rmtree(path)
 
 
 @every_failure

@@ -1,0 +1,330 @@
+"""Merges on their own threads. Each is held, built but unpublished, until the test lets it go."""
+
+import os
+import queue
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import annidx
+from annidx.engine import merger, merging, pacing, schedule
+from annidx.kinds.flat import Flat
+from tests.stores import contents, exit_code, fork, in_child, points
+
+
+class Gate:
+    def __init__(self):
+        self.arrivals, self.open, self.process = queue.Queue(), threading.Event(), os.getpid()
+
+    def next_job(self):
+        """Its rows."""
+        return self.arrivals.get(timeout=120)
+
+    def finish(self, index):
+        self.open.set()
+        index._merger.settle()
+
+
+@pytest.fixture
+def gate(monkeypatch):
+    gate, rebuilt = Gate(), merging.rebuilt
+
+    def held(snapshot, parts, keep):
+        after = rebuilt(snapshot, parts, keep)
+        if threading.current_thread().name == "annidx merger" and os.getpid() == gate.process:
+            gate.arrivals.put(schedule.rows_of(parts))
+            gate.open.wait(120)
+        return after
+
+    monkeypatch.setattr(merging, "rebuilt", held)
+    monkeypatch.setattr(merger, "SMALL_INDEX_BYTES", 0)
+    monkeypatch.setattr(schedule, "_WORTH_INDEXING", 0)
+    yield gate
+    gate.open.set()
+    for thread in threading.enumerate():
+        if thread.name == "annidx merger":
+            thread.join()
+
+
+def merging_index(gate, path=None):
+    """Ids 0 to 999, and then up to 1,399 in a segment that is being indexed. And a snapshot."""
+    index = annidx.build(points(1000), path=path, kind="flat")
+    index.add(points(400, seed=1), payloads=[{"n": n % 4} for n in range(400)])
+    assert gate.next_job() == 400
+    return index, index.snapshot()
+
+
+def assert_tidy(index):
+    index.verify()
+    info = index.info()
+    assert (info["unindexed"], info["merging"], info["merge_error"]) == (0, 0, None)
+    assert not info["path"] or len(os.listdir(info["path"])) == 3 + info["segments"]  # noqa: PTH208
+
+
+def in_a_transaction(write):
+    def run(index):
+        with index.transaction():
+            write(index)
+
+    return run
+
+
+MEANWHILE = {
+    "nothing": lambda index: None,
+    "delete": lambda index: index.delete(where={"n": 1}),
+    "delete all": lambda index: index.delete(range(1000, 1400)),
+    "upsert": lambda index: index.upsert(points(150, seed=2), ids=range(950, 1100)),
+    "clear": lambda index: (index.clear(), index.add(points(1), ids=[1001])),
+    "metadata": lambda index: index.set_metadata({"a": 1}),
+    "compact": in_a_transaction(annidx.Index.compact),
+    "calibrate": in_a_transaction(lambda index: index.calibrate(points(100))),
+}
+
+
+@pytest.mark.parametrize("write", MEANWHILE.values(), ids=MEANWHILE)
+def test_a_merge_blocks_no_write_and_undoes_none(write, gate, place):
+    index, before = merging_index(gate, place)
+    assert (index.info()["unindexed"], index.info()["merging"]) == (400, 1)
+    assert contents(index) == contents(before)
+    assert index.search(points(400, seed=1)[5], k=1, where={"n": 1}).ids.tolist() == [1005]
+    write(index)
+    written, samples = contents(index), index.info()["sample_queries"]
+    gate.finish(index)
+    assert (contents(index), index.info()["sample_queries"]) == (written, samples)
+    assert_tidy(index)
+
+
+@pytest.mark.parametrize("write", list(MEANWHILE.values())[:6], ids=list(MEANWHILE)[:6])
+@pytest.mark.parametrize("name", ["compact", "convert", "calibrate"])
+def test_long_writes_let_others_write_and_undo_nothing(name, write, place, monkeypatch):
+    index = annidx.build(
+        points(1390),
+        path=place,
+        payloads=[{"n": n % 4} for n in range(1390)],
+        kind="flat" if name != "convert" else "auto",
+    )
+    index.add(points(10))
+    index._store.lock_timeout, written, calibrate = 0.0, [], Flat.calibrate
+
+    def overtaken(*arguments):
+        if not written:
+            written.append(None)
+            write(index)
+            written[:] = [contents(index)]
+        return calibrate(*arguments)
+
+    monkeypatch.setattr(Flat, "calibrate", overtaken)
+    if name == "convert":
+        index.compact(kind="flat")
+    else:
+        index.compact() if name == "compact" else index.calibrate(points(100))
+    assert [contents(index)] == written
+    assert (index.info()["requested_kind"], index.info()["sample_queries"]) == (
+        "flat",
+        100 * (name == "calibrate"),
+    )
+    snapshot = index._store.read()
+    assert all(part.segment.settings.equals(snapshot.settings) for part in snapshot.parts)
+    assert_tidy(index)
+
+
+@pytest.mark.parametrize("finish", [annidx.Index.close, annidx.Index.compact])
+def test_close_and_compact_wait_for_the_merge_and_leave_no_work(finish, gate, path):
+    index, before = merging_index(gate, path)
+    with ThreadPoolExecutor(1) as pool:
+        finishing = pool.submit(finish, index)
+        with pytest.raises(TimeoutError):
+            finishing.result(0.05)
+        gate.open.set()
+        finishing.result()
+    assert contents(annidx.open(path)) == contents(before)
+    assert_tidy(annidx.open(path))
+
+
+def test_a_small_job_passes_a_large_one_and_no_other_writer_repeats_it(gate, path):
+    index, _ = merging_index(gate, path)
+    other = annidx.open(path, writable=True)
+    other.set_metadata({})
+    other.close()
+    index.add(points(150))
+    assert gate.next_job() == 150
+    assert (index.info()["unindexed"], index.info()["merging"]) == (550, 2)
+    gate.finish(index)
+    assert gate.arrivals.empty()
+    assert_tidy(index)
+
+
+def test_closing_inside_a_transaction_waits_for_no_merge(gate, path):
+    index, before = merging_index(gate, path)
+    (thread,) = index._merger._running()
+    with pytest.raises(annidx.ClosedError), index.transaction():
+        index.close()
+    assert thread.is_alive()
+    assert contents(annidx.open(path)) == contents(before)
+
+
+def test_a_merge_never_lands_in_an_index_that_took_its_place(gate, path):
+    index, _ = merging_index(gate, path)
+    new = contents(annidx.build(points(7), path=path, kind="flat", overwrite=True))
+    gate.finish(index)
+    assert contents(index) == new
+    assert_tidy(index)
+
+
+def test_a_forked_child_neither_waits_for_nor_spoils_its_parents_merge(gate, place):
+    index, _ = merging_index(gate, place)
+
+    def write():
+        signal.alarm(60)
+        assert index.info()["merging"] == 0
+        index.delete([1001])
+        if not place:
+            index.compact()
+            assert_tidy(index)
+        index.close()
+
+    in_child(write)
+    gate.finish(index)
+    assert (len(index), index.info()["merge_failures"]) == (1399 if place else 1400, 0)
+    assert_tidy(index)
+
+
+def test_the_next_writer_takes_up_what_a_killed_one_left(gate, path):
+    annidx.build(points(9), kind="flat")
+
+    def die():
+        gate.process = os.getpid()
+        merging_index(gate, path)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+    assert exit_code(fork(die)) == -signal.SIGKILL
+    assert annidx.open(path).info()["unindexed"] == 400
+    assert len(list(path.glob("*.segment"))) == 3
+    annidx.open(path, writable=True).close()
+    assert len(annidx.open(path)) == 1400
+    assert_tidy(annidx.open(path))
+
+
+_FRESH_PROCESS = """
+import sys, threading, numpy as np, annidx
+from numba.core import event
+from annidx.engine import merger, merging, schedule
+
+class Watch(event.Listener):
+    def on_start(self, _):
+        drafts = [draft for index in indexes for draft in index._store.drafts]
+        loads.append(any(draft.thread == threading.get_ident() for draft in drafts))
+    def on_end(self, _): pass
+
+indexes, loads, rows = [], [], np.random.default_rng(0).random((400, 4), np.float32)
+event.register("numba:compiler_lock", Watch())
+for id_type, path in (str, None), (int, sys.argv[1]):
+    indexes.append(index := annidx.create(path=path, kind="flat", id_type=id_type))
+    index.add(rows, ids=map(id_type, range(400)))
+    index.upsert(rows[:200], ids=map(id_type, range(300, 500)))
+    index.delete([id_type(7)])
+    index.compact()
+assert loads and not any(loads), loads
+
+def after_the_main_thread(*arguments, rebuilt=merging.rebuilt):
+    threading.main_thread().join()
+    return rebuilt(*arguments)
+
+merger.SMALL_INDEX_BYTES = schedule._WORTH_INDEXING = 0
+merging.rebuilt = after_the_main_thread
+index.add(rows)
+assert index.info()["unindexed"] == 400
+"""
+
+
+def test_a_process_compiles_nothing_under_the_lock_and_finishes_its_merge_at_exit(path):
+    subprocess.run([sys.executable, "-c", _FRESH_PROCESS, path], check=True)
+    assert len(annidx.open(path)) == 899
+    assert_tidy(annidx.open(path))
+
+
+def test_a_failed_merge_is_reported_and_blocks_no_write(gate, path, monkeypatch, caplog):
+    def fail(*_):
+        raise MemoryError("no room")
+
+    index = annidx.build(points(20_000), path=path, kind="flat")
+    with monkeypatch.context() as patch:
+        patch.setattr(Flat, "build", fail)
+        patch.setattr(merger, "MOST_UNINDEXED", 4)
+        for _ in range(12):
+            index.add(points(200))
+            for thread in index._merger._running():
+                thread.join()
+            assert index.info()["segments"] <= 5
+    info = index.info()
+    assert (info["count"], info["unindexed"]) == (22_400, 2400)
+    assert (info["merge_failures"], info["merge_error"]) == (12, "MemoryError: no room")
+    assert f"a merge of the index at {path} failed" in caplog.text
+    gate.open.set()
+    index.close()
+    assert_tidy(annidx.open(path))
+
+
+def test_a_damaged_segment_keeps_no_new_row_from_being_indexed(path):
+    annidx.build(points(150), path=path, kind="flat")
+    with next(path.glob("*.segment")).open("r+b") as file:
+        file.seek(64)
+        file.write(b"\1")
+    index = annidx.open(path, writable=True)
+    index.add(points(1000))
+    assert index.info()["merge_error"].startswith("CorruptIndexError")
+    assert (len(index), index.info()["unindexed"]) == (1150, 0)
+
+
+def test_a_long_transaction_keeps_few_segments(index, monkeypatch):
+    monkeypatch.setattr(merger, "MOST_UNINDEXED", 4)
+    with index.transaction():
+        for _ in range(20):
+            index.add(points(130, 1))
+            assert index.info()["segments"] <= 5
+    assert len(index.get(range(2610))) == 2610
+    assert_tidy(index)
+
+
+def test_gaps_in_unindexed_rows_are_not_forgotten():
+    index = annidx.create(kind="flat")
+    with index.transaction():
+        index.add(points(1000))
+        index.delete(range(300))
+    assert (index.info()["deleted"], index._store.read().had_gaps) == (0, True)
+
+
+@pytest.fixture
+def slept(monkeypatch):
+    """The waits of writers, on a clock that only they move."""
+    waits = []
+    monkeypatch.setattr(pacing, "sleep", lambda seconds: waits.append(seconds + 1e-12))
+    monkeypatch.setattr(pacing, "monotonic", lambda: sum(waits))
+    return waits
+
+
+def test_each_write_waits_a_little_longer_as_the_backlog_grows(gate, slept, monkeypatch):
+    monkeypatch.setattr(schedule, "BACKLOG_SEGMENTS", 3)
+    monkeypatch.setattr(pacing.Pace, "record", lambda *_: None)
+    index, waits = merging_index(gate)[0], []
+    for _ in range(30):
+        slept.clear()
+        index.add(points(250))
+        waits.append(sum(slept) / (250 * pacing._FIRST_GUESS))
+    np.testing.assert_allclose(waits, np.clip(np.arange(2, 32) / 3 - 1, 0, 8), atol=1e-6)
+
+
+def test_a_wait_follows_the_cost_of_indexing_and_ends_with_the_backlog(slept):
+    pace = pacing.Pace()
+    for seconds in 1, 60:  # The second had to compile.
+        pace.record(1000, seconds)
+    pace.wait(100, lambda: 3)
+    assert sum(slept) == pytest.approx(0.2)
+    slept.clear()
+    pace.wait(10**6, lambda: 0 if slept else 50)
+    assert len(slept) == 1
