@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from annidx.engine.payload_table import encoded_reader
 from annidx.kinds.contract import settle_options
-from annidx.payloads.columns import build_columns
+from annidx.payloads.runs import build_in_pieces
 from annidx.storage.arrays import Array
 from annidx.storage.codec import decode_payloads
 
@@ -30,8 +30,8 @@ class Component(NamedTuple):
 def _columns(segment: "Segment") -> dict[str, Array]:
     if segment.payload_arrays is None:
         return {}
-    encoded = map(encoded_reader(segment.payload_arrays), range(len(segment)))
-    return build_columns(decode_payloads(encoded))
+    read, starts = encoded_reader(segment.payload_arrays), segment.arrays.checked("payload_starts")
+    return build_in_pieces(starts, lambda rows: decode_payloads(map(read, rows)))
 
 
 def _calibration(segment: "Segment") -> dict[str, Array]:

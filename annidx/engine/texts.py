@@ -6,17 +6,27 @@ from typing import TypeAlias
 
 import numpy as np
 
-from annidx.storage.arrays import Array
+from annidx.storage.arrays import Array, aligned_empty
 
 Reader: TypeAlias = Callable[[int], bytes]
 """Gives a string from its number. Each is decoded in Python anyway, so it is also found there."""
+
+_JOINED_AT_ONCE = 1 << 18
 
 
 def pack(strings: Collection[bytes]) -> tuple[Array, Array]:
     """`text` and `starts`."""
     starts = np.zeros(len(strings) + 1, np.int64)
     np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=starts[1:])
-    return np.frombuffer(b"".join(strings), np.uint8), starts
+    if len(strings) + starts[-1] <= _JOINED_AT_ONCE:
+        return np.frombuffer(b"".join(strings), np.uint8), starts
+    # One join would take 80 bytes a string, and its result would be copied again to align it.
+    text = aligned_empty((int(starts[-1]),), np.uint8)
+    content, start = text.data, 0
+    for string in strings:
+        content[start : (start := start + len(string))] = string
+    text.flags.writeable = False
+    return text, starts
 
 
 def reader(text: Array, starts: Array) -> Reader:

@@ -101,7 +101,7 @@ def build_columns(payloads: Sequence[Payload | None]) -> dict[str, NDArray[Any]]
 
     # The bits of negative floats descend as the floats ascend.
     backwards = (tags == Tag.FLOAT) & (terms < 0)
-    order = np.lexsort((np.where(backwards, terms ^ (2**63 - 1), terms), groups))
+    order = np.lexsort((rows, np.where(backwards, terms ^ (2**63 - 1), terms), groups))
     distinct = order[_changes(groups[order], terms[order], rows[order])]
     groups, terms, rows = groups[distinct], terms[distinct], rows[distinct]
     row_starts = _changes(groups, terms)
