@@ -33,7 +33,10 @@ if TYPE_CHECKING:
     from annidx.opening import create as create
     from annidx.opening import open as open
     from annidx.search.results import Items as Items
+    from annidx.search.results import Pairs as Pairs
+    from annidx.search.results import Ranking as Ranking
     from annidx.search.results import Result as Result
+    from annidx.search.results import TextStatistics as TextStatistics
 
 __version__ = "0.1.0"
 
@@ -49,7 +52,10 @@ _HOMES = {
     "edit": "annidx.classify.editing",
     "Index": "annidx.index",
     "Items": "annidx.search.results",
+    "Pairs": "annidx.search.results",
+    "Ranking": "annidx.search.results",
     "Result": "annidx.search.results",
+    "TextStatistics": "annidx.search.results",
     "build": "annidx.opening",
     "create": "annidx.opening",
     "open": "annidx.opening",

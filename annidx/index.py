@@ -1,58 +1,44 @@
-"""The `Index`: it checks arguments, reads the current snapshot, and commits writes."""
+"""The `Index`: it checks arguments and commits writes. `annidx.reading` has its reads."""
 
 import copy
-import math
-import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
-from typing import Any, Literal, Self, TypeAlias, cast
-from uuid import UUID
+from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.engine import merging, records
-from annidx.engine.components import CALIBRATION
+from annidx.engine.components import CALIBRATION, POSTINGS
 from annidx.engine.folder_store import FolderStore, publish
-from annidx.engine.ids import ABSENT, id_dtype
+from annidx.engine.ids import id_dtype
 from annidx.engine.merger import Change, Merger
 from annidx.engine.segment import Keep
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
-from annidx.errors import AnnidxError, IdNotFoundError, InputError, ReadOnlyError
+from annidx.errors import AnnidxError, InputError, ReadOnlyError
 from annidx.inputs import arguments
-from annidx.inputs.ids import check_ids, check_new_ids, is_one_id
+from annidx.inputs.ids import check_new_ids
 from annidx.inputs.intake import Intake, check_payloads, updated_payloads
 from annidx.inputs.sample import with_sample
-from annidx.inputs.vectors import Vectors, check_queries
+from annidx.inputs.selection import check_where, rows_of
+from annidx.inputs.texts import with_text
+from annidx.inputs.vectors import Vectors
 from annidx.kernels.building import building
-from annidx.payloads.filters import Filter
 from annidx.payloads.values import clean_metadata
-from annidx.search.batch import Batch
-from annidx.search.pages import page_rows
-from annidx.search.plan import SearchPlan, plan_for
-from annidx.search.results import Items, Result
-from annidx.search.single import nearest_to_one
+from annidx.reading import Ids, Reading, Where
 from annidx.storage.arrays import Array, Arrays
-from annidx.storage.codec import FORMAT_VERSION, check_version, decode_payloads
+from annidx.storage.codec import FORMAT_VERSION, check_version
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
 
-Ids: TypeAlias = Iterable[int] | Iterable[str] | Iterable[UUID] | Array
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
-Where: TypeAlias = Mapping[str, Any]
 Location: TypeAlias = str | PathLike[str]
 
-_ITEMS_PER_BATCH = 4096
-_NOT_THE_IDS = (
-    "the filter names 'id', a field that no payload has; "
-    "to choose items by their ids, use among or exclude"
-)
 
-
-class Index:
+class Index(Reading):
     """Vectors with ids and payloads. `annidx.build`, `create` and `open` make one.
 
     Each write is atomic, and durable when it returns. Each read sees one snapshot: the newest that
@@ -63,170 +49,6 @@ class Index:
 
     def __init__(self, store: Store, writable: bool) -> None:
         self._store, self._merger, self._writable = store, Merger(store), writable
-
-    # Searching
-
-    def search(
-        self,
-        q: ArrayLike,
-        k: int = 10,
-        eps: float = 0.0,
-        *,
-        where: Where | None = None,
-        among: Ids | None = None,
-        recall: float | None = None,
-        threads: int | None = None,
-    ) -> Result:
-        """The k nearest items to one query, or to each row of a 2-D `q`.
-
-        Args:
-            q: One vector, or a row for each query.
-            k: How many items to return. There are fewer if fewer are eligible.
-            eps: Allows distances up to 1 + eps times the true ones, for speed.
-            where: Only items whose payloads match this filter are eligible.
-            among: Only items with these ids are eligible.
-            recall: In place of eps, the mean share of the true neighbours to find.
-            threads: How many threads search a batch; by default, one for each CPU.
-        """
-        snapshot = self._store.read()
-        # The usual arguments are recognised without a call, since a query can take a microsecond.
-        if type(k) is not int or k < 1:
-            k = arguments.positive("k", k)
-        if recall is not None or type(eps) is not float or not 0.0 <= eps < math.inf:
-            eps, recall = arguments.check_accuracy(eps, recall)
-        if threads is not None and (type(threads) is not int or threads < 1):
-            threads = arguments.positive("threads", threads)
-        queries = check_queries(q, snapshot.settings)
-        plan = snapshot.whole_plan
-        if plan is None or where is not None or among is not None:
-            plan = _plan(snapshot, where, among)
-        if queries.ndim == 1:
-            return nearest_to_one(snapshot, plan, queries, k, eps, recall)
-        batch = Batch(snapshot, plan, queries.__getitem__, len(queries), threads)
-        return batch.nearest(k, eps, recall)
-
-    def search_radius(
-        self,
-        q: ArrayLike,
-        radius: float,
-        *,
-        k: int | None = None,
-        where: Where | None = None,
-        among: Ids | None = None,
-        threads: int | None = None,
-    ) -> Any:
-        """Exactly the items at a distance of at most `radius`, or the nearest k of them.
-
-        Returns a `Result` for one query, and a list of them for a 2-D `q`.
-        """
-        k = arguments.positive_or_none("k", k)
-        batch, radius, single = self._radius_batch(q, radius, where, among, threads)
-        results = batch.within(radius, k)
-        return results[0] if single else results
-
-    def count_radius(
-        self,
-        q: ArrayLike,
-        radius: float,
-        *,
-        where: Where | None = None,
-        among: Ids | None = None,
-        threads: int | None = None,
-    ) -> Any:
-        """How many items `search_radius` would find: an int, or an array for a 2-D `q`."""
-        batch, radius, single = self._radius_batch(q, radius, where, among, threads)
-        counts = batch.count_within(radius)
-        return int(counts[0]) if single else counts
-
-    def neighbors(
-        self,
-        ids: Ids | int | str,
-        k: int = 10,
-        eps: float = 0.0,
-        *,
-        where: Where | None = None,
-        among: Ids | None = None,
-        recall: float | None = None,
-        threads: int | None = None,
-    ) -> Result:
-        """`search` from stored items, each left out of its own answer. One id is one query."""
-        snapshot, single = self._store.read(), is_one_id(ids)
-        k, threads = arguments.positive("k", k), arguments.positive_or_none("threads", threads)
-        eps, recall = arguments.check_accuracy(eps, recall)
-        plan = _plan(snapshot, where, among)
-        rows = _rows_of(snapshot, [ids] if single else ids, "raise")
-        batch = Batch(
-            snapshot, plan, lambda some: snapshot.vectors_at(rows[some]), len(rows), threads
-        )
-        return batch.nearest_others(rows, k, eps, recall, single)
-
-    def _radius_batch(
-        self, q: object, radius: object, where: object, among: object, threads: object
-    ) -> tuple[Batch, float, bool]:
-        snapshot = self._store.read()
-        reach = arguments.check_radius(radius, snapshot.settings.metric)
-        given = check_queries(q, snapshot.settings)
-        queries, plan = np.atleast_2d(given), _plan(snapshot, where, among)
-        workers = arguments.positive_or_none("threads", threads)
-        batch = Batch(snapshot, plan, queries.__getitem__, len(queries), workers)
-        return batch, reach, given.ndim == 1
-
-    # Reading items
-
-    def get(self, ids: Ids, *, missing: Literal["raise", "skip"] = "raise") -> Items:
-        """The items with these ids, in that order. `missing="skip"` leaves out absent ones."""
-        snapshot = self._store.read()
-        return _items_at(snapshot, _rows_of(snapshot, ids, missing))
-
-    def page(
-        self, where: Where | None = None, *, limit: int = 100, after: int | str | UUID | None = None
-    ) -> Items:
-        """The first `limit` matches in order of id, of those whose ids are above `after`."""
-        snapshot, limit = self._store.read(), arguments.positive("limit", limit)
-        last = (
-            None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
-        )
-        return _items_at(snapshot, page_rows(snapshot, _filter(snapshot, where), limit, last))
-
-    def items(self, where: Where | None = None) -> Iterator[Items]:
-        """All the items that match, in batches, as they are at the time of this call."""
-        snapshot = self._store.read()
-        parts, matches = snapshot.parts, _filter(snapshot, where)
-        return (
-            Items(
-                rows.ids,
-                rows.vectors,
-                [None] * len(rows) if rows.payloads is None else decode_payloads(rows.payloads),
-            )
-            for part in parts
-            for rows in part.pieces(matches, _ITEMS_PER_BATCH)
-        )
-
-    def count(self, where: Where | None = None) -> int:
-        """How many items match."""
-        snapshot = self._store.read()
-        if (matches := _filter(snapshot, where)) is None:
-            return snapshot.count
-        return sum(int(np.count_nonzero(part.mask(matches))) for part in snapshot.parts)
-
-    def unknown_fields(self, where: Where | None) -> list[str]:
-        """The fields that a filter names and no payload has, as when one is misspelt."""
-        snapshot, matches = self._store.read(), arguments.check_filter(where)
-        named = dict.fromkeys(matches.fields() if matches else ())
-        return [field.decode() for field in named if not snapshot.has_field(field)]
-
-    def __len__(self) -> int:
-        return self._store.read().count
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __contains__(self, id_: object) -> bool:
-        snapshot = self._store.read()
-        try:
-            return len(_rows_of(snapshot, [id_], "skip")) == 1
-        except InputError:
-            return False
 
     # Writing
 
@@ -247,7 +69,7 @@ class Index:
         """Set these top-level keys on each item's payload, or `replace` it. The vector stays."""
         with self._writing() as (store, draft):
             old = draft.snapshot
-            rows = _rows_of(old, ids, "raise")
+            rows = rows_of(old, ids, "raise")
             changed = updated_payloads(old, rows, payloads, replace)
             if len(rows):
                 vectors = Vectors(old.vectors_at(rows))
@@ -262,8 +84,8 @@ class Index:
             if (ids is None) == (where is None):
                 raise InputError("delete takes either ids or where, and not both")
             if ids is not None:
-                rows = _rows_of(draft.snapshot, ids, "skip")
-            elif matches := _filter(draft.snapshot, where):
+                rows = rows_of(draft.snapshot, ids, "skip")
+            elif matches := check_where(draft.snapshot, where):
                 rows = draft.snapshot.matching(matches)
             else:
                 raise InputError("an empty filter would delete everything; clear() does that")
@@ -312,6 +134,21 @@ class Index:
                 return replace(old, had_gaps=False) if old.had_gaps else old
             settings = with_sample(old.settings, queries, "queries")
             return merging.remake(replace(old, settings=settings), [CALIBRATION], keep)
+
+        self._rebuild(change)
+
+    @interruptible
+    def index_text(self, fields: Iterable[str], language: str | None = None) -> None:
+        """Make these payload fields the text that `search_text` looks in. [] removes the text."""
+        named = with_text(self._store.read().settings, fields, language, "fields").text_fields
+
+        def change(old: Snapshot, keep: Keep) -> Snapshot:
+            if (named, language) == (old.settings.text_fields, old.settings.language):
+                return old
+            new = replace(old, settings=with_text(old.settings, named, language, "fields"))
+            if new.buffer:
+                new = new.extended([])  # A write buffer keeps the settings that it was made with.
+            return merging.remake(new, [POSTINGS], keep)
 
         self._rebuild(change)
 
@@ -402,6 +239,8 @@ class Index:
             "id_type": settings.id_type.__name__,
             "columns": copy.copy(settings.columns),
             "sample_queries": 0 if sample is None else len(sample),
+            "text_fields": list(settings.text_fields),
+            "language": settings.language,
             "segments": len(snapshot.flushed),
             "tail": snapshot.buffer.count if snapshot.buffer else 0,
             "deleted": sum(part.deleted for part in snapshot.parts),
@@ -483,31 +322,3 @@ class Index:
 
 def _take_in(store: Store, draft: Draft, intake: Intake) -> None:
     draft.snapshot = merging.add_rows(intake.snapshot, intake.pieces(), intake.count, store.keep)
-
-
-def _items_at(snapshot: Snapshot, rows: Array) -> Items:
-    return Items(snapshot.ids_at(rows), snapshot.vectors_at(rows), snapshot.payloads_at(rows))
-
-
-def _filter(snapshot: Snapshot, where: object) -> Filter | None:
-    matches = arguments.check_filter(where)
-    if matches and b"id" in matches.fields() and snapshot.count and not snapshot.has_field(b"id"):
-        warnings.warn(_NOT_THE_IDS, stacklevel=3)
-    return matches
-
-
-def _plan(snapshot: Snapshot, where: object, among: object) -> SearchPlan:
-    matches = None if where is None else _filter(snapshot, where)
-    listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
-    return plan_for(snapshot, matches, listed)
-
-
-def _rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:
-    if missing not in ("raise", "skip"):
-        raise InputError(f"missing must be 'raise' or 'skip', not {missing!r}")
-    wanted = check_ids(ids, snapshot.settings.id_type)
-    rows = snapshot.find(wanted)
-    found = rows != ABSENT
-    if missing == "raise" and not found.all():
-        raise IdNotFoundError(f"the id {wanted.item(found.argmin())!r} is not in the index")
-    return rows[found]

@@ -1,7 +1,7 @@
 """Making and opening an index."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,14 +14,16 @@ from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
 from annidx.errors import IndexExistsError, InputError, ReadOnlyError
-from annidx.index import Ids, Index, Location, Payloads
+from annidx.index import Index, Location, Payloads
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_new_ids
 from annidx.inputs.intake import Intake
 from annidx.inputs.sample import with_sample
+from annidx.inputs.texts import with_text
 from annidx.inputs.vectors import Vectors
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
+from annidx.reading import Ids
 from annidx.storage.arrays import Arrays
 
 
@@ -40,6 +42,8 @@ def build(
     threads: int | None = None,
     progress: bool = False,
     sample_queries: ArrayLike | None = None,
+    text_fields: Iterable[str] | None = None,
+    language: str | None = None,
 ) -> Index:
     """A writable index of these vectors. A build that fails leaves the path as it was.
 
@@ -57,6 +61,8 @@ def build(
         threads: The most threads to use.
         progress: Whether to show a progress bar on standard error.
         sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
+        text_fields: The payload fields that `search_text` looks in.
+        language: The Snowball stemmer for them, such as "english". None stems nothing.
     """
     given, threads = Vectors(vectors), arguments.positive_or_none("threads", threads)
     if not len(given):
@@ -64,6 +70,7 @@ def build(
     checked = None if ids is None else check_new_ids(ids, None, len(given))
     id_type = str if checked is not None and checked.dtype == object else int
     settings = arguments.check_settings(kind, metric, options, id_type, None, dtype)
+    settings = with_text(settings, text_fields, language, "text_fields")
     if sample_queries is not None:
         settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
     intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
@@ -87,6 +94,8 @@ def create(
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     exist_ok: bool = False,
+    text_fields: Iterable[str] | None = None,
+    language: str | None = None,
 ) -> Index:
     """An empty writable index. The first vectors settle `dim` and `dtype` if they are left out.
 
@@ -96,6 +105,7 @@ def create(
     if overwrite and exist_ok:
         raise InputError("give either overwrite or exist_ok, not both")
     settings = arguments.check_settings(kind, metric, options, id_type, dim, dtype)
+    settings = with_text(settings, text_fields, language, "text_fields")
     empty = Snapshot(settings, clean_metadata(metadata))
     try:
         return _new_index(lambda keep: empty, path, overwrite)
@@ -132,6 +142,8 @@ def _check_same(index: Index, wanted: Settings) -> Index:
         ("id_type", info["id_type"], wanted.id_type.__name__),
         ("dtype", info["dtype"], None if wanted.dtype is None else wanted.dtype.name),
         ("options", info["options"], wanted.options or None),
+        ("text_fields", info["text_fields"], list(wanted.text_fields) or None),
+        ("language", info["language"] or "", wanted.language),
     ):
         if stored is not None and asked is not None and stored != asked:
             raise InputError(f"the index at {info['path']} has {name} {stored!r}, not {asked!r}")

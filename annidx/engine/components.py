@@ -10,10 +10,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from annidx.engine.payload_table import encoded_reader
+from annidx.fields import values_at
 from annidx.kinds.contract import settle_options
 from annidx.payloads.runs import build_in_pieces
 from annidx.storage.arrays import Array
 from annidx.storage.codec import decode_payloads
+from annidx.text.indexing import build_postings
 
 if TYPE_CHECKING:
     from annidx.engine.segment import Segment
@@ -34,6 +36,20 @@ def _columns(segment: "Segment") -> dict[str, Array]:
     return build_in_pieces(starts, lambda rows: decode_payloads(map(read, rows)))
 
 
+def _postings(segment: "Segment") -> dict[str, Array]:
+    fields, read = segment.settings.text_fields, encoded_reader(segment.payload_arrays)
+    if not fields:
+        return {}
+
+    def text_of(row: int) -> str:
+        [payload] = decode_payloads([read(row)])
+        values = [value for field in fields for value in values_at(payload, field)]
+        return "\n".join([value for value in values if type(value) is str])
+
+    texts = map(text_of, segment.arrays.checked("id_order").data)
+    return build_postings(texts, segment.settings.language)
+
+
 def _calibration(segment: "Segment") -> dict[str, Array]:
     settings, kind = segment.settings, segment.kind
     options = settle_options(kind, settings.options_of(kind))
@@ -42,4 +58,5 @@ def _calibration(segment: "Segment") -> dict[str, Array]:
 
 COLUMNS = Component("column", 2, _columns)
 CALIBRATION = Component("recall", 1, _calibration)
-COMPONENTS = COLUMNS, CALIBRATION
+POSTINGS = Component("text", 1, _postings)
+COMPONENTS = COLUMNS, CALIBRATION, POSTINGS

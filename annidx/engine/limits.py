@@ -7,3 +7,10 @@ MAX_ID_BYTES = 4096
 MAX_INT_ID = 2**63 - 1
 MAX_RESULT_ITEMS = 200_000_000
 """Over all the queries of one call."""
+MAX_OFFSET = 1_000_000
+MAX_EXCLUDED = 10_000_000
+"""Ids, over all the queries of one call."""
+MAX_TEXT_FIELDS = 64
+MAX_QUERY_CHARACTERS = 100_000
+MAX_QUERY_WORDS = 1024
+"""Distinct ones."""

@@ -39,6 +39,8 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "dtype": None if settings.dtype is None else settings.dtype.str,
         "columns": settings.columns,
         "sample_queries": None if sample is None else [sample.dtype.str, sample.tobytes()],
+        "text_fields": settings.text_fields,
+        "language": settings.language,
         "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
         "segments": [
@@ -72,6 +74,8 @@ def from_checkpoint(
         dtype=record["dtype"] and np.dtype(record["dtype"]),
         columns=record["columns"],
         sample_queries=sample and np.frombuffer(sample[1], sample[0]).reshape(-1, record["dim"]),
+        text_fields=tuple(record.get("text_fields", ())),
+        language=record.get("language"),
     )
     segments, flushed = {part.segment.arrays: part.segment for part in known}, []
     for entry, own in zip(record["segments"], arrays, strict=True):

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from annidx.engine import texts
-from annidx.engine.components import CALIBRATION, COLUMNS, COMPONENTS, KIND, Component
+from annidx.engine.components import CALIBRATION, COLUMNS, COMPONENTS, KIND, POSTINGS, Component
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PAYLOAD_ARRAYS, decoded_at, encoded_reader
@@ -19,6 +19,7 @@ from annidx.kinds.contract import Kind, Scan, build_kind
 from annidx.kinds.registry import find_kind
 from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
+from annidx.text.postings import Postings
 
 Keep: TypeAlias = Callable[[dict[str, Array]], Arrays]
 """Gives a new segment's arrays their home, in memory or in a file."""
@@ -77,6 +78,10 @@ class Segment:
     @lazy
     def columns(self) -> Columns:
         return Columns(self.component(COLUMNS), len(self), partial(decoded_at, self.payload_arrays))
+
+    @lazy
+    def postings(self) -> Postings:
+        return Postings(self.component(POSTINGS), self.arrays.checked("id_order"))
 
     @property
     def text_bytes(self) -> int:

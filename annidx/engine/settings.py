@@ -27,6 +27,8 @@ class Settings:
     columns: list[str] | None = None
     sample_queries: Array | None = None
     """What `recall` is calibrated for, if not the stored rows."""
+    text_fields: tuple[str, ...] = ()
+    language: str | None = None
 
     @property
     def kind_name(self) -> str:

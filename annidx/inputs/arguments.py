@@ -17,6 +17,7 @@ from annidx.errors import InputError, concerning
 from annidx.kinds.contract import Kind, settle_options
 from annidx.kinds.registry import BUILT_IN, check_serves, find_kind
 from annidx.metrics import HAMMING, HAVERSINE, IP, Metric, find_metric
+from annidx.payloads.columns import MAX_PATH_LENGTH
 from annidx.payloads.filters import Filter, parse_filter
 
 _AUTO_OPTIONS = ("leaf_size", "seed")
@@ -81,6 +82,21 @@ def check_filter(where: object) -> Filter | None:
     """None if it sets no condition."""
     parsed = parse_filter(where)
     return None if parsed.is_empty else parsed
+
+
+def check_field(name: str, field: object) -> str:
+    """A key or a dotted path."""
+    if not isinstance(field, str) or field.encode(errors="replace").decode() != field:
+        raise must_be(name, "the name of a field", field)
+    if "." in field and len(field) > MAX_PATH_LENGTH:
+        raise must_be(name, f"a path of at most {MAX_PATH_LENGTH} characters", field)
+    return str.__str__(field)
+
+
+def check_weight(weight: object) -> float:
+    if not 0 <= (share := _number(weight)) <= 1:
+        raise must_be("weight", "a number from 0 to 1", weight)
+    return share
 
 
 def check_path(path: Any) -> Path:

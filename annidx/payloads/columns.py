@@ -28,7 +28,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.payloads.values import Payload, values_at
+from annidx.fields import values_at
+from annidx.payloads.values import Payload
 
 MAX_PATH_LENGTH = 256
 """Characters of a dotted path. Every field below a key repeats that key in its name."""
@@ -281,12 +282,16 @@ class Group:
             else:
                 mask |= (ranks >= first) & (ranks < stop)
 
+    def postings(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """A row, and the rank of a term that it holds, for every such pair."""
+        starts = np.asarray(self._row_starts, np.intp)
+        return self._rows[starts[0] : starts[-1]], np.arange(self.size).repeat(np.diff(starts))
+
     def _rank_rows(self) -> NDArray[Any]:
         """The term of each row (`size` where it has none); empty if any row has several."""
         if self._ranks is None:
-            starts = np.asarray(self._row_starts, np.intp)
-            rows = self._rows[starts[0] : starts[-1]]
+            rows, held = self.postings()
             ranks = np.full(self._count, self.size, np.min_scalar_type(self.size))
-            ranks[rows] = np.arange(self.size, dtype=ranks.dtype).repeat(np.diff(starts))
+            ranks[rows] = held
             self._ranks = ranks if np.count_nonzero(ranks < self.size) == len(rows) else np.empty(0)
         return self._ranks

@@ -44,24 +44,6 @@ def clean_metadata(value: object) -> Payload:
     return _Copier("metadata", "the metadata").copy(value, ())
 
 
-def values_at(payload: Payload | None, field: str) -> list[Any]:
-    """What a clean payload holds under a key or a dotted path, with a list spread out."""
-    if not payload:
-        return []
-    found = _spread(payload[field]) if field in payload else []
-    dot = field.find(".")
-    while dot >= 0:
-        for inner in _spread(payload.get(field[:dot])):
-            if type(inner) is dict:
-                found += values_at(inner, field[dot + 1 :])
-        dot = field.find(".", dot + 1)
-    return found
-
-
-def _spread(value: object) -> list[Any]:
-    return value.copy() if type(value) is list else [value]
-
-
 def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
     """Whether a shallow copy will do. This is the usual case, and several times faster."""
     size = 0

@@ -60,14 +60,14 @@ class Batch:
         self._threads = threads or usable_cpus()
 
     def nearest(self, k: int, eps: float, recall: float | None) -> Result:
-        distances, rows, proved, _ = self._nearest(k, eps, recall)
+        distances, rows, proved, _ = self.nearest_rows(k, eps, recall)
         return self._result(distances, rows, proved)
 
     def nearest_others(
         self, own_rows: Array, k: int, eps: float, recall: float | None, single: bool
     ) -> Result:
         """Like `nearest`, where each query is a stored row that is left out of its own answer."""
-        distances, rows, proved, _ = self._nearest(k + 1, eps, recall)
+        distances, rows, proved, _ = self.nearest_rows(k + 1, eps, recall)
         if k >= self._plan.size:
             k = self._plan.size - self._plan.admits_any(own_rows)
         others = rows != own_rows[:, None]
@@ -93,7 +93,7 @@ class Batch:
         room = min(room, MAX_RESULT_ITEMS // max(1, self._count))
         first = self._run(room, radius=radius, count=room < most)
         sizes = np.minimum(first.counts, most)
-        _check_result_size(int(sizes.sum()))
+        check_result_size(int(sizes.sum()))
         results = self._split(first, np.minimum(sizes, room))
         if sizes.max(initial=0) <= room:
             return results
@@ -110,15 +110,17 @@ class Batch:
         queries = self._fetch(slice(None))[chosen]
         return Batch(self._snapshot, self._plan, queries.__getitem__, len(chosen), self._threads)
 
-    def _nearest(self, k: int, eps: float, recall: float | None) -> _Found:
+    def nearest_rows(self, k: int, eps: float, recall: float | None) -> _Found:
         k = min(k, self._plan.size)
-        _check_result_size(self._count * k)
+        check_result_size(self._count * k)
         found = self._run(k, eps, recall)
         short = np.flatnonzero(found.counts < k)
         if len(short):
             if recall is None:
                 self._snapshot.explain_shortfall()
-            for whole, part in zip(found, self._only(short)._nearest(k, 0.0, None), strict=True):
+            for whole, part in zip(
+                found, self._only(short).nearest_rows(k, 0.0, None), strict=True
+            ):
                 whole[short] = part
         return found
 
@@ -183,6 +185,6 @@ class Batch:
         ]
 
 
-def _check_result_size(items: int) -> None:
+def check_result_size(items: int) -> None:
     if items > MAX_RESULT_ITEMS:
         raise too_large(f"{items:,}", MAX_RESULT_ITEMS)

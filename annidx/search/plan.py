@@ -103,6 +103,26 @@ class SearchPlan:
         """The most queries to run at once. Ctrl-C is answered between steps."""
         return min((source.searcher.batch_size for source, _, _ in self._steps), default=1 << 16)
 
+    def by_part(self, snapshot: Snapshot) -> list[tuple[int, int, Array]]:
+        """The number and base of each part with eligible rows, and a mask or a list of them."""
+        return [(snapshot.bases.index(base), base, eligible) for _, eligible, base in self._steps]
+
+    def mask(self, snapshot: Snapshot) -> Array:
+        """A new array that tells which rows are eligible."""
+        mask = np.zeros(snapshot.bases[-1], np.bool_)
+        for source, eligible, base in self._steps:
+            if isinstance(source, RowScan):
+                mask[base + eligible] = True
+            else:
+                mask[base : base + len(source)] = eligible if len(eligible) else True
+        return mask
+
+    def without(self, rows: Array, snapshot: Snapshot) -> "SearchPlan":
+        mask = self.mask(snapshot)
+        mask[rows] = False
+        masks = zip(snapshot.parts, np.split(mask, snapshot.bases[1:]), strict=False)
+        return SearchPlan([step_over(part.segment, own) for part, own in masks], snapshot)
+
     def admits_any(self, rows: Array) -> bool:
         for source, eligible, base in reversed(self._steps):
             own = rows[rows >= base] - base

@@ -1,14 +1,28 @@
 """What reads return."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
 
 
-class Result:
+class _WithPayloads:
+    __slots__ = ("_payloads",)
+    _payloads: list[Any] | Callable[[], list[Any]]
+
+    @property
+    def payloads(self) -> list[Any]:
+        """The payload of each id as it was when searched: a list, or a list for each query."""
+        payloads = self._payloads
+        if callable(payloads):
+            payloads = self._payloads = payloads()
+        return payloads
+
+
+class Result(_WithPayloads):
     """The answer to a search. It unpacks as `distances, ids`.
 
     Attributes:
@@ -19,7 +33,7 @@ class Result:
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
-    __slots__ = ("_payloads", "distances", "eps", "ids")
+    __slots__ = ("distances", "eps", "ids")
 
     def __init__(
         self, distances: Array, ids: Array, eps: Any, payloads: list[Any] | Callable[[], list[Any]]
@@ -30,14 +44,6 @@ class Result:
         self.eps = eps
         self._payloads = payloads
 
-    @property
-    def payloads(self) -> list[Any]:
-        """The payload of each id as it was when searched: a list, or a list for each query."""
-        payloads = self._payloads
-        if callable(payloads):
-            payloads = self._payloads = payloads()
-        return payloads
-
     def __iter__(self) -> Iterator[Array]:
         return iter((self.distances, self.ids))
 
@@ -46,6 +52,58 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result(distances={self.distances!r}, ids={self.ids!r}, eps={self.eps!r})"
+
+
+class Ranking(_WithPayloads):
+    """The answer to one text or hybrid query. It unpacks as `scores, ids`, the best first."""
+
+    __module__ = "annidx"
+    __slots__ = ("ids", "scores")
+
+    def __init__(
+        self, scores: Array, ids: Array, payloads: list[Any] | Callable[[], list[Any]]
+    ) -> None:
+        self.scores, self.ids, self._payloads = scores, ids, payloads
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.scores, self.ids))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Ranking, (self.scores, self.ids, self.payloads)
+
+    def __repr__(self) -> str:
+        return f"Ranking(scores={self.scores!r}, ids={self.ids!r})"
+
+
+class Pairs(NamedTuple):
+    """Ids with first < second, sorted by the two, and the distance between each two."""
+
+    first: Array
+    second: Array
+    distances: Array
+
+
+@dataclass(frozen=True)
+class TextStatistics:
+    """What BM25 counts. Those of several indexes add up to what one index of it all would have."""
+
+    __module__ = "annidx"
+
+    documents: int
+    """Items that have any word."""
+    length: int
+    """Words in all of them."""
+    frequencies: dict[str, int]
+    """For some words, how many items hold each."""
+
+    def __add__(self, other: "TextStatistics") -> "TextStatistics":
+        frequencies = dict(Counter(self.frequencies) + Counter(other.frequencies))
+        return TextStatistics(
+            self.documents + other.documents, self.length + other.length, frequencies
+        )
+
+
+Pairs.__module__ = "annidx"
 
 
 @dataclass(frozen=True, eq=False)

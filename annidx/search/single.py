@@ -56,8 +56,15 @@ def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float
 
 
 def nearest_to_one(
-    snapshot: Snapshot, plan: SearchPlan, query: Array, k: int, eps: float, recall: float | None
+    snapshot: Snapshot,
+    plan: SearchPlan,
+    query: Array,
+    k: int,
+    eps: float,
+    recall: float | None,
+    as_rows: bool = False,
 ) -> Result:
+    """With `as_rows`, the result has row numbers in place of ids."""
     metric, spare = snapshot.settings.metric.code, snapshot.workspaces
     if k > plan.size:
         k = plan.size
@@ -71,9 +78,10 @@ def nearest_to_one(
     proved = _finish(metric, best.distances, best.rows, best.tally, eps if recall is None else inf)
     if proved < 0.0:
         if recall is not None:
-            return nearest_to_one(snapshot, plan, query, k, 0.0, None)
+            return nearest_to_one(snapshot, plan, query, k, 0.0, None, as_rows)
         snapshot.explain_shortfall()
     distances, rows = space.distances.copy(), space.rows.copy()
     if 0 < k <= _REUSED_UP_TO_K:
         spare[k] = space
-    return Result(distances, snapshot.ids_at(rows), proved, partial(snapshot.payloads_at, rows))
+    ids = rows if as_rows else snapshot.ids_at(rows)
+    return Result(distances, ids, proved, partial(snapshot.payloads_at, rows))

@@ -1,0 +1,103 @@
+"""Which items a read may return: filters, ids to take or leave, groups and offsets."""
+
+import warnings
+from collections.abc import Iterable, Sequence, Set
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from annidx.engine.ids import ABSENT
+from annidx.engine.limits import MAX_EXCLUDED, MAX_OFFSET
+from annidx.engine.snapshot import Snapshot
+from annidx.errors import IdNotFoundError, InputError
+from annidx.inputs.arguments import check_field, check_filter, must_be
+from annidx.inputs.ids import check_ids, is_one_id
+from annidx.payloads.filters import Filter
+from annidx.search.groups import Groups
+from annidx.search.plan import SearchPlan, plan_for
+from annidx.search.selection import Selection
+from annidx.storage.arrays import Array
+
+_NOT_THE_IDS = (
+    "the filter names 'id', a field that no payload has; "
+    "to choose items by their ids, use among or exclude"
+)
+
+
+def check_where(snapshot: Snapshot, where: object, stacklevel: int = 3) -> Filter | None:
+    matches = check_filter(where)
+    if matches and b"id" in matches.fields() and snapshot.count and not snapshot.has_field(b"id"):
+        warnings.warn(_NOT_THE_IDS, stacklevel=stacklevel)
+    return matches
+
+
+def check_plan(snapshot: Snapshot, where: object, among: object) -> SearchPlan:
+    matches = None if where is None else check_where(snapshot, where, 4)
+    listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
+    return plan_for(snapshot, matches, listed)
+
+
+def rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:
+    if missing not in ("raise", "skip"):
+        raise InputError(f"missing must be 'raise' or 'skip', not {missing!r}")
+    wanted = check_ids(ids, snapshot.settings.id_type)
+    rows = snapshot.find(wanted)
+    found = rows != ABSENT
+    if missing == "raise" and not found.all():
+        raise IdNotFoundError(f"the id {wanted.item(found.argmin())!r} is not in the index")
+    return rows[found]
+
+
+def check_selection(
+    snapshot: Snapshot,
+    plan: SearchPlan,
+    batch: int | None,
+    k: int,
+    offset: object,
+    exclude: object,
+    group_by: object,
+) -> Selection:
+    """For a batch of so many queries, or with None for one query."""
+    whole = isinstance(offset, int | np.integer) and not isinstance(offset, bool)
+    if not whole or not 0 <= (start := int(offset)) <= MAX_OFFSET:  # type: ignore[call-overload]
+        raise must_be("offset", f"a whole number from 0 to {MAX_OFFSET:,}", offset)
+    groups = None if group_by is None else Groups(snapshot, check_field("group_by", group_by))
+    excluded = _excluded(exclude, snapshot.settings.id_type, batch)
+    return Selection(snapshot, plan, start, start + min(k, plan.size + 1), excluded, groups)
+
+
+def _excluded(exclude: Any, id_type: type, batch: int | None) -> Sequence[Set[Any]]:
+    room = MAX_EXCLUDED
+
+    def bounded(values: Any) -> Any:
+        if hasattr(values, "__array__"):
+            values = np.asarray(values)
+        elif _is_collection(values):
+            values = list(islice(values, room + 1))
+        if _is_collection(values) and len(values) > room:
+            raise InputError(f"exclude lists more than {MAX_EXCLUDED:,} ids", argument="exclude")
+        return values
+
+    def checked(ids: Any) -> Set[Any]:
+        nonlocal room
+        room -= len(ids := check_ids(ids, id_type, "exclude"))
+        return set(ids.tolist())
+
+    count = 1 if batch is None else batch
+    if exclude is None:
+        return [frozenset()] * count
+    exclude = bounded(exclude)
+    if batch is None or not (
+        _is_collection(exclude) and len(exclude) and _is_collection(exclude[0])
+    ):
+        return [checked(exclude)] * count
+    if len(exclude) != count:
+        problem = f"there are {count} queries but {len(exclude)} lists in exclude"
+        raise InputError(problem, argument="exclude")
+    return [checked(bounded(ids)) for ids in exclude]
+
+
+def _is_collection(value: object) -> bool:
+    is_scalar = is_one_id(value) or isinstance(value, bytes) or getattr(value, "ndim", 1) == 0
+    return isinstance(value, Iterable) and not is_scalar

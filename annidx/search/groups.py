@@ -1,0 +1,41 @@
+"""The groups that a field makes of a snapshot's rows."""
+
+from bisect import bisect_right
+from collections.abc import Hashable, Iterable
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from annidx.engine.segment import Segment
+from annidx.engine.snapshot import Snapshot
+from annidx.payloads.grouping import Grouping
+from annidx.storage.arrays import Array
+
+_CACHED_FIELDS = 4
+_groupings: WeakKeyDictionary[Segment, dict[str, Grouping]] = WeakKeyDictionary()
+
+
+class Groups:
+    def __init__(self, snapshot: Snapshot, field: str) -> None:
+        self._bases = snapshot.bases
+        self._by_part = [_grouping(part.segment, field) for part in snapshot.parts]
+
+    def key(self, row: int) -> Hashable:
+        """Equal for the rows of one group. A row that is alone has a key of its own."""
+        part = bisect_right(self._bases, row) - 1
+        key = self._by_part[part].key(row - self._bases[part])
+        return (None, row) if key is None else key
+
+    def around(self, rows: Iterable[int]) -> Array:
+        """The rows that share a value with one of these."""
+        keys = set(map(self.key, rows))
+        return np.flatnonzero(np.concatenate([part.members(keys) for part in self._by_part]))
+
+
+def _grouping(segment: Segment, field: str) -> Grouping:
+    known = _groupings.setdefault(segment, {})
+    if (grouping := known.get(field)) is None:
+        if len(known) >= _CACHED_FIELDS:
+            known.clear()
+        grouping = known[field] = Grouping(segment.columns, field)
+    return grouping

@@ -1,0 +1,1 @@
+"""Keyword search: words, their postings in a segment, and the best documents by BM25."""
