@@ -67,6 +67,7 @@ def _single_adds(run: Run) -> Table:
             adds.append(_seconds(index.add, vector[None]) * 1e3)
         if index.search(data.test[:ADDS], k=1).distances.any():
             raise BenchError("an added row was not found")
+        index.close()
         add, bare_commit = statistics.median(adds), statistics.median(commits)
         share = at_most(add / (3 * bare_commit + 1), 1)
         rows.append([f"{len(data.train):,} rows", bare_commit, add, share, max(adds)])
@@ -74,7 +75,7 @@ def _single_adds(run: Run) -> Table:
         "Adding one row",
         f"{ADDS:,} durable adds to an index of sift, alternating with bare synced LMDB commits of "
         "the same vectors. The allowance is 3 such commits plus 1 ms. The worst add is one that "
-        "seals and merges.",
+        "flushes the write buffer.",
         ["index", "LMDB commit, ms", "median add, ms", "÷ allowance", "worst add, ms"],
         rows,
     )
@@ -87,15 +88,17 @@ def _streaming(run: Run) -> Table:
     index = annidx.create(path=run.folder / "stream")
     batches = np.split(data.train, range(BATCH, len(data.train), BATCH))
     adds = [_seconds(index.add, batch) for batch in batches]
+    whole = sum(adds) + _seconds(index.close)
+    index = annidx.open(run.folder / "stream")
     searchers = {"bulk": ours(run.index(data), data), "stream": ours(index, data)}
     each = time_queries(searchers, 1, run.seconds)
-    ratio, slower = at_most(sum(adds) / bulk, 6), each["stream"] / each["bulk"]
+    ratio, slower = at_most(whole / bulk, 6), each["stream"] / each["bulk"]
     return Table(
         "Streaming",
-        f"Adding all rows in durable batches of {BATCH:,}, against one build, by the clock. The "
-        "last column compares the time of one exact query afterwards.",
+        f"Adding all rows in durable batches of {BATCH:,} and closing, against one build, by the "
+        "clock. The last column compares the time of one exact query afterwards.",
         ["set", "build, s", "stream, s", "÷ build", "worst batch, s", "segments", "search ÷ built"],
-        [[data.name, bulk, sum(adds), ratio, max(adds), index.info()["segments"], slower]],
+        [[data.name, bulk, whole, ratio, max(adds), index.info()["segments"], slower]],
     )
 
 
@@ -106,6 +109,8 @@ def _replacing(run: Run) -> Table:
         chosen = np.random.default_rng(0).permutation(len(data.train))[: len(data.train) // 5]
         for ids in np.split(chosen, range(BATCH, len(chosen), BATCH)):
             index.upsert(data.train[ids], ids=ids)
+        index.close()  # Finishes the merges.
+        index = annidx.open(run.folder / "copy", writable=True)
         replaced = index.snapshot()
         index.compact()
         indexes = {"fresh": run.index(data), "replaced": replaced, "compacted": index}

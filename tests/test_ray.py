@@ -1,6 +1,7 @@
 """Shards on a real local cluster. Ray is imported only once the `sharding` fixture has run."""
 
 import datetime
+import itertools
 import json
 import os
 import re
@@ -111,6 +112,18 @@ def test_get_keeps_the_order_asked(points):
     assert points.get([1000, 2], missing="skip").ids.tolist() == [2]
     with pytest.raises(annidx.IdNotFoundError, match="1000"):
         points.get([2, 1000])
+
+
+def test_endless_ids_are_refused_and_closing_finishes_the_merges(sharding, tmp_path):
+    vectors = np.tile(POINTS, (60, 1))  # Too many for a write to do its own merges.
+    with pytest.raises(annidx.InputError, match="900 vectors but 901 ids"):
+        sharding.build(POINTS, path=tmp_path, shards=1, ids=itertools.count())
+    with sharding.build(vectors, path=tmp_path, shards=1, kind="flat") as index:
+        with pytest.raises(annidx.InputError, match="900 vectors but 901 ids"):
+            index.upsert(POINTS, ids=itertools.count())
+        index.upsert(POINTS, ids=range(-900, 0))
+        [before] = index.info()["shards"]
+    assert (before["unindexed"], annidx.open(before["path"]).info()["unindexed"]) == (900, 0)
 
 
 def test_writes_keep_ids_unique_and_a_refused_one_changes_no_shard(points):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ def read_array(vectors: Any, ids: Any, payloads: Any) -> Source:
     numbers = np.arange(count)
     ids = numbers if ids is None else _checked_ids(ids, count)
     if payloads is not None:
-        payloads = list(payloads) if np.iterable(payloads) else [payloads]
+        payloads = list(islice(payloads, count + 1)) if np.iterable(payloads) else [payloads]
         if len(payloads) != count:
             raise InputError(f"payloads must be a list with one for each of the {count} vectors")
 
@@ -48,6 +49,6 @@ def _matrix(vectors: Any) -> NDArray[Any]:
 
 def _checked_ids(ids: Any, count: int) -> NDArray[Any]:
     """As an index would hold them. Asking one keeps the rules for ids in one place."""
-    ids = list(ids) if isinstance(ids, Iterator) else ids
+    ids = list(islice(ids, count + 1)) if isinstance(ids, Iterator) else ids
     with annidx.build(np.zeros((count, 1), np.float32), kind="flat", ids=ids) as scratch:
         return scratch.get(ids).ids

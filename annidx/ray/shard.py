@@ -26,6 +26,11 @@ class _Shard:
                 f"the shard {self._path} is missing, or its node cannot reach it"
             ) from None
 
+    def finish_merges(self) -> None:
+        index, self._index = self._index, None
+        if index:
+            index.close()
+
 
 def start_shard(path: Path, writable: bool) -> Any:
     """A handle on a new actor.

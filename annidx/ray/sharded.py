@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator, KeysView, ValuesView
+from contextlib import suppress
+from itertools import islice
 from operator import attrgetter, methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -9,6 +11,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 import ray
 from numpy.typing import NDArray
+from ray.exceptions import RayError
 
 import annidx
 from annidx.ray import merge
@@ -41,7 +44,7 @@ class ShardedIndex:
     def __init__(self, path: str | os.PathLike[str], *, writable: bool = True) -> None:
         self._root = Path(path).expanduser().absolute()
         self._writable = writable
-        self._closed = False
+        self._closed = self._has_written = False
         self._shards: _Shards | None = None
         self._settings()  # Starts the actors, so that a missing shard is reported now.
 
@@ -104,7 +107,9 @@ class ShardedIndex:
     def upsert(self, vectors: Any, *, ids: Any, payloads: Any = None) -> NDArray[Any]:
         """Add items or replace them whole. Bad input changes no shard. Returns the ids."""
         self._check_writable()
-        ids, payloads, columns = _sendable(ids), _sendable(payloads), column_names(vectors)
+        most = len(vectors) + 1 if hasattr(vectors, "__len__") else 1  # Enough to see a surplus.
+        ids, payloads = _sendable(ids, most), _sendable(payloads, most)
+        columns = column_names(vectors)
 
         def write(shards: _Shards) -> NDArray[Any]:
             # A rehearsal in memory finds any fault before the first shard commits.
@@ -147,8 +152,12 @@ class ShardedIndex:
         }
 
     def close(self) -> None:
-        """Let the actors go: Ray ends those that nothing refers to."""
-        self._closed, self._shards = True, None
+        """Finish any merges, and let the actors go: Ray ends those that nothing refers to."""
+        shards, self._closed, self._shards = self._shards, True, None
+        if shards and self._has_written and ray.is_initialized():
+            # Actors of a cluster that has ended are gone, and leave that to the next writer.
+            with suppress(RayError, ValueError):
+                gather([actor.finish_merges.remote() for actor in shards.actors])
 
     @property
     def dim(self) -> int:
@@ -191,6 +200,7 @@ class ShardedIndex:
     def _check_writable(self) -> None:
         if not self._writable:
             raise annidx.ReadOnlyError(f"{self._root} was opened with writable=False")
+        self._has_written = True
 
     def _settings(self) -> dict[str, Any]:
         return self._run(lambda shards: shards.settings)
@@ -228,6 +238,8 @@ class ShardedIndex:
         return shards
 
 
-def _sendable(values: Any) -> Any:
+def _sendable(values: Any, most: int | None = None) -> Any:
     """Iterators and views of a dict as lists, since they can be neither pickled nor reread."""
-    return list(values) if isinstance(values, Iterator | KeysView | ValuesView) else values
+    if isinstance(values, Iterator):
+        return list(islice(values, most))
+    return list(values) if isinstance(values, KeysView | ValuesView) else values
