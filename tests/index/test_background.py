@@ -133,6 +133,25 @@ def test_long_writes_let_others_write_and_undo_nothing(name, write, place, monke
     assert_tidy(index)
 
 
+def test_rows_that_overtake_index_text_are_searched_by_the_new_fields(path, monkeypatch):
+    index = annidx.build(points(9), path=path, kind="flat", text_fields=["old"])
+    reader, remake = annidx.open(path), merging.remake
+
+    def overtaken(*arguments):
+        with annidx.open(path, writable=True) as other:
+            for count in 200, 3:  # A segment, and rows in the write buffer.
+                other.add(points(count), payloads=[{"old": "plum", "new": "pear"}] * count)
+        assert len(reader.search_text("plum", k=999).ids) == 203
+        return remake(*arguments)
+
+    monkeypatch.setattr(merging, "remake", overtaken)
+    monkeypatch.setattr(merger.Merger, "_after", lambda *_: None)
+    index.index_text(["new"])
+    assert index.info()["unindexed"] == 200
+    for each in index, reader:
+        assert [len(each.search_text(word, k=999).ids) for word in ("plum", "pear")] == [0, 203]
+
+
 @pytest.mark.parametrize("finish", [annidx.Index.close, annidx.Index.compact])
 def test_close_and_compact_wait_for_the_merge_and_leave_no_work(finish, gate, path):
     index, before = merging_index(gate, path)
