@@ -1,16 +1,16 @@
 """A LangChain vector store on an annidx index."""
 
-import math
 import os
 import uuid
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 import annidx
 from annidx.errors import InputError, needs_extra
-from annidx.metrics import find_metric
+from annidx.vector_stores import open_or_create, relevance
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document
@@ -26,8 +26,8 @@ class AnnidxVectorStore(VectorStore):
 
     A document is an item whose payload is its metadata, plus its text under `text_key`.
     `metric` ("cosine" by default), `kind` and `options` are those of `annidx.create`; an existing
-    index keeps its own. Every search takes `filter` (a `where` filter on the metadata), `among`,
-    `eps` and `recall`, as `Index.search` does.
+    index keeps its own. Every search takes `filter` (a `where` filter on the metadata), and the
+    other options of `Index.search`. `text_search` indexes the texts' words, stemmed in `language`.
     """
 
     def __init__(
@@ -40,10 +40,14 @@ class AnnidxVectorStore(VectorStore):
         options: dict[str, Any] | None = None,
         text_key: str = "page_content",
         writable: bool = True,
+        text_search: bool = False,
+        language: str | None = None,
     ) -> None:
         self._embedding = embedding
         self._text_key = text_key
-        self._index = _open_or_create(path, metric, writable, kind=kind, options=options)
+        self._index = open_or_create(path, metric, writable, kind=kind, options=options)
+        if (text_search or language) and not self._index.info()["text_fields"]:
+            self._index.index_text([text_key], language)
 
     @classmethod
     def from_texts(
@@ -102,8 +106,36 @@ class AnnidxVectorStore(VectorStore):
         items = self._index.get(ids, missing="skip")
         return self._documents(items.ids, items.payloads)
 
-    def similarity_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
-        return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
+    def calibrate(self, queries: Iterable[str]) -> None:
+        """Make `recall` hold for queries like these 100 or more."""
+        self._index.calibrate(list(map(self._embedding.embed_query, _listed(queries, "queries"))))
+
+    def similarity_search(
+        self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
+    ) -> list[Document]:
+        """`mode` may also be "text" or "hybrid", which is how a retriever asks for those."""
+        if mode == "vector":
+            return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
+        if mode not in ("text", "hybrid"):
+            raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
+        search = self.text_search_with_score if mode == "text" else self.hybrid_search_with_score
+        return [document for document, _ in search(query, k, **kwargs)]
+
+    def hybrid_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
+        """The best by meaning and by keywords together, as in `Index.search_hybrid`."""
+        return self.similarity_search(query, k, mode="hybrid", **kwargs)
+
+    def hybrid_search_with_score(
+        self, query: str, k: int = 4, *, filter: Any = None, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        embedding = self._embedding.embed_query(query)
+        return self._scored(self._index.search_hybrid(embedding, query, k, where=filter, **kwargs))
+
+    def text_search_with_score(
+        self, query: str, k: int = 4, *, filter: Any = None, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """The best by keywords, each with its BM25 score: larger is better."""
+        return self._scored(self._index.search_text(query, k, where=filter, **kwargs))
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
@@ -121,9 +153,7 @@ class AnnidxVectorStore(VectorStore):
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        result = _search(self._index, embedding, k, **kwargs)
-        documents = self._documents(result.ids, result.payloads)
-        return list(zip(documents, result.distances.tolist(), strict=True))
+        return self._scored(_search(self._index, embedding, k, **kwargs))
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -150,11 +180,7 @@ class AnnidxVectorStore(VectorStore):
         return [candidates[position] for position in chosen]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        if self._index.metric == "cosine":
-            return lambda distance: max(0.0, 1 - distance)
-        if self._index.metric == "ip":
-            return lambda distance: 0.5 - math.atan(distance) / math.pi
-        return lambda distance: 1 / (1 + distance)
+        return partial(relevance, self._index.metric)
 
     def _payload(self, row: int, text: str, metadata: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(text, str):
@@ -165,6 +191,10 @@ class AnnidxVectorStore(VectorStore):
             remedy = "rename it, or give the store another text_key"
             raise InputError.at_row(row, fault, argument="metadatas", remedy=remedy)
         return {**metadata, self._text_key: text}
+
+    def _scored(self, found: "annidx.Result | annidx.Ranking") -> list[tuple[Document, float]]:
+        scores, ids = found
+        return list(zip(self._documents(ids, found.payloads), scores.tolist(), strict=True))
 
     def _documents(self, ids: Iterable[str], payloads: Iterable[Any]) -> list[Document]:
         documents = []
@@ -178,28 +208,6 @@ class AnnidxVectorStore(VectorStore):
                 )
             documents.append(Document(text, id=id_, metadata=metadata))
         return documents
-
-
-def _open_or_create(
-    path: str | os.PathLike[str] | None, metric: str | None, writable: bool, **settings: Any
-) -> "annidx.Index":
-    if path is not None:
-        try:
-            return _checked(annidx.open(path, writable=writable), metric)
-        except annidx.IndexNotFoundError:
-            if not writable:
-                raise
-    # Models compute in float32, though LangChain hands their values over as Python floats.
-    settings |= {"metric": metric or "cosine", "id_type": str, "dtype": "float32"}
-    return annidx.create(path=path, exist_ok=True, **settings)
-
-
-def _checked(index: "annidx.Index", metric: str | None) -> "annidx.Index":
-    if index.id_type is not str:
-        raise InputError("LangChain's ids are strings, but this index has integer ids")
-    if metric is not None and find_metric(metric).name != index.metric:
-        raise InputError(f"the index uses the metric {index.metric!r}, not {metric!r}")
-    return index
 
 
 def _search(

@@ -149,3 +149,22 @@ def test_langchains_indexing_keeps_the_store_in_step():
         documents = [Document(text) for text in texts]
         index_documents(documents, records, store, cleanup="full", key_encoder="sha256")
         assert [each.page_content for each in store.similarity_search("1 0", k=5)] == texts
+
+
+def test_text_and_hybrid_search_on_a_store_that_had_none(tmp_path):
+    filled(path=tmp_path)
+    store = AnnidxVectorStore(Coordinates(), path=tmp_path, text_search=True)
+    [(document, score)] = store.text_search_with_score("1")
+    assert (document.id, score) == ("b", store.index.search_text("1").scores[0])
+    assert ids_of(store.similarity_search("5 90", k=1)) == "d"
+    assert ids_of(store.hybrid_search("5 90", k=2)) == "cd"
+    options = {"mode": "hybrid", "k": 2, "filter": {"rank": {"$ne": 2}}, "exclude": ["d"]}
+    assert ids_of(store.as_retriever(search_kwargs=options).invoke("5 90")) == "ba"
+    with pytest.raises(annidx.InputError, match="mode must be"):
+        store.similarity_search("1 0", mode="fuzzy")
+
+
+def test_calibrating_by_questions():
+    store = filled()
+    store.calibrate(f"{n} 1" for n in range(100))
+    assert store.index.info()["sample_queries"] == 100

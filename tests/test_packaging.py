@@ -30,7 +30,7 @@ LAYERS = [
     {"index"},
     {"opening", "diagnosis"},
     {"classify"},
-    {"cli", "server", "sklearn", "langchain", "ray", "__main__"},
+    {"cli", "server", "sklearn", "langchain", "llamaindex", "vector_stores", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 PRIVATE = {

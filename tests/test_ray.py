@@ -353,3 +353,35 @@ def test_the_examples_in_the_docs(sharding, tmp_path, monkeypatch):
         exec(block, names)
     result = names["index"].search([0, 1])
     assert (result.ids.tolist(), result.payloads) == (["花子", "007"], [{"n": 2}, {"n": 1}])
+
+
+def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
+    texts = [f"{'red ' * (n % 5)} {'fox ' * (n % 7)} w{n}" for n in range(60)]
+    payloads = [{"body": text, "doc": n % 11 or None} for n, text in enumerate(texts)]
+    settings = {"payloads": payloads, "kind": "flat", "text_fields": ["body"]}
+    whole = annidx.build(POINTS[:60], **settings)
+    with sharding.build(POINTS[:60], path=tmp_path, shards=2, **settings) as shards:
+        with pytest.raises(annidx.InputError, match="row 1"):
+            shards.update([1, 2], [{"body": "lost"}, {"body": b""}])
+        for index in whole, shards:
+            index.update([3, 4, 5], [{"body": "red red"}] * 3)
+            index.index_text(["body"], "english")
+            index.calibrate(POINTS[:100])
+        own = [range(50), []]  # The first query leaves a shard fewer than k.
+        for call in (
+            lambda index: index.search(QUERIES[:2], 8, exclude=own),
+            lambda index: index.search(QUERIES[0], 5, group_by="doc", offset=2),
+            lambda index: index.search_text("red foxes", 9, group_by="doc", offset=1),
+            lambda index: index.search_text(["red", "w7 fox"], exclude=own)[1],
+            lambda index: index.search_hybrid(QUERIES[0], "red", depth=9, group_by="doc", offset=1),
+            lambda index: index.search_hybrid(QUERIES[:2], ["red", "fox"], weight=0.3, exclude=own)[
+                0
+            ],
+        ):
+            found, expected = call(shards), call(whole)
+            np.testing.assert_allclose(list(found), list(expected), rtol=1e-12)
+            assert found.payloads == expected.payloads
+        assert shards.page({"doc": 3}, limit=3, after=3).ids.tolist() == [14, 25, 36]
+        shards.compact(kind="auto")
+        about = [(one["requested_kind"], one["sample_queries"]) for one in shards.info()["shards"]]
+        assert about == [("auto", 100)] * 2

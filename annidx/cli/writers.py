@@ -142,6 +142,14 @@ class Destination:
             draft.unlink(missing_ok=True)
 
 
+def with_payload(row: Row, payload: Row | None) -> Row:
+    """The row, with a column for each of the payload's keys."""
+    for key, value in (payload or {}).items():
+        clashes = key in row or key.startswith("payload.")
+        row[f"payload.{key}" if clashes else key] = value
+    return row
+
+
 def _write_csv(file: IO[str], rows: Iterable[Iterable[Any]], delimiter: str) -> None:
     # With its own line end `csv` quotes a cell that holds CR or LF, but shells want LF alone.
     sink = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))

@@ -39,6 +39,9 @@ def build(
     options: dict[str, Any] | None = None,
     overwrite: bool = False,
     threads: int | None = None,
+    sample_queries: Any = None,
+    text_fields: Sequence[str] | None = None,
+    language: str | None = None,
 ) -> ShardedIndex:
     """Build `shards` indexes under `path`, which every node must reach, and publish them at once.
 
@@ -64,6 +67,7 @@ def build(
         source = read_array(vectors, ids, payloads)
 
     settings = {"kind": kind, "metric": metric, "dtype": dtype, "options": options}
+    settings |= {"sample_queries": sample_queries, "text_fields": text_fields, "language": language}
     with publishing(root, int(shards), overwrite) as manifest:
         paths = [manifest.shard_path(root, number) for number in range(shards)]
         _build_shards(source, paths, settings | {"threads": threads})

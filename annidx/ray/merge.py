@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import annidx
+from annidx.everyday import plain
 
 
 def nearest(results: Sequence[annidx.Result], k: int | None) -> annidx.Result:
@@ -36,7 +37,7 @@ def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.It
     held = np.concatenate([items.ids for items in found])
     positions = {id_: position for position, id_ in enumerate(held.tolist())}
     order = []
-    for id_ in np.array(list(ids), held.dtype).tolist():
+    for id_ in np.array(list(map(plain, ids)), held.dtype).tolist():
         if id_ in positions:
             order.append(positions[id_])
         elif missing == "raise":
@@ -44,6 +45,10 @@ def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.It
     vectors = np.concatenate([items.vectors for items in found])
     payloads = _pick([items.payloads for items in found], order)
     return annidx.Items(held[order], vectors[order], payloads)
+
+
+def first_page(pages: Sequence[annidx.Items], limit: int) -> annidx.Items:
+    return in_order(pages, np.sort(np.concatenate([page.ids for page in pages]))[:limit], "raise")
 
 
 def _pick(lists: Sequence[Sequence[Any]], positions: list[int]) -> list[Any]:

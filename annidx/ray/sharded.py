@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterator, KeysView, ValuesView
 from contextlib import suppress
+from functools import partial, reduce
 from itertools import islice
-from operator import attrgetter, methodcaller
+from operator import add, attrgetter, methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -14,7 +15,8 @@ from numpy.typing import NDArray
 from ray.exceptions import RayError
 
 import annidx
-from annidx.ray import merge
+from annidx.fusion import default_depth
+from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
 from annidx.ray.rows import column_names, framed
@@ -58,10 +60,61 @@ class ShardedIndex:
         among: Any = None,
         recall: float | None = None,
         threads: int | None = None,
+        exclude: Any = None,
+        group_by: str | None = None,
+        offset: int = 0,
     ) -> annidx.Result:
         """The k nearest over all shards. `threads` is for each shard."""
-        options = {"where": where, "among": _sendable(among), "threads": threads}
-        return merge.nearest(self._ask("search", q=q, k=k, eps=eps, recall=recall, **options), k)
+        options: dict[str, Any] = {"where": where, "among": _sendable(among), "threads": threads}
+        options |= {"q": q, "eps": eps, "recall": recall}
+        if exclude is None and group_by is None and type(offset) is int and not offset:
+            return merge.nearest(self._ask("search", k=k, **options), k)
+        wanted = selection.ranks(k, offset)
+        options |= {"k": wanted.stop, "exclude": _sendable(exclude), "group_by": group_by}
+        found = list(zip(*self._each(partial(selection.search_each, **options)), strict=True))
+        hits = [selection.merged(results, group_by, wanted) for results in found]
+        proved = [max(result.eps for result in results) for results in found]
+        return selection.as_result(hits, proved, self.id_type, np.ndim(q) == 1)
+
+    def search_text(self, text: Any, k: int = 10, *, offset: int = 0, **options: Any) -> Any:
+        """The best k by BM25, with the statistics of all shards, so that scores are one index's."""
+        wanted, options = selection.ranks(k, offset), _all_sendable(options)
+        found = self._by_text(text := _sendable(text), wanted, options)
+        rankings = [selection.as_ranking(hits, self.id_type) for hits in found]
+        return rankings[0] if isinstance(text, str) else rankings
+
+    def search_hybrid(
+        self,
+        q: Any,
+        text: Any,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        weight: float = 0.5,
+        depth: int | None = None,
+        recall: float | None = None,
+        offset: int = 0,
+        **options: Any,
+    ) -> Any:
+        """Both searches are merged over all shards, and then fused."""
+        text, wanted = _sendable(text), selection.ranks(k, offset)
+        options = {"exclude": None, **_all_sendable(options)}
+        with annidx.create(kind="flat", text_fields=[""], **self._settings()) as empty:
+            empty.search_hybrid(
+                q, text, weight=weight, depth=depth
+            )  # Refuses what one index would.
+        deep, group_by = slice(depth or default_depth(wanted.stop)), options.get("group_by")
+        job = partial(selection.search_each, q=q, k=deep.stop, eps=eps, recall=recall, **options)
+        near = [
+            selection.merged(each, group_by, deep) for each in zip(*self._each(job), strict=True)
+        ]
+        rankings = [
+            selection.as_ranking(
+                selection.fused(first, second, group_by, weight)[wanted], self.id_type
+            )
+            for first, second in zip(near, self._by_text(text, deep, options), strict=True)
+        ]
+        return rankings[0] if isinstance(text, str) else rankings
 
     def search_radius(
         self,
@@ -100,6 +153,10 @@ class ShardedIndex:
         ids = _sendable(ids)
         return merge.in_order(self._ask("get", ids=ids, missing="skip"), ids, missing)
 
+    def page(self, where: _Filter = None, *, limit: int = 100, after: Any = None) -> annidx.Items:
+        """The first `limit` matches in order of id, of those whose ids are above `after`."""
+        return merge.first_page(self._ask("page", where, limit=limit, after=after), limit)
+
     def count(self, where: _Filter = None) -> int:
         """How many items there are, or match `where`."""
         return sum(self._ask("count", where=where))
@@ -127,15 +184,43 @@ class ShardedIndex:
 
         return self._run(write)
 
+    def update(self, ids: Any, payloads: Any, *, replace: bool = False) -> None:
+        """Set top-level keys on payloads, or replace them. Bad input changes no shard."""
+        self._check_writable()
+        items, payloads = self.get(ids), _sendable(payloads)
+
+        def write(shards: _Shards) -> None:
+            with annidx.create(kind="flat", **shards.settings) as scratch:
+                scratch.upsert(items.vectors, ids=items.ids, payloads=items.payloads)
+                scratch.update(items.ids, payloads, replace=replace)
+            changes, calls = list(payloads), []
+            shares = rows_by_shard(items.ids, len(shards.actors))
+            for actor, rows in zip(shards.actors, shares, strict=True):
+                own = items.ids[rows], [changes[row] for row in rows]
+                calls.append(actor.call.remote(methodcaller("update", *own, replace=replace)))
+            gather(calls)
+
+        self._run(write)
+
     def delete(self, ids: Any = None, *, where: _Filter = None) -> int:
         """Delete by `ids` or by `where`. Returns how many went."""
         self._check_writable()
         return sum(self._ask("delete", ids=_sendable(ids), where=where))
 
-    def compact(self) -> None:
-        """Merge each shard's segments and reclaim space."""
+    def compact(self, *, kind: str | None = None, threads: int | None = None) -> None:
+        """Merge each shard's segments and reclaim space, or rebuild it as another `kind`."""
         self._check_writable()
-        self._ask("compact")
+        self._ask("compact", kind=kind, threads=threads)
+
+    def calibrate(self, queries: Any) -> None:
+        """Make `recall` hold for queries like these 100 or more, or with None like the items."""
+        self._check_writable()
+        self._ask("calibrate", queries)
+
+    def index_text(self, fields: Any, language: str | None = None) -> None:
+        """Make these payload fields the text that `search_text` looks in."""
+        self._check_writable()
+        self._ask("index_text", _sendable(fields), language)
 
     def verify(self) -> None:
         """Check every shard, raising `CorruptIndexError`."""
@@ -207,9 +292,19 @@ class ShardedIndex:
 
     def _ask(self, method: str, /, *values: Any, **named: Any) -> list[Any]:
         """What each shard's index returns from the same call."""
+        return self._each(methodcaller(method, *values, **named))
 
+    def _by_text(
+        self, text: Any, wanted: slice, options: dict[str, Any]
+    ) -> list[list[selection.Hit]]:
+        statistics = reduce(add, self._ask("text_statistics", text))
+        found = self._ask("search_text", text, wanted.stop, statistics=statistics, **options)
+        by_query = [found] if isinstance(text, str) else zip(*found, strict=True)
+        return [selection.merged(each, options.get("group_by"), wanted) for each in by_query]
+
+    def _each(self, work: Callable[[annidx.Index], Any]) -> list[Any]:
         def ask(shards: _Shards) -> list[Any]:
-            job = ray.put(methodcaller(method, *values, **named))  # Stored once for all shards.
+            job = ray.put(work)  # Stored once for all shards.
             return gather([actor.call.remote(job) for actor in shards.actors])
 
         return self._run(ask)
@@ -243,3 +338,7 @@ def _sendable(values: Any, most: int | None = None) -> Any:
     if isinstance(values, Iterator):
         return list(islice(values, most))
     return list(values) if isinstance(values, KeysView | ValuesView) else values
+
+
+def _all_sendable(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: _sendable(value) for name, value in options.items()}

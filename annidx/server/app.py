@@ -65,9 +65,18 @@ def create_app(
     for path, endpoint, route_class in (
         ("/search", service.search, reads),
         ("/search/batch", service.search_batch, reads),
+        ("/search/text", service.search_text, reads),
+        ("/search/hybrid", service.search_hybrid, reads),
+        ("/search/pairs", service.search_pairs, reads),
+        ("/items/count", service.count, reads),
+        ("/items/page", service.page, reads),
         ("/items/get", service.get, reads),
         ("/items/upsert", service.upsert, writes),
         ("/items/delete", service.delete, writes),
+        ("/items/update", service.update, writes),
+        ("/index_text", service.index_text, writes),
+        ("/calibrate", service.calibrate, writes),
+        ("/compact", service.compact, writes),
     ):
         app.router.add_api_route(
             path, endpoint, methods=["POST"], responses=_REFUSALS, route_class_override=route_class

@@ -1,6 +1,6 @@
 """The JSON of requests and replies, and the limits on it. Field names are public and fixed."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NotRequired
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
 from pydantic_core import core_schema
@@ -11,6 +11,7 @@ MAX_BATCH = 10_000
 MAX_K = 10_000
 MAX_NEIGHBORS = 1_000_000  # In one reply.
 MAX_AMONG = 1_000_000
+MAX_FIELDS = 1000
 DEFAULT_K = 10
 
 
@@ -39,6 +40,9 @@ Payloads = Annotated[list[Payload], Field(max_length=MAX_BATCH, fail_fast=True)]
 Filter = Annotated[
     dict[str, Any] | None, Field(description="A Mongo-style filter on payload fields.")
 ]
+ManyIds = Annotated[list[Id], Field(max_length=MAX_AMONG, fail_fast=True)]
+Names = Annotated[list[str], Field(max_length=MAX_FIELDS, fail_fast=True)]
+Count = Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)]
 
 
 class Body(BaseModel):
@@ -46,28 +50,90 @@ class Body(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, allow_inf_nan=False)
 
 
-class SearchOptions(Body):
-    k: Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)] | None = Field(
+class Filtered(Body):
+    where: Filter = None
+
+
+class Shaped(Body):
+    fields: Names | None = Field(None, description="Give only these top-level payload fields.")
+    omit_fields: Names | None = Field(None, description="Leave out these.")
+
+
+class Selection(Filtered, Shaped):
+    k: Count | None = Field(
         None, description=f"{DEFAULT_K} by default; with a radius, all within it."
     )
+    among: ManyIds | None = None
+    exclude: ManyIds | None = None
+    group_by: str | None = Field(None, description="Give one item for each value of this field.")
+    offset: Annotated[int, Field(ge=0, le=MAX_K), BeforeValidator(_whole)] = 0
+
+
+class Accuracy(Selection):
     eps: float | None = Field(
         None, ge=0, description="Allow distances up to 1 + eps times the true ones."
     )
     recall: float | None = Field(None, gt=0, le=1, description="The mean recall, instead of eps.")
+
+
+class SearchOptions(Accuracy):
     radius: float | None = Field(None, description="Find what is this near, exactly.")
-    where: Filter = None
-    among: Annotated[list[Id], Field(max_length=MAX_AMONG, fail_fast=True)] | None = None
 
 
 class Search(SearchOptions):
-    vector: Vector
+    vector: Vector | None = None
+    id: Id | None = Field(None, description="A stored item, instead of a vector.")
 
 
 class BatchSearch(SearchOptions):
-    vectors: Vectors
+    vectors: Vectors | None = None
+    ids: Annotated[Ids, Field(min_length=1)] | None = None
+    exclude: Annotated[list[Any], Field(max_length=MAX_AMONG)] | None = Field(
+        None, description="Ids, or a list of them for each query."
+    )
 
 
-class Get(Body):
+class TextSearch(Selection):
+    text: str
+
+
+class HybridSearch(Accuracy):
+    vector: Vector
+    text: str
+    weight: float = Field(0.5, ge=0, le=1, description="The share of the vector search.")
+    depth: Count | None = Field(None, description="How many of each search to fuse.")
+
+
+class PairSearch(Filtered):
+    radius: float
+
+
+class Page(Filtered, Shaped):
+    limit: Count = 100
+    after: Id | None = Field(None, description="The last id of the page before.")
+    with_vectors: bool = False
+
+
+class Update(Body):
+    ids: Ids
+    payloads: Payloads
+    replace: bool = False
+
+
+class IndexText(Body):
+    fields: Names
+    language: str | None = None
+
+
+class Calibrate(Body):
+    queries: Vectors | None
+
+
+class Compact(Body):
+    kind: str | None = None
+
+
+class Get(Shaped):
     ids: Ids
     missing: Literal["raise", "skip"] = "raise"
 
@@ -78,19 +144,22 @@ class Upsert(Body):
     payloads: Payloads | None = None
 
 
-class Delete(Body):
+class Delete(Filtered):
     ids: Ids | None = None
-    where: Filter = None
 
 
-class Neighbors(TypedDict):
+class Warned(TypedDict):
+    warnings: NotRequired[list[str]]
+
+
+class Neighbors(Warned):
     ids: list[Id]
     distances: list[float]
     eps: Annotated[float | None, Field(description="What was proved: 0 is exact, null nothing.")]
     payloads: list[Payload]
 
 
-class BatchNeighbors(TypedDict):
+class BatchNeighbors(Warned):
     results: list[Neighbors]
 
 
@@ -100,11 +169,33 @@ class Items(TypedDict):
     payloads: list[Payload]
 
 
+class Ranking(Warned):
+    ids: list[Id]
+    scores: list[float]
+    payloads: list[Payload]
+
+
+class Pairs(Warned):
+    first: list[Id]
+    second: list[Id]
+    distances: list[float]
+
+
+class Listing(Warned):
+    ids: list[Id]
+    vectors: NotRequired[list[list[float]]]
+    payloads: list[Payload]
+
+
+class Counted(Warned):
+    count: int
+
+
 class Upserted(TypedDict):
     ids: list[Id]
 
 
-class Deleted(TypedDict):
+class Deleted(Warned):
     deleted: int
 
 

@@ -237,10 +237,13 @@ def test_a_mounted_app_serves_guards_and_counts(index):
         assert counts["annidx_request_duration_seconds_count", *labels] == 1
 
 
-@pytest.mark.parametrize(
-    "route", ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
-)
+FUZZED = ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
+FUZZED += ["/search/hybrid", "/search/pairs", "/items/page", "/items/update"]
+
+
+@pytest.mark.parametrize("route", FUZZED)
 def test_schemathesis_finds_no_500_and_no_undocumented_reply(index, route):
+    index.index_text(["odd"])
     schema = schemathesis.openapi.from_asgi("/openapi.json", create_app(index, writable=True))
     modes = schemathesis.GenerationMode
     operation = schema[route]["POST"]

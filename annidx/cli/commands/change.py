@@ -1,6 +1,7 @@
 """The commands that make or change an index."""
 
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -9,8 +10,9 @@ from typer import Argument
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
+from annidx.cli.layout import Names
 from annidx.cli.options import Reading, flag
-from annidx.cli.terminal import counted, progress, say
+from annidx.cli.terminal import counted, listed, progress, say
 from annidx.errors import InputError
 
 
@@ -25,6 +27,11 @@ def build(
     ),
     kind_options: str | None = flag(
         """The kind's own, as '{"leaf_size": 64}'.""", "--options", metavar="JSON"
+    ),
+    text_fields: list[str] | None = flag("The payload fields for search --text.", metavar="NAMES"),
+    language: str | None = options.LANGUAGE,
+    sample_queries: Path | None = flag(
+        "100 or more queries like those to come, for which --recall is to hold.", metavar="FILE"
     ),
     overwrite: bool = options.OVERWRITE,
     threads: int | None = options.THREADS,
@@ -43,6 +50,11 @@ def build(
     settings = kind_options and options.parse_object(kind_options, "--options", '{"seed": 1}')
     common.refuse_taken(path, overwrite)
     items = common.read(file, reading, metric=metric, payloads=True)
+    names, sample = Names(items.layout.payload), None
+    fields = [names.find(name) or name for name in common.split_names(text_fields)]
+    if sample_queries:
+        like = {"like": items.layout, "dim": items.vectors.shape[1], "metric": items.metric}
+        sample = common.read(sample_queries, Reading(), queries=True, **like).vectors
     with items.rows_as_lines():
         index = annidx.build(
             items.vectors,
@@ -57,8 +69,13 @@ def build(
             overwrite=overwrite,
             threads=threads,
             progress=sys.stderr.isatty(),
+            sample_queries=sample,
+            text_fields=fields,
+            language=language,
         )
     with index:
+        for field in fields:
+            common.payload_field(field, index, "--text-fields")
         say(f"Built {path}: {counted(len(index), 'item')}, {index.metric}, {index.kind}.")
 
 
@@ -122,7 +139,81 @@ def delete(
         say(f"Deleted {counted(gone, 'item')}; {path} now holds {len(index):,}.")
 
 
-def compact(path: options.IndexPath) -> None:
+def update(
+    path: options.IndexPath,
+    ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The ids.")] = None,
+    where: str | None = options.WHERE,
+    change: str = flag(
+        """The keys to set, as '{"seen": true}'.""", "--set", metavar="JSON", default=...
+    ),
+    replace: bool = flag("Drop the payloads' other keys.", "--replace", default=False),
+) -> None:
+    """Change the payloads of items, by id or by filter. Their vectors stay.
+
+    \b
+    Example:
+      annidx update towns.annidx Kyoto Osaka --set '{"visited": true}'
+    """
+    options.exactly_one({"ids": ids, "--where": where})
+    given = options.parse_object(change, "--set", '{"seen": true}')
+    with common.open_index(path, writable=True) as index, index.transaction():
+        names = Names(common.layout_of(index).payload)
+        payload = {names.find(key) or key: value for key, value in given.items()}
+        wanted = common.typed_ids(ids or [], index)
+        if where is not None:
+            batches = index.items(common.parse_where(where, index))
+            wanted = [id for batch in batches for id in batch.ids.tolist()]
+        index.update(wanted, [payload] * len(wanted), replace=replace)
+    say(f"Updated {counted(len(set(wanted)), 'item')}.")
+
+
+def index_text(
+    path: options.IndexPath,
+    fields: Annotated[list[str] | None, Argument(metavar="[FIELD]...", help="The fields.")] = None,
+    language: str | None = options.LANGUAGE,
+    remove: bool | None = flag("Remove the text search.", "--remove"),
+) -> None:
+    """Set the payload fields that search --text looks in.
+
+    \b
+    Example:
+      annidx index-text notes.annidx title body --language english
+    """
+    options.exactly_one({"fields": fields, "--remove": remove})
+    with common.open_index(path, writable=True) as index:
+        named = [common.payload_field(name, index, "FIELD") for name in common.split_names(fields)]
+        with progress("Indexing"):
+            index.index_text(named, language)
+    say(f"The text of {path} is {listed(named) if named else 'no longer indexed'}.")
+
+
+def calibrate(
+    path: options.IndexPath,
+    reading: Reading,
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="100 or more queries.")] = None,
+    remove: bool | None = flag("Calibrate for queries like the items again.", "--remove"),
+) -> None:
+    """Make --recall hold for queries like those of a file, if they are unlike the items.
+
+    \b
+    Example:
+      annidx calibrate passages.annidx questions.npy
+    """
+    options.exactly_one({"a file": file, "--remove": remove})
+    if file:
+        file, path = common.file_then_folder(file, path)
+    with common.open_index(path, writable=True) as index:
+        items = common.read(file, reading, queries=True, **common.matching(index)) if file else None
+        with items.rows_as_lines() if items else nullcontext(), progress("Calibrating"):
+            index.calibrate(items.vectors if items else None)
+    say(f"Calibrated {path} for queries like {file or 'its items'}.")
+
+
+def compact(
+    path: options.IndexPath,
+    kind: str | None = flag("Rebuild it as this kind, such as graph."),
+    threads: int | None = options.THREADS,
+) -> None:
     """Merge segments, and reclaim the space of deleted items.
 
     \b
@@ -132,7 +223,7 @@ def compact(path: options.IndexPath) -> None:
     with annidx.open(path, writable=True) as index:
         before = index.info()["bytes"]
         with progress("Compacting"):
-            index.compact()
+            index.compact(kind=kind, threads=threads)
         say(f"Compacted {path} from {before:,} to {index.info()['bytes']:,} bytes.")
 
 

@@ -93,18 +93,26 @@ def typed_ids(texts: Iterable[str], index: "annidx.Index") -> list[Any]:
         raise InputError(f"this index's ids are whole numbers: {error}") from None
 
 
+def payload_field(name: str, index: "annidx.Index", option: str) -> str:
+    """As the payloads spell it, with a warning if none has it."""
+    field = Names(layout_of(index).payload).find(name) or name
+    if index.unknown_fields({field: None}):
+        hint = "; it does not choose by ids" if field == "id" else ""
+        say(f"annidx: warning: {option} names {name!r}, which no item's payload has{hint}")
+    return field
+
+
+def split_names(texts: Iterable[str] | None) -> list[str]:
+    return [name.strip() for text in texts or () for name in text.split(",")]
+
+
 def parse_where(text: str | None, index: "annidx.Index") -> dict[str, Any] | None:
     """The filter, with its fields spelt as the payloads spell them."""
     if text is None:
         return None
-    names = Names(layout_of(index).payload)
 
     def field(key: str) -> str:
-        if key.startswith("$") or names.find(key):
-            return names.find(key) or key
-        if not index.count({key: {"$exists": True}}):
-            say(f"annidx: warning: --where names {key!r}, which no item's payload has")
-        return key
+        return key if key.startswith("$") else payload_field(key, index, "--where")
 
     def respelt(node: Any) -> Any:
         if isinstance(node, list):

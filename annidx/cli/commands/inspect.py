@@ -12,7 +12,7 @@ from annidx.cli.commands import common
 from annidx.cli.layout import Layout
 from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import Report, counted, finite_or_none, listed, print_facts, progress, say
-from annidx.cli.writers import Destination
+from annidx.cli.writers import Destination, with_payload
 from annidx.errors import InputError
 
 if TYPE_CHECKING:
@@ -67,6 +67,32 @@ def export(
         say(f"Exported {counted(count, 'item')}; to build from them, pass --metric {index.metric}.")
 
 
+def page(
+    path: options.IndexPath,
+    where: str | None = options.WHERE,
+    limit: int = flag("How many items.", default=100, min=1),
+    after: str | None = flag("The last id of the page before.", metavar="ID"),
+    as_json: bool = options.JSON,
+) -> None:
+    """List the ids and payloads of some items, in order of id.
+
+    \b
+    Example:
+      annidx page towns.annidx --where '{"country": "JP"}' --limit 3 --after Kyoto
+    """
+    with annidx.open(path) as index:
+        last = None if after is None else common.typed_ids([after], index)[-1]
+        items = index.page(common.parse_where(where, index), limit=limit, after=last)
+    found, destination = (
+        zip(items.ids.tolist(), items.payloads, strict=True),
+        Destination.choose(None, None, as_json),
+    )
+    if as_json:
+        destination.write_records({"id": id, "payload": payload} for id, payload in found)
+    else:
+        destination.write_rows(["id"], (with_payload({"id": id}, payload) for id, payload in found))
+
+
 def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
     """Describe an index or a model.
 
@@ -90,7 +116,7 @@ def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
     }
     facts |= {name: value for name, value in columns.items() if value}
     if not as_json:
-        facts = {name: value for name, value in facts.items() if value not in (None, {})}
+        facts = {name: value for name, value in facts.items() if value not in (None, {}, [])}
         facts |= {name: listed(map(str, v)) for name, v in facts.items() if isinstance(v, list)}
     print_facts(facts, as_json)
 

@@ -1,7 +1,9 @@
 """The search command."""
 
+import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
@@ -12,7 +14,7 @@ from annidx.cli import options
 from annidx.cli.commands import common
 from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import Report, finite_or_none, progress, say
-from annidx.cli.writers import Destination, Row
+from annidx.cli.writers import Destination, Row, with_payload
 from annidx.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,12 +41,22 @@ def search(
     recall: float | None = options.RECALL,
     radius: float | None = flag("Find everything within this distance."),
     where: str | None = options.WHERE,
+    texts: list[str] | None = flag(
+        "Search by these words; beside vectors, one for each, fuse the two. May be repeated.",
+        "--text",
+        metavar="WORDS",
+    ),
+    weight: float | None = flag("The share of the vector search in that fusion; 0.5 by default."),
+    depth: int | None = flag("How many of each search to fuse.", min=1),
+    exclude: list[str] | None = flag("Leave out this item. May be repeated.", metavar="ID"),
+    group_by: str | None = flag("Give one item for each value of this field.", metavar="NAME"),
+    offset: int = flag("Leave out this many of the best.", default=0, min=0),
     as_json: bool = options.JSON,
     output: Path | None = options.OUTPUT,
     form: options.OutputFormat | None = options.FORMAT,
     threads: int | None = options.THREADS,
 ) -> None:
-    """Find the neighbours of a vector, an item or a file's rows.
+    """Find the neighbours of a vector, an item or a file's rows, or search by text.
 
     \b
     Examples:
@@ -52,17 +64,39 @@ def search(
       annidx search towns.annidx --id Kyoto --where '{"country": "JP"}' --json
       annidx search towns.annidx places.csv --radius 0.5 -o near.csv
       annidx search sift.annidx sift_query.fvecs --recall 0.95 -o found.npz
+      annidx search notes.annidx --text "error E1042" --group-by page
     """
-    options.exactly_one({"--vector": vectors, "--id": ids, "a file": file, "--queries": queries})
+    sources: dict[str, object] = {
+        "--vector": vectors,
+        "--id": ids,
+        "a file": file,
+        "--queries": queries,
+    }
+    if (by_vector := any(sources.values())) or not texts:
+        options.exactly_one(sources if by_vector else sources | {"--text": texts})
+    elif eps or recall is not None:
+        raise InputError("a search by --text alone is exact, so it takes no --eps or --recall")
+    if (weight is not None or depth) and not (texts and by_vector):
+        raise InputError("--weight and --depth need both --text and a vector")
+    if radius is not None and (texts or exclude or group_by or offset):
+        raise InputError("a search by --radius takes no --text, --exclude, --group-by or --offset")
     if radius is not None and (eps or recall is not None):
         raise InputError("a search by --radius is exact, so it takes no --eps or --recall")
     if file := file or queries:
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
     with common.open_index(path) as live, live.snapshot() as index:
-        shared = {"where": common.parse_where(where, index), "threads": threads}
+        shared: dict[str, Any] = {"where": common.parse_where(where, index), "threads": threads}
+        if radius is None:
+            shared["exclude"] = common.typed_ids(exclude, index) if exclude else None
+            shared["group_by"] = group_by and common.payload_field(group_by, index, "--group-by")
+            shared["offset"] = offset
         payloads = destination.form != "npz"
         searcher = _Searcher(index, k, eps or 0.0, recall, radius, shared, bool(ids), payloads)
+        output_of = partial(_Output, destination, offset, ranked=bool(texts))
+        if texts and not by_vector:
+            output_of(len(texts) > 1).write(searcher.by_text(texts))
+            return
         if ids:
             items = common.stored_items(common.typed_ids(ids, index), index)
         elif file:
@@ -71,8 +105,44 @@ def search(
             items = common.typed_queries(vectors or [], reading, **common.matching(index))
         batch = bool(file) or len(items.vectors) > 1
         with progress("Searching") as report:
-            answers = searcher.answers(items, report)
-            _write(destination, answers, batch, ragged=radius is not None)
+            answers = (
+                searcher.fused(items, texts, weight, depth)
+                if texts
+                else searcher.answers(items, report)
+            )
+            output_of(batch).write(answers, ragged=radius is not None)
+
+
+def pairs(
+    path: options.IndexPath,
+    radius: float = flag("The distance to be within.", default=...),
+    where: str | None = options.WHERE,
+    as_json: bool = options.JSON,
+    output: Path | None = options.OUTPUT,
+    form: options.OutputFormat | None = options.FORMAT,
+    threads: int | None = options.THREADS,
+) -> None:
+    """Find every two items within a distance of each other, such as near duplicates.
+
+    \b
+    Example:
+      annidx pairs towns.annidx --radius 0.01 -o twins.csv
+    """
+    destination = Destination.choose(output, form, as_json)
+    with common.open_index(path) as index:
+        wanted = common.parse_where(where, index)
+        found = index.pairs(radius, where=wanted, threads=threads, progress=sys.stderr.isatty())
+    header = ["first", "second", "distance"]
+    rows = (
+        dict(zip(header, pair, strict=True))
+        for pair in zip(*map(common.as_list, found), strict=True)
+    )
+    if destination.form == "npz":
+        destination.write_arrays(found._asdict())
+    elif destination.form in ("json", "jsonl"):
+        destination.write_records(rows)
+    else:
+        destination.write_rows(header, rows)
 
 
 class _Answer(NamedTuple):
@@ -80,7 +150,8 @@ class _Answer(NamedTuple):
 
     query: Any
     ids: Any
-    distances: Any
+    values: Any
+    """Distances, or scores."""
     eps: float
     payloads: list[Any]
 
@@ -110,6 +181,29 @@ class _Searcher:
             with items.rows_as_lines(step.start):
                 yield from find(list(names[step]), items.vectors[step])
 
+    def by_text(self, texts: list[str]) -> Iterable[_Answer]:
+        return map(
+            _ranked, texts, self.index.search_text(texts, self.k or _DEFAULT_K, **self.shared)
+        )
+
+    def fused(
+        self, items: "Items", texts: list[str], weight: float | None, depth: int | None
+    ) -> Iterable[_Answer]:
+        if len(texts) != len(items.vectors):
+            raise InputError(f"give a --text for each of the {len(items.vectors)} queries")
+        given: dict[str, Any] = self.shared | {
+            "weight": 0.5 if weight is None else weight,
+            "depth": depth,
+        }
+        if self.stored:
+            given["exclude"] = [[id, *(given["exclude"] or ())] for id in common.as_list(items.ids)]
+        k = self.k or _DEFAULT_K
+        with items.rows_as_lines():
+            found = self.index.search_hybrid(
+                items.vectors, texts, k, self.eps, recall=self.recall, **given
+            )
+        return map(_ranked, texts, found)
+
     def _nearest(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
         find = self.index.neighbors if self.stored else self.index.search
         queries = names if self.stored else vectors
@@ -128,48 +222,61 @@ class _Searcher:
             yield _Answer(name, found.ids[kept], found.distances[kept], found.eps, decoded)
 
 
-def _write(destination: Destination, answers: Iterable[_Answer], batch: bool, ragged: bool) -> None:
-    if destination.form == "npz":
-        destination.write_arrays(_arrays(list(answers), ragged))
-    elif destination.form in ("json", "jsonl"):
-        destination.write_records((_record(answer, batch) for answer in answers), batch)
-    elif destination.form in (None, "table") and not batch:
-        [answer] = answers
-        destination.write_rows(["rank", "id", "distance"], _rows([answer], False))
-        if answer.eps:
-            bound = f", by up to {answer.eps:.2%}" if finite_or_none(answer.eps) else ""
-            say(f"These may be farther than the true nearest{bound}.")
-        elif not len(answer.ids):
-            say("Nothing was found.")
-    else:
-        header = ["query", "rank", "id", "distance", "eps"]
-        destination.write_rows(header, _rows(answers, True))
+def _ranked(text: str, found: "annidx.Ranking") -> _Answer:
+    return _Answer(text, found.ids, found.scores, 0.0, found.payloads)
 
 
-def _record(answer: _Answer, batch: bool) -> Row:
-    about = {"query": answer.query} if batch else {}
-    found = {"ids": answer.ids.tolist(), "distances": answer.distances.tolist()}
-    return about | found | {"eps": finite_or_none(answer.eps), "payloads": answer.payloads}
+@dataclass
+class _Output:
+    destination: Destination
+    offset: int
+    batch: bool
+    ranked: bool
+    """Whether the answers have scores, in place of distances and an eps."""
 
+    @property
+    def measure(self) -> str:
+        return "score" if self.ranked else "distance"
 
-def _rows(answers: Iterable[_Answer], in_full: bool) -> Iterator[Row]:
-    for answer in answers:
-        about = {"query": answer.query, "eps": answer.eps} if in_full else {}
-        found = zip(answer.ids.tolist(), answer.distances.tolist(), answer.payloads, strict=True)
-        for rank, (id, distance, payload) in enumerate(found, 1):
-            row = about | {"rank": rank, "id": id, "distance": distance}
-            for key, value in (payload or {}).items():
-                clashes = key in row or key.startswith("payload.")
-                row[f"payload.{key}" if clashes else key] = value
-            yield row
+    def write(self, answers: Iterable[_Answer], ragged: bool = False) -> None:
+        destination, header = self.destination, ["rank", "id", self.measure]
+        if destination.form == "npz":
+            destination.write_arrays(self._arrays(list(answers), ragged or self.ranked))
+        elif destination.form in ("json", "jsonl"):
+            destination.write_records(map(self._record, answers), self.batch)
+        elif destination.form in (None, "table") and not self.batch:
+            [answer] = answers
+            destination.write_rows(header, self._rows([answer], False))
+            if answer.eps:
+                bound = f", by up to {answer.eps:.2%}" if finite_or_none(answer.eps) else ""
+                say(f"These may be farther than the true nearest{bound}.")
+            elif not len(answer.ids):
+                say("Nothing was found.")
+        else:
+            destination.write_rows(["query", *header, *self._proof(0)], self._rows(answers, True))
 
+    def _proof(self, eps: object) -> Row:
+        return {} if self.ranked else {"eps": eps}
 
-def _arrays(answers: list[_Answer], ragged: bool) -> dict[str, Any]:
-    import numpy as np
+    def _record(self, answer: _Answer) -> Row:
+        about = {"query": answer.query} if self.batch else {}
+        found = {"ids": answer.ids.tolist(), f"{self.measure}s": answer.values.tolist()}
+        return (
+            about | found | self._proof(finite_or_none(answer.eps)) | {"payloads": answer.payloads}
+        )
 
-    queries, ids, distances, eps, _ = zip(*answers, strict=True)
-    arrays = {"queries": queries, "eps": eps}
-    if not ragged:
-        return arrays | {"ids": np.stack(ids), "distances": np.stack(distances)}
-    offsets = np.cumsum([0, *map(len, ids)])
-    return arrays | {"ids": np.hstack(ids), "distances": np.hstack(distances), "offsets": offsets}
+    def _rows(self, answers: Iterable[_Answer], in_full: bool) -> Iterator[Row]:
+        for answer in answers:
+            about = {"query": answer.query, **self._proof(answer.eps)} if in_full else {}
+            found = zip(answer.ids.tolist(), answer.values.tolist(), answer.payloads, strict=True)
+            for rank, (id, value, payload) in enumerate(found, self.offset + 1):
+                yield with_payload(about | {"rank": rank, "id": id, self.measure: value}, payload)
+
+    def _arrays(self, answers: list[_Answer], ragged: bool) -> dict[str, Any]:
+        import numpy as np
+
+        queries, ids, values, eps, _ = zip(*answers, strict=True)
+        join: Any = np.hstack if ragged else np.stack
+        arrays = {"queries": queries, **self._proof(eps), "ids": join(ids)}
+        arrays[f"{self.measure}s"] = join(values)
+        return arrays | {"offsets": np.cumsum([0, *map(len, ids)])} if ragged else arrays

@@ -1,0 +1,67 @@
+"""Text, groups, pages and the other routes of a retrieval backend."""
+
+import pytest
+from fastapi.testclient import TestClient
+
+from annidx.server import bodies, create_app
+from tests.server.test_routes import post
+
+
+def test_text_and_hybrid_search(client, index):
+    post(client, "/items/update", ids=[7, 9], payloads=[{"t": "errors"}, {"t": "error E1042"}])
+    assert post(client, "/index_text", fields=["t"], language="english")["text_fields"] == ["t"]
+    found = post(client, "/search/text", text="E1042 error", fields=["t"], offset=1)
+    score = index.search_text("E1042 error").scores[1]
+    assert found == {"ids": [7], "scores": [score], "payloads": [{"t": "errors"}]}
+    query = {"vector": [0, 0], "text": "E1042", "group_by": "odd", "omit_fields": ["t"]}
+    found = post(client, "/search/hybrid", weight=0.4, **query)
+    assert (found["ids"], found["payloads"]) == ([9, 0], [{"odd": True}, {"odd": False}])
+
+
+def test_stored_ids_exclusions_and_pairs(client):
+    assert post(client, "/search", id=0, k=2, exclude=[1])["ids"] == [2, 3]
+    found = post(client, "/search/batch", ids=[0, 19], k=1, exclude=[[1], [17]])["results"]
+    assert [one["ids"] for one in found] == [[2], [18]]
+    assert client.post("/search", json={"id": 99}).status_code == 404
+    pairs = post(client, "/search/pairs", radius=2, where={"odd": True})
+    assert (pairs["first"], pairs["second"][0], pairs["distances"][0]) == ([*range(1, 19, 2)], 3, 2)
+
+
+def test_counting_listing_and_warnings(client):
+    assert post(client, "/items/count", where={"odd": True}) == {"count": 10}
+    page = post(
+        client, "/items/page", where={"odd": True}, after=3, limit=1, with_vectors=True, fields=[]
+    )
+    assert page == {"ids": [5], "payloads": [{}], "vectors": [[5, 0]]}
+    assert "'od'" in post(client, "/search", vector=[0, 0], where={"od": True})["warnings"][0]
+    with pytest.warns(UserWarning, match="among"):
+        assert "among or exclude" in post(client, "/items/delete", where={"id": 1})["warnings"][0]
+
+
+def test_calibrating_and_converting(client):
+    assert post(client, "/calibrate", queries=[[n, 1] for n in range(100)])["sample_queries"] == 100
+    assert post(client, "/compact", kind="flat")["requested_kind"] == "flat"
+
+
+@pytest.mark.parametrize(
+    ("route", "body", "field"),
+    [
+        ("/search", {"vector": [0, 0], "id": 1}, "vector"),
+        ("/search", {"id": "1"}, "id"),
+        ("/search", {"id": 1, "radius": 1}, "radius"),
+        ("/search/batch", {"ids": [1], "exclude": [[1], [2]]}, "exclude"),
+        ("/search/text", {"text": "a"}, "text"),
+        ("/search/pairs", {"radius": 99}, "radius"),
+        ("/items/page", {"after": "1"}, "after"),
+        ("/items/update", {"ids": [1], "payloads": []}, "payloads"),
+        ("/index_text", {"fields": ["t"], "language": "x"}, "language"),
+        ("/calibrate", {"queries": [[1, 1]]}, "queries"),
+        ("/compact", {"kind": "x"}, "kind"),
+    ],
+)
+def test_a_bad_field_is_named(client, index, route, body, field, monkeypatch):
+    monkeypatch.setattr(bodies, "MAX_NEIGHBORS", 100)
+    reply = client.post(route, json=body)
+    assert (reply.status_code, reply.json()["detail"][0]["loc"]) == (422, ["body", field])
+    if field in ("payloads", "language", "queries", "kind"):
+        assert TestClient(create_app(index)).post(route, json=body).status_code == 403
