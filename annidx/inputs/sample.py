@@ -11,7 +11,7 @@ from annidx.inputs.vectors import check_queries
 
 FEWEST_QUERIES = 100
 # Every checkpoint holds the sample.
-_MOST_QUERIES, _MOST_VALUES = 2048, 1 << 20
+_MOST_QUERIES, _MOST_VALUES = 1024, 1 << 20
 _ROWS_PER_CHECK = 4096
 
 

@@ -1,4 +1,4 @@
-"""Dot products of 4-bit codes, 16 rows at a time: the one operation written per instruction set.
+"""Dot products of 4-bit codes, 16 rows at a time, written for each instruction set.
 
 A *word* of 32 bits holds 8 codes of one row: byte b has code b in its low half and code 4 + b in
 its high half. Sixteen words, one for each row of a block, fill a cache line.
@@ -60,7 +60,7 @@ def _pair_products(builder: Any, form: str, codes: Any, weights: Any) -> Any:
     return pick(builder, low, range(32), high)
 
 
-def _sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> Any:
+def sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> Any:
     if form == "avx512vnni":
         sums = _all(_WORDS, 0)
         for pair in pairs:
@@ -71,7 +71,10 @@ def _sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> A
     halves = _all(_HALVES, 0)
     for pair in pairs:
         halves = builder.add(halves, _pair_products(builder, form, *pair))
-    even, odd = (builder.sext(pick(builder, halves, range(at, 32, 2)), _WORDS) for at in (0, 1))
+    if form == "avx512bw":
+        return call(builder, "llvm.x86.avx512.pmaddw.d.512", _WORDS, halves, _all(_HALVES, 1))
+    words, sixteen = builder.bitcast(halves, _WORDS), _all(_WORDS, 16)
+    even, odd = builder.ashr(builder.shl(words, sixteen), sixteen), builder.ashr(words, sixteen)
     return builder.add(even, odd)
 
 
@@ -90,6 +93,6 @@ def dot_nibbles(_: Any, words: Any, position: Any, weights: Any, first: Any) -> 
             four = builder.load(builder.gep(fours, [I32(part)]), align=1)
             codes = builder.and_(shifted, _all(_WORDS, 0x0F0F0F0F))
             pairs.append((codes, spread(builder, four, 16)))
-        return _sum_of_products(builder, instruction_set(context.codegen()), pairs)
+        return sum_of_products(builder, instruction_set(context.codegen()), pairs)
 
     return Vector(types.int32, 16)(words, position, weights, first), emit

@@ -290,6 +290,28 @@ def pair_sums(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def half_sums(_: Any, vector: Any) -> Any:
+    """The first half of the lanes plus the second."""
+    half = vector.count // 2
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        low, high = (pick(builder, arguments[0], range(at, at + half)) for at in (0, half))
+        return (builder.fadd if vector.is_float else builder.add)(low, high)
+
+    return Vector(vector.element, half)(vector), emit
+
+
+@intrinsic
+def join(_: Any, a: Any, b: Any) -> Any:
+    """The lanes of one vector, and then those of another of its type."""
+
+    def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
+        return pick(builder, pair[0], range(2 * a.count), pair[1])
+
+    return (Vector(a.element, 2 * a.count)(a, b), emit) if a == b else None
+
+
+@intrinsic
 def at_most(_: Any, a: Any, b: Any) -> Any:
     """An integer with bit i set where a[i] ≤ b[i]."""
 

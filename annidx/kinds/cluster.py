@@ -6,7 +6,6 @@ the same hierarchy is stored as a ball tree (`annidx.trees.ball`).
 """
 
 import copy
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -22,7 +21,7 @@ from annidx.quantize.layout import Shape
 from annidx.quantize.spec import choose_spec
 from annidx.quantize.transform import EUCLIDEAN
 from annidx.trees.ball.tree import BallTree, ball_tree_arrays
-from annidx.trees.calibration import EXACT_COSTS, Method, climb_probes, tabulate
+from annidx.trees.calibration import EXACT_COSTS, Method, probe_climber, tabulate
 from annidx.trees.exam import Exam, set_exams
 from annidx.trees.hierarchy import grow
 from annidx.trees.planner import Planner
@@ -61,7 +60,8 @@ class Cluster(Kind):
         spec = choose_spec(metric, vectors, rng)
         points = coarse_points(spec.transform, metric, vectors, spec.coarse_dim)
         order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), rng)
-        stored, points = vectors.take(order, axis=0), points.take(order, axis=0)
+        points = points.take(order, axis=0)  # First, so that the old copy is gone before the next.
+        stored = vectors.take(order, axis=0)
         arrays = encode(spec.transform, metric, stored, points, shape, means, spec.levels)
         open_new(stored, arrays, metric)
         return order, arrays
@@ -74,7 +74,7 @@ class Cluster(Kind):
     def _tabulate(
         self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
     ) -> dict[str, Array]:
-        tables = tabulate("probes", functools.partial(climb_probes, self._tree), exams)
+        tables = tabulate("probes", probe_climber(self._tree, exams[0]), exams)
         return {EXACT_COSTS: exams[0].costs, **tables}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:

@@ -17,6 +17,7 @@ BUILT_IN = {
     "flat": "annidx.kinds.flat:Flat",
     "bbd": "annidx.kinds.bbd:BBD",
     "cluster": "annidx.kinds.cluster:Cluster",
+    "graph": "annidx.kinds.graph:Graph",
     "ring": "annidx.kinds.ring:Ring",
 }
 _ENTRY_POINTS = "annidx.kinds"

@@ -1,19 +1,14 @@
 """Named arrays as kernels want them: read-only, C-contiguous and aligned to a cache line."""
 
-import math
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
+
+from annidx.kernels.memory import ALIGNMENT as ALIGNMENT
+from annidx.kernels.memory import aligned_empty as aligned_empty
 
 Array: TypeAlias = NDArray[Any]
-ALIGNMENT = 64
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
-    return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
 
 
 def frozen(array: Array) -> Array:

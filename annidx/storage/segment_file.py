@@ -10,7 +10,7 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -123,7 +123,13 @@ def _map(path: Path, size: int) -> Array:
         found = os.fstat(file.fileno()).st_size
         if found != size:
             raise disk.damaged(path, f"it has {found:,} bytes instead of {size:,}")
-        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+        mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
+    # Looking up small pages takes a third of a search that jumps about. But a fault then reads
+    # megabytes, which pays only if the file can stay in memory.
+    with suppress(AttributeError, OSError):  # Only Linux has this, and not every build of it.
+        if size < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4:
+            mapped.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(mapped, np.uint8)
 
 
 def _checksum_between(content: Array, places: dict[str, dict[str, Any]]) -> int:

@@ -7,6 +7,7 @@ first is the budget. It is sorted by k and then by budget, and a search interpol
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -23,18 +24,22 @@ AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
 Climb = Callable[[Exam, int], Iterator[tuple[float, ...]]]
 """Gives the rows of a table for one k."""
 
-MOST_STEPS, _LEAST_MISSED, _STANDARD_ERRORS = 18, 0.005, 1.5
+MOST_STEPS, _LEAST_MISSED = 18, 0.006
+# Sampling noise of so many standard errors may cost no more than this much recall.
+_STANDARD_ERRORS, _TOLERANCE = 2.0, 0.005
+WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
 _QUERIES_PER_CALL = 64
 _FIRST_PROBE_BUDGET, _USUAL_SHARE = 0.01, 0.8
 _TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
+_TRIM_K, _TRIM_QUERIES = 10, 256
 _TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on trimming.
 
 
 class Method(NamedTuple):
     """A way to search by recall."""
 
-    search: Callable[..., None]
-    """Takes queries, a collector, a mask, and then the settings."""
+    search: Callable[..., list[int] | None]
+    """Takes queries, a collector, a mask and the settings. Returns any queries that it gave up."""
     cost: Callable[[Array], float]
     """The likely nanoseconds for a tally."""
     thinning: float = 0.5
@@ -44,10 +49,11 @@ class Method(NamedTuple):
 class Trial:
     """Searches that do more each time, so a query that missed nothing need not run again."""
 
-    def __init__(self, method: Method, exam: Exam, k: int) -> None:
+    def __init__(self, method: Method, exam: Exam, k: int, most: int | None = None) -> None:
         self._method, self._exam, self._k = method, exam, k
-        self.answers = exam.answers[k]
+        self.answers = exam.answers[k][:most]
         self._misses = np.ones(len(self.answers))
+        self.exact_cost = float(exam.costs[exam.costs[:, 0] == k, 1].item())
         self._costs = np.zeros(len(self.answers))
 
     def search(self, asked: Array, *settings: float) -> tuple[Array, Array]:
@@ -69,25 +75,34 @@ class Trial:
         # Those that did not run again would have grown dearer much as the others did.
         self._costs *= costs.sum() / (self._costs[short].sum() or 1.0)
         self._costs[short] = costs
-        # Adding this doubt means that sampling noise seldom leaves the recall short.
         count, missed = len(self._misses), float(self._misses.mean())
-        doubt = _STANDARD_ERRORS * math.sqrt(self._misses.var() / count) + 0.5 / (count * self._k)
+        noise = _STANDARD_ERRORS * math.sqrt(self._misses.var() / count)
+        doubt = max(0.0, noise - _TOLERANCE) + 0.5 / (count * self._k)
         return missed, (self._k, missed + doubt, self._costs.mean(), *settings)
 
     def is_over(self, missed: float) -> bool:
-        """Whether a further step would be needless, or cost more than an exact search."""
-        exact = self._exam.costs[self._exam.costs[:, 0] == self._k, 1]
-        return missed <= _LEAST_MISSED or bool(self._costs.mean() > exact)
+        """Whether a further step would be needless, or not worthwhile."""
+        return missed <= _LEAST_MISSED or bool(self._costs.mean() > WORTHWHILE * self.exact_cost)
 
 
-def climb_probes(tree: QuantizedTree, exam: Exam, k: int) -> Iterator[tuple[float, ...]]:
-    method, answers = Method(tree.probe, tree.cost), exam.answers[k]
-    usual = float(np.quantile(tree.radii(exam.queries[: len(answers)], answers), _USUAL_SHARE))
-    usual = usual or math.inf
-    trimming = Trial(method, exam, k)
-    trimming.answers = trimming.search(np.arange(len(answers)), 1.0, 0.0, usual)[0].max(axis=1)
-    trim_misses = np.array([trimming.step(1.0, trim, usual)[0] for trim in _TRIMS])
-    trial, budget, missed = Trial(method, exam, k), _FIRST_PROBE_BUDGET, 1.0
+def _usual_radius(tree: QuantizedTree, exam: Exam, k: int) -> float:
+    radii = tree.radii(exam.queries[: len(exam.answers[k])], exam.answers[k])
+    return float(np.quantile(radii, _USUAL_SHARE)) or math.inf
+
+
+def probe_climber(tree: QuantizedTree, exam: Exam) -> Climb:
+    """First finds what each trim misses, of what a probe without any would find."""
+    trial = Trial(Method(tree.probe, tree.cost), exam, _TRIM_K, _TRIM_QUERIES)
+    usual, asked = _usual_radius(tree, exam, _TRIM_K), np.arange(len(trial.answers))
+    trial.answers = trial.search(asked, 1.0, 0.0, usual)[0].max(axis=1)
+    return partial(_climb, tree, np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS]))
+
+
+def _climb(
+    tree: QuantizedTree, trim_misses: Array, exam: Exam, k: int
+) -> Iterator[tuple[float, ...]]:
+    trial, usual = Trial(Method(tree.probe, tree.cost), exam, k), _usual_radius(tree, exam, k)
+    trim_misses, budget, missed = trim_misses.copy(), _FIRST_PROBE_BUDGET, 1.0
     for _ in range(MOST_STEPS):
         trim, before = _TRIMS[np.argmax(trim_misses <= missed * _TRIM_SHARE)], missed
         missed, row = trial.step(budget, trim, usual)
@@ -96,7 +111,7 @@ def climb_probes(tree: QuantizedTree, exam: Exam, k: int) -> Iterator[tuple[floa
             return
         if missed > 0.9 * before and budget > 1.0 and trim:
             trim_misses[trim <= _TRIMS] = 1.0  # A larger budget does not help, so it is the trim.
-        budget *= 4.0 if missed > 0.3 else 2.0
+        budget *= 4.0 if missed > 0.15 else 2.0
 
 
 def tabulate(name: str, climb: Climb, exams: list[Exam]) -> dict[str, Array]:

@@ -22,14 +22,14 @@ from annidx.trees.quantized.tree import QuantizedTree
 
 # In a smaller segment, an exact search is about as quick as any.
 _ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 10_000, 750_000, 2000
-_ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES = 32, 256, 2048
-# By k: the share of the queries. More neighbours need fewer, but never under _FEWEST_ASKED.
-_SHARES, _FEWEST_ASKED = {1: 1.0, 10: 1 / 2, 100: 1 / 8, 1000: 1 / 64}, 32
+_ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES = 16, 256, 1024
+# By k: the most queries. More neighbours need fewer.
+_QUERIES = {1: _MOST_QUERIES, 10: _MOST_QUERIES, 100: 160, 1000: 24}
+_QUERIES_IN_GAP, _FEWEST_DISTINCT = {1: 192, 10: 96, 100: 24}, 32
 _ROWS_PER_NEIGHBOUR, _MOST_HIDDEN = 16, 1 / 8
 # The nearest n others are copies if the next is farther by a factor of 1 + n times this. A large
 # group must stand out more, or any tight cluster would count as one point.
 _GAP_PER_COPY = 0.15
-_GAP_SHARES = {1: 1 / 8, 10: 1 / 16, 100: 0.0}
 _SCOUTS, _SCOUTED_ROWS = 16, 1024
 
 
@@ -102,16 +102,17 @@ def _hide_half(tree: QuantizedTree, rng: np.random.Generator) -> tuple[Array, Ar
     return prepare(tree.metric, tree.vectors[asked]), eligible
 
 
-def _answer(
-    tree: QuantizedTree, queries: Array, eligible: Array, shares: dict[int, float], pool: int
-) -> Exam:
-    answers, costs = {}, []
-    for k, share in shares.items():
+def _answer(tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[int, int]) -> Exam:
+    answers, costs, known = {}, [], np.empty((0, max(counts)))
+    for k in sorted(counts, reverse=True):
         if k * _ROWS_PER_NEIGHBOUR <= len(tree.vectors):
-            best = _nearest(tree, queries[: max(_FEWEST_ASKED, int(share * pool))], k, eligible)
-            answers[k] = best.distances[:, -1]
+            # Those that have more neighbours need no new search, but for a few to show its cost.
+            first = max(0, min(len(known), min(counts[k], len(queries)) - _FEWEST_DISTINCT))
+            best = _nearest(tree, queries[first : counts[k]], k, eligible)
+            known = np.vstack([known[:first, :k], best.distances])
+            answers[k] = known[:, -1]
             costs.append((k, *tree.exact_costs(best.tally.mean(axis=0))))
-    return Exam(queries, eligible, answers, np.array(costs))
+    return Exam(queries, eligible, dict(sorted(answers.items())), np.array(costs[::-1]))
 
 
 def set_exams(tree: QuantizedTree, sample: Array | None, rng: np.random.Generator) -> list[Exam]:
@@ -125,10 +126,9 @@ def set_exams(tree: QuantizedTree, sample: Array | None, rng: np.random.Generato
     else:
         queries = in_gap = prepare(tree.metric, sample)
         eligible = ALL_ROWS
-    if len(queries) < _FEWEST_ASKED:
+    if len(queries) < _FEWEST_DISTINCT:
         return []
-    pool = int(np.clip(size // _ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES))
     return [
-        _answer(tree, queries, eligible, _SHARES, pool if sample is None else _MOST_QUERIES),
-        _answer(tree, in_gap, around_gap, _GAP_SHARES, _MOST_QUERIES),
+        _answer(tree, queries, eligible, _QUERIES),
+        _answer(tree, in_gap, around_gap, _QUERIES_IN_GAP),
     ]

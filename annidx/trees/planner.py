@@ -12,12 +12,11 @@ import numpy as np
 
 from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
-from annidx.trees.calibration import AT_GAPS, EXACT_COSTS, Method, interpolate
+from annidx.trees.calibration import AT_GAPS, EXACT_COSTS, WORTHWHILE, Method, interpolate
 from annidx.trees.quantized.tree import FEWEST_IN_A_BATCH, QuantizedTree
 
-_WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
 _OVERDRAFT = 0.05  # Of a batch's exact cost: what may be lost in finding that nothing is saved.
-_GROWTH = 4
+_GROWTH = 8
 _MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one in the exam.
 # There are gaps if the leaves' eligible shares vary by this many times what chance would give, plus
 # what emptying this share of the leaves would.
@@ -27,6 +26,7 @@ _UNLIKELY, _UNEVEN = 1.5, 0.01
 class _Choice(NamedTuple):
     method: Method
     settings: tuple[float, ...]
+    cost: float
     exact_cost: float
 
 
@@ -34,8 +34,8 @@ class Planner:
     def __init__(
         self, tree: QuantizedTree, arrays: Mapping[str, Array], methods: Mapping[str, Method]
     ) -> None:
-        self._tree, self._last_mask = tree, (np.empty(0), (1.0, False))
-        self.choose = functools.lru_cache(functools.partial(_choose, arrays, methods))
+        self._tree, self._methods, self._last_mask = tree, methods, (np.empty(0), (1.0, False))
+        self._rank = functools.lru_cache(functools.partial(_rank, arrays, methods))
 
     def search(
         self, queries: Array, best: Collector, eligible: Array, recall: float, at_gaps: bool
@@ -43,14 +43,17 @@ class Planner:
         """Returns whether the search was exact."""
         share, has_gaps = self.survey(eligible) if len(eligible) else (1.0, False)
         is_batch = len(queries) >= FEWEST_IN_A_BATCH
-        choice = self.choose(best.rows.shape[1], recall, share, at_gaps or has_gaps, is_batch)
-        if choice is None:
-            self._tree.search(queries, best, eligible, 0.0)
-        elif is_batch:
-            self._search_batch(choice, queries, best, eligible)
+        choices = self._rank(best.rows.shape[1], recall, share, at_gaps or has_gaps, is_batch)
+        if choices and is_batch:
+            self._search_batch(choices, queries, best, eligible)
         else:
-            choice.method.search(queries, best, eligible, *choice.settings)
-        return choice is None
+            self._search_by(choices, queries, best, eligible)
+        return not choices
+
+    def pays(self, name: str, k: int, recall: float) -> bool:
+        """Whether this method beats the exact search for one query."""
+        choices = self._rank(k, recall, 1.0, False, False)
+        return any(choice.method is self._methods[name] for choice in choices)
 
     def survey(self, eligible: Array) -> tuple[float, bool]:
         """About what share of the rows a mask admits, and whether it thins out some leaves more."""
@@ -64,22 +67,34 @@ class Planner:
             self._last_mask = eligible, found
         return found
 
+    def _search_by(
+        self, choices: list[_Choice], queries: Array, best: Collector, eligible: Array
+    ) -> None:
+        """By the first choice, and whatever that gives up by the next. The last resort is exact."""
+        if not choices:
+            self._tree.search(queries, best, eligible, 0.0)
+            return
+        for query in choices[0].method.search(queries, best, eligible, *choices[0].settings) or ():
+            one = slice(query, query + 1)
+            self._search_by(choices[1:], queries[one], best.part(one), eligible)
+
     def _search_batch(
-        self, choice: _Choice, queries: Array, best: Collector, eligible: Array
+        self, choices: list[_Choice], queries: Array, best: Collector, eligible: Array
     ) -> None:
         """In growing runs, until these queries turn out to cost more than they would exactly."""
-        done, credit = 0, _OVERDRAFT * len(queries) * choice.exact_cost
+        cost, exact_cost = choices[0].method.cost, choices[0].exact_cost
+        done, credit = 0, _OVERDRAFT * len(queries) * exact_cost
         while done < len(queries) and credit > 0:
             some = slice(done, min(len(queries), 1 + _GROWTH * done))
-            own, before = best.part(some), choice.method.cost(best.tally[some].sum(axis=0))
-            choice.method.search(queries[some], own, eligible, *choice.settings)
-            spent = choice.method.cost(own.tally.sum(axis=0)) - before
-            done, credit = some.stop, credit + len(own.tally) * choice.exact_cost - spent
+            own, before = best.part(some), cost(best.tally[some].sum(axis=0))
+            self._search_by(choices, queries[some], own, eligible)
+            spent = cost(own.tally.sum(axis=0)) - before
+            done, credit = some.stop, credit + len(own.tally) * exact_cost - spent
         if done < len(queries):
             self._tree.search(queries[done:], best.part(slice(done, None)), eligible, 0.0)
 
 
-def _choose(
+def _rank(
     arrays: Mapping[str, Array],
     methods: Mapping[str, Method],
     k: int,
@@ -87,12 +102,13 @@ def _choose(
     share: float,
     at_gaps: bool,
     is_batch: bool,
-) -> _Choice | None:
+) -> list[_Choice]:
+    """The methods that deliver the recall for less than an exact search, cheapest first."""
     if EXACT_COSTS not in arrays or k > arrays[EXACT_COSTS][-1, 0]:
-        return None
+        return []
     ks, *costs = np.log(arrays[EXACT_COSTS].T)
     exact = math.exp(np.interp(math.log(k), ks, costs[is_batch]))
-    choice, least = None, _WORTHWHILE * exact
+    choices = []
     for name, method in methods.items():
         own = interpolate(arrays[name], k, recall)
         in_gap = own
@@ -102,7 +118,7 @@ def _choose(
             continue
         # A filter makes a search pass more rows for each that it may keep.
         cost = max(own[0], in_gap[0]) / share**method.thinning
-        if cost < least:
+        if cost < WORTHWHILE * exact:
             settings = max(own[1], in_gap[1]), *np.minimum(own[2:], in_gap[2:])
-            choice, least = _Choice(method, tuple(map(float, settings)), exact), cost
-    return choice
+            choices.append(_Choice(method, tuple(map(float, settings)), cost, exact))
+    return sorted(choices, key=lambda choice: choice.cost)

@@ -32,7 +32,7 @@ def test_a_sample_is_stored_followed_by_later_segments_and_undone(samples, place
     index.calibrate(points(5000))
     index.calibrate(None)
     index.calibrate(None)
-    assert (samples[2:], index.info()["sample_queries"]) == ([2048, 2048, False, False], 0)
+    assert (samples[2:], index.info()["sample_queries"]) == ([1024, 1024, False, False], 0)
     assert contents(index) == before
 
 

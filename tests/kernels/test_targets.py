@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 TESTS = [
     "tests/kernels/test_nibbles.py",
+    "tests/kernels/test_tables.py",
     "tests/kernels/test_simd.py",
     "tests/kernels/test_distances.py",
     "tests/kernels/test_hamming.py",
@@ -28,8 +29,8 @@ REPORT = (
     [
         ("generic", "portable", TESTS),
         ("haswell", "avx2", TESTS),
-        # The rest of the suite runs as the host's AVX-512, which can differ only in this one.
-        ("skylake-avx512", "avx512bw", TESTS[:1]),
+        # The rest of the suite runs as the host's AVX-512, which can differ only in these.
+        ("skylake-avx512", "avx512bw", TESTS[:2]),
     ],
     ids=["portable", "avx2", "avx512"],
 )

@@ -18,7 +18,7 @@ from annidx.quantize import spec
 from annidx.storage.codec import FORMAT_VERSION
 from tests.storage.samples import FIXTURES, SHAPES, expect, store
 
-LARGE = {"flat": 1100, "cluster": 10_000}
+LARGE = {"flat": 1100, "cluster": 10_000, "graph": 16_400}
 
 
 def store_large(folder, kind, rows):

@@ -1,0 +1,140 @@
+"""The kernels that find, reverse and repair the lists of neighbours.
+
+A list is a row of int32, and ends early where it holds its own row.
+"""
+
+import numpy as np
+
+from annidx.graph import layout
+from annidx.graph.encode import decode_into
+from annidx.graph.estimate import node_score, weigh
+from annidx.graph.layout import DEGREE, fetch, read
+from annidx.graph.prune import MARGINS, MOST_CANDIDATES, Pool, choose
+from annidx.graph.walk import Aims, Walk, explore
+from annidx.kernels import simd
+from annidx.kernels.compiler import Array, helper, kernel, lean_kernel, routine
+from annidx.kernels.reference import by_reference
+
+_K, _BUDGET = 12, 5.0  # A walk of the build ends by its length. These only keep its queue short.
+
+
+@helper
+def _add(walk: Walk, pool: Pool, row: int, count: int, other: int) -> int:
+    """Add a candidate, with no score yet, unless it is the row or is there already."""
+    wanted, found = simd.splat(np.int32(other), 16), 0
+    simd.store(pool.rows, count, simd.splat(np.int32(row), 16))
+    for i in range(0, count + 1, 16):
+        held = simd.load(pool.rows, i, 16)
+        found |= simd.at_most(held, wanted) & simd.at_most(wanted, held)
+    pool.rows[count] = other
+    fetch(walk.nodes, other, 0, layout.anchor_at(len(walk.point)))
+    return count + (found == 0)
+
+
+@routine
+def _renew(
+    whole: Walk,
+    whole_pool: Pool,
+    neighbours: Array,
+    rows: Array,
+    hops: int,
+    starts: Array,
+    sources: Array,
+    no_mask: Array,
+) -> None:
+    walk, pool = by_reference(whole), by_reference(whole_pool)
+    for row in rows:
+        node, count = walk.nodes[row], 0
+        decode_into(node, layout.CODE, read(node, layout.SCALE), walk.point)
+        bias = read(node, layout.BIAS)
+        if hops:
+            taken, _ = explore(walk, bias, no_mask, Aims(_K, _BUDGET, hops, 0.0, np.inf, 0.0))
+            for at in range(taken):
+                pool.rows[count], pool.scores[count] = walk.taken[at], walk.floors[at]
+                count += walk.taken[at] != row
+        scored, others = count, sources[starts[row] : starts[row + 1]]
+        for other in neighbours[row]:
+            count = _add(walk, pool, row, count, other)
+        for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - DEGREE)):
+            count = _add(walk, pool, row, count, others[at])
+        weights = weigh(walk.point, walk.weights)
+        for at in range(scored, count):
+            pool.scores[at] = node_score(walk.nodes[pool.rows[at]], weights, bias)
+        # Places are filled at any price only once the reverse edges have had their turn.
+        choose(walk.nodes, row, pool, count, len(MARGINS) - (hops > 0), neighbours[row])
+
+
+@lean_kernel
+def renew(
+    walk: Walk,
+    pool: Pool,
+    neighbours: Array,
+    rows: Array,
+    hops: int,
+    starts: Array,
+    sources: Array,
+    no_mask: Array,
+) -> None:
+    """Choose these rows' neighbours anew, among their present ones and some others.
+
+    Those are either what a walk of so many hops finds, or the `sources` that `reverse` listed.
+    """
+    _renew(walk, pool, neighbours, rows, hops, starts, sources, no_mask)
+
+
+@lean_kernel
+def reverse(neighbours: Array, starts: Array, sources: Array) -> None:
+    """List the rows that lead to each, from `starts[row]` on. That is two longer, and zeroed."""
+    for row in range(len(neighbours)):
+        for target in neighbours[row]:
+            starts[target + 2] += target != row
+    for at in range(2, len(starts)):
+        starts[at] += starts[at - 1]
+    for row in range(len(neighbours)):
+        for target in neighbours[row]:
+            if target != row:
+                sources[starts[target + 1]] = row
+                starts[target + 1] += 1
+
+
+@routine
+def _spread(neighbours: Array, parents: Array, waiting: Array, row: int, parent: int) -> None:
+    """Give a parent to this row, and to all without one that it leads to."""
+    parents[row], waiting[0], done, count = parent, row, 0, 1
+    while done < count:
+        row, done = waiting[done], done + 1
+        for target in neighbours[row]:
+            if parents[target] < 0:
+                parents[target], waiting[count], count = row, target, count + 1
+
+
+@helper
+def _spare_edge(neighbours: Array, parents: Array, row: int) -> int:
+    """The first edge that is unused, or else the last that reaching its target does not need."""
+    spare = -1
+    for edge in range(DEGREE if parents[row] >= 0 else 0):
+        if neighbours[row, edge] == row:
+            return edge
+        if parents[neighbours[row, edge]] != row:
+            spare = edge
+    return spare
+
+
+@kernel
+def connect(neighbours: Array, rows: Array, entry_points: Array) -> None:
+    """Redirect as few edges as it takes for all these rows to be reached from the entry points."""
+    parents, waiting = np.full(len(neighbours), -1, np.int32), np.empty(len(neighbours), np.int32)
+    for row in entry_points:
+        if parents[row] < 0:
+            _spread(neighbours, parents, waiting, row, row)
+    for row in rows:
+        tried = 0
+        while parents[row] < 0:
+            # Its own neighbours come first, and then the rows before it, which share its leaf.
+            source = (
+                neighbours[row, tried] if tried < DEGREE else (row + DEGREE - tried) % len(parents)
+            )
+            edge, tried = _spare_edge(neighbours, parents, source), tried + 1
+            if edge >= 0 and rows[np.searchsorted(rows, source, "right") - 1] == source:
+                neighbours[source, edge] = row
+                _spread(neighbours, parents, waiting, row, source)

@@ -1,0 +1,133 @@
+"""Scores from a node's codes: a close one for the node itself, and rough ones for its edges."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from annidx.graph import layout
+from annidx.graph.layout import CHUNK, DEGREE, read
+from annidx.kernels import simd
+from annidx.kernels.compiler import Array, helper, routine
+from annidx.kernels.simd import Lanes
+from annidx.kernels.tables import dot_fours, look_up
+
+_TABLE_MAX = 63  # Four entries can be added within a byte.
+_SIGNS = (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.float32) - np.float32(0.5)
+
+
+class Weights(NamedTuple):
+    """A point rounded to int8, for products with 4-bit codes."""
+
+    values: Array
+    unit: np.float32
+    centre: np.float32
+    """The product with codes that are all 7.5."""
+
+
+@helper
+def lanes(value: float | np.float32) -> Lanes:
+    return simd.splat(np.float32(value), 16)
+
+
+@helper
+def unpack(node: Array, word: int) -> Lanes:
+    """The 64 codes in the 8 words from this one on, as bytes."""
+    words = simd.load(node, word, 8)
+    both = simd.join(words, words >> simd.splat(np.uint32(4), 8))
+    return simd.reinterpret(both & simd.splat(np.uint32(0x0F0F0F0F), 16), np.uint8)
+
+
+@helper
+def decode(node: Array, word: int, scale: np.float32) -> Lanes:
+    centred = simd.convert(unpack(node, word), np.float32) - simd.splat(np.float32(7.5), CHUNK)
+    return centred * simd.splat(scale, CHUNK)
+
+
+@helper
+def product(node: Array, word: int, weights: Weights) -> np.float32:
+    """With the code that starts at this word, before it is scaled."""
+    sums = simd.splat(np.int32(0), 16)
+    for j in range(0, len(weights.values), CHUNK):
+        sums += dot_fours(unpack(node, word + (j >> 3)), simd.load(weights.values, j, CHUNK))
+    return (np.float32(simd.total(sums)) - weights.centre) * weights.unit
+
+
+@helper
+def node_score(node: Array, weights: Weights, own_bias: np.float32) -> np.float32:
+    twice = np.float32(2) * read(node, layout.SCALE)
+    return own_bias + read(node, layout.BIAS) - twice * product(node, layout.CODE, weights)
+
+
+@routine
+def weigh(point: Array, values: Array) -> Weights:
+    widest = lanes(1e-30)
+    for j in range(0, len(point), 16):
+        widest = simd.larger(widest, simd.magnitude(simd.load(point, j, 16)))
+    unit, sums = simd.largest(widest) / np.float32(127), simd.splat(np.int32(0), 16)
+    for j in range(0, len(point), 16):
+        rounded = simd.convert(simd.load(point, j, 16) * lanes(1 / unit), np.int32)
+        simd.store(values, j, simd.convert(rounded, np.int8))
+        sums += rounded
+    return Weights(values, unit, np.float32(7.5 * simd.total(sums)))
+
+
+@routine
+def tabulate(point: Array, tables: Array) -> np.float32:
+    """Write the product of each four coordinates with any signs, and return the tables' unit.
+
+    For each 16 coordinates come the tables of the low halves of their two runs of bytes, and then
+    those of the high halves. Each is written twice, since a run is two tables wide.
+    """
+    widest = lanes(1e-30)
+    for j in range(0, len(point), CHUNK):
+        fours = simd.pair_sums(simd.pair_sums(simd.magnitude(simd.load(point, j, CHUNK))))
+        widest = simd.larger(widest, fours)
+    unit = simd.largest(widest) / np.float32(_TABLE_MAX - 0.1)
+    for four in range(len(point) >> 2):
+        sums = lanes(0.0)
+        for i in range(4):
+            sums = simd.multiply_add(
+                simd.load(_SIGNS, 16 * i, 16), lanes(point[4 * four + i]), sums
+            )
+        entries = simd.multiply_add(sums, lanes(np.float32(1) / unit), lanes(_TABLE_MAX / 2))
+        table = simd.convert(simd.convert(entries, np.int32), np.uint8)
+        simd.store(
+            tables, (four & -4) * 32 + (four & 1) * 64 + (four & 2) * 16, simd.join(table, table)
+        )
+    return np.float32(2) * unit
+
+
+@helper
+def _look_up_line(node: Array, word: int, tables: Array, at: int) -> Lanes:
+    words, low = simd.load(node, word, 16), simd.splat(np.uint32(0x0F0F0F0F), 16)
+    lows = simd.reinterpret(words & low, np.uint8)
+    highs = simd.reinterpret(words >> simd.splat(np.uint32(4), 16) & low, np.uint8)
+    return look_up(simd.load(tables, at, 64), lows) + look_up(simd.load(tables, at + 64, 64), highs)
+
+
+@helper
+def edge_scores(
+    node: Array, weights: Weights, own_bias: np.float32, tables: Array, table_unit: np.float32
+) -> Lanes:
+    """For all the node's edges."""
+    dim, sums = len(weights.values), simd.splat(np.uint16(0), 64)
+    for j in range(0, dim, 32):
+        word = layout.signs_at(dim) + j
+        found = _look_up_line(node, word, tables, 8 * j)
+        found += _look_up_line(node, word + 16, tables, 8 * j + 128)
+        sums += simd.convert(found, np.uint16)
+    products = simd.convert(simd.half_sums(simd.convert(sums, np.int32)), np.float32)
+    products -= simd.splat(np.float32(_TABLE_MAX / 8) * np.float32(dim), DEGREE)
+
+    edges = simd.load(node, layout.edges_at(dim), DEGREE)
+    lengths = simd.reinterpret(edges >> simd.splat(np.uint32(layout.ROW_BITS), DEGREE), np.int32)
+    offsets = simd.convert(
+        simd.reinterpret(simd.load(node, layout.OFFSETS, 8), np.int8), np.float32
+    )
+    to_anchor = read(node, layout.ANCHOR_SCALE) * product(node, layout.anchor_at(dim), weights)
+    base = own_bias + read(node, layout.OFFSET_BASE) - np.float32(2) * to_anchor
+    scores = simd.multiply_add(
+        offsets, simd.splat(read(node, layout.OFFSET_UNIT), DEGREE), simd.splat(base, DEGREE)
+    )
+    per_length = simd.splat(np.float32(-2) * table_unit * read(node, layout.LENGTH_UNIT), DEGREE)
+    return simd.multiply_add(simd.convert(lengths, np.float32) * per_length, products, scores)

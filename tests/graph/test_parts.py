@@ -1,0 +1,137 @@
+"""Each kernel of the graph against its plain twin."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+from annidx.graph import edges, estimate, layout, prune, queue
+from annidx.graph.build import build_nodes
+from annidx.graph.space import choose_space, place
+from annidx.graph.walk import new_walk
+from annidx.kernels import simd
+from annidx.kernels.compiler import lean_kernel
+from annidx.metrics import IP, L2, METRICS
+from tests.graph import twins
+from tests.kinds.test_quantized import embeddings
+
+ROWS, DIM = embeddings(1520, 100).astype(np.float32), 128
+QUERIES, ROWS = ROWS[:20], ROWS[20:]
+
+
+@pytest.fixture(scope="module")
+def graph():
+    rng = np.random.default_rng(0)
+    space = choose_space(METRICS["l2"], ROWS, None, rng)
+    leaves = np.column_stack([np.arange(0, 1500, 100), np.full(15, 100)])
+    return space, build_nodes(METRICS["l2"], space, ROWS, leaves, rng)
+
+
+@lean_kernel
+def placed(metric, space, walk):
+    return place(metric, space, walk.values, True, walk.spare, walk.point)
+
+
+@lean_kernel
+def score(walk, node, bias, scores):
+    weights, unit = (
+        estimate.weigh(walk.point, walk.weights),
+        estimate.tabulate(walk.point, walk.tables),
+    )
+    simd.store(scores, 0, estimate.edge_scores(node, weights, bias, walk.tables, unit))
+    return estimate.node_score(node, weights, bias)
+
+
+def walk_for(metric, space, nodes, query):
+    walk = new_walk(nodes, len(nodes), DIM, 1)
+    walk.values[: len(query)] = query
+    return walk, placed(metric, space, walk)
+
+
+def test_scores_equal_their_twins_and_err_as_little_as_they_should(graph):
+    space, nodes = graph
+    node_errors, edge_errors, scores = [], [], np.empty(32, np.float32)
+    for query in QUERIES:
+        (walk, _), own = walk_for(L2, space, nodes, query), twins.point(space, query)
+        assert_allclose(walk.point, own, atol=1e-5)
+        true = ((ROWS - query) ** 2).sum(axis=1) / space.unit**2
+        for row in true.argsort()[:10]:
+            found = score(walk, nodes[row], np.float32(own @ own), scores)
+            bias = nodes[row, :8].view(np.float32)[layout.BIAS]
+            assert found == pytest.approx(
+                own @ own + bias - 2 * own @ twins.decoded(nodes[row], DIM), abs=0.01
+            )
+            used = twins.neighbours(nodes[row], DIM) != row
+            assert_allclose(scores[used], twins.edge_scores(nodes[row], own)[used], atol=0.04)
+            node_errors.append(found / true[row] - 1)
+            edge_errors += [*(scores / true[twins.neighbours(nodes[row], DIM)] - 1)[used]]
+    assert np.std(node_errors) < 0.04
+    assert np.std(edge_errors) < 0.12
+    assert abs(np.mean(node_errors)) + abs(np.mean(edge_errors)) < 0.03
+
+
+def test_stretching_for_a_sample_keeps_every_product(graph):
+    queries = embeddings(200, 100, seed=1) + 30 * np.eye(100)[3]
+    space = choose_space(METRICS["ip"], ROWS, queries, np.random.default_rng(0))
+    assert space.stretches.max() > 5
+    walk, (factor, offset) = walk_for(IP, space, graph[1], queries[0])
+    assert_allclose(walk.point, twins.point(space, queries[0], is_ip_query=True), atol=1e-5)
+    scores = [2 - 2 * walk.point @ twins.point(space, row) for row in ROWS[:50]]
+    assert_allclose(scores, factor * -(ROWS[:50] @ queries[0]) + offset, atol=1e-4)
+
+
+@lean_kernel
+def chosen(nodes, pool, count, passes, neighbours):
+    prune.choose(nodes, 0, pool, count, passes, neighbours)
+
+
+@given(st.integers(0, prune.MOST_CANDIDATES), st.integers(1, len(prune.MARGINS)))
+def test_pruning_equals_its_twin(graph, count, passes):
+    nodes, pool, found = graph[1], prune.new_pool(DIM), np.empty(32, np.int32)
+    rows = np.random.default_rng(count).permutation(np.arange(1, 1500))[:count]
+    points = np.array([twins.decoded(nodes[row], DIM) for row in (0, *rows)])
+    biases = nodes[[0, *rows], layout.BIAS].view(np.float32)
+    between = biases + biases[:, None] - 2 * points @ points.T
+    pool.rows[:count], pool.scores[:count] = rows, between[0, 1:]
+    chosen(nodes, pool, count, passes, found)
+    wanted = rows[twins.choose(between[0, 1:], between[1:, 1:], prune.MARGINS[:passes])]
+    assert sorted(found) == sorted([*wanted, *[0] * (32 - len(wanted))])
+
+
+@lean_kernel
+def through_the_queue(own, scores, order):
+    top, buckets = queue.top_for(np.float32(1)), simd.on_stack(32, np.int32)
+    simd.store(buckets, 0, queue.buckets_of(simd.load(scores, 0, 32), top))
+    for at in range(32):
+        queue.push(own, at + 1, buckets[at], at)
+    for at in range(32):
+        order[at] = queue.pop(own, queue.first_bucket(own, 0))
+    return queue.first_bucket(own, 0)
+
+
+@given(st.lists(st.floats(width=32), min_size=32, max_size=32))
+def test_the_queue_gives_each_entry_once_and_nearly_in_order(graph, values):
+    scores, order = np.array(values, np.float32), np.empty(32, np.int64)
+    assert through_the_queue(new_walk(graph[1], 1500, DIM, 1).queue, scores, order) == queue.BUCKETS
+    assert sorted(order) == list(range(32))
+    within = np.clip(scores[order][~np.isnan(scores[order])], 1e-3, 32)
+    assert (within[1:] >= within[:-1] * 0.995).all()
+
+
+@given(st.integers(0, 999), st.integers(0, 32))
+def test_edges_are_reversed_and_connected(seed, degree):
+    rng, rows = np.random.default_rng(seed), np.arange(200)
+    lists = np.repeat(rows[:, None], 32, axis=1).astype(np.int32)
+    # Islands of 40 rows, whose lists may be full.
+    steps = rng.permuted(np.tile(np.arange(1, 40), (200, 1)), axis=1)[:, :degree]
+    lists[:, :degree] = rows[:, None] // 40 * 40 + (rows[:, None] + steps) % 40
+    starts, sources = np.zeros(202, np.int32), np.empty(200 * 32, np.int32)
+    edges.reverse(lists, starts, sources)
+    for row in rows[::17]:
+        wanted = np.flatnonzero((lists == row).any(axis=1) & (rows != row))
+        assert sources[starts[row] : starts[row + 1]].tolist() == wanted.tolist()
+    before, entry = lists.copy(), np.array([rng.integers(200)], np.int32)
+    edges.connect(lists, rows, entry)
+    assert twins.reachable(lists, entry.tolist()) == set(rows)
+    assert (lists != before).sum() <= 200 - len(twins.reachable(before, entry.tolist()))

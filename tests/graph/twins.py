@@ -1,0 +1,59 @@
+"""A graph's nodes and kernels in plain NumPy, written from the description of the layout."""
+
+import numpy as np
+
+DEGREE = 32
+
+
+def point(space, row, *, is_ip_query=False):
+    values = row.astype(float) - (0 if is_ip_query else space.origin)
+    for axis, stretch in zip(space.shared, space.stretches, strict=True):
+        values += axis * (axis @ values) * ((1 / stretch if is_ip_query else stretch) - 1)
+    values /= np.linalg.norm(values) if is_ip_query else space.unit[0]
+    matrix = np.pad(values, (0, -len(values) % 64)).reshape(-1, 64)
+    return (space.left @ matrix @ space.right).ravel()
+
+
+def _code(words, scale):
+    runs = words.view(np.uint8).reshape(-1, 32)
+    return scale * (np.hstack([runs & 15, runs >> 4]).ravel() - 7.5)
+
+
+def decoded(node, dim):
+    return _code(node[16 : 16 + dim // 8], node[:8].view(np.float32)[0])
+
+
+def neighbours(node, dim):
+    return node[16 + dim // 4 :][:DEGREE] & 0xFFFFFF
+
+
+def edge_scores(node, query):
+    dim = len(query)
+    *_, anchor_scale, base, offset_unit, length_unit = node[:8].view(np.float32)
+    anchor = _code(node[16 + dim // 8 : 16 + dim // 4], anchor_scale)
+    lengths = (node[16 + dim // 4 :][:DEGREE] >> 24) * length_unit
+    runs = node[16 + dim // 4 + DEGREE :].view(np.uint8).reshape(-1, DEGREE)
+    signs = 2.0 * np.unpackbits(runs.T, axis=1, bitorder="little") - 1
+    offsets = base + offset_unit * node[8:16].view(np.int8)
+    return query @ query + offsets - 2 * query @ anchor - 2 * lengths * (signs @ query)
+
+
+def choose(scores, between, margins):
+    """The places of the candidates that become neighbours, in the order of their choosing."""
+    chosen = []
+    for margin in margins:
+        for at in np.argsort(scores):
+            nearer = [other for other in chosen if scores[other] < scores[at]]
+            is_clear = all(between[other, at] >= scores[at] * (1 - margin) for other in nearer)
+            if is_clear and at not in chosen and len(chosen) < DEGREE:
+                chosen.append(at)
+    return chosen
+
+
+def reachable(lists, starts):
+    reached, waiting = set(), list(starts)
+    while waiting:
+        if (row := waiting.pop()) not in reached:
+            reached.add(row)
+            waiting += lists[row].tolist()
+    return reached
