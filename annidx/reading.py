@@ -74,7 +74,9 @@ class Reading:
         # The usual arguments are recognised without a call, since a query can take a microsecond.
         if type(k) is not int or k < 1:
             k = arguments.positive("k", k)
-        if recall is not None or type(eps) is not float or not 0.0 <= eps < math.inf:
+        is_share = type(recall) is float and 0.0 < recall < 1.0
+        is_factor = type(eps) is float and 0.0 <= eps < math.inf
+        if not (is_factor and (recall is None or (is_share and not eps))):
             eps, recall = arguments.check_accuracy(eps, recall)
         if threads is not None and (type(threads) is not int or threads < 1):
             threads = arguments.positive("threads", threads)

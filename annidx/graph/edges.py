@@ -48,7 +48,7 @@ def _renew(
         decode_into(node, layout.CODE, read(node, layout.SCALE), walk.point)
         bias = read(node, layout.BIAS)
         if hops:
-            taken, _ = explore(walk, bias, no_mask, Aims(_K, _BUDGET, hops, 0.0, np.inf, 0.0))
+            taken, _ = explore(walk, bias, no_mask, Aims(_K, _BUDGET, 0, hops, 0.0, np.inf, 0.0))
             for at in range(taken):
                 pool.rows[count], pool.scores[count] = walk.taken[at], walk.floors[at]
                 count += walk.taken[at] != row

@@ -83,17 +83,16 @@ def tabulate(point: Array, tables: Array) -> np.float32:
         fours = simd.pair_sums(simd.pair_sums(simd.magnitude(simd.load(point, j, CHUNK))))
         widest = simd.larger(widest, fours)
     unit = simd.largest(widest) / np.float32(_TABLE_MAX - 0.1)
-    for four in range(len(point) >> 2):
-        sums = lanes(0.0)
-        for i in range(4):
-            sums = simd.multiply_add(
-                simd.load(_SIGNS, 16 * i, 16), lanes(point[4 * four + i]), sums
-            )
-        entries = simd.multiply_add(sums, lanes(np.float32(1) / unit), lanes(_TABLE_MAX / 2))
+    inverse = lanes(np.float32(1) / unit)
+    a, b = simd.load(_SIGNS, 0, 16) * inverse, simd.load(_SIGNS, 16, 16) * inverse
+    c, d = simd.load(_SIGNS, 32, 16) * inverse, simd.load(_SIGNS, 48, 16) * inverse
+    for j in range(0, len(point), 4):
+        four = point[np.uint64(j) :]
+        low = simd.multiply_add(a, lanes(four[0]), lanes(_TABLE_MAX / 2))
+        high = simd.multiply_add(c, lanes(four[2]), d * lanes(four[3]))
+        entries = simd.multiply_add(b, lanes(four[1]), low) + high
         table = simd.convert(simd.convert(entries, np.int32), np.uint8)
-        simd.store(
-            tables, (four & -4) * 32 + (four & 1) * 64 + (four & 2) * 16, simd.join(table, table)
-        )
+        simd.store(tables, (j & -16) * 8 + (j & 4) * 16 + (j & 8) * 4, simd.join(table, table))
     return np.float32(2) * unit
 
 

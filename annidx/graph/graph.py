@@ -23,7 +23,7 @@ from annidx.trees.quantized.tree import distances_cost
 NODES, STORED_SPACE = "graph", tuple(f"graph_{name}" for name in Space._fields)
 
 _MOST_NODES = 1 << 15  # That one walk may take.
-_SCATTERED_BYTE = 0.3  # Nanoseconds, as in `QuantizedTree.cost`.
+_SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET = 0.2
 
 
@@ -37,9 +37,9 @@ class ProximityGraph:
         self._dim, self._absent = CHUNK * len(self._space.left), absent
         self._idle: list[Walk] = []
         self._walk_graph: Callable[..., int] | None = None  # Spares a check of the types.
-        self.method = Method(
-            self.walk, functools.partial(distances_cost, vectors, per_byte=_SCATTERED_BYTE), 0.8
-        )
+        cost = functools.partial(distances_cost, vectors, per_byte=_SCATTERED_BYTE)
+        # A hidden row leaves a hole just where its query goes, so exams understate the recall.
+        self.method = Method(self.walk, cost, thinning=0.8, tolerance=0.01)
 
     def _new_walk(self) -> Walk:
         walk = new_walk(self._nodes, len(self._vectors), self._dim, _MOST_NODES)
@@ -56,8 +56,10 @@ class ProximityGraph:
         most: float,
         fewest: float,
     ) -> list[int]:
-        """Returns the queries that were given up: those that met under `fewest` eligible nodes to
-        each one taken, or too few in all. A walk takes at most `most`."""
+        """Walk through at most `most` nodes, of which a share `fewest` must be eligible.
+
+        Returns the queries that were given up.
+        """
         try:
             walk = self._idle.pop()
         except IndexError:

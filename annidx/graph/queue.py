@@ -18,7 +18,6 @@ _SHIFT, _LEAST = 15, 1.01 * 2.0**-16
 
 class Queue(NamedTuple):
     heads: Array  # By bucket: its last entry. Entry 0 stands for none.
-    filled: Array  # A bit for each bucket.
     rows: Array  # By entry.
     links: Array  # By entry: the one before it in its bucket.
 
@@ -49,26 +48,23 @@ def bucket_of(score: np.float32, top: np.float32) -> int:
 @helper
 def clear(queue: Queue) -> None:
     for at in range(0, BUCKETS, 64):
-        if queue.filled[at >> 6]:
-            simd.store(queue.heads, at, simd.splat(np.int32(0), 64))
-            queue.filled[at >> 6] = 0
+        simd.store(queue.heads, at, simd.splat(np.int32(0), 64))
 
 
 @helper
 def push(queue: Queue, entry: int, bucket: int, row: int) -> None:
-    at = np.uint64(bucket)
-    queue.rows[np.uint64(entry)], queue.links[np.uint64(entry)] = row, queue.heads[at]
-    queue.heads[at] = entry
-    queue.filled[at >> np.uint64(6)] |= 1 << (bucket & 63)
+    at, own = np.uint64(bucket), np.uint64(entry)
+    queue.rows[own], queue.links[own], queue.heads[at] = row, queue.heads[at], entry
 
 
 @helper
-def first_bucket(queue: Queue, lowest: int) -> int:
-    """The first that is not empty, or BUCKETS. None before `lowest` may be filled."""
-    for word in range(lowest >> 6 & 127, BUCKETS >> 6):
-        if queue.filled[word]:
-            return 64 * word + simd.lowest_bit(queue.filled[word])
-    return BUCKETS
+def first_bucket(queue: Queue, lowest: int, end: int) -> int:
+    """The first that is not empty, or one from `end` on. None before `lowest` may be filled."""
+    for at in range(lowest & -32, end, 32):
+        filled = simd.at_most(simd.splat(np.int32(1), 32), simd.load(queue.heads, at, 32))
+        if filled:
+            return at + simd.lowest_bit(filled)
+    return max(lowest, end)
 
 
 @helper
@@ -76,5 +72,4 @@ def pop(queue: Queue, bucket: int) -> int:
     at = np.uint64(bucket)
     entry = np.uint32(queue.heads[at])
     queue.heads[at] = queue.links[entry]
-    queue.filled[at >> np.uint64(6)] ^= int(queue.links[entry] == 0) << (bucket & 63)
     return queue.rows[entry]

@@ -13,7 +13,8 @@ from annidx.kernels.distances import dot, fetch_row, touch_row
 from annidx.kernels.reference import by_reference
 from annidx.metrics import L2
 
-_WALK_DOUBT, _SCAN_DOUBT = 2.2, 3.0  # A scan is not calibrated, so it must miss next to nothing.
+_WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
+_NODES_PER_BUDGET = 20  # Few walks end sooner.
 _ROWS_AHEAD, _NODES_AHEAD = 2, 12
 
 
@@ -62,7 +63,9 @@ def _walk(
     walk, k = by_reference(whole), best.rows.shape[1]
     for query in range(start, len(queries)):
         bias, ceiling = _place_query(metric, space, walk, queries, query, best)
-        aims = Aims(k, budget, most, fewest_eligible, ceiling, _WALK_DOUBT)
+        aims = Aims(
+            k, budget, int(_NODES_PER_BUDGET * budget), most, fewest_eligible, ceiling, _WALK_DOUBT
+        )
         taken, last = explore(walk, bias, eligible, aims)
         # The entry nodes are always in cache, and cost about a quarter.
         spend(best, query, 0, (taken + (len(walk.nodes) - walk.size >> 2)) * walk.nodes.strides[0])

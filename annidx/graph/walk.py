@@ -48,6 +48,7 @@ class Walk(NamedTuple):
 class Aims(NamedTuple):
     k: int
     budget: float
+    fewest_counted: int  # Until so many, the rule is that for so many. It keeps the queue short.
     most: int  # Nodes to take.
     fewest_eligible: float  # The least share of them that makes a walk worthwhile.
     ceiling: float  # A score that k rows of other segments have reached.
@@ -65,9 +66,7 @@ def new_walk(nodes: Array, size: int, dim: int, most: int) -> Walk:
         point=aligned_empty((dim,), np.float32),
         weights=aligned_empty((dim,), np.int8),
         tables=aligned_empty((8 * dim,), np.uint8),
-        queue=Queue(
-            np.zeros(BUCKETS + 1, np.int32), np.zeros(BUCKETS // 64 + 1, np.int64), *entries
-        ),
+        queue=Queue(np.zeros(BUCKETS + 1, np.int32), *entries),
         visited=np.zeros(size // 64 + 1, np.int64),
         taken=np.empty(most, np.int32),
         floors=np.empty(most, np.float32),
@@ -151,7 +150,7 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
     end, best, last = BUCKETS, np.inf, np.inf
     while True:
         while taken - checked < _AWAITING_CHECK and taken < aims.most:
-            lowest = queue.first_bucket(own, lowest)
+            lowest = queue.first_bucket(own, lowest, end)
             if lowest >= end:
                 break
             row = queue.pop(own, lowest)
@@ -181,7 +180,7 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
                 last = np.inf
                 break
             if last < np.inf:
-                lag = aims.budget / np.sqrt(np.float32(counted)) - _LEAD
+                lag = aims.budget / np.sqrt(np.float32(max(counted, aims.fewest_counted))) - _LEAD
                 end = queue.bucket_of(np.float32(last + abs(last) * lag), top) + 1
         elif expanded == checked:
             break

@@ -8,6 +8,7 @@ import numpy as np
 from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.collector import DISCARDED, Collector
+from annidx.kernels.compiler import brief_kernel
 from annidx.kernels.scan import ALL_ROWS, scan_rows
 from annidx.payloads.filters import Filter
 from annidx.search.filter_keys import cache_key
@@ -17,6 +18,12 @@ from annidx.storage.arrays import Array
 _SCAN_UP_TO_SHARE = 1 / 80
 _VALUES_PER_SCAN = 1 << 28
 _CACHED_FILTERS = 16
+
+
+@brief_kernel
+def _prove_nothing(tally: Array) -> None:
+    for query in range(len(tally)):
+        tally[query, DISCARDED] = -np.inf
 
 
 class RowScan:
@@ -145,4 +152,4 @@ class SearchPlan:
                 continue
             searcher = source.at_gaps if self._at_gaps else source.calibrated
             if searcher.search_probably(queries, best, eligible, recall) is not True:
-                best.tally[:, DISCARDED] = -np.inf
+                _prove_nothing(best.tally)

@@ -7,7 +7,7 @@ first is the budget. It is sorted by k and then by budget, and a search interpol
 
 import math
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +25,9 @@ Climb = Callable[[Exam, int], Iterator[tuple[float, ...]]]
 """Gives the rows of a table for one k."""
 
 MOST_STEPS, _LEAST_MISSED = 18, 0.006
-# Sampling noise of so many standard errors may cost no more than this much recall.
-_STANDARD_ERRORS, _TOLERANCE = 2.0, 0.005
+_STANDARD_ERRORS = 2.0
 WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
+_HOPELESS_MISSED, _HOPELESS_COST = 0.85, 0.1
 _QUERIES_PER_CALL = 64
 _FIRST_PROBE_BUDGET, _USUAL_SHARE = 0.01, 0.8
 _TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
@@ -44,6 +44,8 @@ class Method(NamedTuple):
     """The likely nanoseconds for a tally."""
     thinning: float = 0.5
     """The cost grows as this power of the rows for each one that a filter admits."""
+    tolerance: float = 0.005
+    """The recall that two standard errors of sampling noise may cost."""
 
 
 class Trial:
@@ -77,12 +79,14 @@ class Trial:
         self._costs[short] = costs
         count, missed = len(self._misses), float(self._misses.mean())
         noise = _STANDARD_ERRORS * math.sqrt(self._misses.var() / count)
-        doubt = max(0.0, noise - _TOLERANCE) + 0.5 / (count * self._k)
+        doubt = max(0.0, noise - self._method.tolerance) + 0.5 / (count * self._k)
         return missed, (self._k, missed + doubt, self._costs.mean(), *settings)
 
     def is_over(self, missed: float) -> bool:
         """Whether a further step would be needless, or not worthwhile."""
-        return missed <= _LEAST_MISSED or bool(self._costs.mean() > WORTHWHILE * self.exact_cost)
+        share = self._costs.mean() / self.exact_cost
+        is_hopeless = missed > _HOPELESS_MISSED and share > _HOPELESS_COST
+        return bool(missed <= _LEAST_MISSED or share > WORTHWHILE or is_hopeless)
 
 
 def _usual_radius(tree: QuantizedTree, exam: Exam, k: int) -> float:
@@ -90,28 +94,36 @@ def _usual_radius(tree: QuantizedTree, exam: Exam, k: int) -> float:
     return float(np.quantile(radii, _USUAL_SHARE)) or math.inf
 
 
-def probe_climber(tree: QuantizedTree, exam: Exam) -> Climb:
-    """First finds what each trim misses, of what a probe without any would find."""
+def _trim_misses(tree: QuantizedTree, exam: Exam) -> Array:
+    """What each trim misses, of what a probe without any would find."""
     trial = Trial(Method(tree.probe, tree.cost), exam, _TRIM_K, _TRIM_QUERIES)
     usual, asked = _usual_radius(tree, exam, _TRIM_K), np.arange(len(trial.answers))
     trial.answers = trial.search(asked, 1.0, 0.0, usual)[0].max(axis=1)
-    return partial(_climb, tree, np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS]))
+    return np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS])
 
 
-def _climb(
-    tree: QuantizedTree, trim_misses: Array, exam: Exam, k: int
-) -> Iterator[tuple[float, ...]]:
-    trial, usual = Trial(Method(tree.probe, tree.cost), exam, k), _usual_radius(tree, exam, k)
-    trim_misses, budget, missed = trim_misses.copy(), _FIRST_PROBE_BUDGET, 1.0
-    for _ in range(MOST_STEPS):
-        trim, before = _TRIMS[np.argmax(trim_misses <= missed * _TRIM_SHARE)], missed
-        missed, row = trial.step(budget, trim, usual)
-        yield row
-        if trial.is_over(missed):
-            return
-        if missed > 0.9 * before and budget > 1.0 and trim:
-            trim_misses[trim <= _TRIMS] = 1.0  # A larger budget does not help, so it is the trim.
-        budget *= 4.0 if missed > 0.15 else 2.0
+def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
+    trim_misses = cache(partial(_trim_misses, tree, ordinary))
+
+    def climb(exam: Exam, k: int) -> Iterator[tuple[float, ...]]:
+        trial, usual = Trial(Method(tree.probe, tree.cost), exam, k), _usual_radius(tree, exam, k)
+        budget, trim, missed = _FIRST_PROBE_BUDGET, _TRIMS[0], 1.0
+        for _ in range(MOST_STEPS):
+            before, (missed, row) = missed, trial.step(budget, trim, usual)
+            yield row
+            if trial.is_over(missed):
+                return
+            # Where a larger budget does not help, it is the trim that misses.
+            is_stuck = missed > 0.9 * before and budget > 1.0
+            allowed = (trim > _TRIMS if is_stuck else trim >= _TRIMS) & (
+                trim_misses() <= missed * _TRIM_SHARE
+            )
+            budget, trim = (
+                budget * (4.0 if missed > 0.15 else 2.0),
+                _TRIMS[allowed].max(initial=0.0),
+            )
+
+    return climb
 
 
 def tabulate(name: str, climb: Climb, exams: list[Exam]) -> dict[str, Array]:

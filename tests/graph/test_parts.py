@@ -106,8 +106,8 @@ def through_the_queue(own, scores, order):
     for at in range(32):
         queue.push(own, at + 1, buckets[at], at)
     for at in range(32):
-        order[at] = queue.pop(own, queue.first_bucket(own, 0))
-    return queue.first_bucket(own, 0)
+        order[at] = queue.pop(own, queue.first_bucket(own, 0, queue.BUCKETS))
+    return queue.first_bucket(own, 0, queue.BUCKETS)
 
 
 @given(st.lists(st.floats(width=32), min_size=32, max_size=32))
