@@ -15,7 +15,17 @@ from annidx import InputError
 from bench.harness import BenchError, Run, Table, data, machine, page
 
 ROOT = Path(__file__).parent.parent
-_LEADING = ["exact", "recall", "eps", "variations", "auto", "bandwidth", "build", "startup"]
+_LEADING = [
+    "recall",
+    "graph",
+    "exact",
+    "eps",
+    "variations",
+    "auto",
+    "bandwidth",
+    "build",
+    "startup",
+]
 
 
 def all_suites() -> list[str]:

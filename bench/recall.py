@@ -1,179 +1,107 @@
-"""Probably correct search.
+"""Search by recall.
 
-`cluster` is given only `recall=`. The peers are hnswlib (M 16, ef_construction 200) and faiss's
-IVF-PQ fast-scan with refinement (√n lists, 4 bits for two dimensions). They get the advantage of
-tuning on the test queries: ef, or nprobe and k_factor, are swept in steps of about 12% for the
-setting that is fastest, one query a call, at each recall. Times are microseconds a query.
+annidx is given only `recall=`, and on nextword a sample of 1,000 other queries. The peers have the
+advantage of tuning on the test queries: each one's setting is swept in steps of about 12%, for the
+least that reaches the recall asked, or what `graph` delivered if that is lower. A peer that is
+still short at 3 ms a query is shown with the recall that it had reached. Recall is that of 1,000
+queries, and times are microseconds a query.
+
+SymphonyQG and IVF-RaBitQ are rabitqlib's, the second with 2√n lists; both keep the float32 rows.
+ScaNN has 2√n leaves and 4 bits for two dimensions, and reorders 20 k rows.
 """
 
-import functools
 import sys
-from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Iterator
+from functools import partial
 
 import annidx
 from bench.harness import (
-    HIGH,
+    EMBEDDINGS,
     Cell,
     Dataset,
     K,
     Plot,
     Run,
-    Searcher,
     Table,
     at_least,
-    at_most,
     peers,
     recall_of,
     time_queries,
 )
-from bench.harness.truth import CHECKED_QUERIES
+from bench.harness.approximate import IvfRabitq, Peer, Scann, SymphonyQG
+from bench.harness.report import show
+from bench.harness.tuning import Tuned, delivered, tune
 
 TAKES_OWN_DATA = True
 
-RECALLS = (0.8, 0.9, 0.95, 0.99)
-NOISE = 0.01
-TUNING_QUERIES = 1000
-LADDER = sorted({round(1.12**step) for step in range(68)})
-K_FACTORS = (32, 16, 8, 4, 2)
-PEERS = ("hnswlib", "fast-scan")
-
-
-class Tuned(NamedTuple):
-    searcher: Searcher
-    setting: str
-    recall: float
+RECALLS, RACED = (0.8, 0.9, 0.95, 0.99), (0.95, 0.99)
+TOLERANCE = 0.015
+PEERS = SymphonyQG, IvfRabitq, Scann
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
-    rows: dict[str, list[list[Cell]]] = {"one": [], "batch": []}
-    churn_rows, panels = [], {}
-    for data in run.datasets(*HIGH):
+    against_graph, everyone, panels = [], [], {}
+    for data in run.datasets(*EMBEDDINGS):
         if data.metric not in peers.DOT_METRICS:
             print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
             return
-        index = run.index(data, "cluster")
-        tuners = {"hnswlib": hnsw_tuner(data), "fast-scan": fast_scan_tuner(run, data)}
-        lines = panels[data.name] = {name: [] for name in ("annidx", *tuners)}
+        indexes = {kind: run.index(data, kind) for kind in ("graph", "cluster")}
+        others = [peer(data) for peer in PEERS]
+        lines = panels[data.name] = {}
         for asked in RECALLS:
-            ours = peers.ours(index, data, recall=asked)
-            tuned = {name: best for name, tune in tuners.items() if (best := tune(asked))}
-            for mode, batch in data.modes.items():
-                sides = {"annidx": Tuned(ours, "", delivered(ours, data, batch)), **tuned}
-                searchers = {name: side.searcher for name, side in sides.items()}
-                times = time_queries(searchers, batch, run.seconds)
-                goal = 1 if mode == "one" and asked >= 0.95 else None
-                rows[mode].append([data.name, f"{asked}", *cells(sides, times, asked, goal)])
-                if mode == "one":
-                    for name, side in sides.items():
-                        lines[name].append((side.recall, 1e6 / times[name]))
-        churn_rows += after_churn(run, data, index)
+            sides = {kind: ours(index, data, asked) for kind, index in indexes.items()}
+            wanted = min(asked, sides["graph"].recall)
+            sides |= {peer.name: tune(peer, wanted) for peer in others}
+            times = time_queries(
+                {name: side.searcher for name, side in sides.items()}, 1, run.seconds / 3
+            )
+            for name, side in sides.items():
+                lines.setdefault(name, []).append((side.recall, 1e6 / times[name]))
+            cells = (f"{show(times[name])} at {side.recall:.3f}" for name, side in sides.items())
+            everyone.append([data.name, f"{asked}", *cells])
+        races = [(K, asked, mode) for asked in RACED for mode in data.modes] + [(100, 0.95, "one")]
+        against_graph += [race(run, data, indexes["graph"], others[0], *each) for each in races]
 
-    columns = ["Set", "Asked", "Delivered", "annidx", "hnswlib", "ef", "fast-scan"]
-    columns += ["nprobe, k_factor", "× the faster"]
-    method = f"Delivered recall is that of up to {CHECKED_QUERIES:,} unseen queries."
-    yield Table("By recall, one query a call", method, columns, rows["one"])
+    columns = [
+        "Set",
+        "k",
+        "Asked",
+        "Call",
+        "Delivered",
+        "`graph`",
+        "SymphonyQG",
+        "Its ef",
+        "Its recall",
+        "×",
+    ]
     yield Table(
-        "By recall, in batches", "The peers keep the same settings.", columns, rows["batch"]
+        "`graph` against SymphonyQG",
+        "Where SymphonyQG falls short of the recall, the true ratio is larger than the one shown.",
+        columns,
+        against_graph,
     )
     yield Table(
-        "By recall, after writes",
-        "A fifth of the rows is deleted and added again, 1,000 at a time, with the merges that "
-        "this causes and no `compact()`. One query a call.",
-        ["Set", "Asked", "Delivered", "Fresh", "After writes", "Time over fresh"],
-        churn_rows,
+        "All kinds and peers",
+        "One query a call, in shorter turns. Each cell is a time at the recall reached.",
+        ["Set", "Asked", "`graph`", "`cluster`", *(peer.name for peer in PEERS)],
+        everyone,
     )
     yield Plot("Recall against speed", "recall", "queries a second, one a call", panels)
 
 
-def cells(
-    sides: dict[str, Tuned], times: dict[str, float], asked: float, goal: float | None
+def ours(index: annidx.Index, data: Dataset, asked: float, k: int = K, batch: int = 1) -> Tuned:
+    searcher = peers.ours(index, data, k, recall=asked)
+    return Tuned(searcher, delivered(searcher, batch, partial(recall_of, data)))
+
+
+def race(
+    run: Run, data: Dataset, index: annidx.Index, peer: Peer, k: int, asked: float, mode: str
 ) -> list[Cell]:
-    row = [reaches(sides["annidx"].recall, asked), times["annidx"]]
-    for name in PEERS:
-        row += [times[name], sides[name].setting] if name in sides else [None, "out of reach"]
-    ratios = [times[name] / times["annidx"] for name in PEERS if name in times]
-    return [*row, at_least(min(ratios), goal) if ratios else None]
-
-
-def reaches(recall: float, asked: float) -> Cell:
-    return at_least(recall, round(asked - NOISE, 2))
-
-
-def delivered(searcher: Searcher, data: Dataset, batch: int) -> float:
-    """The recall of calls made just as they are timed."""
-    search, inputs = searcher.side(batch)
-    answers = [search(queries).ids for queries in inputs[: max(1, CHECKED_QUERIES // batch)]]
-    return recall_of(data, np.vstack(answers))
-
-
-def _recall_by_setting(data: Dataset, searcher: Callable[..., Searcher]) -> Callable[..., float]:
-    @functools.cache
-    def recall(*setting: int) -> float:
-        search, queries, *_ = searcher(*setting)
-        return recall_of(data, search(queries[:TUNING_QUERIES])[1])
-
-    return recall
-
-
-def _least(ladder: Sequence[int], recall: Callable[[int], float], asked: float) -> int | None:
-    rung = bisect_left(ladder, asked, key=recall)
-    return ladder[rung] if rung < len(ladder) else None
-
-
-def hnsw_tuner(data: Dataset) -> Callable[[float], Tuned | None]:
-    graph = peers.Hnsw(data)
-    recall = _recall_by_setting(data, graph.searcher)
-
-    def tune(asked: float) -> Tuned | None:
-        ef = _least([ef for ef in LADDER if ef >= K], recall, asked)
-        return None if ef is None else Tuned(graph.searcher(ef), str(ef), recall(ef))
-
-    return tune
-
-
-def fast_scan_tuner(run: Run, data: Dataset) -> Callable[[float], Tuned | None]:
-    scan = peers.FastScan(run, data)
-    recall = _recall_by_setting(data, scan.searcher)
-
-    def tune(asked: float) -> Tuned | None:
-        ladder, settings = [nprobe for nprobe in LADDER if nprobe <= scan.lists], []
-        for k_factor in K_FACTORS:
-            nprobe = _least(ladder, lambda n, factor=k_factor: recall(n, factor), asked)
-            if nprobe is None:
-                break
-            settings.append((nprobe, k_factor))
-            # Refining fewer rows never needs fewer lists, and is not worth many more.
-            ladder = [other for other in LADDER if nprobe <= other <= 2 * nprobe + 2]
-        if not settings:
-            return None
-        times = time_queries({each: scan.searcher(*each) for each in settings}, 1, run.seconds / 4)
-        best = min(settings, key=times.__getitem__)
-        return Tuned(scan.searcher(*best), f"{best[0]}, {best[1]}", recall(*best))
-
-    return tune
-
-
-def after_churn(run: Run, data: Dataset, fresh: annidx.Index) -> list[list[Cell]]:
-    """The replaced rows start out under each other's ids, so the writes end in the fresh data."""
-    ids, kept = np.arange(len(data.train)), len(data.train) * 4 // 5
-    path, first_ids = run.folder / data.name, np.r_[ids[:kept], ids[kept:][::-1]]
-    with annidx.build(
-        data.train, path=path, kind="cluster", metric=data.metric, ids=first_ids
-    ) as index:
-        for start in range(kept, len(ids), 1000):
-            index.delete(ids[start : start + 1000])
-            index.add(data.train[start : start + 1000], ids=ids[start : start + 1000])
-    churned, rows = annidx.open(path), []
-    for asked in RECALLS[1:]:
-        searchers = {
-            name: peers.ours(index, data, recall=asked)
-            for name, index in {"fresh": fresh, "churned": churned}.items()
-        }
-        before, after = time_queries(searchers, 1, run.seconds / 2).values()
-        recall = reaches(delivered(searchers["churned"], data, 1), asked)
-        rows.append([data.name, f"{asked}", recall, before, after, at_most(after / before, 2)])
-    return rows
+    own = ours(index, data, asked, k, data.modes[mode])
+    other = tune(peer, min(asked, own.recall), k)
+    # The peer takes a batch query by query.
+    sides = {"own": own.searcher, "other": other.searcher._replace(longest_batch=200)}
+    mine, theirs = time_queries(sides, data.modes[mode], run.seconds).values()
+    recall = at_least(own.recall, round(asked - TOLERANCE, 3))
+    figures = recall, mine, theirs, other.setting, other.recall, at_least(theirs / mine, 1)
+    return [data.name, f"{k}", f"{asked}", mode, *figures]

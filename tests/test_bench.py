@@ -119,7 +119,7 @@ def test_unfit_files_are_refused(tmp_path, arrays, message):
         datasets.read(tmp_path / "a.npz")
 
 
-def test_the_page_keeps_other_suites_and_lists_misses(tmp_path):
+def test_the_page_keeps_other_suites_and_shows_no_targets(tmp_path):
     def save(suite, *items):
         page.save_results(tmp_path, suite, suite.title(), list(items), "today")
 
@@ -132,8 +132,7 @@ def test_the_page_keeps_other_suites_and_lists_misses(tmp_path):
     )
     save("speed", Table("New speed", "How.", ["Set", "×"], [["a", at_least(1.5, 2)]]))
     text = page.write_page(tmp_path, ["speed", "size", "never run"]).read_text()
-    assert "1 of 2 targets are met" in text
-    assert "- [New speed](#new-speed), a: ×: **1.50 (≥ 2: missed)**" in text
-    assert r"| a\|b | 1,234 (≤ 2,000: met) |" in text
+    assert "| a | 1.50 |" in text
+    assert r"| a\|b | 1,234 |" in text
     assert "Old" not in text
     assert (tmp_path / "docs/figures/bench-size-1.png").exists()

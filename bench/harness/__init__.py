@@ -1,6 +1,6 @@
 """What suites share: data, ground truth, timing and tables."""
 
-from bench.harness.data import HIGH, LOW, Array, Dataset
+from bench.harness.data import EMBEDDINGS, HIGH, LOW, Array, Dataset
 from bench.harness.errors import BenchError
 from bench.harness.report import Cell, Plot, Table, at_least, at_most
 from bench.harness.run import Run
@@ -8,6 +8,7 @@ from bench.harness.timing import Searcher, Side, cost_of, race, time_modes, time
 from bench.harness.truth import K, check_answers, recall_of
 
 __all__ = [
+    "EMBEDDINGS",
     "HIGH",
     "LOW",
     "Array",

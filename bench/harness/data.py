@@ -1,4 +1,4 @@
-"""Data sets: the five real ones, cached on disk, and a user's own file."""
+"""Data sets: the real ones, cached on disk, and a user's own file."""
 
 import hashlib
 import os
@@ -21,6 +21,8 @@ Array = NDArray[Any]
 
 HIGH = ("fashion", "glosses", "sift")
 LOW = ("cities", "pixels")
+EMBEDDINGS = ("passages", "vocabulary", "glosses", "sift", "nextword")
+_UNLIKE_QUERIES = ("nextword",)
 FEWEST_ROWS = 1000
 
 _ANN_BENCHMARKS_METRICS = {"angular": "cosine", "dot": "ip"}
@@ -34,6 +36,8 @@ class Dataset:
     test: Array
     train_labels: Array | None = None
     test_labels: Array | None = None
+    sample: Array | None = None
+    """More queries, for `sample_queries`, where they are unlike the rows."""
 
     @property
     def dim(self) -> int:
@@ -68,7 +72,7 @@ class Dataset:
 
 
 def usual_kind(data: Dataset) -> str:
-    """The kind that the targets name for one of the five sets."""
+    """The kind that the targets name for a set."""
     return "bbd" if data.is_low_dimensional else "cluster"
 
 
@@ -87,11 +91,12 @@ def as_sign_bits(data: Dataset) -> Dataset:
     return replace(data, metric="hamming", train=train, test=test)
 
 
-def cached(name: str, write: Callable[[Path], object]) -> Path:
+def cached(name: str, write: Callable[[Path], object], quiet: bool = False) -> Path:
     """A file in the data folder, which `write` makes if it is not there yet."""
     path = Path(os.environ.get("ANNIDX_DATA", "~/.cache/annidx-data")).expanduser() / name
     if not path.exists():
-        print(f"Making {path}", file=sys.stderr)
+        if not quiet:
+            print(f"Making {path}", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f"{os.getpid()}.part.{path.name}")
         try:
@@ -103,8 +108,11 @@ def cached(name: str, write: Callable[[Path], object]) -> Path:
 
 
 def load(name: str) -> Dataset:
-    """One of the five real sets."""
-    return read(cached(f"{name}.npz", lambda path: np.savez(path, **SOURCES[name]())))
+    """One of the real sets."""
+    data = read(cached(f"{name}.npz", lambda path: np.savez(path, **SOURCES[name]())))
+    if name in _UNLIKE_QUERIES:
+        return replace(data, test=data.test[:-1000], sample=data.test[-1000:])
+    return data
 
 
 def read(path: Path, metric: str | None = None) -> Dataset:

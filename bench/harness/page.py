@@ -1,13 +1,11 @@
 """Keeps each suite's last results, and makes the benchmarks page from them."""
 
 import json
-import re
 from dataclasses import asdict
 from inspect import getdoc
 from pathlib import Path
-from typing import Any
 
-from bench.harness.report import Plot, Table, show
+from bench.harness.report import Plot, Table
 from bench.harness.sources import SOURCES
 
 
@@ -34,11 +32,11 @@ def write_page(root: Path, suites: list[str]) -> Path:
     (root / "docs/figures").mkdir(parents=True, exist_ok=True)
     preface = Path(__file__).with_name("preface.md").read_text("utf-8")
     sets = "\n".join(f"| {name} | {getdoc(source)} |" for name, source in SOURCES.items())
-    parts = [preface.format(targets=_targets(records), sets=sets)]
+    parts = [preface.format(sets=sets)]
     for suite, record in records.items():
         parts.append(f"## {record['about']}\n")
         parts.append(f"`tools/bench {suite}`, run {record['machine']}.\n")
-        parts += [Table(**table).markdown() for table in record["tables"]]
+        parts += [Table(**table).without_targets().markdown() for table in record["tables"]]
         for number, plot in enumerate(record["plots"], 1):
             figure = f"figures/bench-{suite}-{number}.png"
             Plot(**plot).draw(root / "docs" / figure)
@@ -46,19 +44,3 @@ def write_page(root: Path, suites: list[str]) -> Path:
     page = root / "docs/benchmarks.md"
     page.write_text("\n".join(parts), "utf-8")
     return page
-
-
-def _targets(records: dict[str, Any]) -> str:
-    tables = [Table(**table) for record in records.values() for table in record["tables"]]
-    targets = [(table.title, *target) for table in tables for target in table.targets()]
-    missed = [
-        f"- [{title}](#{_anchor(title)}), {which}: {show(target)}"
-        for title, which, target in targets
-        if not target["met"]
-    ]
-    summary = f"{len(targets) - len(missed)} of {len(targets)} targets are met."
-    return "\n".join([f"{summary} These are missed:\n", *missed]) if missed else summary
-
-
-def _anchor(title: str) -> str:
-    return re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-")

@@ -1,14 +1,11 @@
 """The libraries that annidx is compared with, each as a `Searcher`, and annidx itself as one."""
 
-import json
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import faiss
-import hnswlib
 import numpy as np
 import pykdtree.kdtree
 import pynanoflann
@@ -16,10 +13,10 @@ from scipy.spatial import cKDTree
 from sklearn.neighbors import BallTree
 
 import annidx
-from bench.harness.data import Array, Dataset, cached
+from bench.harness.approximate import unit
+from bench.harness.data import Array, Dataset
 from bench.harness.errors import BenchError
-from bench.harness.run import Run
-from bench.harness.timing import Cost, Searcher, cost_of
+from bench.harness.timing import Searcher
 from bench.harness.truth import K, check_answers, recall_of
 
 DOT_METRICS = ("l2", "cosine", "ip")
@@ -45,22 +42,19 @@ def _exact(search: Callable[[Array], Any], data: Dataset, queries: Array) -> Sea
     return Searcher(search, queries)
 
 
-def _unit(data: Dataset, vectors: Array) -> Array:
-    """Peers serve cosine as l2 on unit vectors. Making them is not timed."""
-    if data.metric != "cosine":
-        return vectors
-    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-
-
 def _faiss_metric(data: Dataset) -> int:
     others = {"ip": faiss.METRIC_INNER_PRODUCT, "l1": faiss.METRIC_L1, "linf": faiss.METRIC_Linf}
     return others.get(data.metric, faiss.METRIC_L2)
 
 
-def _faiss_index(data: Dataset, recipe: str) -> tuple[Any, Cost]:
-    index = faiss.index_factory(data.dim, recipe, _faiss_metric(data))
-    train = _unit(data, data.train)
-    return index, cost_of(lambda: (index.train(train), index.add(train)))[1]
+def _faiss_index(data: Dataset, recipe: str) -> Any:
+    index, train = (
+        faiss.index_factory(data.dim, recipe, _faiss_metric(data)),
+        unit(data, data.train),
+    )
+    index.train(train)
+    index.add(train)
+    return index
 
 
 def faiss_flat(data: Dataset, k: int = K) -> Searcher:
@@ -69,13 +63,13 @@ def faiss_flat(data: Dataset, k: int = K) -> Searcher:
         index = faiss.IndexBinaryFlat(8 * data.dim)
         index.add(data.train)
     else:
-        index, _ = _faiss_index(data, "Flat")
-    return _exact(partial(index.search, k=k), data, _unit(data, data.test))
+        index = _faiss_index(data, "Flat")
+    return _exact(partial(index.search, k=k), data, unit(data, data.test))
 
 
 def faiss_panorama(data: Dataset) -> Searcher:
-    index, _ = _faiss_index(data, f"PCA{data.dim},FlatL2Panorama8")
-    searcher = _exact(partial(index.search, k=K), data, _unit(data, data.test))
+    index = _faiss_index(data, f"PCA{data.dim},FlatL2Panorama8")
+    searcher = _exact(partial(index.search, k=K), data, unit(data, data.test))
     return searcher._replace(longest_batch=200)
 
 
@@ -104,53 +98,3 @@ def ball_tree(data: Dataset) -> Searcher:
     tree = BallTree(data.train, metric=data.metric)
     searcher = _exact(partial(tree.query, k=K), data, data.test.astype(np.float64))
     return searcher._replace(longest_batch=1000)
-
-
-class FastScan:
-    """faiss's IVF-PQ fast-scan with refinement: √n lists, and 4 bits for every two dimensions."""
-
-    def __init__(self, run: Run, data: Dataset) -> None:
-        self.lists = math.isqrt(len(data.train))
-        parts = data.dim // 2 if data.dim % 2 == 0 else data.dim
-        recipe = f"IVF{self.lists},PQ{parts}x4fs,RFlat"
-
-        def write(path: Path) -> Cost:
-            index, cost = _faiss_index(data, recipe)
-            faiss.write_index(index, str(path))
-            return cost
-
-        self.path, self.cost = run.once(f"{data.fingerprint}.faiss", write)
-        self._index = faiss.read_index(str(self.path))
-        self._queries = _unit(data, data.test)
-
-    def searcher(self, nprobe: int, k_factor: int) -> Searcher:
-        lists = faiss.SearchParametersIVF(nprobe=nprobe)
-        params = faiss.IndexRefineSearchParameters(k_factor=k_factor, base_index_params=lists)
-        return Searcher(partial(self._index.search, k=K, params=params), self._queries)
-
-
-class Hnsw:
-    """hnswlib with M 16 and ef_construction 200. It builds for minutes, so it is kept on disk."""
-
-    def __init__(self, data: Dataset) -> None:
-        space = "ip" if data.metric == "ip" else "l2"
-
-        def write(receipt: Path) -> None:
-            index, train = hnswlib.Index(space, data.dim), _unit(data, data.train)
-            index.init_index(len(data.train), M=16, ef_construction=200)
-            _, cost = cost_of(lambda: index.add_items(train, num_threads=1))
-            index.save_index(str(receipt.with_name(f"{data.fingerprint}.bin")))
-            receipt.write_text(json.dumps(cost))
-
-        receipt = cached(f"hnswlib/{data.fingerprint}.json", write)
-        self.path, self.cost = receipt.with_suffix(".bin"), Cost(*json.loads(receipt.read_text()))
-        self._index = hnswlib.Index(space, data.dim)
-        self._index.load_index(str(self.path))
-        self._queries = _unit(data, data.test)
-
-    def searcher(self, ef: int) -> Searcher:
-        def search(queries: Array) -> Any:
-            self._index.set_ef(ef)
-            return self._index.knn_query(queries, K, 1)[::-1]
-
-        return Searcher(search, self._queries)

@@ -1,6 +1,6 @@
 """What a suite yields, and how it reads as Markdown."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypedDict
@@ -50,14 +50,6 @@ class Table:
         rows = [[x["value"] if isinstance(x, dict) else x for x in row] for row in self.rows]
         return replace(self, rows=rows)
 
-    def targets(self) -> Iterator[tuple[str, Target]]:
-        """Every target, with words that say which it is."""
-        for row in self.rows:
-            label = ", ".join(cell for cell in row[:2] if isinstance(cell, str))
-            for column, cell in zip(self.columns, row, strict=True):
-                if isinstance(cell, dict):
-                    yield f"{label}: {column}", cell
-
 
 @dataclass
 class Plot:
@@ -72,8 +64,10 @@ class Plot:
     def draw(self, path: Path) -> None:
         from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(max(6, 4 * len(self.panels)), 3.6), layout="constrained")
-        row = figure.subplots(1, len(self.panels), squeeze=False)[0]
+        columns = min(3, len(self.panels))
+        rows = -(-len(self.panels) // columns)
+        figure = Figure(figsize=(max(6, 4 * columns), 3.6 * rows), layout="constrained")
+        row = [figure.add_subplot(rows, columns, at + 1) for at in range(len(self.panels))]
         for axes, (title, lines) in zip(row, self.panels.items(), strict=True):
             for label, points in lines.items():
                 axes.plot(*np.reshape(points, (-1, 2)).T, marker="o", markersize=4, label=label)

@@ -12,7 +12,7 @@ from bench.harness.data import Dataset
 from bench.harness.timing import Cost, cost_of
 
 QUICK_ROWS = 20_000
-_WARM_UP_ROWS = 5000
+_WARM_UP_ROWS = 17_000
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Run:
         return 0.1 if self.quick else 1.5
 
     def load(self, name: str) -> Dataset:
-        """One of the five sets; only its first rows in a quick run."""
+        """One of the real sets; only its first rows in a quick run."""
         return self._sized(datasets.load(name))
 
     def datasets(self, *names: str) -> Iterator[Dataset]:
@@ -51,8 +51,12 @@ class Run:
         """A stored index whose ids are row numbers, and the cost of building it on one thread."""
         settings: dict[str, Any] = {"kind": kind, "metric": data.metric, "threads": 1}
 
+        settings["sample_queries"] = data.sample
+
         def write(path: Path) -> Cost:
             annidx.build(data.train[:_WARM_UP_ROWS], **settings).close()  # Compiles the kernels.
+            if kind == "graph":  # For the filters.
+                settings["payloads"] = ({"part": row % 100} for row in range(len(data.train)))
             return cost_of(
                 lambda: annidx.build(data.train, path=path, overwrite=True, **settings).close()
             )[1]
@@ -61,4 +65,7 @@ class Run:
 
     def index(self, data: Dataset, kind: str = "auto") -> annidx.Index:
         """That index, opened for reading."""
-        return annidx.open(self.build(data, kind)[0])
+        index = annidx.open(self.build(data, kind)[0])
+        for part in index._store.read().parts:
+            part.segment.arrays.verify()  # Reads it all into memory, as the peers' loading does.
+        return index

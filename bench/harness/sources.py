@@ -1,12 +1,14 @@
-"""Makes the five real sets from the packages that ship their raw material.
+"""Makes the real sets from the packages that ship their raw material.
 
 Each function gives the arrays of one .npz file: `train` and `test` in float32, the `metric`, and
 `train_labels` and `test_labels` where there are classes. Its docstring is its credit on the page.
 """
 
 import gzip
+import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +23,30 @@ _DEBIAN_FOLDERS = {
     "wordnet-base": "/usr/share/wordnet",
     "mate-backgrounds": "/usr/share/backgrounds/mate/nature",
     "plasma-workspace-wallpapers": "/usr/share/wallpapers",
+    "dict-gcide": "/usr/share/dictd/gcide.dict.dz",
+    "dict-foldoc": "/usr/share/dictd/foldoc.dict.dz",
+    "linux-doc-6.1": "/usr/share/doc/linux-doc-6.1/html/_sources",
+    "python3.11-doc": "/usr/share/doc/python3.11/html/_sources",
+    "perl-doc": "/usr/share/perl",
+}
+_DOCUMENTS = {
+    "dict-gcide": "",
+    "dict-foldoc": "",
+    "linux-doc-6.1": "*.txt",
+    "python3.11-doc": "*.txt",
+    "perl-doc": "*.pod",
 }
 
 
 def _installed(*packages: str) -> list[Path]:
-    """The folder of each Debian package."""
+    """The folder or file of each Debian package."""
     folders = {package: Path(_DEBIAN_FOLDERS[package]) for package in packages}
-    if missing := [package for package, folder in folders.items() if not folder.is_dir()]:
+    if missing := [package for package, folder in folders.items() if not folder.exists()]:
         raise BenchError(f"this data comes from Debian: run apt-get install {' '.join(missing)}")
     return list(folders.values())
 
 
-def _hold_out(vectors: Any, metric: str, labels: Any = None) -> Arrays:
+def _hold_out(vectors: Any, metric: str, labels: Any = None, texts: Any = None) -> Arrays:
     """Shuffle; the first 10,000 rows are the queries, and up to a million more are stored."""
     shuffled = np.random.default_rng(0).permutation(len(vectors))
     arrays: Arrays = {"metric": metric}
@@ -40,6 +54,9 @@ def _hold_out(vectors: Any, metric: str, labels: Any = None) -> Arrays:
         arrays[part] = vectors[rows].astype(np.float32)
         if labels is not None:
             arrays[f"{part}_labels"] = np.asarray(labels)[rows]
+        if texts is not None:  # In UTF-8, a line for each row.
+            lines = "\n".join(map(texts.__getitem__, rows))
+            arrays[f"{part}_text"] = np.frombuffer(lines.encode(), np.uint8)
     return arrays
 
 
@@ -104,7 +121,7 @@ def _embed(texts: list[str]) -> Any:
                 "attention_mask": np.ones_like(tokens),
             }
             means[rows] = model.run(None, inputs)[0].mean(axis=1)
-    return means / np.linalg.norm(means, axis=1, keepdims=True)
+    return _unit(means)
 
 
 def sift() -> Arrays:
@@ -138,6 +155,71 @@ def cities() -> Arrays:
     return _hold_out(points, "l2", [town["countrycode"] for town in towns])
 
 
+def _documents() -> Iterator[str]:
+    for place, pattern in zip(_installed(*_DOCUMENTS), _DOCUMENTS.values(), strict=True):
+        if pattern:
+            files = (
+                file for file in sorted(place.rglob(pattern)) if "translations" not in file.parts
+            )
+            yield "\n".join(file.read_bytes().decode(errors="replace") for file in files)
+        else:
+            yield gzip.decompress(place.read_bytes()).decode(errors="replace")
+
+
+def _unit(vectors: Any) -> Any:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
+
+
+def passages() -> Arrays:
+    """WordLlama's embeddings of GCIDE, FOLDOC and the Linux, Python and Perl manuals."""
+    from safetensors.numpy import load_file
+    from tokenizers import Tokenizer
+
+    if not (package := find_spec("wordllama")):
+        raise BenchError("this data needs a model: run pip install --no-deps wordllama")
+    home = Path(package.origin).parent
+    tokenizer = Tokenizer.from_file(
+        str(home / "tokenizers/l2_supercat_tokenizer_config.json")
+    ).compile()
+    (table,) = load_file(home / "weights/l2_supercat_256.safetensors").values()
+    table, origins = table.astype(np.float32), {}
+    for number, document in enumerate(_documents()):
+        words = re.findall(r"[A-Za-z][\w'-]*[.,;]?", document)
+        for first in range(0, len(words) - 16, 10):
+            origins[" ".join(words[first : first + 16])] = number
+    texts, sums = list(origins), []
+    for first in range(0, len(texts), 10_000):
+        encodings = tokenizer.encode_batch(texts[first : first + 10_000])
+        sums += [table[encoding.ids[1:]].sum(axis=0) for encoding in encodings]  # Less the opener.
+    return _hold_out(_unit(np.array(sums)), "cosine", list(origins.values()), texts)
+
+
+def vocabulary() -> Arrays:
+    """The token embeddings of Meta's XLM-RoBERTa."""
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(
+        hf_hub_download("FacebookAI/xlm-roberta-base", "model.safetensors"), "np"
+    ) as model:
+        return _hold_out(
+            _unit(model.get_tensor("roberta.embeddings.word_embeddings.weight")), "cosine"
+        )
+
+
+def nextword() -> Arrays:
+    """The output layer of Hugging Face's DistilGPT2; the queries are its states on that text."""
+    from bench.harness.gpt import Gpt
+
+    model, states = Gpt("distilbert/distilgpt2"), []
+    for document in _documents():
+        for first in np.linspace(0, len(document), 18, dtype=int)[1:-1]:
+            states.append(model.states(" ".join(document[first : first + 4000].split()), 125))
+    queries = np.random.default_rng(0).permutation(np.vstack(states)).astype(np.float32)
+    return {"metric": "ip", "train": model.embeddings, "test": queries}
+
+
 SOURCES: dict[str, Callable[[], Arrays]] = {
-    source.__name__: source for source in (fashion, glosses, sift, cities, pixels)
+    source.__name__: source
+    for source in (passages, vocabulary, nextword, glosses, sift, fashion, cities, pixels)
 }

@@ -1,0 +1,189 @@
+"""The graph under other conditions.
+
+All at `recall=0.95` and one query a call, unless a table says otherwise. Times are microseconds a
+query, and peers are tuned as under search by recall.
+"""
+
+import mmap
+import os
+import resource
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+
+import annidx
+from bench.harness import (
+    Array,
+    Cell,
+    Dataset,
+    Run,
+    Searcher,
+    Table,
+    at_least,
+    at_most,
+    cost_of,
+    machine,
+    peers,
+    recall_of,
+    time_queries,
+)
+from bench.harness.approximate import FaissHnsw, SymphonyQG
+from bench.harness.timing import Cost
+from bench.harness.tuning import delivered, tune
+from bench.recall import ours, race
+from bench.variations import ONLY_AVX2
+
+RECALL = 0.95
+PERCENTAGES = (50, 10, 1)
+SIZES = (100_000,)
+COLD_QUERIES = 20
+RACE = ["Delivered", "`graph`", "SymphonyQG", "Its ef", "Its recall", "×"]
+
+
+def tables(run: Run) -> Iterator[Table]:
+    passages, glosses = run.load("passages"), run.load("glosses")
+    peer = FaissHnsw(passages)
+    yield Table(
+        "Filters",
+        "`where` admits a random share of passages. The peer is faiss's `IndexHNSWFlat` (M 32) "
+        "with a bitmap selector.",
+        ["Eligible", "Delivered", "`graph`", "faiss", "Its ef", "Its recall", "×"],
+        [filtered(run, passages, peer, percentage) for percentage in PERCENTAGES],
+    )
+    del peer
+    heads = [passages.head(rows) for rows in SIZES if rows < len(passages.train)]
+    yield Table(
+        "Growth",
+        "The first rows of passages.",
+        ["Rows", *RACE],
+        [[f"{len(data.train):,}", *against_peer(run, data)] for data in (*heads, passages)],
+    )
+    if machine.has("avx2"):
+        with (
+            patch.dict(os.environ, ONLY_AVX2),
+            ProcessPoolExecutor(1, get_context("spawn")) as pool,
+        ):
+            rows = pool.submit(on_avx2, run).result()
+        method = "Only annidx is held to AVX2. SymphonyQG still uses all that the processor has."
+        yield Table("The graph on AVX2", method, ["Set", *RACE], rows)
+    yield Table(
+        "After writes",
+        "A fifth of the rows is upserted, 5,000 at a time, with the merges that this causes and no "
+        "`compact()`.",
+        ["Set", "Segments", "Delivered", "Fresh", "After writes", "Time over fresh"],
+        [after_writes(run, data) for data in (passages, glosses)],
+    )
+    yield Table(
+        "The graph on two threads",
+        "On batches.",
+        ["Set", "One thread", "Two threads", "Speed-up"],
+        [two_threads(run, data) for data in (passages, glosses)],
+    )
+    yield Table(
+        "When the index is not in memory",
+        "The pages of 4 KiB that one query on passages reads from the disk, after the file is "
+        "dropped from the page cache and with reading ahead turned off.",
+        ["Search", "Pages", "MB"],
+        [cold(run, passages, kind) for kind in ("graph", "cluster")],
+    )
+
+
+def eligible_rows(data: Dataset, percentage: int) -> tuple[Array, Dataset]:
+    mask = np.arange(len(data.train)) % 100 < percentage
+    return mask, replace(data, train=data.train[mask], train_labels=None)
+
+
+def recall_within(mask: Array, part: Dataset, rows: Array) -> float:
+    places = np.where(mask, np.cumsum(mask) - 1, -1)
+    return recall_of(part, np.where(rows < 0, -1, places[rows]))
+
+
+def filtered(run: Run, data: Dataset, peer: FaissHnsw, percentage: int) -> list[Cell]:
+    mask, part = eligible_rows(data, percentage)
+    score, where = partial(recall_within, mask, part), {"part": {"$lt": percentage}}
+    search = partial(run.index(data, "graph").search, recall=RECALL, where=where)
+    own = Searcher(search, data.test, takes_vector=True)
+    recall = delivered(own, 1, score)
+    peer.restrict(mask)
+    other = tune(peer, min(RECALL, recall), within=(part, score))
+    mine, theirs = time_queries({"own": own, "other": other.searcher}, 1, run.seconds).values()
+    ratio = at_least(theirs / mine, 2)
+    return [f"{percentage}%", recall, mine, theirs, other.setting, other.recall, ratio]
+
+
+def against_peer(run: Run, data: Dataset) -> list[Cell]:
+    return race(run, data, run.index(data, "graph"), SymphonyQG(data), 10, RECALL, "one")[4:]
+
+
+def on_avx2(run: Run) -> list[list[Cell]]:
+    return [[data.name, *against_peer(run, data)] for data in run.datasets("passages", "glosses")]
+
+
+def rewritten(run: Run, data: Dataset) -> Path:
+    """A copy of the index in which a fifth of the rows have been replaced by themselves."""
+
+    def upsert(path: Path) -> None:
+        ids = np.random.default_rng(0).permutation(len(data.train))[: len(data.train) // 5]
+        with annidx.open(
+            shutil.copytree(run.build(data, "graph")[0], path), writable=True
+        ) as index:
+            for some in np.split(ids, range(5000, len(ids), 5000)):
+                index.upsert(data.train[some], ids=some)
+
+    def write(path: Path) -> Cost:
+        return cost_of(partial(upsert, path))[1]
+
+    return run.once(f"{data.fingerprint}-rewritten.annidx", write)[0]
+
+
+def after_writes(run: Run, data: Dataset) -> list[Cell]:
+    index = annidx.open(rewritten(run, data))
+    sides = {
+        "fresh": ours(run.index(data, "graph"), data, RECALL),
+        "after": ours(index, data, RECALL),
+    }
+    searchers = {name: side.searcher for name, side in sides.items()}
+    fresh, after = time_queries(searchers, 1, run.seconds).values()
+    figures = sides["after"].recall, fresh, after, at_most(after / fresh, 2)
+    return [data.name, index.info()["segments"], *figures]
+
+
+def two_threads(run: Run, data: Dataset) -> list[Cell]:
+    index = run.index(data, "graph")
+    searchers = {n: peers.ours(index, data, recall=RECALL, threads=n) for n in (1, 2)}
+    one, two = time_queries(searchers, data.batch, 3 * run.seconds).values()
+    return [data.name, one, two, at_least(one / two, 1.8)]
+
+
+def cold(run: Run, data: Dataset, kind: str) -> list[Cell]:
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        # A copy, since pages that any process has mapped cannot be dropped.
+        path = shutil.copytree(run.build(data, kind)[0], run.folder / kind)
+        pages = pool.submit(count_faults, path, data.test[: COLD_QUERIES + 1]).result()
+    return [f"`{kind}`", pages, pages * mmap.PAGESIZE / 1e6]
+
+
+def count_faults(path: Path, queries: Array) -> float:
+    """The public API does not give out the map, whose advice this has to change."""
+    index, faults = annidx.open(path), []
+    index.search(queries[0], recall=RECALL)  # Loads the kernels, and checks the small arrays.
+    stored = index._store.read().parts[0].segment.arrays
+    mapped = stored._bytes.base.obj
+    for advice in mmap.MADV_NOHUGEPAGE, mmap.MADV_RANDOM:
+        mapped.madvise(advice)
+    with (path / stored.name).open("rb") as file:
+        os.fsync(file.fileno())
+        for query in queries[1:]:
+            mapped.madvise(mmap.MADV_DONTNEED)
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+            index.search(query, recall=RECALL)
+            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_majflt - before)
+    return float(np.mean(faults))
