@@ -101,7 +101,7 @@ def test_other_missing_kinds_say_where_they_came_from():
     with pytest.raises(annidx.MissingExtraError, match="class Mine, of the program that built it"):
         registry.find_stored_kind("mine", "__main__:Mine")
     with pytest.raises(annidx.FormatVersionError, match="newer annidx"):
-        registry.find_stored_kind("graph", registry.provider(registry.find_kind("flat")))
+        registry.find_stored_kind("lattice", registry.provider(registry.find_kind("flat")))
 
 
 @pytest.mark.parametrize(

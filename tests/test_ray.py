@@ -274,7 +274,7 @@ def test_a_bad_cell_or_column_is_named(sharding, second, columns, message):
     [
         ({"shards": 0}, "shards"),
         ({"metric": "taxi"}, "metric"),
-        ({"kind": "graph"}, "kind"),
+        ({"kind": "lattice"}, "kind"),
         ({"vectors": [[1, 2], [3]]}, "row 1"),
         ({"vectors": np.empty((0, 2))}, "empty"),
         ({"ids": [7, 7]}, "7"),

@@ -13,7 +13,7 @@ CHECKED_QUERIES = 2000
 """The truth is known for this many of the first queries."""
 
 _DEEPEST = 100
-_VALUES_PER_STEP = 1 << 24
+_VALUES_PER_STEP = 1 << 26
 
 
 def distances(metric: str, queries: Array, rows: Array) -> Array:

@@ -46,6 +46,7 @@ def tune(
 
     def trial(setting: int) -> Any:
         def write(path: Any) -> None:
+            peer.search(peer.queries[:1], k, setting)  # Loads it.
             start = time.process_time()
             rows = peer.search(peer.queries[:QUERIES], k, setting)
             seconds = (time.process_time() - start) / len(rows)
