@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annidx.kernels.collector import Collector
+from annidx.kernels.collector import DISTANCES, Collector
 from annidx.kernels.compiler import Array
 from annidx.trees.calibration import AT_GAPS, EXACT_COSTS, WORTHWHILE, Method, interpolate
 from annidx.trees.quantized.tree import FEWEST_IN_A_BATCH, QuantizedTree
@@ -86,10 +86,11 @@ class Planner:
         done, credit = 0, _OVERDRAFT * len(queries) * exact_cost
         while done < len(queries) and credit > 0:
             some = slice(done, min(len(queries), 1 + _GROWTH * done))
-            own, before = best.part(some), cost(best.tally[some].sum(axis=0))
+            own, work = best.part(some), np.zeros(best.tally.shape[1])
+            before = own.tally[:, DISTANCES:].copy()
             self._search_by(choices, queries[some], own, eligible)
-            spent = cost(own.tally.sum(axis=0)) - before
-            done, credit = some.stop, credit + len(own.tally) * exact_cost - spent
+            work[DISTANCES:] = (own.tally[:, DISTANCES:] - before).mean(axis=0)
+            done, credit = some.stop, credit + len(before) * (exact_cost - cost(work))
         if done < len(queries):
             self._tree.search(queries[done:], best.part(slice(done, None)), eligible, 0.0)
 

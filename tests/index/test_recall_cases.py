@@ -102,7 +102,7 @@ def test_copies(kind, copies, noise):
 def work(index, queries, recall):
     snapshot, best = index._store.read(), new_collector(len(queries), 10)
     plan_for(snapshot, None, None).run(queries.astype(float), best, 0.0, recall)
-    return snapshot.parts[0].segment.searcher._tree.cost(best.tally.sum(axis=0))
+    return snapshot.parts[0].segment.searcher._tree.cost(best.tally.mean(axis=0))
 
 
 def test_unlike_queries(kind):

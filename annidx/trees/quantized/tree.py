@@ -33,8 +33,8 @@ _VALUES_PER_CALL = 1 << 33  # Should nothing be pruned, this is how long Ctrl-C 
 _SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, FEWEST_IN_A_BATCH = 0.35, 0.03, 8
 _TRIAL_QUERIES, _TRIAL_K, _USUAL_DISTANCES = 8, 11, 300
 # In nanoseconds. Only their ratios matter, and those only roughly.
-_STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.045, 0.4, 0.04
-_DISTANCE, _DISTANCE_BYTE = 100.0, 0.2
+_STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.07, 0.4, 0.04
+_DISTANCE, _DISTANCE_BYTE, _CACHED_BYTE = 100.0, 0.2, 0.04
 
 
 def distances_cost(vectors: Array, work: Array, per_byte: float) -> float:
@@ -96,7 +96,8 @@ class QuantizedTree:
     def cost(self, work: Array, is_batch: bool = False) -> float:
         """The nanoseconds that a probe or search with this mean tally is likely to take."""
         per_byte = _SHARED_BYTE if is_batch else _STREAMED_BYTE
-        return distances_cost(self.vectors, work, per_byte)
+        in_cache = self.transform.rotation.nbytes * (per_byte - _CACHED_BYTE)
+        return distances_cost(self.vectors, work, per_byte) - in_cache
 
     def exact_costs(self, work: Array) -> tuple[float, float]:
         """For one query and for each in a batch, given the mean tally of a batch."""
