@@ -119,7 +119,7 @@ def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
                 trim_misses() <= missed * _TRIM_SHARE
             )
             budget, trim = (
-                budget * (4.0 if missed > 0.15 else 2.0),
+                budget * (4.0 if missed > 0.3 else 2.0),
                 _TRIMS[allowed].max(initial=0.0),
             )
 

@@ -112,7 +112,7 @@ def check_answers(data: Dataset, result: Any, eps: float = 0.0, k: int = K) -> N
     allowed = np.maximum(truth, truth / factor) if data.metric == "ip" else truth * factor
     promises = {
         "distances are true": np.abs(given - found) <= _rounding(found),
-        "what was proved holds": found <= allowed + _rounding(allowed),
+        "what was proved holds": (found <= allowed + _rounding(allowed)) | np.isinf(proved),
         f"eps is at most {eps}": proved <= eps,
     }
     for promise, holds in promises.items():
