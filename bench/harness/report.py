@@ -74,7 +74,7 @@ class Plot:
             axes.set(title=title, xlabel=self.x_label, xscale=self.x_scale, yscale=self.y_scale)
             axes.grid(alpha=0.3, which="both")
         row[0].set_ylabel(self.y_label)
-        row[0].legend(fontsize="small")
+        max(row, key=lambda axes: len(axes.lines)).legend(fontsize="small")
         figure.savefig(path, dpi=100)
 
 
