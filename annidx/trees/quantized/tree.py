@@ -1,11 +1,12 @@
 """A stored quantized tree, ready to search."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from annidx.kernels.collector import BYTES, DISTANCES, Collector, new_collector
-from annidx.kernels.compiler import Array
+from annidx.kernels.compiler import Array, entry_for
 from annidx.kernels.distances import prepare
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import ALL_ROWS, scan
@@ -32,6 +33,7 @@ _VALUES_PER_CALL = 1 << 33  # Should nothing be pruned, this is how long Ctrl-C 
 # Past these rerank rates a scan is faster: for one query, and by float32 products for a batch.
 _SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, FEWEST_IN_A_BATCH = 0.35, 0.03, 8
 _TRIAL_QUERIES, _TRIAL_K, _USUAL_DISTANCES = 8, 11, 300
+_PROVING = -1.0, 0.0, np.inf  # The `Probing` that cuts no corner.
 # In nanoseconds. Only their ratios matter, and those only roughly.
 _STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.07, 0.4, 0.04
 _DISTANCE, _DISTANCE_BYTE, _CACHED_BYTE = 100.0, 0.2, 0.04
@@ -66,7 +68,7 @@ class QuantizedTree:
         self.leaves = nodes[branches:, [FIRST, COUNT]]
         self.coarse_dim = (self.codes.quantizers.shape[1] - BLOCK) // 2
         sizes = _height(nodes[:branches]), branches, int(nodes[branches:, COUNT].max())
-        # Plain tuples are the cheapest to dispatch.
+        self._run: Callable[..., None] | None = None  # Spares each call a check of its types.
         self._fixed = metric.code, tuple(self.transform), tuple(self.codes), *sizes, vectors
         affordable = min(_SEEN_FLAGS_PER_CALL // len(nodes), _VALUES_PER_CALL // vectors.size)
         self.batch_size = max(1, min(_QUERIES_PER_CALL, affordable))
@@ -75,7 +77,7 @@ class QuantizedTree:
         """Search to within eps: through the codes, unless they rule out too little to pay."""
         metric, is_batch = self.metric.code, len(queries) >= FEWEST_IN_A_BATCH
         if self._rerank_rate <= (_BATCH_RERANK_RATE if is_batch else _SINGLE_RERANK_RATE):
-            search(*self._fixed, eligible, queries, best, eps, -1.0, 0.0, np.inf)
+            (self._run or self._compile(queries, best))(eligible, queries, best, eps, *_PROVING)
         elif is_batch and metric != HAVERSINE:
             scan_products(metric, self.vectors, eligible, queries, best)
         else:
@@ -83,13 +85,18 @@ class QuantizedTree:
 
     def probe(self, queries: Array, best: Collector, eligible: Array, *probing: float) -> None:
         """Search only the nearest leaves, given the fields of `Probing`."""
-        search(*self._fixed, eligible, queries, best, 0.0, *probing)
+        (self._run or self._compile(queries, best))(eligible, queries, best, 0.0, *probing)
+
+    def _compile(self, queries: Array, best: Collector) -> Callable[..., None]:
+        entry = entry_for(search, *self._fixed, ALL_ROWS, queries, best, 0.0, *_PROVING)
+        self._run = partial(entry, *self._fixed)
+        return self._run
 
     def measure_rerank_rate(self) -> float:
         """The share of the rows, beyond the usual few, that the codes leave to true distances."""
         queries = prepare(self.metric, self.vectors[:: 1 + len(self.vectors) // _TRIAL_QUERIES])
         best = new_collector(len(queries), _TRIAL_K)
-        self.probe(queries, best, ALL_ROWS, -1.0, 0.0, np.inf)
+        self.probe(queries, best, ALL_ROWS, *_PROVING)
         unusual = np.median(best.tally[:, DISTANCES]) - _USUAL_DISTANCES
         return max(0.0, unusual) / len(self.vectors)
 
