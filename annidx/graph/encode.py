@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from annidx.graph import layout
-from annidx.graph.estimate import decode, lanes
+from annidx.graph.estimate import decode
 from annidx.graph.layout import CHUNK, DEGREE, fetch, read, write
 from annidx.graph.space import Space, place
 from annidx.kernels import simd
 from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.quantize.coarse import lanes
 
 _STEP = 0.335  # In standard deviations: the best for 16 even steps over a normal distribution.
 

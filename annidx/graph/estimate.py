@@ -10,6 +10,7 @@ from annidx.kernels import simd
 from annidx.kernels.compiler import Array, helper, routine
 from annidx.kernels.simd import Lanes
 from annidx.kernels.tables import dot_fours, look_up
+from annidx.quantize.coarse import lanes
 
 _TABLE_MAX = 63  # Four entries can be added within a byte.
 _SIGNS = (np.arange(16) >> np.arange(4)[:, None] & 1).astype(np.float32) - np.float32(0.5)
@@ -22,11 +23,6 @@ class Weights(NamedTuple):
     unit: np.float32
     centre: np.float32
     """The product with codes that are all 7.5."""
-
-
-@helper
-def lanes(value: float | np.float32) -> Lanes:
-    return simd.splat(np.float32(value), 16)
 
 
 @helper

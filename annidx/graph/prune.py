@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.graph import layout
-from annidx.graph.estimate import lanes
 from annidx.graph.layout import CHUNK, DEGREE, read
 from annidx.kernels import simd
 from annidx.kernels.compiler import Array, helper, routine
 from annidx.kernels.memory import aligned_empty
 from annidx.kernels.nibbles import dot_nibbles
 from annidx.kernels.tables import dot_fours
+from annidx.quantize.coarse import lanes
 
 MOST_CANDIDATES = 192
 MARGINS = np.array([0.0, 0.15, 0.3, 1e6], np.float32)
