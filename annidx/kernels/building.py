@@ -1,6 +1,5 @@
 """What a build may use, and how far it has come. A kind finds both in the context of its call."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from annidx.kernels.forks import register_at_fork
 from annidx.kernels.threads import in_slices, usable_cpus
 
 
@@ -31,7 +31,7 @@ class _BlasLimit:
 
 _current: ContextVar[_Build | None] = ContextVar("build", default=None)
 _blas = _BlasLimit()
-os.register_at_fork(after_in_child=_blas.__init__)  # type: ignore[misc]
+register_at_fork(after_in_child=_blas.__init__)  # type: ignore[misc]
 
 
 @cache

@@ -5,7 +5,6 @@ kernel. Loops that need speed say so with `annidx.kernels.simd`. Kernels never u
 which does not survive `fork`: they release the GIL, and the engine brings the threads.
 """
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
@@ -14,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
 from annidx.kernels.cache import cache_for
+from annidx.kernels.forks import register_at_fork
 from annidx.kernels.linking import HelperCompiler
 
 Array: TypeAlias = NDArray[Any]
@@ -29,7 +29,7 @@ HELPER_FLAGS: dict[str, Any] = {
 }
 
 # A child that was forked while another thread loaded a kernel could never load one itself.
-os.register_at_fork(
+register_at_fork(
     before=global_compiler_lock.acquire,
     after_in_parent=global_compiler_lock.release,
     after_in_child=global_compiler_lock.release,

@@ -10,29 +10,45 @@ from llvmlite import ir
 from numba.core import types
 
 from annidx.kernels.simd import I32, Vector, address, call, intrinsic, pick, spread
+from annidx.kernels.targets import instruction_set
 
 _I8, _I16 = ir.IntType(8), ir.IntType(16)
 _WORDS, _HALVES, _BYTES = ir.VectorType(I32, 16), ir.VectorType(_I16, 32), ir.VectorType(_I8, 64)
 
-# Numba lists the host's features, but none for a CPU that is named in NUMBA_CPU_NAME.
-_FEATURES_OF = {
-    "haswell": "+avx2",
-    "x86-64-v3": "+avx2",
-    "skylake-avx512": "+avx512bw",
-    "x86-64-v4": "+avx512bw",
-}
-
-
-def instruction_set(codegen: Any) -> str:
-    """The best form that this Numba target can run."""
-    _, cpu, features = codegen.magic_tuple()
-    enabled = (features or _FEATURES_OF.get(cpu, "")).split(",")
-    forms = ("avx512vnni", "avx512bw", "avx2")
-    return next((form for form in forms if f"+{form}" in enabled), "portable")
-
 
 def _all(vector_type: Any, value: int) -> Any:
     return ir.Constant(vector_type, [value] * vector_type.count)
+
+
+def split(builder: Any, vector: Any, width: int) -> list[Any]:
+    """Emit the 64 bytes of a vector, in parts of this many."""
+    whole = builder.bitcast(vector, _BYTES)
+    return [pick(builder, whole, range(start, start + width)) for start in range(0, 64, width)]
+
+
+def joined(builder: Any, parts: list[Any]) -> Any:
+    """Emit one vector of the lanes of all the parts, whose number is a power of two."""
+    while len(parts) > 1:
+        lanes = range(2 * parts[0].type.count)
+        parts = [pick(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
+def _neon_sums(builder: Any, form: str, pairs: tuple[tuple[Any, Any], ...]) -> Any:
+    """`sum_of_products` for one register of 16 bytes. Codes are small enough to count as signed."""
+    words, halves = ir.VectorType(I32, 4), ir.VectorType(_I16, 8)
+    if form == "dotprod":
+        sums = _all(words, 0)
+        for pair in pairs:
+            sums = call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, sums, *pair)
+        return sums
+    wide = ir.VectorType(_I16, 16)
+    sums = _all(wide, 0)
+    for pair in pairs:
+        sums = builder.add(sums, builder.mul(*(builder.sext(operand, wide) for operand in pair)))
+    low, high = pick(builder, sums, range(8)), pick(builder, sums, range(8, 16))
+    twos = call(builder, "llvm.aarch64.neon.addp.v8i16", halves, low, high)
+    return call(builder, "llvm.aarch64.neon.saddlp.v4i32.v8i16", words, twos)
 
 
 def _pair_products(builder: Any, form: str, codes: Any, weights: Any) -> Any:
@@ -44,23 +60,19 @@ def _pair_products(builder: Any, form: str, codes: Any, weights: Any) -> Any:
         low = builder.mul(builder.and_(codes, _all(_HALVES, 255)), low_weights)
         high = builder.mul(builder.lshr(codes, eight), builder.ashr(weights, eight))
         return builder.add(low, high)
-    codes, weights = builder.bitcast(codes, _BYTES), builder.bitcast(weights, _BYTES)
     if form == "avx512bw":
+        codes, weights = builder.bitcast(codes, _BYTES), builder.bitcast(weights, _BYTES)
         return call(builder, "llvm.x86.avx512.pmaddubs.w.512", _HALVES, codes, weights)
-    low, high = (
-        call(
-            builder,
-            "llvm.x86.avx2.pmadd.ub.sw",
-            ir.VectorType(_I16, 16),
-            pick(builder, codes, lanes),
-            pick(builder, weights, lanes),
-        )
-        for lanes in (range(32), range(32, 64))
-    )
-    return pick(builder, low, range(32), high)
+    parts = zip(split(builder, codes, 32), split(builder, weights, 32), strict=True)
+    name, result = "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(_I16, 16)
+    return joined(builder, [call(builder, name, result, *part) for part in parts])
 
 
 def sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> Any:
+    """Emit 16 sums, each of four neighbouring codes times their weights, over up to four pairs."""
+    if form in ("neon", "dotprod"):
+        parts = [zip(*(split(builder, one, 16) for one in pair), strict=True) for pair in pairs]
+        return joined(builder, [_neon_sums(builder, form, own) for own in zip(*parts, strict=True)])
     if form == "avx512vnni":
         sums = _all(_WORDS, 0)
         for pair in pairs:

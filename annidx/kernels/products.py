@@ -14,10 +14,12 @@ from annidx.kernels.collector import Collector, is_eligible, measure, spend, thr
 from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.kernels.distances import dot
 from annidx.kernels.simd import Lanes
+from annidx.kernels.targets import IS_ARM
 from annidx.metrics import COSINE, IP
 
 _SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15  # Between these, float32 products keep their precision.
 _TILE_BYTES = 1 << 17
+_LANES = 4 if IS_ARM else 16  # Sixteen sums and their operands must fit in NEON's 32 registers.
 
 
 @helper
@@ -30,10 +32,10 @@ def _trusted_norm(values: Array) -> float:
 def _four(matrix: Array, position: int) -> tuple[Lanes, ...]:
     width = matrix.shape[1]
     return (
-        simd.convert(simd.load(matrix, position, 16), np.float32),
-        simd.convert(simd.load(matrix, position + width, 16), np.float32),
-        simd.convert(simd.load(matrix, position + 2 * width, 16), np.float32),
-        simd.convert(simd.load(matrix, position + 3 * width, 16), np.float32),
+        simd.convert(simd.load(matrix, position, _LANES), np.float32),
+        simd.convert(simd.load(matrix, position + width, _LANES), np.float32),
+        simd.convert(simd.load(matrix, position + 2 * width, _LANES), np.float32),
+        simd.convert(simd.load(matrix, position + 3 * width, _LANES), np.float32),
     )
 
 
@@ -56,9 +58,9 @@ def _write(sums: tuple[Lanes, ...], out: Array) -> None:
 @routine
 def _multiply(vectors: Array, row: int, rounded: Array, query: int, out: Array) -> None:
     """Products by query, then row. What is read past a row's end is multiplied by 0."""
-    zero = simd.splat(np.float32(0), 16)
+    zero = simd.splat(np.float32(0), _LANES)
     a = b = c = d = (zero, zero, zero, zero)
-    for j in range(0, rounded.shape[1], 16):
+    for j in range(0, rounded.shape[1], _LANES):
         rows = _four(vectors, row * vectors.shape[1] + j)
         own = _four(rounded, query * rounded.shape[1] + j)
         a, b = _add(a, rows, own[0]), _add(b, rows, own[1])
@@ -85,8 +87,8 @@ def scan_products(
 ) -> None:
     """The same as `scan`, under l2, cosine or ip."""
     (count, dim), tile = queries.shape, 4 + _TILE_BYTES // vectors.strides[0] // 4 * 4
-    rounded, norms = np.zeros((count + 3, dim + -dim % 16), np.float32), np.empty(count + tile)
-    products, error = np.zeros((4, 4), np.float32), (dim / 16 + 10) * 2.0**-23
+    rounded, norms = np.zeros((count + 3, dim + -dim % _LANES), np.float32), np.empty(count + tile)
+    products, error = np.zeros((4, 4), np.float32), (dim / _LANES + 10) * 2.0**-23
     for query in range(count):
         norms[tile + query] = _trusted_norm(queries[query])
         spend(best, query, 0, vectors.size * vectors.itemsize)
@@ -99,7 +101,7 @@ def scan_products(
         for group in range(0, count, 4):
             for first in range(start, stop, 4):
                 # The last rows have nothing after them to read past.
-                inside = (first + 4) * dim + 16 <= vectors.size
+                inside = (first + 4) * dim + _LANES <= vectors.size
                 if inside:
                     _multiply(vectors, first, rounded, group, products)
                 for query in range(group, min(group + 4, count)):

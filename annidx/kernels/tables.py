@@ -5,13 +5,16 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from annidx.kernels.nibbles import instruction_set, sum_of_products
-from annidx.kernels.simd import I32, Vector, call, intrinsic, pick
+from annidx.kernels.nibbles import joined, split, sum_of_products
+from annidx.kernels.simd import I32, Vector, call, intrinsic
+from annidx.kernels.targets import instruction_set
 
 _SHUFFLES = {
     "avx512vnni": ("llvm.x86.avx512.pshuf.b.512", 64),
     "avx512bw": ("llvm.x86.avx512.pshuf.b.512", 64),
     "avx2": ("llvm.x86.avx2.pshuf.b", 32),
+    "dotprod": ("llvm.aarch64.neon.tbl1.v16i8", 16),
+    "neon": ("llvm.aarch64.neon.tbl1.v16i8", 16),
     "portable": (None, 16),
 }
 
@@ -24,25 +27,22 @@ def _look_up_by_lane(builder: Any, table: Any, places: Any) -> Any:
     return found
 
 
+def entries_at(builder: Any, form: str, tables: Any, places: Any) -> Any:
+    """Emit `look_up`."""
+    name, width = _SHUFFLES[form]
+    parts = [
+        call(builder, name, pair[0].type, *pair) if name else _look_up_by_lane(builder, *pair)
+        for pair in zip(split(builder, tables, width), split(builder, places, width), strict=True)
+    ]
+    return joined(builder, parts)
+
+
 @intrinsic
 def look_up(_: Any, tables: Any, places: Any) -> Any:
     """For each of 64 bytes from 0 to 15, that entry of the table that shares its 16 lanes."""
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        (name, width), parts = _SHUFFLES[instruction_set(context.codegen())], []
-        for start in range(0, 64, width):
-            pair = [pick(builder, whole, range(start, start + width)) for whole in arguments]
-            parts.append(
-                call(builder, name, pair[0].type, *pair)
-                if name
-                else _look_up_by_lane(builder, *pair)
-            )
-        while len(parts) > 1:
-            lanes = range(2 * parts[0].type.count)
-            parts = [
-                pick(builder, a, lanes, b) for a, b in zip(parts[::2], parts[1::2], strict=True)
-            ]
-        return parts[0]
+        return entries_at(builder, instruction_set(context.codegen()), *arguments)
 
     return (tables(tables, places), emit) if tables == places == Vector(types.uint8, 64) else None
 

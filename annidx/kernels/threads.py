@@ -7,6 +7,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
 
+from annidx.kernels.forks import register_at_fork
+
 _MAX_THREADS = 256
 _pool: ThreadPoolExecutor
 
@@ -17,7 +19,7 @@ def _start_afresh() -> None:
 
 
 _start_afresh()
-os.register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool but not its threads.
+register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool but not its threads.
 
 
 def usable_cpus() -> int:

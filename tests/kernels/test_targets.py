@@ -8,6 +8,8 @@ from pathlib import Path
 import llvmlite.binding
 import pytest
 
+from annidx.kernels.targets import IS_ARM
+
 ROOT = Path(__file__).parents[2]
 TESTS = [
     "tests/kernels/test_nibbles.py",
@@ -19,7 +21,7 @@ TESTS = [
 ]
 REPORT = (
     "from numba.core.registry import cpu_target as target;"
-    "from annidx.kernels.nibbles import instruction_set;"
+    "from annidx.kernels.targets import instruction_set;"
     "print(instruction_set(target.target_context.codegen()))"
 )
 
@@ -35,6 +37,8 @@ REPORT = (
     ids=["portable", "avx2", "avx512"],
 )
 def test_target(cpu, form, tests):
+    if IS_ARM:
+        pytest.skip("these are forms for x86")
     if form != "portable" and not llvmlite.binding.get_host_cpu_features().get(form):
         pytest.skip(f"this CPU lacks {form}")
     environment = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": ""}
