@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 import annidx
 from annidx.errors import InputError, needs_extra
@@ -25,9 +26,10 @@ class AnnidxVectorStore(VectorStore):
     """Documents in an index at `path`, opened if it is there, or in memory.
 
     A document is an item whose payload is its metadata, plus its text under `text_key`.
-    `metric` ("cosine" by default), `kind` and `options` are those of `annidx.create`; an existing
-    index keeps its own. Every search takes `filter` (a `where` filter on the metadata), and the
-    other options of `Index.search`. `text_search` indexes the texts' words, stemmed in `language`.
+    `metric` ("cosine" by default), `dtype` (float32), `kind` and `options` are those of
+    `annidx.create`; an existing index keeps its own. Every search takes `filter` (a `where` filter
+    on the metadata), and the other options of `Index.search`. `text_search` indexes the texts'
+    words, stemmed in `language`.
     """
 
     def __init__(
@@ -37,6 +39,7 @@ class AnnidxVectorStore(VectorStore):
         path: str | os.PathLike[str] | None = None,
         metric: str | None = None,
         kind: str = "auto",
+        dtype: DTypeLike | None = None,
         options: dict[str, Any] | None = None,
         text_key: str = "page_content",
         writable: bool = True,
@@ -45,7 +48,9 @@ class AnnidxVectorStore(VectorStore):
     ) -> None:
         self._embedding = embedding
         self._text_key = text_key
-        self._index = open_or_create(path, metric, writable, kind=kind, options=options)
+        self._index = open_or_create(
+            path, metric, writable, kind=kind, dtype=dtype, options=options
+        )
         if (text_search or language) and not self._index.info()["text_fields"]:
             self._index.index_text([text_key], language)
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import DTypeLike
+
 import annidx
 from annidx.errors import InputError, needs_extra
 from annidx.vector_stores import open_or_create, relevance
@@ -43,8 +45,9 @@ _OPERATORS = {
 class AnnidxVectorStore(BasePydanticVectorStore):
     """Nodes in an index at `path`, opened if it is there, or in memory.
 
-    `metric` ("cosine" by default), `kind`, `options` and `language` are those of `annidx.create`;
-    an existing index keeps its own. `text_search=False` leaves a new one only the default mode.
+    `metric` ("cosine" by default), `dtype` (float32), `kind`, `options` and `language` are those of
+    `annidx.create`; an existing index keeps its own. `text_search=False` leaves a new one only the
+    default mode.
     """
 
     stores_text: bool = True
@@ -56,6 +59,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         *,
         metric: str | None = None,
         kind: str = "auto",
+        dtype: DTypeLike | None = None,
         options: dict[str, Any] | None = None,
         text_search: bool = True,
         language: str | None = None,
@@ -63,7 +67,9 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     ) -> None:
         super().__init__(stores_text=True)
         text = {"text_fields": [_TEXT] if text_search else None, "language": language}
-        self._index = open_or_create(path, metric, writable, kind=kind, options=options, **text)
+        self._index = open_or_create(
+            path, metric, writable, kind=kind, dtype=dtype, options=options, **text
+        )
 
     @classmethod
     def class_name(cls) -> str:

@@ -54,7 +54,8 @@ def build(
         metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
         ids: All integers or all strings. By default they count up from 0.
         payloads: A dict of JSON values, or None, for each vector.
-        dtype: float32 or float64. By default, float32 if that holds the input's type exactly.
+        dtype: How rows are stored: float64, float32, float16, int8 or uint8. By default, float32
+            if that holds the input's type exactly, and otherwise float64.
         options: The kind's own settings, such as `leaf_size` and `seed`.
         metadata: The caller's own JSON values for the whole index.
         overwrite: Whether to replace an index that is at the path.

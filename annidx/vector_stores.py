@@ -20,7 +20,8 @@ def open_or_create(
             if not writable:
                 raise
     # Models compute in float32, though their values are handed over as Python floats.
-    settings |= {"metric": metric or "cosine", "id_type": str, "dtype": "float32"}
+    dtype = "float32" if settings["dtype"] is None else settings["dtype"]
+    settings |= {"metric": metric or "cosine", "id_type": str, "dtype": dtype}
     return annidx.create(path=path, exist_ok=True, **settings)
 
 

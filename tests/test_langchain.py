@@ -45,6 +45,13 @@ def ids_of(documents):
     return "".join(document.id for document in documents)
 
 
+def test_rows_are_float32_unless_a_dtype_is_given():
+    assert filled().index.dtype == "float32"
+    store = filled(dtype="int8")
+    assert store.index.dtype == "int8"
+    assert ids_of(store.similarity_search("1 0.1", k=2)) == "ba"
+
+
 def test_filters_apply_before_the_top_k_in_every_search():
     store, options = filled(), {"k": 2, "filter": {"rank": {"$gte": 3}}}
     assert ids_of(store.similarity_search("1 0", **options)) == "de"

@@ -41,6 +41,12 @@ def filled(store):
     )
 
 
+def test_rows_can_be_narrow():
+    store = AnnidxVectorStore(dtype="float16")
+    found = filled(store).as_retriever(similarity_top_k=1).retrieve("z")
+    assert (store.client.dtype, found[0].text) == ("float16", "zz y")
+
+
 def sources(index, query, **options):
     found = index.as_retriever(similarity_top_k=9, **options).retrieve(query)
     return "".join(one.node.ref_doc_id for one in found)

@@ -6,13 +6,19 @@ from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 import annidx
 from annidx.classify.examples import read_examples
 from annidx.classify.features import Array
 from annidx.classify.labels import check_not_a_class, join_labels, read_labels, with_reject_label
-from annidx.classify.settings import check_between, check_choice, check_scale, check_whole
+from annidx.classify.settings import (
+    check_between,
+    check_choice,
+    check_scale,
+    check_whole,
+    dtype_name,
+)
 from annidx.classify.training import TrainingSet
 from annidx.classify.voting import Poll, class_shares, distance_weights
 from annidx.errors import InputError, NotFittedError
@@ -50,14 +56,14 @@ class KNNClassifier:
     """Gives a row the class that most of its k nearest training rows have.
 
     `weights` is "uniform" or "distance" (1/d), and `scale` None, "minmax" or "standard". `metric`,
-    `kind`, `options`, `eps`, `recall` and `threads` go to the index.
+    `kind`, `dtype`, `options`, `eps`, `recall` and `threads` go to the index.
 
     An answer is rejected if the nearest row is at `reject_distance` or farther, if `reject_ties`
     and the top vote is shared, or if the top share is below `min_confidence`. `predict` then gives
     `reject_label`.
 
-    The settings are plain attributes. A change to `metric`, `kind`, `options` or `scale` takes
-    effect at the next `fit`, and a change to any other at once. `metadata` is a dict for the
+    The settings are plain attributes. A change to `metric`, `kind`, `dtype`, `options` or `scale`
+    takes effect at the next `fit`, and a change to any other at once. `metadata` is a dict for the
     caller's own JSON values, which are saved with the model.
     """
 
@@ -67,6 +73,7 @@ class KNNClassifier:
     _: KW_ONLY
     metric: str = "l2"
     kind: str = "auto"
+    dtype: DTypeLike | None = None
     eps: float = 0.0
     recall: float | None = None
     weights: str = "uniform"
@@ -103,7 +110,7 @@ class KNNClassifier:
         examples = read_examples(X, y, self.metric, self.scale)
         check_not_a_class(self.reject_label, examples.classes)
         settings = {name: getattr(self, name) for name in ("metric", "kind", "options", "threads")}
-        self._fitted = TrainingSet.build(examples, among, **settings)
+        self._fitted = TrainingSet.build(examples, among, dtype=self.dtype, **settings)
         return self
 
     def add(self, X: ArrayLike, y: ArrayLike) -> Self:
@@ -146,6 +153,7 @@ class KNNClassifier:
         self._check_settings(self.index.metric)
         # The number of threads suits a machine, not a model.
         settings = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "threads"}
+        settings["dtype"] = dtype_name(self.dtype)
         self._training.save(path, settings, self.metadata, overwrite)
 
     @classmethod
@@ -188,7 +196,7 @@ class KNNClassifier:
     def _check_settings(self, metric: str) -> None:
         signed = find_metric(metric).name == "ip"
         check_whole("k", self.k, 1)
-        check_scale(self.scale, self.metric)
+        check_scale(self.scale, self.metric, dtype_name(self.dtype))
         check_choice("weights", self.weights, ("uniform", "distance"))
         if signed and self.weights == "distance":
             raise InputError("weights='distance' cannot serve 'ip', whose distances are signed")

@@ -27,10 +27,19 @@ def check_choice(name: str, value: object, choices: Collection[str | None]) -> N
         raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
 
 
-def check_scale(scale: object, metric: str) -> None:
+def dtype_name(dtype: Any) -> str | None:
+    try:
+        return None if dtype is None else np.dtype(dtype).name
+    except (TypeError, ValueError):
+        raise InputError(f"dtype must be a NumPy type such as 'float16', not {dtype!r}") from None
+
+
+def check_scale(scale: object, metric: str, dtype: str | None = None) -> None:
     check_choice("scale", scale, (None, "minmax", "standard"))
     if find_metric(metric).name in ("haversine", "hamming") and scale:
         raise InputError(f"scale={scale!r} would change what {metric} values mean; leave it out")
+    if scale and dtype in ("int8", "uint8"):
+        raise InputError(f"scale={scale!r} makes fractions, which {dtype} cannot hold; use float16")
 
 
 def make_random(seed: int | None) -> np.random.Generator:

@@ -42,7 +42,10 @@ class TrainingSet:
         if among is not None:
             ids = read_row_numbers(among, len(vectors))
             vectors, labels = vectors[ids], labels[ids]
-        index = annidx.build(vectors, ids=ids, payloads=_payloads(labels), **index_settings)
+        try:
+            index = annidx.build(vectors, ids=ids, payloads=_payloads(labels), **index_settings)
+        except InputError as error:
+            raise error.renumbered(ids.item) from None
         return cls(features, *_encode(labels, ids, len(codes)), index)
 
     def add(self, vectors: Array, classes_and_labels: Array) -> None:
@@ -97,6 +100,7 @@ class TrainingSet:
             return
         items, info = self.index.get(np.arange(len(self.codes)), missing="skip"), self.index.info()
         own = {"kind": info["requested_kind"], "metric": info["metric"], "options": info["options"]}
+        own["dtype"] = info["dtype"]
         self.index = annidx.build(items.vectors, ids=items.ids, payloads=items.payloads, **own)
 
 

@@ -22,6 +22,7 @@ InputFormat = Literal[
     "csv", "jsonl", "xlsx", "parquet", "glove", "npy", "npz", "fvecs", "bvecs", "hdf5"
 ]
 OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "npz"]
+DType = Literal["float32", "float64", "float16", "int8", "uint8"]
 
 File = Annotated[
     Path, Argument(metavar="FILE", help="A table or an array of vectors; - is standard input.")
@@ -42,6 +43,7 @@ OVERWRITE = flag("Replace what is there.", "--overwrite", default=False)
 THREADS = flag("Threads to use; by default, all.", min=1)
 KIND = flag("auto, flat, cluster, graph, bbd, ring, or a plug-in's.", default="auto")
 METRIC = flag(f"{', '.join(METRICS)}. By default l2, or what an HDF5 file states.")
+DTYPE = flag("How rows are stored; by default, float32 if the file's type fits, else float64.")
 EPS = flag("Allow distances of up to 1 + eps times the true ones, for speed.")
 RECALL = flag("Find this share of the true neighbours on average, such as 0.95.")
 WHERE = flag("""A filter on payloads, such as '{"country": "JP"}'.""", metavar="JSON")

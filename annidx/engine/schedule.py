@@ -60,7 +60,7 @@ def backlog(parts: list[Part]) -> float:
 def cost(part: Part) -> int:
     """About how much work its live rows are to rebuild, in bytes of vectors."""
     segment = part.segment
-    whole = segment.vectors.nbytes + _COST_OF_TEXT * segment.text_bytes
+    whole = len(segment) * segment.settings.row_bytes + _COST_OF_TEXT * segment.text_bytes
     return whole * part.count // len(segment)
 
 

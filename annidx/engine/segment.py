@@ -15,7 +15,7 @@ from annidx.engine.rows import Rows, join, objects
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
 from annidx.kinds.auto import choose_kind
-from annidx.kinds.contract import Kind, Scan, build_kind
+from annidx.kinds.contract import Kind, Scan, build_kind, rows_for
 from annidx.kinds.registry import find_kind
 from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
@@ -58,14 +58,20 @@ class Segment:
         if not self.has_current_kind:
             return Scan(self.vectors, {}, self.metric)
         kind = self.kind.for_metric(self.metric)
-        return kind(self.vectors, self._stored(KIND, kind.bulk), self.metric)
+        return kind(self._kind_vectors, self._stored(KIND, kind.bulk), self.metric)
 
     @lazy
     def calibrated(self) -> Kind:
         """The searcher, ready for `search_probably`."""
         plain = self.searcher
         more = self.component(CALIBRATION, plain.bulk) if self.has_current_kind else None
-        return type(plain)(self.vectors, {**plain.arrays, **more}, self.metric) if more else plain
+        if not more:
+            return plain
+        return type(plain)(self._kind_vectors, {**plain.arrays, **more}, self.metric)
+
+    @lazy
+    def _kind_vectors(self) -> Array:
+        return rows_for(self.kind.for_metric(self.metric), self.vectors, self.metric)
 
     @lazy
     def at_gaps(self) -> Kind:

@@ -8,7 +8,7 @@ import numpy as np
 
 from annidx.kernels.compiler import Array
 from annidx.kinds.contract import Kind
-from annidx.metrics import Metric
+from annidx.metrics import HAMMING, Metric
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -51,6 +51,7 @@ class Settings:
 
     @property
     def row_bytes(self) -> int:
+        """A narrow row counts as float32, since it takes as much time and memory to index."""
         assert self.dim is not None
         assert self.dtype is not None
-        return self.dim * self.dtype.itemsize
+        return self.dim * (1 if self.metric.code == HAMMING else max(4, self.dtype.itemsize))

@@ -17,7 +17,7 @@ _MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 @lean_kernel
 def first_invalid(metric: int, rows: Array) -> int:
-    """The number of the first row of floats that is not valid, or −1."""
+    """The number of the first row of numbers that is not valid, or −1."""
     for i in range(len(rows)):
         row, valid, nonzero = rows[i], True, False
         for j in range(len(row)):
@@ -32,10 +32,14 @@ def first_invalid(metric: int, rows: Array) -> int:
 
 def to_stored(given: Array, metric: Metric, dtype: np.dtype, first_row: int) -> Array:
     """Rows of numbers in the index's dtype, or an error that names the first invalid one."""
-    with np.errstate(over="ignore"):
+    with np.errstate(all="ignore"):
         rows = np.require(given, dtype, ["C", "A"]).view()
     rows.flags.writeable = False
-    if metric.code != HAMMING and (bad := first_invalid(metric.code, rows)) >= 0:
+    bad = -1 if metric.code == HAMMING else first_invalid(metric.code, rows)
+    if dtype.kind != "f" and given.dtype != dtype:
+        changed = (rows != given)[: None if bad < 0 else bad].any(axis=1)
+        bad = int(changed.argmax()) if changed.any() else bad
+    if bad >= 0:
         fault, remedy = _fault(given[bad], rows[bad], metric)
         raise InputError.at_row(first_row + bad, f" {fault}", argument="vectors", remedy=remedy)
     return rows
@@ -67,6 +71,10 @@ def _fault(given: Array, converted: Array, metric: Metric) -> tuple[str, Remedy 
     ):
         if wrong.any():
             return f"holds {what}, in column {wrong.argmax()}", None
+    if converted.dtype.kind != "f" and (changed := converted != given).any():
+        column, held = changed.argmax(), np.iinfo(converted.dtype)
+        wanted = f"the index's {held.dtype} takes only whole numbers from {held.min} to {held.max}"
+        return f"holds {given[column]!s} in column {column}, but {wanted}", None
     if metric.code == HAVERSINE:
         pair = f"({given[0]:g}, {given[1]:g})"
         return f"is {pair}, which cannot be a latitude and a longitude in radians", Remedy.RADIANS

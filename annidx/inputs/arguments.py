@@ -20,6 +20,7 @@ from annidx.metrics import HAMMING, HAVERSINE, IP, Metric, find_metric
 from annidx.payloads.columns import MAX_PATH_LENGTH
 from annidx.payloads.filters import Filter, parse_filter
 
+_DTYPES_UNDER = {HAMMING: ("uint8",), HAVERSINE: ("float32", "float64")}
 _AUTO_OPTIONS = ("leaf_size", "seed")
 
 
@@ -169,7 +170,7 @@ def _check_options(options: object, kind: type[Kind] | None) -> dict[str, int]:
 def _check_dtype(dtype: Any, metric: Metric) -> np.dtype[Any] | None:
     if dtype is None:
         return np.dtype(np.uint8) if metric.code == HAMMING else None
-    allowed = ["uint8"] if metric.code == HAMMING else ["float32", "float64"]
+    allowed = _DTYPES_UNDER.get(metric.code, ("float32", "float64", "float16", "int8", "uint8"))
     try:
         name = np.dtype(dtype).name
     except (TypeError, ValueError):

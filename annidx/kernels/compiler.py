@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from annidx.kernels.cache import cache_for
 from annidx.kernels.forks import register_at_fork
+from annidx.kernels.halves import with_halves
 from annidx.kernels.linking import HelperCompiler
 
 Array: TypeAlias = NDArray[Any]
@@ -47,6 +48,7 @@ def _compile(function: _Function, **flags: Any) -> Any:
 def _entry(function: _Function, **flags: Any) -> _Function:
     dispatcher = _compile(function, **flags, **_STRICT)
     dispatcher._cache = cache_for(function)
+    dispatcher.typeof_pyval = with_halves(dispatcher.typeof_pyval)
     return cast(_Function, dispatcher)
 
 
@@ -71,7 +73,8 @@ def brief_kernel(function: _Function) -> _Function:
 
 def entry_for(function: _Function, *arguments: object) -> _Function:
     """The kernel as compiled for arguments like these. It no longer checks their types."""
-    return cast(_Function, cast(Any, function).compile(tuple(map(numba.typeof, arguments))))
+    signature = tuple(map(with_halves(numba.typeof), arguments))
+    return cast(_Function, cast(Any, function).compile(signature))
 
 
 def helper(function: _Function) -> _Function:

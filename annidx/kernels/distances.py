@@ -1,7 +1,8 @@
 """True distances, in float64, from a stored row to a prepared query.
 
 Every distance that a search reports comes from `distance`, so a radius taken from one answer
-includes that same item in the next, whichever kind or segment holds it.
+includes that same item in the next, whichever kind or segment holds it. A narrow row widens
+exactly, so it gives the same bits as its values would in float64.
 
 A *prepared* query is a unit vector under cosine and haversine (see `to_sphere`), bytes under
 hamming, and otherwise the query itself in float64.
@@ -16,7 +17,7 @@ from numba.extending import overload
 
 from annidx.kernels import simd
 from annidx.kernels.compiler import HELPER_FLAGS, Array, helper, lean_kernel, routine
-from annidx.metrics import COSINE, HAVERSINE, IP, L1, L2, LINF, Metric
+from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF, Metric
 
 # Normalising one direction twice can differ in the last bits; a chord this short counts as 0.
 SAME_DIRECTION = 1e-14
@@ -162,7 +163,7 @@ def distance(metric: int, row: Array, query: Array) -> float:
 
 @overload(distance, jit_options={**HELPER_FLAGS, "forceinline": True}, strict=False)
 def _distance_by_dtype(metric: Any, row: Any, query: Any) -> Any:
-    if row.dtype == types.uint8:
+    if query.dtype == types.uint8:  # Rows can be bytes under any metric, but queries cannot.
         return lambda metric, row, query: _between_bytes(row, query)
     return lambda metric, row, query: _between_floats(metric, row, query)
 
@@ -191,7 +192,7 @@ def to_sphere(metric: int, rows: Array, points: Array) -> int:
 
 def prepare(metric: Metric, rows: Array) -> Array:
     """Valid rows as a new array of prepared queries."""
-    if rows.dtype == np.uint8:
+    if metric.code == HAMMING:
         return np.array(rows, order="C")
     points = np.array(rows, np.float64, order="C")
     if metric.code == COSINE:

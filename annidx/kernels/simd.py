@@ -15,6 +15,8 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, models, register_model, type_callable
 from numba.np.arrayobj import populate_array
 
+from annidx.kernels.halves import HALF, widen
+
 Lanes: TypeAlias = Any
 """The annotation for a vector inside a kernel."""
 
@@ -187,6 +189,8 @@ def convert(_: Any, vector: Any, number_class: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         value, result = arguments[0], context.get_value_type(target)
         widens = target.element.bitwidth > source.element.bitwidth
+        if source.element == HALF:
+            value = widen(builder, context.codegen().magic_tuple(), value)
         if value.type == result:
             return value
         if source.is_float and target.is_float:

@@ -17,6 +17,7 @@ from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import SEED, Kind, Option, require
 from annidx.metrics import COSINE, HAVERSINE, Metric
+from annidx.quantize.transform import chunks
 from annidx.trees.bbd.cells import decompose
 from annidx.trees.bbd.invariants import check_cells
 from annidx.trees.bbd.search import search_wide_nodes
@@ -29,7 +30,10 @@ def to_points(vectors: Array, metric: Metric) -> Array:
     """The rows as points of the space that the tree divides."""
     if metric.code not in (COSINE, HAVERSINE):
         return vectors
-    points = prepare(metric, vectors).astype(vectors.dtype, copy=False)
+    dim = 3 if metric.code == HAVERSINE else vectors.shape[1]
+    points = np.empty((len(vectors), dim), np.promote_types(vectors.dtype, np.float32))
+    for part in chunks(*points.shape):
+        points[part] = prepare(metric, vectors[part])
     points.flags.writeable = False
     return points
 
@@ -40,6 +44,7 @@ class BBD(Kind):
     # Every tree takes a seed, though this one draws nothing at random.
     options: ClassVar = {"leaf_size": Option(64, 1, 1 << 20), "seed": SEED}
     bulk = frozenset({"leaves", "bounds", "nodes", "cuts", "boxes"})
+    takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)

@@ -36,6 +36,7 @@ class Cluster(Kind):
     metrics = EUCLIDEAN | {"l1", "linf"}
     options: ClassVar = {"leaf_size": Option(None, 1, 2**31 - 1), "seed": SEED}
     bulk = QuantizedTree.BULK
+    takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)
@@ -105,6 +106,7 @@ class BallCluster(Kind):
     """`cluster` under l1 and linf."""
 
     bulk = BallTree.BULK
+    takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)

@@ -10,9 +10,10 @@ from annidx.errors import InputError
 from annidx.errors import require as require
 from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
+from annidx.kernels.memory import aligned_empty
 from annidx.kernels.scan import scan, scan_rows
 from annidx.kinds.query import Query
-from annidx.metrics import Metric
+from annidx.metrics import HAMMING, Metric
 
 # A kernel cannot be interrupted, so one call should at worst compare about this many values.
 _VALUES_PER_CALL = 1 << 30
@@ -45,6 +46,8 @@ class Kind(ABC):
     bulk: ClassVar[frozenset[str]] = frozenset()
     """Large arrays in which no damage can send a search out of bounds. The checksums of all
     others are checked before an instance is made."""
+    takes_narrow_rows: ClassVar[bool] = False
+    """Otherwise float16, int8 and uint8 rows are given as a float32 copy, except under hamming."""
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         self.vectors, self.arrays, self.metric = vectors, arrays, metric
@@ -125,6 +128,8 @@ class Kind(ABC):
 class Scan(Kind):
     """The true distance to every row. It stands in wherever rows have no usable index."""
 
+    takes_narrow_rows = True
+
     @classmethod
     def build(
         cls, vectors: Array, metric: Metric, options: Mapping[str, Any]
@@ -152,11 +157,22 @@ def settle_options(kind: type[Kind], given: Mapping[str, Any]) -> dict[str, Any]
     return settled
 
 
+def rows_for(kind: type[Kind], vectors: Array, metric: Metric) -> Array:
+    """The rows in a type that the kind expects. Its sums and differences of bytes would wrap."""
+    if kind.takes_narrow_rows or vectors.itemsize >= 4 or metric.code == HAMMING:
+        return vectors
+    widened = aligned_empty(vectors.shape, np.float32)
+    widened[...] = vectors
+    widened.flags.writeable = False
+    return widened
+
+
 def build_kind(
     kind: type[Kind], vectors: Array, metric: Metric, given: Mapping[str, Any]
 ) -> tuple[Array | None, dict[str, Array]]:
     """`kind.build` with these options, checked so that a faulty plug-in cannot lose rows."""
-    order, arrays = kind.for_metric(metric).build(vectors, metric, settle_options(kind, given))
+    builder, options = kind.for_metric(metric), settle_options(kind, given)
+    order, arrays = builder.build(rows_for(builder, vectors, metric), metric, options)
     if order is not None:
         order = np.asarray(order)
         if order.dtype.kind != "i" or not np.array_equal(np.sort(order), np.arange(len(vectors))):

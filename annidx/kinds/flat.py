@@ -43,6 +43,7 @@ class Flat(Kind):
     name = "flat"
     metrics = frozenset(METRICS)
     bulk = QuantizedTree.BULK
+    takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)

@@ -28,6 +28,7 @@ class Ring(Kind):
     metrics = frozenset(METRICS) - {"ip"}
     options: ClassVar = {"leaf_size": Option(64, 1, 1 << 20), "seed": SEED}
     bulk = BallTree.BULK
+    takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)

@@ -204,7 +204,9 @@ def _warm_up(view: annidx.Index) -> None:
     if view.dim is None:
         return
     rows = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
-    scratch = annidx.build(rows.repeat(50, axis=0), kind="flat", metric=view.metric)
+    scratch = annidx.build(
+        rows.repeat(50, axis=0), kind="flat", metric=view.metric, dtype=view.dtype
+    )
     scratch.add(rows)
     scratch.search(rows, among=[0])
     for index, query in product((view, scratch), (rows[0], rows)):

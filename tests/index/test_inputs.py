@@ -49,7 +49,7 @@ BAD_BUILDS = {
     "'bbd' has no option 'M'": {"kind": "bbd", "options": {"M": 3}},
     "'leaf_size' must be": {"options": {"leaf_size": 0}},
     "options must be a dict": {"options": 3},
-    "dtype must be float32 or float64": {"dtype": "int8"},
+    "dtype must be float32 or float64": {"dtype": "int16"},
     "dtype must be .* not 'big'": {"dtype": "big"},
     "threads must be": {"threads": 0},
     "2 vectors but 1 ids": {"ids": [1]},

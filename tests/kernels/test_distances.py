@@ -101,6 +101,13 @@ def test_preparing_copies_and_normalises():
         assert not np.shares_memory(points, rows)
 
 
+def test_bytes_are_bits_only_under_hamming():
+    rows = np.array([[3, 4]], np.uint8)
+    assert prepare(METRICS["hamming"], rows).dtype == np.uint8
+    assert prepare(METRICS["l2"], rows).dtype == np.float64
+    assert_allclose(prepare(METRICS["cosine"], rows), [[0.6, 0.8]])
+
+
 def test_the_first_zero_row_is_reported():
     rows = np.array([[1.0, 0], [0, 0], [0, 0]])
     assert to_sphere(COSINE, rows, np.empty((3, 2))) == 1

@@ -16,6 +16,7 @@ TESTS = [
     "tests/kernels/test_tables.py",
     "tests/kernels/test_simd.py",
     "tests/kernels/test_distances.py",
+    "tests/kernels/test_halves.py::test_every_half_widens_exactly",
     "tests/kernels/test_hamming.py",
     "tests/kinds/test_quantized.py::test_every_kind_is_exact_on_plain_data",
 ]

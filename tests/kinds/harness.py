@@ -7,7 +7,7 @@ import numpy as np
 from annidx.kernels.collector import DISCARDED, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS
-from annidx.kinds.contract import build_kind, settle_options
+from annidx.kinds.contract import build_kind, rows_for, settle_options
 from annidx.kinds.registry import find_kind
 from annidx.metrics import find_metric
 
@@ -25,7 +25,8 @@ def build(kind, vectors, metric="l2", **options):
     order, arrays = build_kind(kind, vectors, metric, options)
     stored = vectors if order is None else frozen(vectors[order])
     arrays = {name: frozen(array) for name, array in arrays.items()}
-    return kind.for_metric(metric)(stored, arrays, metric)
+    kind = kind.for_metric(metric)
+    return kind(rows_for(kind, stored, metric), arrays, metric)
 
 
 def calibrated(index, kind, queries=None):

@@ -92,6 +92,27 @@ _BITS = {
 }
 
 
+def _every_value(dtype):
+    """In order of their bits; of float16, the finite ones."""
+    values = np.arange(1 << 8 * np.dtype(dtype).itemsize).astype(f"u{np.dtype(dtype).itemsize}")
+    return values.view(dtype)[np.isfinite(values.view(dtype))]
+
+
+def _ends(dtype):
+    return _every_value(dtype).min(), _every_value(dtype).max()
+
+
+NARROW = {
+    "one row": lambda rng, t: rng.choice(_every_value(t), (1, 3)),
+    "blobs": lambda rng, _: (blobs(rng, 1100, 37) * 15 + 60).clip(0, 127),
+    "any value": lambda rng, t: rng.choice(_every_value(t), (300, 19)),
+    "least and greatest": lambda rng, t: rng.choice(_ends(t), (300, 17)),
+    "smallest": lambda rng, t: rng.choice(_every_value(t)[:4], (300, 3)),
+    "duplicates": lambda rng, t: _duplicates(rng, t)[:400],
+}
+"""Like `hard_inputs`, for float16, int8 and uint8."""
+
+
 def hard_inputs(metric):
     """By name, functions from a random generator and a dtype to rows."""
     return {"haversine": _PLACES, "hamming": _BITS}.get(metric, _VECTORS)
@@ -105,8 +126,10 @@ def valid(rows, metric, dtype):
     """The nearest thing to these rows that the engine would let through."""
     if metric == "hamming":
         return np.asarray(rows).astype(dtype)
-    threshold = np.array([np.pi / 2, np.pi]) if metric == "haversine" else LARGEST[dtype]
-    rows = np.clip(rows, -threshold, threshold).astype(dtype)
+    if dtype in FLOATS:
+        threshold = np.array([np.pi / 2, np.pi]) if metric == "haversine" else LARGEST[dtype]
+        rows = np.clip(rows, -threshold, threshold)
+    rows = rows.astype(dtype)
     if metric == "cosine":
         rows[~rows.any(axis=1), 0] = 1
     return rows

@@ -6,6 +6,8 @@ A plug-in sits it too, if it is installed or if importing MODULE registers it:
 """
 
 import functools
+import os
+from itertools import product
 
 import numpy as np
 import pytest
@@ -27,6 +29,7 @@ from tests.kinds.test_quantized import embeddings
 SERVED = [(kind, metric) for kind in kind_names() for metric in sorted(find_kind(kind).metrics)]
 TREES = [(kind, metric) for kind, metric in SERVED if "leaf_size" in find_kind(kind).options]
 HARD = [(kind, metric, name) for kind, metric in SERVED for name in inputs.hard_inputs(metric)]
+TAKING_NARROW = [pair for pair in SERVED if pair[1] not in ("haversine", "hamming")]
 ROUGH = [
     (kind, metric)
     for kind, metric in SERVED
@@ -106,27 +109,47 @@ def assert_within(index, queries, radius, eligible=None):
             assert len(np.unique(rows)) == held
 
 
+def assert_answered_rightly(kind, metric, vectors, rng):
+    small = leaves_of(kind, 3)
+    for options, eps in [(small, 0.7), ({}, 0.0)] if small else [({}, 0.7)]:
+        index = harness.build(kind, vectors, metric, **options)
+        index.verify()
+        queries = inputs.probes(rng, vectors, metric)
+        exact = assert_nearest(index, queries, 7)
+        assert not exact.proved.any()
+        if eps:
+            assert_nearest(index, queries[::2], 2, eps)
+
+        # A radius taken from an answer includes that item, however the bounds round.
+        last = exact.distances[:, min(7, len(vectors)) - 1]
+        for query, radius, true in zip(queries, last, scanned(index, queries), strict=True):
+            counted = harness.search(index, query, 0, radius=radius, count=True)
+            assert counted.tally[0, FOUND] == (true <= radius).sum()
+        assert_within(index, queries[:2], 0.0)
+
+
 @pytest.mark.parametrize(("kind", "metric", "name"), HARD)
 def test_hard_input_is_answered_rightly(kind, metric, name):
     rng = np.random.default_rng(0)
     for dtype in inputs.dtypes(metric):
         vectors = inputs.valid(inputs.hard_inputs(metric)[name](rng, dtype), metric, dtype)
-        small = leaves_of(kind, 3)
-        for options, eps in [(small, 0.7), ({}, 0.0)] if small else [({}, 0.7)]:
-            index = harness.build(kind, vectors, metric, **options)
-            index.verify()
-            queries = inputs.probes(rng, vectors, metric)
-            exact = assert_nearest(index, queries, 7)
-            assert not exact.proved.any()
-            if eps:
-                assert_nearest(index, queries[::2], 2, eps)
+        assert_answered_rightly(kind, metric, vectors, rng)
 
-            # A radius taken from an answer includes that item, however the bounds round.
-            last = exact.distances[:, min(7, len(vectors)) - 1]
-            for query, radius, true in zip(queries, last, scanned(index, queries), strict=True):
-                counted = harness.search(index, query, 0, radius=radius, count=True)
-                assert counted.tally[0, FOUND] == (true <= radius).sum()
-            assert_within(index, queries[:2], 0.0)
+
+def narrow_dtypes(kind, metric):
+    """Each is compiled for anew, so a kernel gets one unless ANNIDX_TEST_ALL_DTYPES is set."""
+    if os.environ.get("ANNIDX_TEST_ALL_DTYPES") or kind not in BUILT_IN:
+        return np.float16, np.int8, np.uint8
+    if kind == "ring" or (kind == "cluster" and metric in ("l1", "linf")):
+        return (np.uint8,)
+    return (np.int8,) if kind == "flat" and metric in ("l1", "linf") else (np.float16,)
+
+
+@pytest.mark.parametrize(("kind", "metric"), TAKING_NARROW)
+def test_narrow_rows_are_answered_rightly(kind, metric):
+    rng = np.random.default_rng(0)
+    for dtype, make in product(narrow_dtypes(kind, metric), inputs.NARROW.values()):
+        assert_answered_rightly(kind, metric, inputs.valid(make(rng, dtype), metric, dtype), rng)
 
 
 @every_kind

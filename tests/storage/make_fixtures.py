@@ -19,6 +19,12 @@ from annidx.storage.codec import FORMAT_VERSION
 from tests.storage.samples import FIXTURES, SHAPES, expect, store
 
 LARGE = {"flat": 1100, "cluster": 10_000, "graph": 16_400}
+NARROW = [
+    ("cluster", "cosine", "float16"),
+    ("bbd", "l2", "float16"),
+    ("ring", "l2", "uint8"),
+    ("flat", "l1", "int8"),
+]
 
 
 def store_large(folder, kind, rows):
@@ -33,7 +39,15 @@ def store_large(folder, kind, rows):
     expect(folder, index, items, {})
 
 
+def store_narrow():
+    with tempfile.TemporaryDirectory() as folder:
+        for kind, metric, dtype in NARROW:
+            store(Path(folder, kind), kind, metric, SHAPES[metric][2], None, dtype)
+        print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-narrow", "xztar", folder))
+
+
 def main():
+    store_narrow()
     for kind in BUILT_IN:
         options = {"leaf_size": 16} if "leaf_size" in find_kind(kind).options else None
         with tempfile.TemporaryDirectory() as folder:

@@ -39,15 +39,21 @@ def expect(folder, index, items, metadata, **more):
     (folder / "expected.json").write_text(json.dumps(expected | more))
 
 
-def store(folder, kind, metric, id_type, options):
+def store(folder, kind, metric, id_type, options, narrow=None):
     """An index with two segments, deletions, a tail and a log; and beside it, what it holds."""
     dim, dtype, _ = SHAPES[metric]
     values = np.random.default_rng(0).integers(-96, 97, (300, dim))
-    vectors = (values if metric == "hamming" else values / 64).astype(dtype)
+    dtype = narrow or dtype
+    vectors = (values if "int" in dtype else values / 64).astype(dtype)
     ids = [n * 2**40 - 7 if id_type is int else f"町 {n}" for n in range(300)]
     payloads = [payload(n) if n % 9 else None for n in range(300)]
     index = annidx.create(
-        path=folder / "index", kind=kind, metric=metric, id_type=id_type, options=options
+        path=folder / "index",
+        kind=kind,
+        metric=metric,
+        id_type=id_type,
+        options=options,
+        dtype=narrow,
     )
     metadata = {"model": "none", "made by": annidx.__version__}
     for start, stop in (0, 150), (150, 290), (290, 294), (294, 300):

@@ -3,7 +3,7 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from typer import Argument
 
@@ -22,9 +22,7 @@ def build(
     reading: Reading,
     metric: str | None = options.METRIC,
     kind: str = options.KIND,
-    dtype: Literal["float32", "float64"] | None = flag(
-        "The stored precision; by default, that of the file."
-    ),
+    dtype: options.DType | None = options.DTYPE,
     kind_options: str | None = flag(
         """The kind's own, as '{"leaf_size": 64}'.""", "--options", metavar="JSON"
     ),

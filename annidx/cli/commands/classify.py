@@ -63,6 +63,7 @@ def train(
     k: int | None = flag("How many vote: 5, or 1 with --condense.", "-k", "--k", min=1),
     metric: str | None = options.METRIC,
     kind: str = options.KIND,
+    dtype: options.DType | None = options.DTYPE,
     scale: Scale | None = _SCALE,
     edit: Literal["wilson", "repeated", "multiedit"] | None = flag(
         "First drop the rows that their neighbours contradict."
@@ -89,7 +90,9 @@ def train(
     items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
     vectors, labels = items.vectors, np.asarray(items.labels)
     space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
-    model = annidx.KNNClassifier(k or (1 if condense else _DEFAULT_K), kind=kind, **space)
+    model = annidx.KNNClassifier(
+        k or (1 if condense else _DEFAULT_K), kind=kind, dtype=dtype, **space
+    )
     rules.apply(model, labels)
     with items.rows_as_lines(), progress("Training"):
         keep = np.arange(len(labels))

@@ -106,7 +106,8 @@ def pack(nodes: Array, vectors: Array, points: Array, order: Array) -> dict[str,
     wide_nodes = _choose_wide_nodes(nodes, wide_of)
     # Unused children name a leaf, so that even damaged bounds cannot lead a search in circles.
     children = np.full((wide_nodes, WIDTH, 2), (0, 1), np.int32)
-    bounds = np.empty((wide_nodes, points.shape[1], 2, WIDTH), points.dtype)
+    with_infinity = np.promote_types(points.dtype, np.float32)
+    bounds = np.empty((wide_nodes, points.shape[1], 2, WIDTH), with_infinity)
     bounds[:, :, 0], bounds[:, :, 1] = np.inf, -np.inf
     leaves = np.zeros(points.size + WIDTH, points.dtype)  # A load may run past the last leaf.
     _fill_wide_nodes(nodes, wide_of, vectors, points, order, children, bounds, leaves)

@@ -18,7 +18,8 @@ def _compare(space: int, points: Array, nodes: Array, centres: Array, found: Arr
     """Write three figures for each node, over their starting values of infinity, 0 and 0.
 
     They are the distance to the nearest other centre among its siblings; the most by which one of
-    its rows is nearer to such a centre than to its own; and how far a leaf reaches from one row.
+    its rows is nearer to such a centre than to its own; and a figure that is 0 only for a leaf
+    whose rows coincide.
     """
     for node in range(len(nodes)):
         first, count, start, stop = nodes[node]
