@@ -22,10 +22,11 @@ from annidx.engine.transaction import Draft, owning
 from annidx.errors import AnnidxError, InputError, ReadOnlyError
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_new_ids
-from annidx.inputs.intake import Intake, check_payloads, updated_payloads
+from annidx.inputs.intake import Intake, check_payloads
 from annidx.inputs.sample import with_sample
 from annidx.inputs.selection import check_where, rows_of
 from annidx.inputs.texts import with_text
+from annidx.inputs.updates import Updates
 from annidx.inputs.vectors import Vectors
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
@@ -70,12 +71,10 @@ class Index(Reading):
         with self._writing() as (store, draft):
             old = draft.snapshot
             rows = rows_of(old, ids, "raise")
-            changed = updated_payloads(old, rows, payloads, replace)
-            if len(rows):
-                vectors = Vectors(old.vectors_at(rows))
-                _take_in(
-                    store, draft, Intake(old, vectors, old.ids_at(rows), changed, replacing=True)
-                )
+            updates = Updates(old, rows, payloads, replace)
+            if updates.count:
+                pieces, count = updates.pieces(), updates.count
+                draft.snapshot = merging.add_rows(old.without(rows), pieces, count, store.keep)
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
@@ -193,7 +192,8 @@ class Index(Reading):
                     check_payloads(payloads, 0)
                 return np.empty(0, id_dtype(id_type))
             intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
-            _take_in(store, draft, intake)
+            pieces, count = intake.pieces(), intake.count
+            draft.snapshot = merging.add_rows(intake.snapshot, pieces, count, store.keep)
             return intake.ids(0, len(given))
 
     # The index as a whole
@@ -318,7 +318,3 @@ class Index(Reading):
             snapshot = records.from_checkpoint(state["format"], state["checkpoint"], arrays, ())
             self._store = MemoryStore(snapshot)
         self._merger = Merger(self._store)
-
-
-def _take_in(store: Store, draft: Draft, intake: Intake) -> None:
-    draft.snapshot = merging.add_rows(intake.snapshot, intake.pieces(), intake.count, store.keep)

@@ -32,7 +32,7 @@ class Intake:
     ) -> None:
         self._settings = vectors.settle(snapshot.settings)
         self._vectors, self._given_ids, self._first_id = vectors, ids, snapshot.next_id
-        self._payloads = None if payloads is None else _encoded(payloads, len(vectors))
+        self._payloads = None if payloads is None else encoded(payloads, len(vectors))
         self._kept: Array | None = None
         self.count = len(vectors)
         """How many rows `pieces` yields."""
@@ -62,7 +62,7 @@ class Intake:
         while start < total:
             stop, payloads = min(total, start + 1 + PIECE_BYTES // settings.row_bytes), None
             if self._payloads is not None:
-                payloads = objects(_up_to_a_piece(islice(self._payloads, stop - start)))
+                payloads = objects(up_to_a_piece(islice(self._payloads, stop - start)))
                 stop = start + len(payloads)
             given = self._vectors.read(start, stop, settings)
             vectors = to_stored(given, settings.metric, settings.dtype, start)
@@ -109,40 +109,11 @@ def check_payloads(payloads: object, count: int) -> Iterable[object]:
     return payloads
 
 
-def updated_payloads(
-    snapshot: Snapshot, rows: Array, changes: object, replacing: bool
-) -> Iterator[object]:
-    """The payload of each row after its change. A row that comes again keeps its earlier ones."""
-    if (
-        isinstance(changes, Sized)
-        and not isinstance(changes, Mapping)
-        and len(changes) != len(rows)
-    ):
-        problem = f"there are {len(rows)} ids but {len(changes)} payloads"
-        raise InputError(problem, argument="payloads")
-    given = iter(check_payloads(changes, len(rows)))
-    if replacing:
-        return given
-
-    def merged() -> Iterator[object]:
-        earlier: dict[int, object] = {}
-        for at, (is_last, change) in enumerate(zip(last_of_each(rows), given, strict=False)):
-            payload = earlier.pop(rows[at], None) or snapshot.payloads_at(rows[at : at + 1])[0]
-            if change is not None:
-                payload = {**(payload or {}), **change} if isinstance(change, Mapping) else change  # type: ignore[dict-item]
-            if not is_last:
-                earlier[rows[at]] = clean_payload(payload, at)
-            yield payload
-        yield from given  # A surplus, for `Intake` to refuse.
-
-    return merged()
-
-
 def _miscounted(count: int, given: int | str) -> InputError:
     return InputError(f"there are {count} vectors but {given} payloads", argument="payloads")
 
 
-def _encoded(payloads: object, count: int) -> Iterator[bytes]:
+def encoded(payloads: object, count: int) -> Iterator[bytes]:
     def cleaned(given: Iterator[object]) -> Iterator[dict[str, object] | None]:
         seen = 0
         for seen, payload in enumerate(given, 1):
@@ -156,7 +127,7 @@ def _encoded(payloads: object, count: int) -> Iterator[bytes]:
     return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count)))))
 
 
-def _up_to_a_piece(payloads: Iterable[bytes]) -> Iterator[bytes]:
+def up_to_a_piece(payloads: Iterable[bytes]) -> Iterator[bytes]:
     size = 0
     for payload in payloads:
         yield payload

@@ -10,6 +10,8 @@ import pytest
 
 import annidx
 from annidx import IdNotFoundError, InputError
+from annidx.engine.snapshot import Part
+from annidx.inputs import updates
 
 
 def test_update_sets_keys_or_replaces_and_keeps_the_vector(index):
@@ -19,6 +21,20 @@ def test_update_sets_keys_or_replaces_and_keeps_the_vector(index):
     changed = [{"n": 3, "tag": "a", "more": [1]}, {"n": None}, {"n": 5}, {"only": 1}, None]
     assert (items.payloads, items.vectors.ravel().tolist()) == (changed, [3, 4, 5, 6, 7])
     assert (len(index), index.search([0], where={"tag": "a"}).ids.tolist()) == (10, [3])
+
+
+def test_a_long_update_goes_in_pieces(index, monkeypatch, short_buffer):
+    monkeypatch.setattr(updates, "PIECE_BYTES", 8)
+    index.update([*range(10), 0, 9, 0], ({f"k{at}": at} for at in range(13)))
+    items = index.page()
+    assert items.vectors.ravel().tolist() == items.ids.tolist() == list(range(10))
+    assert items.payloads[:2] == [{"n": 0, "k0": 0, "k10": 10, "k12": 12}, {"n": 1, "k1": 1}]
+
+
+def test_the_pages_of_a_filter_work_it_out_once(index, monkeypatch):
+    assert index.page({"n": {"$gt": 2}}, limit=2).ids.tolist() == [3, 4]
+    monkeypatch.delattr(Part, "mask")
+    assert index.page({"n": {"$gt": 2}}, limit=2, after=4).ids.tolist() == [5, 6]
 
 
 @pytest.mark.parametrize(

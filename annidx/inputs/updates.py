@@ -1,0 +1,51 @@
+"""Stored items with changed payloads. Their vectors and ids have been checked before."""
+
+from collections.abc import Iterator, Mapping, Sized
+from itertools import islice
+from typing import Any
+
+from annidx.engine.ids import last_of_each
+from annidx.engine.rows import PIECE_BYTES, Rows, objects
+from annidx.engine.snapshot import Snapshot
+from annidx.errors import InputError
+from annidx.inputs.intake import check_payloads, encoded, up_to_a_piece
+from annidx.payloads.values import clean_payload
+from annidx.storage.arrays import Array
+
+
+class Updates:
+    """A change for each of these rows. Faults in the changes surface in `pieces`."""
+
+    def __init__(self, snapshot: Snapshot, rows: Array, changes: object, replacing: bool) -> None:
+        is_listed = isinstance(changes, Sized) and not isinstance(changes, Mapping)
+        if is_listed and len(changes) != len(rows):  # type: ignore[arg-type]
+            problem = f"there are {len(rows)} ids but {len(changes)} payloads"  # type: ignore[arg-type]
+            raise InputError(problem, argument="payloads")
+        self._snapshot, self._rows, self._is_last = snapshot, rows, last_of_each(rows)
+        given = iter(check_payloads(changes, len(rows)))
+        self._payloads = given if replacing else self._merged(given)
+        self.count = int(self._is_last.sum())
+        """How many rows `pieces` yields."""
+
+    def pieces(self) -> Iterator[Rows]:
+        snapshot, start = self._snapshot, 0
+        left = encoded(self._payloads, len(self._rows))
+        while start < len(self._rows):
+            most = min(len(self._rows) - start, 1 + PIECE_BYTES // snapshot.settings.row_bytes)
+            payloads = objects(up_to_a_piece(islice(left, most)))
+            some = slice(start, start := start + len(payloads))
+            rows = self._rows[some][kept := self._is_last[some]]
+            yield Rows(snapshot.vectors_at(rows), snapshot.ids_at(rows), payloads[kept])
+
+    def _merged(self, changes: Iterator[Any]) -> Iterator[object]:
+        """A row that comes again keeps its earlier changes."""
+        rows, earlier = self._rows, dict[int, Any]()
+        for at, (is_last, change) in enumerate(zip(self._is_last, changes, strict=False)):
+            payload = earlier.pop(rows[at], None)
+            payload = payload or self._snapshot.payloads_at(rows[at : at + 1])[0]
+            if change is not None:
+                payload = {**(payload or {}), **change} if isinstance(change, Mapping) else change
+            if not is_last:
+                earlier[rows[at]] = clean_payload(payload, at)
+            yield payload
+        yield from changes  # A surplus, for `encoded` to refuse.
