@@ -1,12 +1,23 @@
 """What a stored payload holds under a key or a dotted path."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 
 def values_at(payload: dict[str, Any] | None, field: str) -> list[Any]:
     """Every value there, with a list spread out."""
     return [item for value in _found_at(payload or {}, field) for item in _spread(value)]
+
+
+def text_of(payload: dict[str, Any] | None, fields: Iterable[str]) -> str:
+    """The strings under these fields, a line for each."""
+    lines = []
+    for field in fields:
+        if payload and "." not in field and type(value := payload.get(field)) is str:
+            lines.append(value)  # The usual case, and several times faster.
+        else:
+            lines += [value for value in values_at(payload, field) if type(value) is str]
+    return "\n".join(lines)
 
 
 def group_of(payload: dict[str, Any] | None, field: str) -> Hashable:

@@ -87,7 +87,7 @@ class Reading:
         if exclude is not None or group_by is not None or type(offset) is not int or offset:
             count = None if queries.ndim == 1 else len(queries)
             chosen = check_selection(snapshot, plan, count, k, offset, exclude, group_by)
-            vectors_of = np.atleast_2d(queries).__getitem__
+            vectors_of = (queries[None] if count is None else queries).__getitem__
             finder = VectorFinder(snapshot, vectors_of, count is None, eps, recall, threads)
             return select_nearest(chosen, finder)
         if queries.ndim == 1:

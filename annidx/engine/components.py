@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 from annidx.engine.payload_table import encoded_reader
-from annidx.fields import values_at
+from annidx.fields import text_of
 from annidx.kinds.contract import settle_options
 from annidx.payloads.runs import build_in_pieces
 from annidx.storage.arrays import Array
@@ -40,14 +40,8 @@ def _postings(segment: "Segment") -> dict[str, Array]:
     fields, read = segment.settings.text_fields, encoded_reader(segment.payload_arrays)
     if not fields:
         return {}
-
-    def text_of(row: int) -> str:
-        [payload] = decode_payloads([read(row)])
-        values = [value for field in fields for value in values_at(payload, field)]
-        return "\n".join([value for value in values if type(value) is str])
-
-    texts = map(text_of, segment.arrays.checked("id_order").data)
-    return build_postings(texts, segment.settings.language)
+    payloads = (decode_payloads([read(row)])[0] for row in segment.arrays.checked("id_order").data)
+    return build_postings((text_of(one, fields) for one in payloads), segment.settings.language)
 
 
 def _calibration(segment: "Segment") -> dict[str, Array]:

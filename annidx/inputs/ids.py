@@ -14,9 +14,11 @@ from annidx.engine.rows import objects
 from annidx.errors import InputError, concerning
 from annidx.storage.arrays import Array
 
+_ID_TYPES = str, int, np.integer, UUID
+
 
 def is_one_id(value: object) -> bool:
-    return isinstance(value, str | int | np.integer | UUID)
+    return isinstance(value, _ID_TYPES)
 
 
 def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:

@@ -59,43 +59,46 @@ def check_selection(
     group_by: object,
 ) -> Selection:
     """For a batch of so many queries, or with None for one query."""
-    whole = isinstance(offset, int | np.integer) and not isinstance(offset, bool)
-    if not whole or not 0 <= (start := int(offset)) <= MAX_OFFSET:  # type: ignore[call-overload]
+    if type(offset) is not int and isinstance(offset, int | np.integer):
+        offset = offset if isinstance(offset, bool) else int(offset)
+    if type(offset) is not int or not 0 <= offset <= MAX_OFFSET:
         raise must_be("offset", f"a whole number from 0 to {MAX_OFFSET:,}", offset)
     groups = None if group_by is None else Groups(snapshot, check_field("group_by", group_by))
     excluded = _excluded(exclude, snapshot.settings.id_type, batch)
-    return Selection(snapshot, plan, start, start + min(k, plan.size + 1), excluded, groups)
+    return Selection(snapshot, plan, offset, offset + min(k, plan.size + 1), excluded, groups)
 
 
 def _excluded(exclude: Any, id_type: type, batch: int | None) -> Sequence[Set[Any]]:
-    room = MAX_EXCLUDED
-
-    def bounded(values: Any) -> Any:
-        if hasattr(values, "__array__"):
-            values = np.asarray(values)
-        elif _is_collection(values):
-            values = list(islice(values, room + 1))
-        if _is_collection(values) and len(values) > room:
-            raise InputError(f"exclude lists more than {MAX_EXCLUDED:,} ids", argument="exclude")
-        return values
-
-    def checked(ids: Any) -> Set[Any]:
-        nonlocal room
-        room -= len(ids := check_ids(ids, id_type, "exclude"))
-        return set(ids.tolist())
-
-    count = 1 if batch is None else batch
+    count, room = 1 if batch is None else batch, MAX_EXCLUDED
     if exclude is None:
         return [frozenset()] * count
-    exclude = bounded(exclude)
+    exclude = _bounded(exclude, room)
     if batch is None or not (
         _is_collection(exclude) and len(exclude) and _is_collection(exclude[0])
     ):
-        return [checked(exclude)] * count
+        return [set(check_ids(exclude, id_type, "exclude").tolist())] * count
     if len(exclude) != count:
         problem = f"there are {count} queries but {len(exclude)} lists in exclude"
         raise InputError(problem, argument="exclude")
-    return [checked(bounded(ids)) for ids in exclude]
+    excluded = []
+    for given in exclude:
+        room -= len(ids := check_ids(_bounded(given, room), id_type, "exclude"))
+        excluded.append(set(ids.tolist()))
+    return excluded
+
+
+def _bounded(values: Any, room: int) -> Any:
+    """A collection as an array or a list, unless it is too long. Anything else is unchanged."""
+    if hasattr(values, "__array__"):
+        values = np.asanyarray(values)
+        size = len(values) if values.ndim else 0
+    elif type(values) is list or _is_collection(values):
+        size = len(values := list(islice(values, room + 1)))
+    else:
+        return values
+    if size > room:
+        raise InputError(f"exclude lists more than {MAX_EXCLUDED:,} ids", argument="exclude")
+    return values
 
 
 def _is_collection(value: object) -> bool:

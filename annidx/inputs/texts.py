@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
+from numbers import Integral
 from typing import Any
 
 from annidx.engine.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_WORDS, MAX_TEXT_FIELDS
@@ -40,11 +41,13 @@ def check_texts(text: object, settings: Settings) -> list[list[str]]:
 
 
 def check_statistics(given: object) -> TextStatistics | None:
-    if given is None or (
-        isinstance(given, TextStatistics)
-        and all(0 <= df <= given.documents <= given.length for df in given.frequencies.values())
-    ):
-        return given
+    if given is None:
+        return None
+    if isinstance(given, TextStatistics) and isinstance(given.frequencies, Mapping):
+        counts = [given.documents, *given.frequencies.values()]
+        is_whole = all(isinstance(count, Integral) for count in [given.length, *counts])
+        if is_whole and 0 <= min(counts) <= max(counts) == counts[0] <= given.length < 2**63:
+            return given
     raise must_be("statistics", "what text_statistics returns, or a sum of those", given)
 
 

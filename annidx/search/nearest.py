@@ -12,9 +12,12 @@ from annidx.errors import InputError
 from annidx.search.batch import Batch, check_result_size
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
-from annidx.search.selection import Hits, Selection
+from annidx.search.selection import Hits, Report, Selection
 from annidx.search.single import nearest_to_one
 from annidx.storage.arrays import Array
+
+# An exact search reads much of the index unless it has few dimensions.
+_FEW_DIMENSIONS, _VALUES_WORTH_A_MASK = 16, 1 << 23
 
 
 @dataclass(slots=True)
@@ -31,11 +34,18 @@ class VectorFinder:
     def is_probable(self) -> bool:
         return self.recall is not None
 
+    def outweighs_a_mask(self, plan: SearchPlan) -> bool:
+        if self.recall is not None or (dim := self.snapshot.settings.dim or 0) <= _FEW_DIMENSIONS:
+            return False
+        return plan.size * dim >= max(_VALUES_WORTH_A_MASK, _FEW_DIMENSIONS * self.snapshot.count)
+
     def find(self, queries: list[int], plan: SearchPlan, k: int, surely: bool) -> list[Hits]:
-        vectors, recall = self.vectors_of(queries), None if surely else self.recall
+        recall = None if surely else self.recall
         if self.single:
-            one = nearest_to_one(self.snapshot, plan, vectors[0], k, self.eps, recall, as_rows=True)
+            query = self.vectors_of(slice(1))[0]
+            one = nearest_to_one(self.snapshot, plan, query, k, self.eps, recall, as_rows=True)
             return [Hits(one.distances, one.ids, one.eps)]
+        vectors = self.vectors_of(queries)
         batch = Batch(self.snapshot, plan, vectors.__getitem__, len(queries), self.threads)
         try:
             distances, rows, proved, _ = batch.nearest_rows(k, self.eps, recall)
@@ -45,11 +55,10 @@ class VectorFinder:
 
 
 def select_nearest(
-    selection: Selection, finder: VectorFinder, report: Callable[[int], object] | None = None
+    selection: Selection, finder: VectorFinder, report: Report | None = None
 ) -> Result:
     """In a batch, k shrinks to what every query can fill."""
-    snapshot, count = selection.snapshot, len(selection.excluded)
-    k = max(0, min(selection.stop, selection.plan.size) - selection.offset)
+    snapshot, count, k = selection.snapshot, len(selection.excluded), selection.k
     check_result_size(count * k)
     if finder.single:
         [(distances, rows, eps)] = selection.run(finder, report)

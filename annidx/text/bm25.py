@@ -6,193 +6,209 @@ that could still get in. A score is always summed in the order of the words, so 
 in any segment.
 """
 
+import math
+from typing import NamedTuple
+
 import numpy as np
 
 from annidx.kernels import heap
+from annidx.kernels.collector import is_eligible
 from annidx.kernels.compiler import Array, helper, kernel, routine
-from annidx.text.layout import BLOCK, COUNT_BITS, DOCUMENT_BITS, LARGE, WINDOW, Lists, damping
+from annidx.text.layout import (
+    WHOLE_SHARE,
+    Lists,
+    Word,
+    count_in,
+    entries_between,
+    read_bits,
+    share,
+    unpack,
+    word_in,
+)
 
-NO_DOCUMENT = 1 << DOCUMENT_BITS
-_ROUNDING_MARGIN = 1 + 1e-6  # The bounds are float32.
-_ENTRIES_PER_BISECTION = 8
+NO_DOCUMENT = 2**31 - 1
+WINDOW = 8192
+"""Documents that are scored together."""
+_FIRST_WINDOW = 512  # Little can be skipped in it, since it starts with a low threshold.
+_ROUNDING_MARGIN = 1 + 1e-9
+_ENTRIES_PER_LOOK_UP = 6
 _SEED_ENTRIES = 1024
+_LISTED = 1e-300  # A score that marks a document as held, and is lost in any sum.
+
+
+class _Window(NamedTuple):
+    scores: Array
+    """By place in the window. Above 0 for just those documents that are `held`."""
+    held: Array
+    places: Array
+    """With `counts`, room to unpack a word."""
+    counts: Array
+    lengths: Array
+    length_bits: int
+    per_mean: float
 
 
 @helper
-def _first_from(values: Array, start: int, stop: int, wanted: int) -> int:
-    """The place of the first of these ascending values that is at least `wanted`."""
-    size = stop - start
-    while size > 1:
-        half = size >> 1
-        start += half * (values[start + half - 1] < wanted)
-        size -= half
-    return start + (size == 1 and values[start] < wanted)
+def _share(window: _Window, document: int, count: int) -> float:
+    length = read_bits(window.lengths, document * window.length_bits, window.length_bits)
+    return share(count, length, window.per_mean)
+
+
+@helper
+def _bound(lists: Lists, word: Word, low: int, high: int, scale: float) -> float:
+    """The largest share that the word can have in these documents."""
+    most = 0
+    for bucket in range(low >> word.bucket_bits, (high - 1 >> word.bucket_bits) + 1):
+        most = max(most, lists.bounds[word.first_bucket + bucket])
+    return _ROUNDING_MARGIN * most / (most + (WHOLE_SHARE - most) * scale)
 
 
 @routine
-def _large_count(keys: Array, counts: Array, word: int, document: int) -> int:
-    return counts[_first_from(keys, 0, len(keys), word << DOCUMENT_BITS | document)]
-
-
-@helper
-def _share(lists: Lists, word: int, document: int, stored: int, per_mean: float) -> float:
-    """Of the word's weight, given its count in the document as that is stored."""
-    count = float(stored)
-    if stored == LARGE:
-        count = float(_large_count(lists.large_keys, lists.large_counts, word, document))
-    return count / (count + damping(lists.lengths[document], per_mean))
-
-
-@helper
-def _stored_count(entries: Array, start: int, stop: int, document: int) -> int:
-    at = _first_from(entries, start, stop, document << COUNT_BITS)
-    return entries[at] & LARGE if at < stop and entries[at] >> COUNT_BITS == document else 0
+def _propose(window: _Window, weight: float, low: int, unpacked: int, held: int) -> int:
+    """Add the word to all its documents. Returns how many are then held."""
+    for at in range(unpacked):
+        place = window.places[at]
+        window.held[held] = place
+        held += window.scores[place] == 0
+        window.scores[place] += weight * _share(window, low + place, window.counts[at])
+    return held
 
 
 @routine
-def _offer(keys: Array, best: Array, score: float, document: int) -> None:
-    if -score < keys[0] or (-score == keys[0] and document < best[0]):
-        heap.replace_top(keys, best, len(keys), -score, document)
+def _keep_hopeful(window: _Window, held: int, most_to_come: float, threshold: float) -> int:
+    kept = 0
+    for at in range(held):
+        place = window.held[at]
+        stays = window.scores[place] + most_to_come >= threshold
+        window.held[kept] = place
+        window.scores[place] *= stays
+        kept += stays
+    return kept
+
+
+@routine
+def _look_up(lists: Lists, word: Word, window: _Window, low: int, high: int, held: int) -> int:
+    """Like `unpack`, for only the documents that are held."""
+    start, stop = entries_between(lists, word, low, high - 1)
+    found = 0
+    if word.place_bits and stop - start < held * _ENTRIES_PER_LOOK_UP:
+        for at in range(unpack(lists, word, low, high, window.places, window.counts)):
+            place = window.places[at]
+            window.places[found], window.counts[found] = place, window.counts[at]
+            found += window.scores[place] > 0
+        return found
+    for at in range(held):
+        count = count_in(lists, word, low + window.held[at])
+        window.places[found], window.counts[found] = window.held[at], count
+        found += count > 0
+    return found
+
+
+@routine
+def _collect(
+    window: _Window, low: int, held: int, rows: Array, eligible: Array, keys: Array, best: Array
+) -> None:
+    """Offer the documents that are held, and let go of them."""
+    for at in range(held):
+        place = window.held[at]
+        key, document, window.scores[place] = -window.scores[place], low + place, 0.0
+        if key > keys[0] or key == -_LISTED or (key == keys[0] and document > best[0]):
+            continue
+        if is_eligible(eligible, rows[document]):
+            heap.replace_top(keys, best, len(keys), key, document)
 
 
 @kernel
 def find_best(
     lists: Lists,
-    words: Array,
-    weights: Array,
+    lengths: Array,
+    length_bits: int,
+    rows: Array,
+    numbers: Array,
+    frequencies: Array,
+    order: Array,
+    documents: int,
     per_mean: float,
     bound_scale: float,
-    rows: Array,
     eligible: Array,
     listed: Array,
+    least: float,
     keys: Array,
     best: Array,
 ) -> int:
-    """Fill a heap of negated scores and documents, and return how many counts were read.
+    """Write the best documents that score at least `least`, and return how many counts were scored.
 
-    It starts as NO_DOCUMENT at the least score that matters. Of equal scores, the earlier document
-    wins. If there are `listed` documents, only they are scored; otherwise those whose `rows` are
-    `eligible`, or all if that is empty. `bound_scale` makes the stored bounds hold at `per_mean`.
+    `keys` gets their negated scores, ascending. Of equal ones the earlier document wins, and places
+    that are left over get NO_DOCUMENT. The words have these `numbers`, negative if unknown, and are
+    taken in this `order`. If there are `listed` documents, only they are scored; otherwise those
+    whose `rows` are `eligible`. `bound_scale` makes the stored bounds hold at `per_mean`.
     """
-    entries, size, work = lists.entries, len(words), 0
-    cursors, bounds = np.empty((6, size), np.int64), np.zeros(size + 1)
-    starts, stops, blocks, dense, firsts, lasts = (
-        cursors[0], cursors[1], cursors[2], cursors[3], cursors[4], cursors[5]
-    )  # fmt: skip
-    seeded = len(listed) > 0
-    for w in range(size):
-        starts[w], stops[w] = lists.starts[words[w]], lists.starts[words[w] + 1]
-        blocks[w], dense[w] = starts[w] // BLOCK, -1
-        if starts[w] == stops[w]:
-            dense[w] = _first_from(lists.dense_words, 0, len(lists.dense_words), words[w])
-        elif not seeded and stops[w] - starts[w] >= len(keys):
-            # The k-th best score for one rare word alone is a threshold to start from.
-            seeded = True
-            for at in range(starts[w], min(stops[w], starts[w] + _SEED_ENTRIES + len(keys))):
-                document = entries[at] >> COUNT_BITS
-                score = weights[w] * _share(
-                    lists, words[w], document, entries[at] & LARGE, per_mean
-                )
-                if score > -keys[0] and (len(eligible) == 0 or eligible[rows[document]]):
-                    _offer(keys, best, score, document)
-                work += 1
-            for at in range(len(keys)):
-                keys[at], best[at] = keys[0], NO_DOCUMENT
+    words, weights, size = np.empty(len(order), np.int64), np.empty(len(order)), 0
+    for at in order:
+        if numbers[at] >= 0 and frequencies[at]:
+            odds = (documents - frequencies[at] + 0.5) / (frequencies[at] + 0.5)
+            words[size], weights[size], size = numbers[at], math.log1p(odds), size + 1
+    bounds, span = np.zeros(size + 1), min(WINDOW, len(rows))
+    room = np.empty((3, span + 1), np.uint32)
+    window = _Window(np.zeros(span), room[0], room[1], room[2], lengths, length_bits, per_mean)
+    keys[:], best[:], work = -least, NO_DOCUMENT, 0
 
-    span = min(WINDOW, len(lists.lengths))
-    scores, is_held = np.zeros(span), np.zeros(span, np.bool_)
-    held, next_listed = np.empty(span + 1, np.int64), 0
-    for low in range(0, len(lists.lengths), WINDOW):
-        high, threshold = min(low + WINDOW, len(lists.lengths)), -keys[0]
-        proposing = size
+    for w in range(0 if len(listed) else size):
+        word = word_in(lists, words[w])
+        if word.frequency >= len(keys):
+            # The k-th best score for one rare word alone is a threshold to start from.
+            for low in range(0, len(rows), WINDOW):
+                high = min(low + WINDOW, len(rows))
+                held = unpack(lists, word, low, high, window.places, window.counts)
+                _propose(window, weights[w], low, held, 0)
+                _collect(window, low, held, rows, eligible, keys, best)
+                work += held
+                if work >= _SEED_ENTRIES + len(keys):
+                    break
+            keys[:], best[:] = keys[0], NO_DOCUMENT
+            break
+
+    high = next_listed = 0
+    while size and high < len(rows):
+        low, high = high, min(high + min(max(high, _FIRST_WINDOW), WINDOW), len(rows))
+        threshold, proposing, held = -keys[0], size, 0
         for w in range(size - 1, -1, -1):  # bounds[w] is the most that the words from w on can add.
-            if dense[w] >= 0:
-                least = lists.dense_bounds[dense[w], low // WINDOW]
-            else:
-                block = blocks[w]
-                least, firsts[w] = lists.block_bounds[block], max(starts[w], block * BLOCK)
-                while (block + 1) * BLOCK < stops[w] and lists.block_ends[
-                    block
-                ] >> COUNT_BITS < high:
-                    block += 1
-                    least = min(least, lists.block_bounds[block])
-                blocks[w], lasts[w] = block, min(stops[w], (block + 1) * BLOCK)
-            bounds[w] = bounds[w + 1] + _ROUNDING_MARGIN * weights[w] / (1 + least * bound_scale)
+            most = _bound(lists, word_in(lists, words[w]), low, high, bound_scale)
+            bounds[w] = bounds[w + 1] + weights[w] * most
             if bounds[w] < threshold or len(listed):
                 proposing = w
-
-        count = 0
         while next_listed < len(listed) and listed[next_listed] < high:
-            held[count] = listed[next_listed] - low
-            is_held[held[count]] = True
-            count, next_listed = count + 1, next_listed + 1
+            window.held[held] = listed[next_listed] - low
+            window.scores[window.held[held]] = _LISTED
+            held, next_listed = held + 1, next_listed + 1
         for w in range(size):
-            word, weight, proposes = words[w], weights[w], w < proposing
-            if not proposes:
-                kept = 0
-                for at in range(count):
-                    place = held[at]
-                    stays = scores[place] + bounds[w] >= threshold
-                    held[kept], is_held[place] = place, stays
-                    scores[place] *= stays
-                    kept += stays
-                count = kept
-                if count == 0:
+            word = word_in(lists, words[w])
+            if w < proposing:
+                found = unpack(lists, word, low, high, window.places, window.counts)
+            else:
+                held = _keep_hopeful(window, held, bounds[w], threshold)
+                if not held:
                     break
-            if dense[w] >= 0:
-                counts, visits = lists.dense_counts[dense[w]], high - low if proposes else count
-                for at in range(visits):
-                    place = at if proposes else held[at]
-                    stored = counts[low + place]
-                    scores[place] += weight * _share(lists, word, low + place, stored, per_mean)
-                    held[count] = place
-                    count += not is_held[place]
-                    is_held[place] = True
-                work += visits
-                continue
-            first, last = firsts[w], lasts[w]
-            if not proposes and count * _ENTRIES_PER_BISECTION < last - first:
-                for at in range(count):
-                    place = held[at]
-                    stored = _stored_count(entries, first, last, low + place)
-                    if stored > 0:
-                        scores[place] += weight * _share(lists, word, low + place, stored, per_mean)
-                work += count
-                continue
-            first = _first_from(entries, first, min(first + BLOCK, last), low << COUNT_BITS)
-            last = _first_from(entries, max(first, last - BLOCK), last, high << COUNT_BITS)
-            for at in range(first, last):
-                place, stored = (entries[at] >> COUNT_BITS) - low, entries[at] & LARGE
-                if proposes or is_held[place]:
-                    scores[place] += weight * _share(lists, word, low + place, stored, per_mean)
-                    held[count] = place
-                    count += not is_held[place]
-                    is_held[place] = True
-            work += last - first
-
-        for at in range(count):
-            place = held[at]
-            score, scores[place], is_held[place] = scores[place], 0.0, False
-            matters = score >= -keys[0] and score > 0
-            if matters and (len(eligible) == 0 or eligible[rows[low + place]]):
-                _offer(keys, best, score, low + place)
+                found = _look_up(lists, word, window, low, high, held)
+            held = _propose(window, weights[w], low, found, held)
+            work += found
+        _collect(window, low, held, rows, eligible, keys, best)
+    heap.sort(keys, best, len(keys))
     return work
 
 
 @kernel
-def count_holders(lists: Lists, word: int, documents: Array) -> int:
-    """How many of these ascending documents hold the word."""
-    entries, found = lists.entries, 0
-    start, stop = np.int64(lists.starts[word]), np.int64(lists.starts[word + 1])
-    if start == stop:
-        counts = lists.dense_counts[_first_from(lists.dense_words, 0, len(lists.dense_words), word)]
-        for document in documents:
-            found += counts[document] > 0
-    elif len(documents) < stop - start:
-        for document in documents:
-            found += _stored_count(entries, start, stop, document) > 0  # type: ignore[arg-type]
-    else:
-        for at in range(start, stop):
-            place = _first_from(documents, 0, len(documents), entries[at] >> COUNT_BITS)
-            found += place < len(documents) and documents[place] == entries[at] >> COUNT_BITS
+def count_deleted(lists: Lists, number: int, rows: Array, live: Array, deleted: Array) -> int:
+    """How many of the `deleted` documents, those whose rows are not live, hold the word."""
+    word, found = word_in(lists, number), 0
+    if not word.place_bits or len(deleted) * _ENTRIES_PER_LOOK_UP < word.frequency:
+        for document in deleted:
+            found += count_in(lists, word, document) > 0
+        return found
+    places, counts = (
+        np.empty(word.frequency + 1, np.uint32),
+        np.empty(word.frequency + 1, np.uint32),
+    )
+    for at in range(unpack(lists, word, 0, len(rows), places, counts)):
+        found += not live[rows[places[at]]]
     return found

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annidx.kernels.compiler import Array, brief_kernel, helper, kernel
+from annidx.kernels.compiler import Array, helper, kernel
 from annidx.text.words import CJK, fold, stems
 
 UNKNOWN = -1
@@ -29,7 +29,7 @@ class Vocabulary(NamedTuple):
     table: Array
 
 
-def packed(words: Sequence[bytes]) -> tuple[Array, Array]:
+def _packed(words: Sequence[bytes]) -> tuple[Array, Array]:
     """Byte strings, joined, and where each starts."""
     starts = np.fromiter(accumulate(map(len, words), initial=0), np.uint32, len(words) + 1)
     return np.frombuffer(b"".join(words), np.uint8), starts
@@ -40,7 +40,7 @@ def number_words(texts: Iterable[str], language: str | None) -> tuple[Vocabulary
     spelling, starts, table = np.empty(0, np.uint8), np.zeros(1, np.uint32), np.empty(0, np.int32)
     size, numbers, lengths = 0, [np.empty(0, np.int32)], [np.empty(0, np.uint32)]
     for chunk in _chunks(texts):
-        text, text_starts = packed(chunk)
+        text, text_starts = _packed(chunk)
         most = len(text) // 2 + len(chunk)  # Words. Pairs spell each character twice.
         spelling = _with_room(spelling, int(starts[size]) + 2 * len(text))
         starts = _with_room(starts, size + most + 1)
@@ -57,7 +57,7 @@ def number_words(texts: Iterable[str], language: str | None) -> tuple[Vocabulary
         stem_of = np.array([distinct.setdefault(word, len(distinct)) for word in words], np.int32)
         for piece in numbers:
             piece[:] = stem_of[piece]
-        spelling, starts = packed([word.encode() for word in distinct])
+        spelling, starts = _packed([word.encode() for word in distinct])
         spelling = spelling.copy()  # A read-only array would be compiled for separately.
     table = _table_of(spelling, starts, int(1.3 * len(starts)))
     return Vocabulary(spelling, starts, table), np.concatenate(numbers), np.concatenate(lengths)
@@ -122,14 +122,12 @@ def _fill_table(spelling: Array, starts: Array, table: Array) -> None:
         table[_place(spelling, start, stop, spelling, starts, table)] = word
 
 
-@brief_kernel
-def look_up(
-    spelling: Array, starts: Array, table: Array, text: Array, text_starts: Array, numbers: Array
-) -> None:
-    """The number of each `packed` word, or UNKNOWN."""
-    for word in range(len(numbers)):
-        start, stop = _span(text_starts, word)
-        numbers[word] = table[_place(text, start, stop, spelling, starts, table)]
+@helper
+def number_of(
+    text: Array, start: int, stop: int, spelling: Array, starts: Array, table: Array
+) -> int:
+    """Of the word that this part of the text spells, or UNKNOWN."""
+    return table[_place(text, start, stop, spelling, starts, table)]
 
 
 @helper

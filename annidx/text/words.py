@@ -13,6 +13,7 @@ CJK = (
 """Han, kana and Hangul, as the inside of a character class."""
 
 _runs = re.compile(rf"([^\W{CJK}]+)|([^\W](?:(?=[{CJK}])\w)*)").findall
+_ascii_words = re.compile(r"\w+", re.ASCII).findall
 
 
 def fold(text: str) -> str:
@@ -21,6 +22,8 @@ def fold(text: str) -> str:
 
 def words(text: str) -> list[str]:
     """Runs of word characters, where a run of Chinese, Japanese or Korean gives its pairs."""
+    if text.isascii():
+        return _ascii_words(text.lower())
     found = []
     for word, run in _runs(fold(text)):
         if word:

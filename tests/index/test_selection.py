@@ -10,7 +10,7 @@ from annidx import InputError
 from annidx.fields import group_of
 from annidx.inputs import selection
 from annidx.kinds.flat import Flat
-from annidx.search import batch
+from annidx.search import batch, nearest
 from tests.naive_text import first_of_each_group
 from tests.stores import every_kind, on_a_line, points
 
@@ -81,6 +81,39 @@ def test_recall_holds_although_the_last_ranks_miss_most(monkeypatch):
         assert 0.785 <= np.mean(list(map(np.isin, exact.ids, found.ids))) < 1
 
 
+@pytest.fixture
+def fetches(monkeypatch):
+    """The k of every search that is made, once for each of its queries."""
+    made, find = [], nearest.VectorFinder.find
+
+    def counting(self, queries, plan, k, surely):
+        made.extend([k] * len(queries))
+        return find(self, queries, plan, k, surely)
+
+    monkeypatch.setattr(nearest.VectorFinder, "find", counting)
+    return made
+
+
+def test_a_large_batch_learns_how_many_rows_to_fetch(fetches):
+    index, queries = annidx.build(points(500), kind="flat"), points(200, seed=1)
+    ranked = index.search(queries, 112).ids
+    found = index.search(queries, exclude=ranked[:, :100], offset=2)
+    assert found.ids.tolist() == ranked[:, 102:].tolist()
+    assert len(fetches) < 220
+    fetches.clear()
+    assert index.search(queries, exclude=ranked[:, 12:]).ids.tolist() == ranked[:, :10].tolist()
+    assert fetches == [12] * 200
+
+
+def test_a_dear_search_is_made_once(fetches, monkeypatch):
+    monkeypatch.setattr(nearest, "_VALUES_WORTH_A_MASK", 1000)
+    index, query = annidx.build(points(500, 20), kind="flat"), points(1, 20)[0]
+    ranked = index.search(query, 112).ids.tolist()
+    assert index.search(query, exclude=[*ranked[:100], -1], offset=2).ids.tolist() == ranked[102:]
+    assert index.neighbors(0, exclude=ranked[1:100]).ids.tolist() == ranked[100:110]
+    assert fetches == [12, 10]
+
+
 LONG = "x" * 300
 VALUES = [1, 1.0, True, True, "1", "1", None, None, [1], [1], {}, LONG, LONG, LONG + "y", 0, False]
 
@@ -117,6 +150,8 @@ def test_neighbors(index, capsys):
     [
         ({"offset": -1}, "from 0 to 1,000,000"),
         ({"offset": None}, "offset must be"),
+        ({"offset": True}, "offset must be"),
+        ({"exclude": np.ma.masked_equal([1, 2], 2)}, "row 1 of exclude is masked"),
         ({"group_by": ["a"]}, "the name of a field"),
         ({"exclude": 3}, r"pass \[3\]"),
         ({"exclude": ["3"]}, "row 0 of exclude"),

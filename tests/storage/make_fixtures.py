@@ -46,7 +46,15 @@ def store_narrow():
         print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-narrow", "xztar", folder))
 
 
+def store_text():
+    text = {"text_fields": ["tags", "more.author.name", "time"], "language": "english"}
+    with tempfile.TemporaryDirectory() as folder:
+        store(Path(folder, "l2"), "flat", "l2", int, None, **text)
+        print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-text", "xztar", folder))
+
+
 def main():
+    store_text()
     store_narrow()
     for kind in BUILT_IN:
         options = {"leaf_size": 16} if "leaf_size" in find_kind(kind).options else None

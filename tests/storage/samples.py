@@ -39,7 +39,7 @@ def expect(folder, index, items, metadata, **more):
     (folder / "expected.json").write_text(json.dumps(expected | more))
 
 
-def store(folder, kind, metric, id_type, options, narrow=None):
+def store(folder, kind, metric, id_type, options, narrow=None, **text):
     """An index with two segments, deletions, a tail and a log; and beside it, what it holds."""
     dim, dtype, _ = SHAPES[metric]
     values = np.random.default_rng(0).integers(-96, 97, (300, dim))
@@ -54,6 +54,7 @@ def store(folder, kind, metric, id_type, options, narrow=None):
         id_type=id_type,
         options=options,
         dtype=narrow,
+        **text,
     )
     metadata = {"model": "none", "made by": annidx.__version__}
     for start, stop in (0, 150), (150, 290), (290, 294), (294, 300):

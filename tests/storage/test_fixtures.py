@@ -10,6 +10,7 @@ import annidx
 from annidx.storage.codec import FORMAT_VERSION
 from tests import naive
 from tests.naive_filter import fields_of, matches
+from tests.naive_text import bm25
 from tests.storage.samples import FIXTURES
 from tests.stores import contents, every_kind
 
@@ -66,6 +67,11 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
         nested = {path for p in payloads for path, _ in fields_of(p or {}) if "." in path}
         for where in ({path: {"$exists": True}} for path in nested):
             assert index.count(where) == sum(matches(where, payload) for payload in payloads) > 0
+        if fields := index.info()["text_fields"]:
+            held, query = dict(zip(ids, payloads, strict=True)), "authors é 3 17 01T05"
+            found = index.search_text(query, len(ids))
+            scores = dict(zip(found.ids.tolist(), found.scores, strict=True))
+            assert scores == pytest.approx(bm25(held, fields, query, index.info()["language"]))
 
         index.upsert(vectors[:3], ids=ids[:3], payloads=payloads[:3])
         assert contents(annidx.open(folder / "index"))[0] == items

@@ -12,9 +12,12 @@ from hypothesis import strategies as st
 import annidx
 from annidx import InputError
 from annidx.engine import merging
+from annidx.fusion import fuse
+from annidx.search import batch
 from annidx.text import postings
-from annidx.text.layout import WINDOW
+from annidx.text.bm25 import WINDOW
 from tests.naive_text import bm25, first_of_each_group
+from tests.storage.test_damage import flipped, places
 from tests.stores import on_a_line
 
 
@@ -149,6 +152,17 @@ def test_text_is_stored_with_the_vectors(tmp_path):
         reader.search_text("error")
 
 
+def test_damaged_postings_are_named_before_a_kernel_reads_them(tmp_path):
+    built(TEXTS, path=tmp_path).close()
+    [file], stored = tmp_path.glob("*.segment"), places(tmp_path)
+    names = [name for name in stored if name.startswith("text/")]
+    assert names
+    for name in names:
+        damage = pytest.raises(annidx.CorruptIndexError, match=f"{file.name}.*{name}")
+        with flipped(file, stored[name]["offset"]), damage:
+            annidx.open(tmp_path).search_text("red")
+
+
 TEXTS = [f"{'red ' * (n % 5)} {'fox ' * (n % 7)} w{n}" for n in range(60)]
 
 
@@ -185,6 +199,42 @@ def test_hybrid_search_is_the_reciprocal_rank_fusion_of_the_two(group_by):
     for scores, ids in batched, index.search_hybrid([30.2], "fox", 12, **options):
         assert (ids // (3 if group_by else 1)).tolist() == best
         assert scores.tolist() == pytest.approx([expected[key] for key in best])
+
+
+keys = st.lists(st.integers(0, 12), unique=True)
+
+
+@given(keys, keys, st.sampled_from([0, 0.3, 0.5, 1]), st.integers(1, 14))
+def test_fusion_leaves_out_only_keys_that_cannot_win(by_vector, by_text, weight, stop):
+    scores = dict.fromkeys(both := by_vector + by_text, 0)
+    for share, ranked in (weight, by_vector), (1 - weight, by_text):
+        for rank, key in enumerate(ranked, 1):
+            scores[key] += share / (60 + rank)
+    found = [(both[place], score) for score, place in fuse(by_vector, by_text, weight, stop)]
+    assert found == sorted(scores.items(), key=lambda entry: -entry[1])[:stop]
+
+
+def test_too_many_results_are_refused(monkeypatch):
+    monkeypatch.setattr(batch, "MAX_RESULT_ITEMS", 150)
+    index = built(TEXTS)
+    with pytest.raises(InputError, match="limit is 150"):
+        index.search_text(["red"] * 3, 60)
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [(1, 1, {"a": 2}), (2, 1, {}), ("1", 1, {}), (1, 2**63, {}), (1, 1, {"a": 0.5}), (1, 1, [])],
+)
+def test_impossible_statistics_are_refused(counts):
+    with pytest.raises(InputError, match="what text_statistics returns"):
+        built(["a"]).search_text("a", statistics=annidx.TextStatistics(*counts))
+
+
+def test_texts_without_words_are_never_found():
+    index = built(["", "?!"])
+    assert index.search_text("a").ids.tolist() == []
+    index.add([5], payloads=[{"body": "a"}])
+    assert [index.search_text(text).ids.tolist() for text in ("a", "")] == [[2], []]
 
 
 def test_an_empty_index_finds_nothing():
