@@ -3,103 +3,131 @@
 On passages and their text, stored, on one thread and with one query a call.
 """
 
-import re
-import unicodedata
+import shutil
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from pathlib import Path
 
-import bm25s
-import lancedb
 import numpy as np
-import pyarrow as pa
-import tantivy
 
 import annidx
-from bench.harness import BenchError, Dataset, K, Run, Side, Table, at_least, at_most, cost_of, race
+from bench.harness import (
+    Array,
+    BenchError,
+    Cell,
+    Dataset,
+    K,
+    Run,
+    Side,
+    Table,
+    at_least,
+    at_most,
+    cost_of,
+    race,
+)
 from bench.harness.data import cached
+from bench.harness.text_peers import Bm25s, LanceDB, Tantivy, words_of
+from bench.harness.timing import Cost
+from bench.harness.truth import distances
 
 RECALL = 0.95
 QUERIES = 300
 GROUP_ROWS = 20
+EXCLUDED = 100
 DEPTH = 100
+_RANKED = 400  # Enough rows for K groups.
 
 
 def tables(run: Run) -> Iterator[Table]:
     data = run.load("passages")
-    # Loading the set has made its file, which also holds the texts.
+    texts, asked = _texts("train", len(data.train)), _texts("test", QUERIES)
+    ranked = _ranked(data)
+    groups = {"run": np.arange(len(texts)) // GROUP_ROWS, "near": _near_groups(data, ranked)}
+    shutil.copytree(_stored(run, data, texts, groups), run.folder / "ours")
+    tantivy = Tantivy(data, texts)
+    with annidx.open(run.folder / "ours", writable=True) as index:
+        yield _indexing(index, texts, tantivy)
+        yield _keywords(run, index, asked, tantivy, Bm25s(data, texts))
+        yield _hybrid(run, index, data, asked, LanceDB(data, texts))
+        yield _selecting(run, index, data, ranked, groups)
+        yield _items(run, index)
+
+
+def _texts(part: str, count: int) -> list[str]:
+    """Loading the set has made its file, which also holds the texts."""
     with np.load(cached("passages.npz", lambda path: None)) as file:
-        texts, queries = (
-            file[f"{part}_text"].tobytes().decode().split("\n", count)[:count]
-            for part, count in (("train", len(data.train)), ("test", QUERIES))
-        )
-    payloads = ({"body": text, "doc": row // GROUP_ROWS} for row, text in enumerate(texts))
-    index = annidx.build(
-        data.train, path=run.folder / "ours", metric=data.metric, payloads=payloads
-    )
-    yield from _keywords(run, index, texts, queries)
-    yield _selecting(run, index, data)
-    yield _hybrid(run, index, data, texts, queries)
+        return file[f"{part}_text"].tobytes().decode().split("\n", count)[:count]
 
 
-def _words(text: str) -> list[str]:
-    return re.findall(r"\w+", unicodedata.normalize("NFKC", text).casefold())
+def _ranked(data: Dataset) -> Array:
+    """The rows nearest to each query, in order, by a scan of these unit vectors."""
+    ranked = []
+    for queries in np.array_split(data.test[:QUERIES], 10):
+        for query, scores in zip(queries, queries @ data.train.T, strict=True):
+            rows = np.argpartition(scores, -_RANKED)[-_RANKED:]
+            ranked.append(rows[distances(data.metric, query, data.train[rows]).argsort()])
+    return np.array(ranked)
 
 
-def _tantivy(run: Run, texts: list[str]) -> tantivy.Index:
-    schema = tantivy.SchemaBuilder().add_text_field("body", index_option="freq").build()
-    (path := run.folder / "tantivy").mkdir()
-    index = tantivy.Index(schema, str(path))
-    writer = index.writer(heap_size=1 << 30, num_threads=1)
-    for text in texts:
-        writer.add_document(tantivy.Document(body=text))
-    writer.commit()
-    writer.wait_merging_threads()
-    index.reload()
-    return index
+def _near_groups(data: Dataset, ranked: Array) -> Array:
+    """Around each query, the nearest row that is left takes its own nearest, again and again."""
+    groups = np.arange(len(data.train))
+    is_left = np.ones(len(groups), np.bool_)
+    for rows in ranked:
+        while len(rows := rows[is_left[rows]]):
+            taken = rows[np.argsort(-data.train[rows] @ data.train[rows[0]])[:GROUP_ROWS]]
+            groups[taken], is_left[taken] = taken[0], False
+    return groups
 
 
-def _keywords(run: Run, index: annidx.Index, texts: list[str], asked: list[str]) -> Iterator[Table]:
+def _stored(run: Run, data: Dataset, texts: list[str], groups: dict[str, Array]) -> Path:
+    """An index with payloads, whose text is not yet indexed."""
+
+    def write(path: Path) -> Cost:
+        rows = zip(texts, *(column.tolist() for column in groups.values()), strict=True)
+        payloads = (dict(zip(["body", *groups], row, strict=True)) for row in rows)
+        settings = {"metric": data.metric, "kind": "cluster", "threads": 1, "overwrite": True}
+        build = partial(annidx.build, data.train, path=path, payloads=payloads, **settings)
+        return cost_of(lambda: build().close())[1]
+
+    return run.once(f"{data.fingerprint}-text.annidx", write)[0]
+
+
+def _micros(run: Run, *sides: Side) -> list[float]:
+    return [each * 1e6 for each in race(dict(enumerate(sides)), run.seconds).values()]
+
+
+def _indexing(index: annidx.Index, texts: list[str], tantivy: Tantivy) -> Table:
     annidx.build([[0.0]], payloads=[{"body": "compile"}], kind="flat", text_fields=["body"])
     before = index.info()["bytes"]
-    _, our_cost = cost_of(partial(index.index_text, ["body"]))
+    ours, theirs = cost_of(partial(index.index_text, ["body"]))[1].seconds, tantivy.cost.seconds
     size = (index.info()["bytes"] - before) / sum(len(text.encode()) for text in texts)
-    peer, their_cost = cost_of(partial(_tantivy, run, texts))
-    ratio = at_most(our_cost.seconds / their_cost.seconds, 2)
-    yield Table(
+    return Table(
         "Indexing text",
         "CPU time. `index_text` reads the stored payloads and writes each segment again. tantivy "
-        "stores counts, but no positions and no text.",
+        "stores counts, but no positions and no text. The postings include their vocabulary.",
         ["passages", "annidx, s", "tantivy, s", "÷ tantivy", "postings ÷ text"],
-        [[f"{len(texts):,}", our_cost.seconds, their_cost.seconds, ratio, at_most(size, 0.6)]],
+        [[f"{len(texts):,}", ours, theirs, at_most(ours / theirs, 2), at_most(size, 0.6)]],
     )
 
-    matrix = bm25s.BM25(k1=1.2, b=0.75, method="lucene", backend="numba")
-    matrix.index(list(map(_words, texts)), show_progress=False)
-    searcher, rows = peer.searcher(), []
 
-    def by_tantivy(words: list[str]) -> Any:
-        text = " ".join(words).replace("_", " ")  # It would take a word with one for a phrase.
-        return searcher.search(peer.parse_query(text, ["body"]), K, count=False).hits
-
-    def by_bm25s(words: list[str]) -> Any:
-        return matrix.retrieve([words], k=K, show_progress=False, n_threads=1).scores[0]
-
+def _keywords(
+    run: Run, index: annidx.Index, asked: list[str], tantivy: Tantivy, bm25s: Bm25s
+) -> Table:
+    rows = []
     for length in 3, 16:
-        queries = [list(dict.fromkeys(_words(text)))[:length] for text in asked]
+        queries = [list(dict.fromkeys(words_of(text)))[:length] for text in asked]
         for words in queries:
-            found, expected = index.search_text(" ".join(words), K).scores, by_bm25s(words)
+            found, expected = index.search_text(" ".join(words), K).scores, bm25s.search(words)
             expected = expected[expected > 0]
-            if len(found) != len(expected) or not np.allclose(found, expected, rtol=1e-4):
+            if len(found) != len(expected) or not np.allclose(found, expected, rtol=1e-5):
                 raise BenchError(f"the scores for {words} are not those of bm25s")
-        sides = {
-            "annidx": Side(index.search_text, list(map(" ".join, queries))),
-            "tantivy": Side(by_tantivy, queries),
-            "bm25s": Side(by_bm25s, queries),
-        }
-        ours, *theirs = (each * 1e6 for each in race(sides, run.seconds).values())
+        side = Side(index.search_text, list(map(" ".join, queries)))
+        ours, *theirs = _micros(
+            run, side, Side(tantivy.search, queries), Side(bm25s.search, queries)
+        )
         rows.append([f"{length} words", ours, *theirs, at_least(min(theirs) / ours, 1)])
-    yield Table(
+    return Table(
         "Searching text",
         f"k = {K}, in µs. A query is up to so many distinct words of a held-out passage. "
         "Every score equals that of bm25s, which runs its Numba back end on words that are "
@@ -109,74 +137,112 @@ def _keywords(run: Run, index: annidx.Index, texts: list[str], asked: list[str])
     )
 
 
-def _selecting(run: Run, index: annidx.Index, data: Dataset) -> Table:
-    queries, rng, rows = data.test[:QUERIES], np.random.default_rng(0), []
-    seen = {
-        "100 random ids": rng.integers(len(data.train), size=(QUERIES, 100)),
-        "the 100 nearest": index.search(queries, 100).ids,
-    }
-
-    def compare(name: str, usual: Side, side: Side, bound: float | None) -> None:
-        first, second = (each * 1e6 for each in race({0: usual, 1: side}, run.seconds).values())
-        rows.append([name, first, second, at_most(second / first, bound)])
-
-    for mode, recall in ("exact", None), (f"recall {RECALL}", RECALL):
-        search = partial(index.search, k=K, recall=recall)
-        plain = Side(search, list(queries))
-        compare(
-            f"`group_by`, {mode}", plain, Side(partial(search, group_by="doc"), list(queries)), 3
-        )
-        for name, ids in seen.items():
-            cases = list(zip(queries, ids, strict=True))
-            side = Side(lambda case, search=search: search(case[0], exclude=case[1]), cases)
-            compare(f"`exclude` of {name}, {mode}", plain, side, 1.5)
-    first, last = (Side(lambda at: index.page(after=at), [at]) for at in (None, len(index) - 101))
-    compare("the last page, against the first", first, last, 2)
-
-    index.save(run.folder / "copy")
-    with annidx.open(run.folder / "copy", writable=True) as copy:
-        items = [copy.get([id_]) for id_ in range(QUERIES)]
-        upsert = Side(
-            lambda one: copy.upsert(one.vectors, ids=one.ids, payloads=one.payloads), items
-        )
-        update = Side(lambda one: copy.update(one.ids, [{"seen": True}]), items)
-        compare("`update`, against `upsert`", upsert, update, 1)
+def _hybrid(
+    run: Run, index: annidx.Index, data: Dataset, asked: list[str], lance: LanceDB
+) -> Table:
+    cases = list(zip(data.test, map(" ".join, map(words_of, asked)), strict=False))
+    vector, text, hybrid, theirs = _micros(
+        run,
+        Side(lambda case: index.search(case[0], DEPTH, recall=RECALL), cases),
+        Side(lambda case: index.search_text(case[1], DEPTH), cases),
+        Side(lambda case: index.search_hybrid(*case, K, recall=RECALL), cases),
+        Side(lambda case: lance.search(*case), cases),
+    )
+    ratios = at_most(hybrid / (vector + text), 1.2), at_least(theirs / hybrid, 5)
     return Table(
-        "Groups, exclusions, pages and updates",
-        f"In µs, against a plain search for k = {K} unless stated. A group is {GROUP_ROWS} "
-        "consecutive passages.",
-        ["call", "usual", "this", "÷ usual"],
-        rows,
+        "Hybrid search",
+        f"k = {K}, in µs, for a passage and its vector. annidx fuses {DEPTH} of each search, on "
+        f"`cluster` at recall {RECALL}. LanceDB has its default vector index and a full-text "
+        f"index, fuses {K} of each, and may use every core. Both return only ids and scores.",
+        ["set", "vector part", "text part", "hybrid", "LanceDB", "÷ parts", "LanceDB ÷ hybrid"],
+        [[data.name, vector, text, hybrid, theirs, *ratios]],
     )
 
 
-def _hybrid(
-    run: Run, index: annidx.Index, data: Dataset, texts: list[str], asked: list[str]
+def _selecting(
+    run: Run, cluster: annidx.Index, data: Dataset, ranked: Array, groups: dict[str, Array]
 ) -> Table:
-    vectors = pa.FixedSizeListArray.from_arrays(data.train.ravel(), data.dim)
-    rows = pa.table({"vector": vectors, "body": texts})
-    table = lancedb.connect(run.folder / "lance").create_table("passages", rows)
-    table.create_index(metric=data.metric)
-    table.create_fts_index("body", stem=False, remove_stop_words=False)
+    queries, rng = data.test[:QUERIES], np.random.default_rng(0)
+    at_random = rng.integers(len(data.train), size=(QUERIES, EXCLUDED))
 
-    def by_lance(case: Any) -> Any:
-        search = table.search(query_type="hybrid").vector(case[0]).text(case[1])
-        return search.distance_type(data.metric).limit(K).to_arrow()
+    def excluding(lists: Array) -> list[tuple[dict[str, object], Array]]:
+        """For each query, the options and the places in `ranked` of the true answer."""
+        return [
+            ({"exclude": ids}, np.flatnonzero(~np.isin(rows, ids))[:K])
+            for rows, ids in zip(ranked, lists, strict=True)
+        ]
 
-    cases = [(query, " ".join(_words(text))) for query, text in zip(data.test, asked, strict=False)]
-    sides = {
-        "vector": Side(lambda case: index.search(case[0], DEPTH, recall=RECALL), cases),
-        "text": Side(lambda case: index.search_text(case[1], DEPTH), cases),
-        "hybrid": Side(lambda case: index.search_hybrid(*case, K, recall=RECALL), cases),
-        "lance": Side(by_lance, cases),
+    def grouping(field: str) -> list[tuple[dict[str, object], Array]]:
+        firsts = (np.unique(keys, return_index=True)[1] for keys in groups[field][ranked])
+        return [({"group_by": field}, np.sort(places)[:K]) for places in firsts]
+
+    def measure(index: annidx.Index, recall: float | None, cases: list, bound: float) -> list[Cell]:
+        search, hits = partial(index.search, k=K, recall=recall), []
+        for query, rows, (options, places) in zip(queries, ranked, cases, strict=True):
+            ids = search(query, **options).ids
+            keys = groups[options["group_by"]][ids] if "group_by" in options else ids
+            if len(set(keys)) != K or np.isin(ids, options.get("exclude", [])).any():
+                raise BenchError(f"an answer is short, or holds what {options} rules out")
+            gaps = distances(data.metric, query, data.train[[*ids, rows[places[-1]]]])
+            hits.append(np.mean(gaps[:-1] <= gaps[-1] + 1e-9))
+        delivered = float(np.mean(hits))
+        if recall is None and delivered < 1:
+            raise BenchError(f"an exact search with {', '.join(options)} missed a neighbour")
+        depth = round(np.mean([places[-1] + 1 for _, places in cases]))
+        given = [(query, options) for query, (options, _) in zip(queries, cases, strict=True)]
+        usual, deep, this = _micros(
+            run,
+            Side(search, list(queries)),
+            Side(partial(search, k=depth), list(queries)),
+            Side(lambda case: search(case[0], **case[1]), given),
+        )
+        least = recall and recall - 0.015
+        return [usual, this, at_most(this / usual, bound), depth, deep, at_least(delivered, least)]
+
+    exclusions = {
+        f"`exclude` {EXCLUDED} at random": (excluding(at_random), 1.5),
+        f"`exclude` the {EXCLUDED} nearest": (excluding(ranked[:, :EXCLUDED]), 1.5),
     }
-    vector, text, hybrid, lance = (each * 1e6 for each in race(sides, run.seconds).values())
-    ratios = at_most(hybrid / (vector + text), 1.2), at_least(lance / hybrid, 5)
+    groupings = {
+        "`group_by`, consecutive rows": (grouping("run"), 3),
+        "`group_by`, neighbours": (grouping("near"), 3),
+    }
+    searches = [
+        ("exact", cluster, None, groupings | exclusions),
+        (f"`cluster` at {RECALL}", cluster, RECALL, groupings | exclusions),
+        (f"`graph` at {RECALL}", run.index(data, "graph"), RECALL, exclusions),
+    ]
     return Table(
-        "Hybrid search",
-        f"k = {K}, in µs, for a passage and its vector. annidx fuses {DEPTH} of each search, "
-        f"at recall {RECALL}. LanceDB has its default vector index and a full-text index, fuses "
-        f"{K} of each, returns whole rows, and may use every core.",
-        ["set", "vector part", "text part", "hybrid", "LanceDB", "÷ parts", "LanceDB ÷ hybrid"],
-        [[data.name, vector, text, hybrid, lance, *ratios]],
+        "Groups and exclusions",
+        f"k = {K}, in µs. A group is {GROUP_ROWS} consecutive rows, which are unrelated, or a row "
+        f"and its {GROUP_ROWS - 1} nearest among those around a query. The depth is the mean rank, "
+        "among all the rows, of the last one in the true answer. No search can stop short of it, "
+        "so a plain search for that many is timed too. Recall is against a scan.",
+        ["call", "search", "plain", "this", "÷ plain", "depth", "plain to that depth", "recall"],
+        [
+            [call, name, *measure(index, recall, *case)]
+            for name, index, recall, calls in searches
+            for call, case in calls.items()
+        ],
+    )
+
+
+def _items(run: Run, index: annidx.Index) -> Table:
+    pages = (Side(lambda at: index.page(after=at), [at]) for at in (None, len(index) - 101))
+    first, last = _micros(run, *pages)
+    items = [index.get([id_]) for id_ in range(QUERIES)]
+    changed = [(one.ids, one.vectors, [one.payloads[0] | {"seen": True}]) for one in items]
+    upsert, update = _micros(
+        run,
+        Side(lambda one: index.upsert(one[1], ids=one[0], payloads=one[2]), changed),
+        Side(lambda one: index.update(one[0], [{"seen": True}]), changed),
+    )
+    return Table(
+        "Pages and updates",
+        "In µs. A page is 100 items. Both writes make the same change to one item, durably.",
+        ["call", "against", "that", "this", "this ÷ that"],
+        [
+            ["the last page", "the first", first, last, at_most(last / first, 2)],
+            ["`update`", "`upsert`", upsert, update, at_most(update / upsert, 1)],
+        ],
     )
