@@ -31,7 +31,8 @@ LAYERS = [
     {"index"},
     {"opening", "diagnosis"},
     {"classify"},
-    {"cli", "server", "sklearn", "langchain", "llamaindex", "vector_stores", "ray", "__main__"},
+    {"hits", "vector_stores", "zero_embeddings"},
+    {"cli", "server", "sklearn", "langchain", "llamaindex", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 PRIVATE = {

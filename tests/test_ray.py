@@ -18,6 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import annidx
+from annidx import hits
 from bench._local_ray import local_cluster
 from tests import naive
 
@@ -104,6 +105,60 @@ def test_radius_search_finds_everything_in_order(points):
     )
 
 
+def test_neighbors_leave_each_item_out_of_its_own_answer(points, monkeypatch):
+    monkeypatch.setattr("annidx.ray.selection._QUERIES_AT_ONCE", 2)
+    whole, ids = annidx.build(POINTS, kind="flat", payloads=PAYLOADS), [5, 899, 40]
+    near = whole.neighbors(ids, 3).ids
+    for asked, options in [
+        (ids, {}),
+        (40, {"offset": 2, "exclude": near[2, :1]}),
+        (ids, {"exclude": near, "where": {"row": {"$gte": 5}}}),
+        (ids, {"exclude": set(near[:, 0].tolist())}),
+        (ids, {"among": [5, 6, 7]}),
+    ]:
+        found, expected = (
+            points.neighbors(asked, 4, **options),
+            whole.neighbors(asked, 4, **options),
+        )
+        np.testing.assert_allclose(list(found), list(expected), rtol=1e-12)
+        assert found.payloads == expected.payloads
+    with pytest.raises(annidx.IdNotFoundError, match="900"):
+        points.neighbors([1, 900])
+    with pytest.raises(annidx.InputError, match="3 queries but 2 lists"):
+        points.neighbors(ids, exclude=near[:2])
+
+
+def test_pairs_span_the_shards(points, monkeypatch, capsys):
+    monkeypatch.setattr("annidx.ray.pairs._PAGE", 150)
+    distances = np.array([naive.distances(POINTS, point) for point in POINTS[:800]])[:, :800]
+    first, second = np.nonzero(np.triu(distances <= 0.9, 1))
+    found = points.pairs(0.9, where={"row": {"$lt": 800}}, progress=True)
+    assert (found.first.tolist(), found.second.tolist()) == (first.tolist(), second.tolist())
+    np.testing.assert_allclose(found.distances, distances[first, second], rtol=1e-6)
+    assert "800/800" in capsys.readouterr().err
+    with pytest.raises(annidx.InputError, match="radius"):
+        points.pairs(-1)
+    monkeypatch.setattr("annidx.ray.pairs.MAX_PAIRS", len(first) - 1)
+    with pytest.raises(annidx.InputError, match="smaller radius"):
+        points.pairs(0.9)
+
+
+def test_pages_of_tied_items_never_overlap():
+    shards = [[5, 1], [7, 3]]  # In each shard's own order.
+
+    def page(offset):
+        tops = [np.array(ids[: offset + 1]) for ids in shards]
+        answers = [annidx.Ranking(np.ones(len(ids)), ids, [None] * len(ids)) for ids in tops]
+        return hits.merged(answers, None, hits.ranks(1, offset))[0].id
+
+    assert sorted(map(page, range(4))) == [1, 3, 5, 7]
+
+
+def test_the_class_has_a_public_name(sharding, points):
+    assert type(points) is sharding.ShardedIndex
+    assert repr(type(points)) == "<class 'annidx.ray.ShardedIndex'>"
+
+
 def test_get_keeps_the_order_asked(points):
     ids = [899, 3, 450, 3, 0]
     items = points.get(ids)
@@ -185,6 +240,9 @@ def test_a_rebuild_is_atomic_and_open_handles_follow_it(sharding, tmp_path):
     index.upsert([[0.1, 0]] * 8, ids=[*"bcdefghi"])
     assert index.get([*"bcdefghi"]).vectors.dtype == index.dtype == np.float32
     assert index.search(frame, 1).ids.tolist() == [["a"]]
+    assert list(zip(*index.pairs(0)[:2], strict=True)) == list(
+        itertools.combinations("bcdefghi", 2)
+    )
     with pytest.raises(annidx.InputError, match="column"):
         index.upsert(frame[["y", "x"]], ids=["j"])
     index.close()
@@ -226,6 +284,33 @@ def rows_of(dataset, vector_columns=None, id_column=None):
     from annidx.ray.datasets import read_dataset
 
     return gather(read_dataset(dataset, vector_columns, id_column, None).blocks)
+
+
+def test_text_files_are_numbered_in_order_too(sharding, tmp_path, monkeypatch):
+    import ray
+
+    for number in range(4):
+        (tmp_path / f"{number}.txt").write_text(f"{number}\n")
+    # Left to itself, Ray would now deal the files out to its two tasks in turn.
+    monkeypatch.setattr(ray.data.DataContext.get_current(), "target_min_block_size", 1)
+    lines = ray.data.read_text(str(tmp_path), override_num_blocks=2)
+    blocks = rows_of(lines.map(lambda line: {"x": float(line["text"])}))
+    assert [value for rows in blocks for value in rows.vectors[:, 0]] == [0, 1, 2, 3]
+
+
+def test_a_build_task_is_handed_its_rows_and_a_share_of_the_cpus(sharding, tmp_path, monkeypatch):
+    import ray
+
+    @ray.remote
+    def describe(path, source, settings, *parts):
+        kinds = [type(part).__name__ for part in parts]
+        raise annidx.InputError(f"{kinds} and {settings['threads']} thread")
+
+    monkeypatch.setattr("annidx.ray.building._build_shard", describe)
+    monkeypatch.setattr(ray, "cancel", lambda *_, **__: pytest.fail("it cancelled a task"))
+    with pytest.raises(annidx.InputError, match=r"\['Rows'\] and 1 thread"):
+        sharding.build(POINTS, path=tmp_path / "set", shards=3)
+    assert not (tmp_path / "set").exists()
 
 
 def from_tables(*tables):
@@ -371,6 +456,7 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
         for call in (
             lambda index: index.search(QUERIES[:2], 8, exclude=own),
             lambda index: index.search(QUERIES[0], 5, group_by="doc", offset=2),
+            lambda index: index.neighbors([3, 20], 11, group_by="doc"),
             lambda index: index.search_text("red foxes", 9, group_by="doc", offset=1),
             lambda index: index.search_text(["red", "w7 fox"], exclude=own)[1],
             lambda index: index.search_hybrid(QUERIES[0], "red", depth=9, group_by="doc", offset=1),
@@ -382,6 +468,8 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
             np.testing.assert_allclose(list(found), list(expected), rtol=1e-12)
             assert found.payloads == expected.payloads
         assert shards.page({"doc": 3}, limit=3, after=3).ids.tolist() == [14, 25, 36]
+        shards.update([7], [{"rare": 1}])
+        assert shards.unknown_fields({"rare": 1, "dok": 1}) == ["dok"]
         shards.compact(kind="auto")
         about = [(one["requested_kind"], one["sample_queries"]) for one in shards.info()["shards"]]
         assert about == [("auto", 100)] * 2

@@ -1,6 +1,7 @@
 """Builds a set of shards: one task splits each block by id, and one task builds each shard."""
 
 import os
+import shutil
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
@@ -68,10 +69,17 @@ def build(
 
     settings = {"kind": kind, "metric": metric, "dtype": dtype, "options": options}
     settings |= {"sample_queries": sample_queries, "text_fields": text_fields, "language": language}
+    settings["threads"] = _share_of_cpus(int(shards)) if threads is None else threads
     with publishing(root, int(shards), overwrite) as manifest:
         paths = [manifest.shard_path(root, number) for number in range(shards)]
-        _build_shards(source, paths, settings | {"threads": threads})
+        _build_shards(source, paths, settings)
     return ShardedIndex(root)
+
+
+def _share_of_cpus(shards: int) -> int:
+    """Threads for each shard, so that all together have no more than the cluster has CPUs."""
+    cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    return max(1, min(sum(cpus) // shards, max(cpus)))
 
 
 def _build_shards(source: Source, paths: list[Path], settings: dict[str, Any]) -> None:
@@ -83,15 +91,18 @@ def _build_shards(source: Source, paths: list[Path], settings: dict[str, Any]) -
         parts = [list(each) for each in zip(*by_block, strict=True)]
     source.blocks.clear()  # Ray may now free each block as soon as it is split.
 
+    # Each part is an argument of its own, so Ray starts a task only once they all exist. A task
+    # that fetched them itself would lend its CPU to the next while it waited, and so on.
     builds = [
-        _build_shard.remote(path, own, source, settings)
+        _build_shard.remote(path, source, settings, *own)
         for path, own in zip(paths, parts, strict=True)
     ]
     try:
         gather(builds)
     except BaseException:
-        for task in builds:  # None may go on writing in a folder that is about to be removed.
-            ray.cancel(task, force=True)
+        # Without their folder the tasks fail by themselves, where `ray.cancel` would kill workers.
+        # Once they have, `publishing` removes whatever they wrote meanwhile.
+        shutil.rmtree(paths[0].parent, ignore_errors=True)
         ray.wait(builds, num_returns=len(builds), timeout=60)
         raise
 
@@ -102,31 +113,32 @@ def _split(block: Rows, shards: int) -> list[Rows]:
 
 
 @ray.remote
-def _build_shard(path: Path, parts: list[Any], source: Source, settings: dict[str, Any]) -> None:
-    if not path.parent.is_dir():
-        raise StorageError(f"a Ray node cannot reach {path.parent}; all nodes must share the path")
-    numbers, ids = [], []
-    payloads: list[Any] = []
+def _build_shard(path: Path, source: Source, settings: dict[str, Any], *parts: Rows) -> None:
+    _check_folder(path.parent)
+    numbers = np.concatenate([rows.numbers for rows in parts])
+    ids = np.concatenate([rows.ids for rows in parts])
+    payloads = [payload for rows in parts for payload in rows.payloads or ()]
     # The vectors gather in a file, so that a shard may be larger than its node's memory.
     with TemporaryFile(dir=path.parent) as spool:
-        for part in parts:
-            rows: Rows = ray.get(part)
+        for rows in parts:
             spool.write(np.ascontiguousarray(rows.vectors, source.dtype).data)
-            numbers.append(rows.numbers.copy())
-            ids.append(rows.ids.copy())
-            payloads.extend(rows.payloads or ())
         spool.flush()
-        count = sum(map(len, numbers))
+        _check_folder(path.parent)  # Or the build would make it again.
         settings = settings | {"path": path, "overwrite": True}  # This may be Ray's second try.
-        if not count:
-            _build_empty(source, ids[0].dtype == object, settings)
+        if not len(ids):
+            _build_empty(source, ids.dtype == object, settings)
             return
-        mapped = np.memmap(spool, source.dtype, "r", shape=(count, source.dim))
-        settings |= {"ids": np.concatenate(ids), "payloads": payloads or None}
+        mapped = np.memmap(spool, source.dtype, "r", shape=(len(ids), source.dim))
+        settings |= {"ids": ids, "payloads": payloads or None}
         try:
             annidx.build(framed(mapped, source.columns), **settings).close()
         except InputError as error:
-            raise error.renumbered(np.concatenate(numbers).item) from None
+            raise error.renumbered(numbers.item) from None
+
+
+def _check_folder(folder: Path) -> None:
+    if not folder.is_dir():
+        raise StorageError(f"a Ray node cannot reach {folder}; all nodes must share the path")
 
 
 def _build_empty(source: Source, string_ids: bool, settings: dict[str, Any]) -> None:

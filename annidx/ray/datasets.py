@@ -1,7 +1,7 @@
 """A Ray Dataset as the input of a build. The driver sees only its schema and blocks' sizes."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import nullcontext
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from annidx.errors import InputError
 from annidx.ray.cluster import gather
+from annidx.ray.order import in_order
 from annidx.ray.rows import Rows, Source
 
 
@@ -30,7 +31,7 @@ def read_dataset(
     id_column: str | None,
     payload_columns: str | Sequence[str] | None,
 ) -> Source:
-    with _in_order(dataset) if id_column is None else nullcontext():
+    with in_order(dataset) if id_column is None else nullcontext():
         tables: Sequence[Any] = dataset.to_arrow_refs()
     surveys = gather([_survey.remote(table) for table in tables])
     filled = [(table, *survey) for table, survey in zip(tables, surveys, strict=True) if survey[0]]
@@ -46,26 +47,6 @@ def read_dataset(
     ]
     is_whole = _is_list(schemas[0].field(roles.vector[0]).type)
     return Source(blocks, dim, dtype, None if is_whole else roles.vector)
-
-
-@contextmanager
-def _in_order(dataset: "ray.data.Dataset") -> Iterator[None]:
-    """Make Ray read the files, and the rows in each, in order, so that row numbers mean something.
-
-    It hands over blocks as they finish unless told otherwise. Even then its Parquet reader packs
-    row groups into tasks by size, and no public setting stops that once the dataset exists. A
-    packer whose bins hold nothing passes each row group on as it comes.
-    """
-    options = dataset.context.execution_options
-    with ExitStack() as undo:
-        undo.callback(setattr, options, "preserve_order", options.preserve_order)
-        options.preserve_order = True
-        for listing in dataset._logical_plan.sources():
-            packer: Any = getattr(listing, "file_partitioner", None)
-            if type(packer).__name__ == "OnlineBinPacker":
-                undo.callback(vars(listing).update, file_partitioner=packer)
-                vars(listing).update(file_partitioner=type(packer)(0))
-        yield
 
 
 def _names(columns: str | Sequence[str] | None) -> list[str] | None:

@@ -8,17 +8,21 @@ from itertools import islice
 from operator import add, attrgetter, methodcaller
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
+from uuid import UUID
 
 import numpy as np
 import ray
 from numpy.typing import NDArray
 from ray.exceptions import RayError
+from tqdm import tqdm
 
 import annidx
+from annidx import hits
 from annidx.fusion import default_depth
 from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
+from annidx.ray.pairs import pairs_within
 from annidx.ray.rows import column_names, framed
 from annidx.ray.shard import start_shard
 
@@ -42,6 +46,8 @@ def open(path: str | os.PathLike[str], *, writable: bool = True) -> "ShardedInde
 
 class ShardedIndex:
     """Many indexes used as one. Its methods are those of `Index`; a write is atomic per shard."""
+
+    __module__ = "annidx.ray"  # Its public home.
 
     def __init__(self, path: str | os.PathLike[str], *, writable: bool = True) -> None:
         self._root = Path(path).expanduser().absolute()
@@ -69,18 +75,56 @@ class ShardedIndex:
         options |= {"q": q, "eps": eps, "recall": recall}
         if exclude is None and group_by is None and type(offset) is int and not offset:
             return merge.nearest(self._ask("search", k=k, **options), k)
-        wanted = selection.ranks(k, offset)
-        options |= {"k": wanted.stop, "exclude": _sendable(exclude), "group_by": group_by}
-        found = list(zip(*self._each(partial(selection.search_each, **options)), strict=True))
-        hits = [selection.merged(results, group_by, wanted) for results in found]
-        proved = [max(result.eps for result in results) for results in found]
-        return selection.as_result(hits, proved, self.id_type, np.ndim(q) == 1)
+        options |= {"exclude": _sendable(exclude), "group_by": group_by}
+        found, proved = self._by_vector(hits.ranks(k, offset), options)
+        return hits.as_result(found, proved, self.id_type, np.ndim(q) == 1)
+
+    def neighbors(
+        self,
+        ids: Any,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        exclude: Any = None,
+        offset: int = 0,
+        progress: bool = False,
+        **options: Any,
+    ) -> annidx.Result:
+        """`search` from stored items, each left out of its own answer. One id is one query."""
+        wanted, single = hits.ranks(k, offset), isinstance(ids, str | int | np.integer | UUID)
+        items, options = self.get([ids] if single else ids), {"eps": eps, **_all_sendable(options)}
+        found, proved = [], []
+        with _counting(len(items), progress) as bar:
+            for some, own in selection.without_themselves(items.ids.tolist(), _sendable(exclude)):
+                batch = self._by_vector(
+                    wanted, options | {"q": items.vectors[some], "exclude": own}
+                )
+                found += batch[0]
+                proved += batch[1]
+                bar.update(len(own))
+        return hits.as_result(found, proved, self.id_type, single)
+
+    def pairs(
+        self,
+        radius: float,
+        *,
+        where: _Filter = None,
+        threads: int | None = None,
+        progress: bool = False,
+    ) -> annidx.Pairs:
+        """Every two items that match and are at a distance of at most `radius`, once."""
+
+        def join(shards: _Shards) -> annidx.Pairs:
+            with _counting(self.count(where), progress) as bar:
+                return pairs_within(shards.actors, bar.update, radius, where=where, threads=threads)
+
+        return self._run(join)
 
     def search_text(self, text: Any, k: int = 10, *, offset: int = 0, **options: Any) -> Any:
         """The best k by BM25, with the statistics of all shards, so that scores are one index's."""
-        wanted, options = selection.ranks(k, offset), _all_sendable(options)
+        wanted, options = hits.ranks(k, offset), _all_sendable(options)
         found = self._by_text(text := _sendable(text), wanted, options)
-        rankings = [selection.as_ranking(hits, self.id_type) for hits in found]
+        rankings = [hits.as_ranking(each, self.id_type) for each in found]
         return rankings[0] if isinstance(text, str) else rankings
 
     def search_hybrid(
@@ -97,24 +141,21 @@ class ShardedIndex:
         **options: Any,
     ) -> Any:
         """Both searches are merged over all shards, and then fused."""
-        text, wanted = _sendable(text), selection.ranks(k, offset)
+        text, wanted = _sendable(text), hits.ranks(k, offset)
         options = {"exclude": None, **_all_sendable(options)}
         with annidx.create(kind="flat", text_fields=[""], **self._settings()) as empty:
-            empty.search_hybrid(
-                q, text, weight=weight, depth=depth
-            )  # Refuses what one index would.
+            empty.search_hybrid(q, text, weight=weight, depth=depth)  # It checks the arguments.
         deep, group_by = slice(depth or default_depth(wanted.stop)), options.get("group_by")
-        job = partial(selection.search_each, q=q, k=deep.stop, eps=eps, recall=recall, **options)
-        near = [
-            selection.merged(each, group_by, deep) for each in zip(*self._each(job), strict=True)
-        ]
+        near, _ = self._by_vector(deep, options | {"q": q, "eps": eps, "recall": recall})
         rankings = [
-            selection.as_ranking(
-                selection.fused(first, second, group_by, weight)[wanted], self.id_type
-            )
+            hits.as_ranking(hits.fused(first, second, group_by, weight)[wanted], self.id_type)
             for first, second in zip(near, self._by_text(text, deep, options), strict=True)
         ]
         return rankings[0] if isinstance(text, str) else rankings
+
+    def text_statistics(self, text: Any) -> annidx.TextStatistics:
+        """What BM25 counts for the words of one or more queries, over all shards."""
+        return reduce(add, self._ask("text_statistics", _sendable(text)))
 
     def search_radius(
         self,
@@ -161,6 +202,11 @@ class ShardedIndex:
         """How many items there are, or match `where`."""
         return sum(self._ask("count", where=where))
 
+    def unknown_fields(self, where: _Filter) -> list[str]:
+        """The fields that a filter names and no payload has, as when one is misspelt."""
+        first, *others = self._ask("unknown_fields", where)
+        return [field for field in first if all(field in unknown for unknown in others)]
+
     def upsert(self, vectors: Any, *, ids: Any, payloads: Any = None) -> NDArray[Any]:
         """Add items or replace them whole. Bad input changes no shard. Returns the ids."""
         self._check_writable()
@@ -187,7 +233,8 @@ class ShardedIndex:
     def update(self, ids: Any, payloads: Any, *, replace: bool = False) -> None:
         """Set top-level keys on payloads, or replace them. Bad input changes no shard."""
         self._check_writable()
-        items, payloads = self.get(ids), _sendable(payloads)
+        items = self.get(ids)
+        payloads = _sendable(payloads, len(items) + 1)
 
         def write(shards: _Shards) -> None:
             with annidx.create(kind="flat", **shards.settings) as scratch:
@@ -294,13 +341,20 @@ class ShardedIndex:
         """What each shard's index returns from the same call."""
         return self._each(methodcaller(method, *values, **named))
 
-    def _by_text(
-        self, text: Any, wanted: slice, options: dict[str, Any]
-    ) -> list[list[selection.Hit]]:
-        statistics = reduce(add, self._ask("text_statistics", text))
+    def _by_vector(
+        self, wanted: slice, options: dict[str, Any]
+    ) -> tuple[list[list[hits.Hit]], list[float]]:
+        """For each query, the hits and the eps that was proved."""
+        job = partial(selection.search_each, k=wanted.stop, **options)
+        by_query = list(zip(*self._each(job), strict=True))
+        found = [hits.merged(results, options.get("group_by"), wanted) for results in by_query]
+        return found, [max(result.eps for result in results) for results in by_query]
+
+    def _by_text(self, text: Any, wanted: slice, options: dict[str, Any]) -> list[list[hits.Hit]]:
+        statistics = self.text_statistics(text)
         found = self._ask("search_text", text, wanted.stop, statistics=statistics, **options)
         by_query = [found] if isinstance(text, str) else zip(*found, strict=True)
-        return [selection.merged(each, options.get("group_by"), wanted) for each in by_query]
+        return [hits.merged(each, options.get("group_by"), wanted) for each in by_query]
 
     def _each(self, work: Callable[[annidx.Index], Any]) -> list[Any]:
         def ask(shards: _Shards) -> list[Any]:
@@ -331,6 +385,10 @@ class ShardedIndex:
             settings = dict(zip(_SETTINGS, values, strict=True))
             self._shards = shards = _Shards(manifest, actors, settings)
         return shards
+
+
+def _counting(items: int, progress: bool) -> Any:
+    return tqdm(total=items, desc="Searching", unit=" items", disable=not progress)
 
 
 def _sendable(values: Any, most: int | None = None) -> Any:
