@@ -7,9 +7,10 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import DTypeLike, NDArray
 
 import annidx
+from annidx import zero_embeddings
 from annidx.errors import InputError, needs_extra
 from annidx.vector_stores import open_or_create, relevance
 
@@ -20,6 +21,9 @@ with needs_extra("langchain"):
     from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 __all__ = ["AnnidxVectorStore"]
+
+# A retriever hands all its arguments to the search, whichever search they were meant for.
+_NOT_FOR_THE_INDEX = ("fetch_k", "lambda_mult", "verbose", "batch_size")
 
 
 class AnnidxVectorStore(VectorStore):
@@ -62,12 +66,29 @@ class AnnidxVectorStore(VectorStore):
         metadatas: list[dict[str, Any]] | None = None,
         *,
         ids: list[str] | None = None,
+        batch_size: int | None = None,
+        verbose: bool = False,
         **kwargs: Any,
     ) -> Self:
-        """A store with these texts added. Other arguments go to the constructor."""
+        """A store with these texts added. Other arguments go to the constructor.
+
+        `batch_size` and `verbose`, which other stores take, have no effect.
+        """
         store = cls(embedding, **kwargs)
         store.add_texts(texts, metadatas, ids=ids)
         return store
+
+    @classmethod
+    def from_documents(
+        cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
+    ) -> Self:
+        return super().from_documents(documents, embedding, **_with_ids(documents, kwargs))
+
+    @classmethod
+    async def afrom_documents(
+        cls, documents: list[Document], embedding: Embeddings, **kwargs: Any
+    ) -> Self:
+        return await super().afrom_documents(documents, embedding, **_with_ids(documents, kwargs))
 
     @property
     def embeddings(self) -> Embeddings:
@@ -77,6 +98,9 @@ class AnnidxVectorStore(VectorStore):
     def index(self) -> "annidx.Index":
         """The index underneath, for transactions, backups and the rest."""
         return self._index
+
+    def add_documents(self, documents: list[Document], **kwargs: Any) -> list[str]:
+        return super().add_documents(documents, **_with_ids(documents, kwargs))
 
     def add_texts(
         self,
@@ -91,9 +115,11 @@ class AnnidxVectorStore(VectorStore):
         given_ids = _one_each(ids, "ids", texts)
         rows = enumerate(_one_each(metadatas, "metadatas", texts))
         payloads = [self._payload(row, texts[row], metadata or {}) for row, metadata in rows]
-        ids = [str(uuid.uuid4()) if given is None else given for given in given_ids]
+        ids = [str(uuid.uuid4()) if given in (None, "") else given for given in given_ids]
         if texts:
-            self._index.upsert(self._embedding.embed_documents(texts), ids=ids, payloads=payloads)
+            zero_embeddings.upsert(
+                self._index, self._embedding.embed_documents(texts), ids, payloads
+            )
         return ids
 
     def delete(
@@ -113,7 +139,8 @@ class AnnidxVectorStore(VectorStore):
 
     def calibrate(self, queries: Iterable[str]) -> None:
         """Make `recall` hold for queries like these 100 or more."""
-        self._index.calibrate(list(map(self._embedding.embed_query, _listed(queries, "queries"))))
+        embeddings = map(self._embedding.embed_query, _listed(queries, "queries"))
+        self._index.calibrate([each for each in embeddings if not zero_embeddings.is_zero(each)])
 
     def similarity_search(
         self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
@@ -131,22 +158,27 @@ class AnnidxVectorStore(VectorStore):
         return self.similarity_search(query, k, mode="hybrid", **kwargs)
 
     def hybrid_search_with_score(
-        self, query: str, k: int = 4, *, filter: Any = None, **kwargs: Any
+        self, query: str, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         embedding = self._embedding.embed_query(query)
-        return self._scored(self._index.search_hybrid(embedding, query, k, where=filter, **kwargs))
+        found = zero_embeddings.search_hybrid(
+            self._index, embedding, query, k, **_options(**kwargs)
+        )
+        return self._scored(found, score_threshold)
 
     def text_search_with_score(
-        self, query: str, k: int = 4, *, filter: Any = None, **kwargs: Any
+        self, query: str, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The best by keywords, each with its BM25 score: larger is better."""
-        return self._scored(self._index.search_text(query, k, where=filter, **kwargs))
+        return self._scored(
+            self._index.search_text(query, k, **_options(**kwargs)), score_threshold
+        )
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[Document]:
-        result = _search(self._index, embedding, k, **kwargs)
-        return self._documents(result.ids, result.payloads)
+        found = self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
+        return [document for document, _ in found]
 
     def similarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
@@ -158,7 +190,7 @@ class AnnidxVectorStore(VectorStore):
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        return self._scored(_search(self._index, embedding, k, **kwargs))
+        return self._nearest(self._index, embedding, k, **kwargs)
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -178,10 +210,14 @@ class AnnidxVectorStore(VectorStore):
         if not 0 <= lambda_mult <= 1:
             raise InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
         with self._index.snapshot() as view:
-            items = view.get(_search(view, embedding, max(k, fetch_k), **kwargs).ids)
-            candidates = self._documents(items.ids, items.payloads)
-        vectors = items.vectors.tolist()
-        chosen = maximal_marginal_relevance(np.asarray(embedding), vectors, lambda_mult, k)
+            found = self._nearest(view, embedding, max(k, fetch_k), **kwargs)
+            candidates = [document for document, _ in found]
+            if not candidates:
+                return []
+            items = view.get([str(document.id) for document in candidates])
+        vectors = _directed(zero_embeddings.embeddings_of(items), spare_axis=-2).tolist()
+        query = _directed(np.array([embedding]), spare_axis=-1)
+        chosen = maximal_marginal_relevance(query, vectors, lambda_mult, k)
         return [candidates[position] for position in chosen]
 
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
@@ -197,14 +233,38 @@ class AnnidxVectorStore(VectorStore):
             raise InputError.at_row(row, fault, argument="metadatas", remedy=remedy)
         return {**metadata, self._text_key: text}
 
-    def _scored(self, found: "annidx.Result | annidx.Ranking") -> list[tuple[Document, float]]:
+    def _nearest(
+        self,
+        index: "annidx.Index",
+        embedding: list[float],
+        k: int,
+        *,
+        mode: str = "vector",
+        score_threshold: float | None = None,
+        **kwargs: Any,
+    ) -> list[tuple[Document, float]]:
+        if mode != "vector":
+            problem = f"this search goes by distances, so its mode must be 'vector', not {mode!r}"
+            remedy = "use search_type='similarity', which also takes score_threshold"
+            raise InputError(problem, argument="mode", remedy=remedy)
+        found = zero_embeddings.search(index, embedding, k, **_options(**kwargs))
+        return self._scored(found, score_threshold, self._select_relevance_score_fn())
+
+    def _scored(
+        self,
+        found: "annidx.Result | annidx.Ranking",
+        threshold: float | None,
+        merit: Callable[[float], float] = float,
+    ) -> list[tuple[Document, float]]:
         scores, ids = found
-        return list(zip(self._documents(ids, found.payloads), scores.tolist(), strict=True))
+        pairs = zip(self._documents(ids, found.payloads), scores.tolist(), strict=True)
+        return [pair for pair in pairs if threshold is None or merit(pair[1]) >= threshold]
 
     def _documents(self, ids: Iterable[str], payloads: Iterable[Any]) -> list[Document]:
         documents = []
         for id_, payload in zip(ids, payloads, strict=True):
             metadata = dict(payload or {})
+            metadata.pop(zero_embeddings.MARK, None)
             text = metadata.pop(self._text_key, None)
             if not isinstance(text, str):
                 raise InputError(
@@ -215,11 +275,24 @@ class AnnidxVectorStore(VectorStore):
         return documents
 
 
-def _search(
-    index: "annidx.Index", embedding: list[float], k: int, *, filter: Any = None, **options: Any
-) -> "annidx.Result":
-    """LangChain's name for `where` is `filter`."""
-    return index.search(embedding, k, where=filter, **options)
+def _options(filter: Any = None, **kwargs: Any) -> dict[str, Any]:
+    """LangChain's arguments as the index takes them."""
+    others = {name: value for name, value in kwargs.items() if name not in _NOT_FOR_THE_INDEX}
+    return dict(where=filter, **others)
+
+
+def _directed(vectors: NDArray[Any], spare_axis: int) -> NDArray[Any]:
+    """LangChain's cosine fails on zeros, so they point along one of two axes that are added."""
+    padded = np.pad(vectors.astype(float), ((0, 0), (0, 2)))
+    padded[:, spare_axis] = ~vectors.any(axis=1)
+    return padded
+
+
+def _with_ids(documents: list[Document], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """No ids, or an empty list of them, leaves the documents their own."""
+    ids = kwargs.get("ids")
+    given = [] if ids is None else _listed(ids, "ids")
+    return kwargs | {"ids": given or [document.id for document in documents]}
 
 
 def _listed(values: Iterable[Any], name: str) -> list[Any]:
@@ -229,7 +302,7 @@ def _listed(values: Iterable[Any], name: str) -> list[Any]:
 
 
 def _one_each(values: Iterable[Any] | None, name: str, texts: list[str]) -> list[Any]:
-    values = [None] * len(texts) if values is None else _listed(values, name)
+    values = ([] if values is None else _listed(values, name)) or [None] * len(texts)
     if len(values) != len(texts):
         raise InputError(f"there are {len(texts)} texts but {len(values)} {name}")
     return values

@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 import annidx
+from annidx import zero_embeddings
 from annidx.errors import InputError, needs_extra
 from annidx.vector_stores import open_or_create, relevance
 
@@ -83,7 +84,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace nodes, all or none."""
         ids, vectors = [node.node_id for node in nodes], [node.get_embedding() for node in nodes]
-        self.client.upsert(vectors, ids=ids, payloads=list(map(_payload, nodes)))
+        zero_embeddings.upsert(self.client, vectors, ids, list(map(_payload, nodes)))
         return ids
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
@@ -95,7 +96,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         with self.client.snapshot() as view:
             items = view.get(_matching_ids(view, node_ids, filters), missing="skip")
         nodes = list(map(_node, items.payloads))
-        for node, vector in zip(nodes, items.vectors.tolist(), strict=True):
+        for node, vector in zip(nodes, zero_embeddings.embeddings_of(items).tolist(), strict=True):
             node.embedding = vector
         return nodes
 
@@ -119,21 +120,25 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         if fs is not None and "file" not in fs.protocol:
             raise InputError("an index can be saved only on a local file system", argument="fs")
         if self.client.info()["path"] is None:
-            (path := Path(persist_path).with_suffix(".annidx")).parent.mkdir(
-                exist_ok=True, parents=True
-            )
+            path = Path(persist_path).with_suffix(".annidx")
+            path.parent.mkdir(exist_ok=True, parents=True)
             self.client.save(path, overwrite=True)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs`, such as `recall` and `group_by`, go to the index's search."""
-        index, k, where = self.client, query.similarity_top_k, _where(query.filters)
-        vector: Any = query.query_embedding
-        if query.doc_ids:
-            where = {"$and": [where, {_DOCUMENT: {"$in": query.doc_ids}}]}
+        index, k, vector = self.client, query.similarity_top_k, query.query_embedding
+        if vector is None and query.mode in ("default", "hybrid"):
+            if query.query_str != "" or index.metric != "cosine":
+                raise InputError("the query has no embedding", argument="query")
+            vector = [0.0] * (index.dim or 1)  # A retriever does not embed an empty query.
+        documents = {_DOCUMENT: {"$in": query.doc_ids}} if query.doc_ids else None
+        conditions = [*filter(None, (_where(query.filters), documents, kwargs.pop("where", None)))]
+        where = {"$and": conditions} if conditions else None
         # A retriever passes an empty list when it means every node.
         options = {"where": where, "among": query.node_ids or None, **kwargs}
+        found: annidx.Result | annidx.Ranking
         if query.mode == "default":
-            found = index.search(vector, k, **options)
+            found = zero_embeddings.search(index, vector, k, **options)
             scores = [relevance(index.metric, distance) for distance in found.distances.tolist()]
         elif query.mode in ("text_search", "sparse"):
             found = index.search_text(query.query_str or "", query.sparse_top_k or k, **options)
@@ -141,7 +146,9 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         elif query.mode == "hybrid":
             options.setdefault("weight", 0.5 if query.alpha is None else query.alpha)
             k = query.hybrid_top_k or k
-            found = index.search_hybrid(vector, query.query_str or "", k, **options)
+            found = zero_embeddings.search_hybrid(
+                index, vector, query.query_str or "", k, **options
+            )
             scores = found.scores.tolist()
         else:
             modes = "default, text_search, sparse or hybrid"

@@ -175,3 +175,85 @@ def test_calibrating_by_questions():
     store = filled()
     store.calibrate(f"{n} 1" for n in range(100))
     assert store.index.info()["sample_queries"] == 100
+
+
+@pytest.mark.parametrize("search_type", ["similarity", "similarity_score_threshold", "mmr"])
+def test_every_retriever_takes_the_arguments_of_the_others(search_type):
+    options = {"k": 5, "fetch_k": 5, "lambda_mult": 1.0, "score_threshold": 0.7}
+    retriever = filled().as_retriever(search_type=search_type, search_kwargs=options)
+    assert ids_of(retriever.invoke("1 0", verbose=False)) == "abc"
+    assert ids_of(asyncio.run(retriever.ainvoke("1 0", batch_size=2))) == "abc"
+
+
+def test_a_threshold_applies_to_text_scores_and_other_searches_refuse_their_mode():
+    store = filled(text_search=True, batch_size=2, verbose=True)
+    [(_, best), (_, next_best), *_] = store.text_search_with_score("1 10")
+    options = {"mode": "text", "fetch_k": 9, "score_threshold": (best + next_best) / 2}
+    assert ids_of(store.as_retriever(search_kwargs=options).invoke("1 10")) == "b"
+    with pytest.raises(annidx.InputError, match="search_type='similarity'"):
+        store.as_retriever(search_type="mmr", search_kwargs=options).invoke("1 10")
+
+
+def test_empty_ids_and_metadatas_are_as_good_as_none():
+    store = AnnidxVectorStore(Coordinates())
+    ids = store.add_texts(["1 0", "2 1"], ids=["", ""]) + store.add_texts(["3 1"], [], ids=[])
+    assert len(store.index) == len({*ids} - {""}) == 3
+    documents = [Document("1 0", id="own"), Document("0 1", id="")]
+    assert store.add_documents(documents, ids=[])[0] == "own"
+    for made in (
+        AnnidxVectorStore.from_documents(documents, Coordinates(), ids=[]),
+        asyncio.run(AnnidxVectorStore.afrom_documents(documents, Coordinates(), ids=None)),
+    ):
+        assert (len(made.index), "own" in made.index, "" in made.index) == (2, True, False)
+
+
+class Words(Embeddings):
+    """East less west, and north: zeros for a text with none of them."""
+
+    def embed_query(self, text):
+        return [float(text.count("east") - text.count("west")), float(text.count("north"))]
+
+    def embed_documents(self, texts):
+        return [self.embed_query(text) for text in texts]
+
+
+def with_zeros(**settings):
+    texts = ["east", "", "west", "east east north", "unheard"]
+    metadatas = [{"pair": row // 2} for row in range(5)]
+    return AnnidxVectorStore.from_texts(texts, Words(), metadatas, ids=[*"abcde"], **settings)
+
+
+def test_a_zero_embedding_is_at_similarity_0_from_everything(tmp_path):
+    with_zeros(path=tmp_path).index.close()
+    store = AnnidxVectorStore(Words(), path=tmp_path)
+    found, distances = zip(*store.similarity_search_with_score("east", k=9), strict=True)
+    assert (ids_of(found), distances) == ("adbec", pytest.approx((0, 1 - 0.8**0.5, 1, 1, 2)))
+    assert store.get_by_ids(["b"]) == [found[2]] == [Document("", id="b", metadata={"pair": 0})]
+    assert ids_of(store.similarity_search("east north", k=1)) == "d"
+    assert ids_of(store.similarity_search("east", k=2, offset=1)) == "db"
+    assert ids_of(store.similarity_search("east", group_by="pair")) == "ade"
+    assert ids_of(store.similarity_search("east", filter={"pair": 0}, exclude=iter("b"))) == "a"
+    assert ids_of(store.max_marginal_relevance_search("west", k=2)) == "cb"
+    store.add_texts(["north"], ids=["b"])
+    assert store.similarity_search_with_score("north", k=1) == [(Document("north", id="b"), 0)]
+
+
+def test_an_empty_query_is_answered():
+    store = with_zeros()
+    assert [score for _, score in store.similarity_search_with_relevance_scores("")] == [0] * 4
+    pages = [store.similarity_search("", k=2, offset=offset) for offset in (0, 2, 4)]
+    assert sorted("".join(map(ids_of, pages))) == [*"abcde"]
+    for each in store, with_zeros(metric="l2"):
+        assert len(each.max_marginal_relevance_search("", k=3)) == 3
+    with pytest.raises(annidx.InputError, match="dimension 2"):
+        store.similarity_search_by_vector([0, 0, 0])
+
+
+def test_hybrid_search_finds_a_zero_embedding_by_its_words():
+    store = with_zeros(text_search=True)
+    assert ids_of(store.hybrid_search("unheard")) == "e"
+    assert ids_of(store.hybrid_search("east north", k=5, weight=1)) == "dabec"
+    [(first, score)] = store.hybrid_search_with_score("west unheard", k=1, offset=1, recall=0.9)
+    assert (first.id, score) == ("e", pytest.approx(0.5 / 63 + 0.5 / 62))
+    with pytest.raises(annidx.InputError, match="weight"):
+        store.hybrid_search("east", weight=2)

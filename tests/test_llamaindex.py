@@ -4,6 +4,7 @@ import pytest
 from llama_index.core import Document, StorageContext, VectorStoreIndex
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.node_parser import TokenTextSplitter
+from llama_index.core.schema import TextNode
 from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
 
 import annidx
@@ -113,3 +114,18 @@ def test_nodes_by_id_and_by_filter_and_persisting(tmp_path):
     store.clear()
     saved = AnnidxVectorStore(tmp_path / "default__vector_store.annidx")
     assert (len(store.get_nodes()), len(saved.get_nodes())) == (0, 4)
+
+
+def test_a_where_of_the_callers_narrows_the_filters():
+    options = {"doc_ids": ["a", "c"], "vector_store_kwargs": {"where": {"n": {"$gt": 1}}}}
+    assert sources(filled(AnnidxVectorStore()), "y", **options) == "c"
+
+
+def test_a_zero_embedding_and_an_empty_query():
+    index = filled(store := AnnidxVectorStore())
+    store.add([TextNode(id_="blank", text="?", embedding=[0, 0, 0])])
+    retriever = index.as_retriever(similarity_top_k=9)
+    last = retriever.retrieve("x y z")[-1]
+    assert (last.node_id, last.score, last.metadata) == ("blank", 0, {})
+    assert store.get_nodes(["blank"])[0].embedding == [0, 0, 0]
+    assert [found.score for found in retriever.retrieve("")] == [0] * 5
