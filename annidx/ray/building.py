@@ -78,7 +78,8 @@ def build(
 
 def _share_of_cpus(shards: int) -> int:
     """Threads for each shard, so that all together have no more than the cluster has CPUs."""
-    cpus = [int(node["Resources"].get("CPU", 0)) for node in ray.nodes() if node["Alive"]]
+    nodes = ray.nodes()  # type: ignore[no-untyped-call]
+    cpus = [int(node["Resources"].get("CPU", 0)) for node in nodes if node["Alive"]]
     return max(1, min(sum(cpus) // shards, max(cpus)))
 
 
