@@ -1,5 +1,7 @@
 """What the tests of the index and of its storage share."""
 
+import gc
+import multiprocessing
 import os
 import traceback
 
@@ -7,7 +9,10 @@ import numpy as np
 import pytest
 
 from annidx.kinds.registry import BUILT_IN, find_kind
+from annidx.storage.system import WRITER
 
+CAN_FORK = hasattr(os, "fork")
+PROCESSES = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
 every_kind = pytest.mark.parametrize("kind", list(BUILT_IN))
 
 
@@ -36,8 +41,28 @@ def contents(index):
         return sorted(items, key=lambda item: item[0]), view.metadata
 
 
+def needs_posix(reason):
+    return pytest.mark.skipif(os.name != "posix", reason=reason)
+
+
+def count_files(path):
+    """Those of an index: three, and its segments."""
+    if os.name != "posix":
+        gc.collect()  # A file that is removed stays listed until its last map has gone.
+    return len(set(os.listdir(path)) - {WRITER})  # noqa: PTH208
+
+
+def started(function, *arguments):
+    """A process that runs a function of a module, on any system."""
+    process = PROCESSES.Process(target=function, args=arguments)
+    process.start()
+    return process
+
+
 def fork(work):
     """Run `work` in a child process, and return its id."""
+    if not CAN_FORK:
+        pytest.skip("needs fork")
     child = os.fork()
     if child == 0:
         try:

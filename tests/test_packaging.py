@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,8 @@ def breaches(module):
         package, target, *_ = [*name.split("."), None]
         if package != "annidx":
             allowed = ONLY_IMPORTER.get(package, part) == part
+        elif name.startswith("annidx.storage.system"):  # It knows nothing of indexes.
+            allowed = LEVEL[part] >= LEVEL["storage"]
         elif target in LEVEL:
             allowed = LEVEL[target] <= LEVEL[part] and not (is_client and target in PRIVATE)
         else:  # The public API, which is above everything that it is made of.
@@ -86,6 +89,12 @@ def breaches(module):
 def test_imports_point_down():
     modules = [module for module in MODULES if module != Path("annidx/__init__.py")]
     assert [breach for module in modules for breach in breaches(module)] == []
+
+
+def test_one_module_knows_the_operating_system():
+    signs = r"sys\.platform|os\.(name|pread|pwrite|register_at_fork|kill)\b|fcntl|msvcrt|win32"
+    knowing = [each for each in MODULES if re.search(signs, (ROOT / each).read_text("utf-8"))]
+    assert knowing == [Path("annidx/storage/system.py")]
 
 
 def test_importing_loads_nothing_heavy():

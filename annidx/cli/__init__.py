@@ -18,4 +18,5 @@ def main(args: Sequence[str] | None = None) -> None:
     except KeyboardInterrupt:
         print("annidx: interrupted", file=sys.stderr)
         sys.exit(130)
-    app(args, prog_name="annidx")
+    # On Windows, Typer would take `*` or `$name` in a query for a pattern or a variable.
+    app(args, prog_name="annidx", windows_expand_args=False)

@@ -25,8 +25,8 @@ Examples:
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # Data in a file or a pipe is always UTF-8.
-            encoding = None if sys.stdout.isatty() else "utf-8"
-            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace")
+            encoding, newline = (None, None) if sys.stdout.isatty() else ("utf-8", "\n")
+            sys.stdout.reconfigure(encoding=encoding, errors="backslashreplace", newline=newline)
         with short_failures():
             return super().invoke(ctx)
 

@@ -13,8 +13,9 @@ import typer
 
 from annidx.cli.terminal import say
 from annidx.errors import AnnidxError, Remedy
+from annidx.storage import system
 
-_STOPS = {signal.SIGINT: "interrupted", signal.SIGTERM: "terminated"}
+_PIPE_CLOSED = 141  # What shells report for SIGPIPE.
 _IN_FLAGS: dict[str | None, str] = {
     Remedy.OVERWRITE: "--overwrite replaces it",
     Remedy.RADIANS: "for degrees, pass --degrees",
@@ -31,15 +32,15 @@ def short_failures() -> Iterator[None]:
             sys.stdout.flush()
         except (typer.TyperException, typer.Exit):
             raise
-        except BrokenPipeError:
-            # Python would try the pipe again as it exits.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            _fail("the output was closed before its end", 128 + signal.SIGPIPE)
         except (Exception, KeyboardInterrupt) as error:
+            if system.is_closed_pipe(error):
+                # Python would try the pipe again as it exits.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+                _fail("the output was closed before its end", _PIPE_CLOSED)
             # Compiled code may turn an interrupt into another error.
             if signals or isinstance(error, KeyboardInterrupt):
                 number = signals[0] if signals else signal.SIGINT
-                _fail(_STOPS[number], 128 + number)
+                _fail("terminated" if number == signal.SIGTERM else "interrupted", 128 + number)
             if os.environ.get("ANNIDX_TRACEBACK"):
                 raise
             _fail(_explain(error), 1)
@@ -57,11 +58,11 @@ def _stoppable() -> Iterator[list[signal.Signals]]:
     def raise_again(lost: Any) -> None:
         # Python drops an exception in a finalizer or a callback, of which the compiler has many.
         if received and lost.exc_type is KeyboardInterrupt:
-            threading.Timer(0.01, os.kill, (os.getpid(), received[0])).start()
+            threading.Timer(0.01, system.signal_self, received[:1]).start()
         else:
             old_hook(lost)
 
-    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    heeded = [each for each in system.STOP_SIGNALS if signal.getsignal(each) != signal.SIG_IGN]
     old_handlers = {number: signal.signal(number, stop) for number in heeded}
     old_hook, sys.unraisablehook = sys.unraisablehook, raise_again
     try:
@@ -84,6 +85,6 @@ def _explain(error: BaseException) -> str:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    with suppress(BrokenPipeError):
+    with suppress(OSError):
         say(f"annidx: {message}")
     sys.exit(status)

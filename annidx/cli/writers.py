@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import secrets
 import sys
@@ -18,6 +17,7 @@ from typing import IO, Any, Self
 import annidx
 from annidx.cli.terminal import clear_progress, print_table, printable, to_json
 from annidx.errors import InputError, needs_extra
+from annidx.storage import system
 
 Row = dict[str, Any]
 
@@ -125,19 +125,19 @@ class Destination:
                 clear_progress()
             yield sys.stdout.buffer if binary else sys.stdout
             return
-        mode, encoding = ("wb", None) if binary else ("w", "utf-8")
+        mode, encoding, newline = ("wb", None, None) if binary else ("w", "utf-8", "\n")
         if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            with path.open(mode, encoding=encoding) as file:
+            with path.open(mode, encoding=encoding, newline=newline) as file:
                 yield file
             return
         path = path.resolve()
         draft = path.with_name(f".annidx-{secrets.token_hex(6)}.tmp")
         try:
-            with draft.open(mode, encoding=encoding) as file:
+            with draft.open(mode, encoding=encoding, newline=newline) as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+                system.flush(file.fileno())
+            system.replace(draft, path)
         finally:
             draft.unlink(missing_ok=True)
 

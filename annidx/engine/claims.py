@@ -10,7 +10,7 @@ from annidx.errors import LockTimeoutError
 from annidx.storage import disk
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.locks import locked
-from annidx.storage.segment_file import new_claimed_file, write_segment
+from annidx.storage.segment_file import write_segment
 
 
 class Claims(ExitStack, ABC):
@@ -60,13 +60,13 @@ class FolderClaims(Claims):
                 self.enter_context(locked(self._home / cast(str, identity), deadline=0))
             except LockTimeoutError:
                 return False
-            except FileNotFoundError:
+            except (FileNotFoundError, PermissionError):  # The second is Windows' word for it.
                 pass  # The newest snapshot tells whether it was merged away.
         return True
 
     def keep(self, arrays: dict[str, Array]) -> Arrays:
         with disk.explained("write to", self._home):
-            file = write_segment(new_claimed_file(self._home, self), arrays)
+            file = write_segment(self._home, arrays, self)
         self._made.append(file.name)
         return file
 

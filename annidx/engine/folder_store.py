@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,7 +19,7 @@ from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.interrupts import interruptible
-from annidx.storage.segment_file import SegmentFile, new_path, write_segment
+from annidx.storage.segment_file import SegmentFile, write_segment
 
 # How long a folder that was replaced from outside can go unnoticed by reads.
 _TRUST_SECONDS = 0.05
@@ -138,8 +138,8 @@ def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> No
 
 
 def _keep(home: Path, arrays: dict[str, Array]) -> Arrays:
-    with disk.explained("write to", home):
-        return write_segment(new_path(home), arrays)
+    with disk.explained("write to", home), ExitStack() as held:
+        return write_segment(home, arrays, held)
 
 
 def _checkpoint(home: Path, snapshot: Snapshot) -> catalog.Position:

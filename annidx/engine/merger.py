@@ -7,7 +7,6 @@ can be told from the newest snapshot, and whoever writes next takes up what a de
 
 import logging
 import math
-import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -27,6 +26,7 @@ from annidx.engine.transaction import Draft
 from annidx.engine.warming import warm_for_writes
 from annidx.errors import AnnidxError, LockTimeoutError
 from annidx.kernels.building import blas_limited
+from annidx.kernels.forks import register_at_fork
 from annidx.storage.interrupts import interruptible
 
 Change: TypeAlias = Callable[[Snapshot, Keep], Snapshot]
@@ -304,4 +304,4 @@ def _after_fork() -> None:
         merger._start_afresh()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

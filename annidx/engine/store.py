@@ -1,6 +1,5 @@
 """Where the newest snapshot lives, and how one writer at a time replaces it."""
 
-import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
@@ -13,6 +12,7 @@ from annidx.engine.claims import Claims, MemoryClaims
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
+from annidx.kernels.forks import register_at_fork
 from annidx.storage.arrays import Array, Arrays
 
 LOCK_TIMEOUT = 30.0
@@ -127,4 +127,4 @@ def _after_fork() -> None:
         store.after_fork()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+register_at_fork(after_in_child=_after_fork)

@@ -7,9 +7,7 @@
 Everything here is part of the format, the hashes included.
 """
 
-import fcntl
 import json
-import os
 import re
 import secrets
 import shutil
@@ -23,6 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annidx import errors
+from annidx.storage import system
 
 FORMAT_VERSION = 1
 _MANIFEST = "shards.json"
@@ -81,11 +80,9 @@ def publishing(root: Path, shards: int, overwrite: bool) -> Iterator[Manifest]:
     check_free(root, overwrite)
     is_new = not root.exists()
     root.mkdir(parents=True, exist_ok=True)
-    with (root / _LOCK).open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise errors.LockTimeoutError(f"another build is under way at {root}") from None
+    with (root / _LOCK).open("a") as lock:
+        if not system.lock(lock.fileno(), shared=False, wait=False):
+            raise errors.LockTimeoutError(f"another build is under way at {root}")
         check_free(root, overwrite)  # Another build may have ended just now.
         manifest = Manifest(f"build-{secrets.token_hex(8)}", shards)
         folder = root / manifest.build
@@ -94,13 +91,13 @@ def publishing(root: Path, shards: int, overwrite: bool) -> Iterator[Manifest]:
             yield manifest
             _write(folder / _MANIFEST, manifest)
             for step in (folder, root, root.parent):
-                _sync(step)
+                system.sync(step)
         except BaseException:
             is_empty = is_new and not (root / _MANIFEST).exists()
             shutil.rmtree(root if is_empty else folder, ignore_errors=True)
             raise
-        (folder / _MANIFEST).replace(root / _MANIFEST)
-        _sync(root)
+        system.replace(folder / _MANIFEST, root / _MANIFEST)
+        system.sync(root)
         for other in root.iterdir():  # The build replaced, and any that a crash cut short.
             if _BUILD.fullmatch(other.name) and other != folder:
                 shutil.rmtree(other, ignore_errors=True)
@@ -121,17 +118,9 @@ def check_free(root: Path, overwrite: bool) -> None:
 def _write(file: Path, manifest: Manifest) -> None:
     record = {"format_version": FORMAT_VERSION, "manifest": manifest._asdict()}
     file.write_text(json.dumps(record | {"checksum": _checksum(manifest)}, indent=2) + "\n")
-    _sync(file)
+    system.sync(file)
 
 
 def _checksum(manifest: Manifest) -> int:
     """A wrong count of shards would shorten answers and misplace ids, both in silence."""
     return zlib.crc32(json.dumps(manifest._asdict(), sort_keys=True).encode())
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

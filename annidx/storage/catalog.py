@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 import lmdb
 import lmdb.verify
 
-from annidx.storage import disk
+from annidx.storage import disk, system
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_record, encode_record
 from annidx.storage.interrupts import interruptible
 from annidx.storage.locks import locked, no_fork
@@ -66,7 +66,7 @@ class Watch:
 
     def __init__(self, folder: Path) -> None:
         path = folder / CHANGES
-        with path.open("rb", buffering=0) as file:
+        with open(path, "rb", buffering=0, opener=system.open_file) as file:
             self._identity = os.fstat(file.fileno())
             if self._identity.st_size != _WORDS.size:
                 raise disk.damaged(path, f"it does not have {_WORDS.size} bytes")
@@ -113,15 +113,9 @@ def read(folder: Path, known: Position | None) -> News:
 def append(folder: Path, after: Position, change: object) -> Position:
     """Commit one more record of the log."""
     path, key, length = folder / CATALOG, _log_key(after.log_length), after.log_length + 1
-    size = path.stat().st_size
-    record = encode_record(key, {"file_size": size, "change": change})
-    with (
-        _committing(folder, _receipt(after.token, length)) as counter,
-        no_fork,
-        disk.open_lmdb(path, room=size + len(record), sync=True) as file,
-        file.begin(write=True) as transaction,
-    ):
-        transaction.put(key, record)
+    record = encode_record(key, {"file_size": path.stat().st_size, "change": change})
+    with _committing(folder, _receipt(after.token, length)) as counter, no_fork:
+        disk.put_records(path, {key: record}, sync=True)
     return after._replace(counter=counter, log_length=length)
 
 
@@ -134,18 +128,13 @@ def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> P
         key: encode_record(key, value) for key, value in zip(_FIXED_KEYS, values, strict=True)
     }
     path.write_bytes(b"")
-    with (
-        no_fork,
-        disk.open_lmdb(path, room=sum(map(len, records.values()))) as file,
-        file.begin(write=True) as transaction,
-    ):
-        for key, record in records.items():
-            transaction.put(key, record)
-    disk.sync(path)
-    disk.sync(folder)  # The names of the segments must be safe before a catalog refers to them.
+    with no_fork:
+        disk.put_records(path, records, sync=False)
+    system.sync(path)
+    system.sync(folder)  # The names of the segments must be safe before a catalog refers to them.
     with _committing(folder, _receipt(token, 0)) as counter:
-        path.replace(folder / CATALOG)
-        disk.sync(folder)
+        system.replace(path, folder / CATALOG)
+        system.sync(folder)
     return Position(counter, token, 0, files)
 
 
@@ -153,9 +142,10 @@ def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> P
 def mend_changes(folder: Path) -> None:
     """Make sure that the changes file exists and has its size, keeping any counter in it."""
     with locked(folder / CHANGES, os.O_RDWR | os.O_CREAT) as changes:
-        os.ftruncate(changes, _WORDS.size)
-        os.pwrite(changes, os.pread(changes, _WORDS.size, 0), 0)  # Claims its space on the disk.
-        os.fsync(changes)
+        if os.fstat(changes).st_size != _WORDS.size:  # Windows cannot resize what readers map.
+            os.ftruncate(changes, _WORDS.size)
+        _write_words(changes, *_read_words(changes))  # Claims its space on the disk.
+        system.flush(changes)
 
 
 @contextmanager
@@ -163,14 +153,18 @@ def _committing(folder: Path, receipt: int) -> Iterator[int]:
     with locked(folder / CHANGES, os.O_RDWR) as changes:
         counter, old_receipt = _read_words(changes)
         counter = (counter + 1) % 2**64
-        os.pwrite(changes, _WORDS.pack(counter, old_receipt), 0)
+        _write_words(changes, counter, old_receipt)
         yield counter
         with suppress(OSError):  # The commit stands without its receipt.
-            os.pwrite(changes, _WORDS.pack(counter, receipt), 0)
+            _write_words(changes, counter, receipt)
 
 
 def _read_words(changes: int) -> tuple[int, int]:
-    return _WORDS.unpack(os.pread(changes, _WORDS.size, 0))
+    return _WORDS.unpack(system.read_start(changes, _WORDS.size))
+
+
+def _write_words(changes: int, counter: int, receipt: int) -> None:
+    system.write_start(changes, _WORDS.pack(counter, receipt))
 
 
 def _receipt(token: bytes, log_length: int) -> int:

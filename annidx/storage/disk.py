@@ -1,4 +1,4 @@
-"""What all files of an index share: opening LMDB, syncing, and explaining failures."""
+"""What all files of an index share: opening LMDB, and explaining failures."""
 
 import errno
 import os
@@ -36,13 +36,18 @@ def open_lmdb(path: Path, *, room: int | None = None, sync: bool = False) -> Any
     )
 
 
-def sync(path: Path) -> None:
-    """Make a file's contents, or a folder's names, survive a power cut."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def put_records(path: Path, records: dict[bytes, bytes], *, sync: bool) -> None:
+    """Add to an LMDB file in one commit, which never makes it shorter."""
+    size = path.stat().st_size
+    with open_lmdb(path, room=size + sum(map(len, records.values())), sync=sync) as file:
+        with file.begin(write=True) as transaction:
+            for key, record in records.items():
+                transaction.put(key, record)
+        size = max(size, (file.info()["last_pgno"] + 1) * file.stat()["psize"])
+    # On Windows LMDB grows the file to the size of its map, which would double with each commit.
+    with suppress(OSError):  # The commit stands.
+        if path.stat().st_size > size:
+            os.truncate(path, size)
 
 
 def shortage(error: Exception) -> int | None:

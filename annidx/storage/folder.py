@@ -7,15 +7,16 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from annidx.errors import IndexExistsError, IndexNotFoundError, LockTimeoutError, Remedy
-from annidx.storage import catalog, disk, segment_file
+from annidx.storage import catalog, disk, segment_file, system
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
-from annidx.storage.locks import check_not_own, locked
+from annidx.storage.locks import check_not_own, locked, locked_folder
 
 _QUEUE = "annidx.queue"
 
 
 def _names(folder: Path) -> set[str]:
-    return set(os.listdir(folder))  # noqa: PTH208 (several times faster, and on every write)
+    names = set(os.listdir(folder))  # noqa: PTH208 (several times faster, and on every write)
+    return names - {system.WRITER}
 
 
 def _segments(names: set[str]) -> set[str]:
@@ -49,7 +50,7 @@ def writing(folder: Path, timeout: float) -> Iterator[None]:
             disk.explained("write to", folder),
             locked(folder / _QUEUE, os.O_RDONLY | os.O_CREAT, deadline=deadline),
         ):
-            held.enter_context(locked(folder, deadline=deadline))
+            held.enter_context(locked_folder(folder, deadline))
         yield
 
 
@@ -59,11 +60,15 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
     unwanted = _segments(names).difference(keep) | (names & {NEXT_CATALOG})
     is_synced = False
     for name in unwanted:
-        with suppress(LockTimeoutError), locked(folder / name, deadline=0):
+        # On Windows a file that is removed stays listed while it is mapped, and cannot be opened.
+        with (
+            suppress(LockTimeoutError, FileNotFoundError, PermissionError),
+            locked(folder / name, shared=True, deadline=0),
+        ):
             if not is_synced:
-                disk.sync(folder)  # After a power cut, no older catalog may come back and want it.
+                system.sync(folder)  # Or a power cut may bring back a catalog that wants the file.
                 is_synced = True
-            (folder / name).unlink()
+            system.remove(folder / name)
 
 
 @contextmanager
@@ -84,12 +89,17 @@ def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
             held.callback(_tidy, folder, before, made)
             (folder / NEXT_CATALOG).touch()
             if not _holds_index(before):
-                for name in _segments(before):
-                    (folder / name).unlink()
+                _remove(folder, _segments(before))
             catalog.mend_changes(folder)
             if made:
-                disk.sync(folder.parent)
+                system.sync(folder.parent)
         yield folder
+
+
+def _remove(folder: Path, names: Collection[str]) -> None:
+    for name in names:
+        with suppress(FileNotFoundError, PermissionError):
+            system.remove(folder / name)
 
 
 def _remove_empty(folders: list[Path]) -> None:
@@ -127,8 +137,8 @@ def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:
             folder.mkdir(parents=True, exist_ok=True)
         # A build that fails removes its folder, perhaps while this one waits for it.
         with suppress(FileNotFoundError):
-            descriptor = held.enter_context(locked(folder, deadline=deadline))
-            if os.path.samestat(os.fstat(descriptor), folder.stat()):
+            descriptor = held.enter_context(locked_folder(folder, deadline))
+            if os.path.samestat(os.fstat(descriptor), system.folder_lock(folder)[0].stat()):
                 return made
 
 
@@ -141,7 +151,10 @@ def _tidy(folder: Path, before: set[str], made: bool) -> None:
         elif _holds_index(before):
             sweep(folder, before)
         else:
-            for name in *_segments(names), CHANGES, NEXT_CATALOG:
+            _remove(folder, _segments(names))
+            if _segments(_names(folder)):
+                return  # It stays marked as an unfinished build, which the next one may take over.
+            for name in CHANGES, NEXT_CATALOG, system.WRITER:
                 (folder / name).unlink(missing_ok=True)
             if made:
                 folder.rmdir()

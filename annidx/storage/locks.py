@@ -1,16 +1,21 @@
 """File locks that exclude other threads and processes alike, and that a forked child lets go."""
 
-import fcntl
+import errno
 import os
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-from annidx.errors import LockTimeoutError
+from annidx.errors import LockTimeoutError, StorageError
+from annidx.kernels.forks import register_at_fork
+from annidx.storage import system
 
 _POLL_SECONDS = 0.001
+# NFS gives the first to a writer, whose lock is on a descriptor that is only for reading. That is
+# as well: its lock on the folder would not reach other machines, nor its commits their maps.
+_REFUSALS = errno.EBADF, errno.ENOLCK, errno.ENOSYS, errno.ENOTSUP
 
 no_fork = threading.RLock()
 """Held while a catalog is open. py-lmdb refuses to open a file twice in one process, and a child
@@ -28,7 +33,7 @@ def _release_in_child() -> None:
     no_fork.release()
 
 
-os.register_at_fork(
+register_at_fork(
     before=no_fork.acquire, after_in_parent=no_fork.release, after_in_child=_release_in_child
 )
 
@@ -42,17 +47,10 @@ def locked(
     The wait ends with a `LockTimeoutError` when `time.monotonic` passes the deadline.
     """
     use = threading.get_ident(), path, object()
-    mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
     try:
         with no_fork:
-            descriptor = _held[use] = os.open(path, flags, 0o666)
-        if deadline is None:
-            fcntl.flock(descriptor, mode)
-        elif not _poll(descriptor, mode, deadline):
-            raise LockTimeoutError(
-                f"another writer holds {path}",
-                remedy="try again, or open with a longer lock_timeout",
-            )
+            descriptor = _held[use] = system.open_file(path, flags)
+        _wait_for_lock(path, descriptor, shared, deadline)
         try:
             yield descriptor
         finally:
@@ -62,24 +60,38 @@ def locked(
         raise
 
 
-def check_not_own(path: Path) -> None:
+def locked_folder(folder: Path, deadline: float) -> AbstractContextManager[int]:
+    return locked(*system.folder_lock(folder), deadline=deadline)
+
+
+def check_not_own(folder: Path) -> None:
     """A thread that waited for its own lock would stop whatever is to release it."""
-    if any(use[:2] == (threading.get_ident(), path) for use in list(_held)):
-        raise LockTimeoutError(f"another writer on this thread holds {path}; let it finish")
+    own = threading.get_ident(), system.folder_lock(folder)[0]
+    if any(use[:2] == own for use in list(_held)):
+        raise LockTimeoutError(f"another writer on this thread holds {folder}; let it finish")
 
 
 def _release(use: _Use) -> None:
     if use in _held:
-        fcntl.flock(_held[use], fcntl.LOCK_UN)
+        system.unlock(_held[use])
         with no_fork:
             os.close(_held.pop(use))
 
 
-def _poll(descriptor: int, mode: int, deadline: float) -> bool:
-    while True:
-        with suppress(BlockingIOError):
-            fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            return True
-        if time.monotonic() >= deadline:
-            return False
-        time.sleep(_POLL_SECONDS)
+def _wait_for_lock(path: Path, descriptor: int, shared: bool, deadline: float | None) -> None:
+    try:
+        while not system.lock(descriptor, shared=shared, wait=deadline is None):
+            if deadline is not None and time.monotonic() >= deadline:
+                raise LockTimeoutError(
+                    f"another writer holds {path}",
+                    remedy="try again, or open with a longer lock_timeout",
+                )
+            time.sleep(_POLL_SECONDS)
+    except OSError as error:
+        if error.errno not in _REFUSALS:
+            raise
+        raise StorageError(
+            errno.ENOLCK,
+            f"the file system refuses to lock {path}, as a network file system such as NFS may; "
+            "work on a copy of the index on a local disk",
+        ) from error

@@ -10,13 +10,13 @@ import re
 import uuid
 import zlib
 from collections.abc import Iterable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from annidx.storage import disk
+from annidx.storage import disk, system
 from annidx.storage.arrays import ALIGNMENT, Array, Arrays
 from annidx.storage.locks import locked
 
@@ -73,23 +73,23 @@ class SegmentFile(Arrays):
         self._checked.add(name)
 
 
-def new_path(folder: Path) -> Path:
-    return folder / f"{uuid.uuid4().hex}.segment"
-
-
-def new_claimed_file(folder: Path, held: ExitStack) -> Path:
-    """An empty file that is locked, and so safe from any sweep, until the stack is closed."""
+def _new_claimed_file(folder: Path, held: ExitStack) -> tuple[Path, int]:
     while True:
-        path = new_path(folder)
-        held.enter_context(locked(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
+        path = folder / f"{uuid.uuid4().hex}.segment"
+        descriptor = held.enter_context(locked(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL))
         if path.exists():  # A sweep can come between making it and locking it.
-            return path
+            return path, descriptor
 
 
-def write_segment(path: Path, arrays: dict[str, Array]) -> SegmentFile:
-    """Write and sync a new file. Each array starts on a cache line, with zeros around it."""
+def write_segment(folder: Path, arrays: dict[str, Array], held: ExitStack) -> SegmentFile:
+    """Write and sync a new file, which is locked, and so safe from sweeps, until `held` closes.
+
+    Each array starts on a cache line, with zeros around it.
+    """
+    path, descriptor = _new_claimed_file(folder, held)
     places, size = {}, ALIGNMENT
-    with path.open("wb") as file:
+    # On Windows only the descriptor that holds the lock may write.
+    with os.fdopen(descriptor, "wb", closefd=False) as file:
         for name, array in arrays.items():
             content = np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
             places[name] = {
@@ -102,11 +102,11 @@ def write_segment(path: Path, arrays: dict[str, Array]) -> SegmentFile:
             file.seek(size)
             for start in range(0, len(content), _SYNC_BYTES):
                 if start:
-                    os.fsync(file.fileno())
+                    os.fsync(descriptor)
                 file.write(content[start : start + _SYNC_BYTES])
             size += len(content) + -len(content) % ALIGNMENT + ALIGNMENT
         file.truncate(size)
-    disk.sync(path)
+    system.flush(descriptor)
     rest_crc = _checksum_between(_map(path, size), places)
     return SegmentFile(
         path.parent, {"name": path.name, "size": size, "arrays": places, "rest_crc": rest_crc}
@@ -116,7 +116,7 @@ def write_segment(path: Path, arrays: dict[str, Array]) -> SegmentFile:
 def _map(path: Path, size: int) -> Array:
     """The file's bytes. Touching a map past the end of its file would kill the process."""
     try:
-        file = path.open("rb", buffering=0)
+        file = open(path, "rb", buffering=0, opener=system.open_file)  # noqa: SIM115
     except FileNotFoundError:
         raise disk.lost(path) from None
     with file:
@@ -124,11 +124,7 @@ def _map(path: Path, size: int) -> Array:
         if found != size:
             raise disk.damaged(path, f"it has {found:,} bytes instead of {size:,}")
         mapped = mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ)
-    # Looking up small pages takes a third of a search that jumps about. But a fault then reads
-    # megabytes, which pays only if the file can stay in memory.
-    with suppress(AttributeError, OSError):  # Only Linux has this, and not every build of it.
-        if size < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4:
-            mapped.madvise(mmap.MADV_HUGEPAGE)
+    system.prefer_huge_pages(mapped)
     return np.frombuffer(mapped, np.uint8)
 
 

@@ -1,8 +1,7 @@
 """What only a real process shows: its imports, signals, pipes and terminal."""
 
+import json
 import os
-import pty
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +10,7 @@ import numpy as np
 import pytest
 
 import annidx
+from annidx.storage.system import STOP_SIGNALS
 
 ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parents[2]), "TERM": "xterm"}
 MAIN = "from annidx.cli import main; main()"
@@ -54,7 +54,7 @@ def test_a_missing_extra_is_named(run, module, arguments, extra):
     assert process.returncode == 1
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("number", STOP_SIGNALS)
 def test_a_signal_while_building_leaves_nothing(run, number):
     np.save("a.npy", np.eye(3))
     before = set(Path().iterdir())
@@ -86,7 +86,9 @@ def slow_open(path):
     time.sleep(60)
 annidx.open = slow_open
 """
-    assert start(["info", "a"], signal_in_a_finalizer).communicate()[1] == b"annidx: interrupted\n"
+    assert start(["info", "a"], signal_in_a_finalizer).communicate()[1].splitlines() == [
+        b"annidx: interrupted"
+    ]
 
 
 @pytest.mark.parametrize("arguments", [["export", "a"], ["info", "a"]])
@@ -96,11 +98,22 @@ def test_a_closed_pipe_is_no_crash(run, arguments):
     os.close(reader)
     process = start(arguments, stdout=writer)
     os.close(writer)
-    assert process.communicate()[1] == b"annidx: the output was closed before its end\n"
-    assert process.returncode == 128 + signal.SIGPIPE
+    assert process.communicate()[1].splitlines() == [
+        b"annidx: the output was closed before its end"
+    ]
+    assert process.returncode == 141
+
+
+def test_arguments_and_data_keep_their_bytes_on_every_system(run):
+    payloads = [{"note": "花子"}, {"note": "$PATH"}]
+    annidx.build([[1.0], [2.0]], path="a", payloads=payloads, kind="flat").close()
+    where = json.dumps({"note": {"$ne": "$PATH"}})
+    data = start(["export", "a", "--where", where]).communicate()[0]
+    assert data.decode() == '{"id": 0, "vector": [1.0], "payload": {"note": "花子"}}\n'
 
 
 def test_progress_goes_to_a_terminal_and_data_stays_clean(run):
+    pty = pytest.importorskip("pty", reason="needs a pseudo-terminal", exc_type=ImportError)
     annidx.build([[1.0]], path="a", ids=["花子"]).close()
     ours, theirs = pty.openpty()
     ascii_locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}

@@ -14,7 +14,7 @@ import pytest
 import annidx
 from annidx.engine import merger, merging, pacing, schedule
 from annidx.kinds.flat import Flat
-from tests.stores import contents, exit_code, fork, in_child, points
+from tests.stores import contents, count_files, exit_code, fork, in_child, points
 
 
 class Gate:
@@ -63,7 +63,7 @@ def assert_tidy(index):
     index.verify()
     info = index.info()
     assert (info["unindexed"], info["merging"], info["merge_error"]) == (0, 0, None)
-    assert not info["path"] or len(os.listdir(info["path"])) == 3 + info["segments"]  # noqa: PTH208
+    assert not info["path"] or count_files(info["path"]) == 3 + info["segments"]
 
 
 def in_a_transaction(write):

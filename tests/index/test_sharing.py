@@ -10,7 +10,7 @@ import pytest
 
 import annidx
 from annidx.kinds.flat import Flat
-from tests.stores import exit_code, fork, in_child, points
+from tests.stores import CAN_FORK, exit_code, fork, in_child, needs_posix, points
 
 
 @contextmanager
@@ -50,7 +50,8 @@ def test_a_second_writer_times_out(path):
 
     with transaction_in_another_thread(first):
         refused()
-        in_child(refused)
+        if CAN_FORK:
+            in_child(refused)
         assert len(annidx.create(path=path, kind="flat", exist_ok=True)) == 5
     assert second.add(points(1)).tolist() == [5]
 
@@ -69,21 +70,6 @@ def test_threads_lose_no_write_and_see_no_half_of_one(index):
     assert len(index.get(range(210))) == len(index) == 210
 
 
-@pytest.mark.usefixtures("short_buffer")
-def test_processes_may_create_and_write_at_once(path):
-    annidx.build(points(5), kind="flat")  # Children would each load the kernels.
-
-    def work():
-        index = annidx.create(path=path, kind="flat", exist_ok=True)
-        for _ in range(20):
-            index.add(points(1), payloads=[{"by": os.getpid()}])
-
-    children = [fork(work) for _ in range(3)]
-    assert [exit_code(child) for child in children] == [0, 0, 0]
-    index = annidx.open(path)
-    assert [index.count({"by": child}) for child in children] == [20, 20, 20]
-
-
 def test_a_child_does_not_inherit_a_transaction(index, place):
     def add_after_the_parent():
         assert index.add([[1]]).tolist() == [10]
@@ -95,6 +81,7 @@ def test_a_child_does_not_inherit_a_transaction(index, place):
     assert len(index) == (10 if place else 9)
 
 
+@needs_posix("needs fork")
 def test_a_child_that_leaves_the_block_commits_and_sweeps_nothing(path):
     index, child = annidx.create(path=path, kind="flat"), None
     try:
@@ -111,6 +98,7 @@ def test_a_child_that_leaves_the_block_commits_and_sweeps_nothing(path):
     assert len(index) == 500
 
 
+@needs_posix("needs fork")
 def test_forking_beside_a_busy_writer(path):
     index, stop = annidx.build(points(5), path=path, kind="flat"), threading.Event()
     index.search(points(1)[0])

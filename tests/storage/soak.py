@@ -6,21 +6,18 @@ The writer merges on its own threads, and another process merges and compacts be
 """
 
 import argparse
-import mmap
-import os
 import random
 import signal
 import tempfile
 import time
 from itertools import count
-from pathlib import Path
 
 import numpy as np
 
 import annidx
 from annidx.engine import merger
 from tests import naive
-from tests.stores import exit_code, fork, points
+from tests.stores import PROCESSES, count_files, points, started
 
 GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
 ACKNOWLEDGED, STOP, READS = range(3)
@@ -52,9 +49,20 @@ def check(index):
     return last
 
 
-def write(path, first, shared):
+def load_kernels(kind, ready):
+    """A process that is not forked takes seconds to start, and is not to be killed before then."""
+    if PROCESSES.get_start_method() == "spawn":
+        with annidx.create(kind=kind) as index:
+            for step in range(3 * GROUPS):
+                take_step(index, step)
+            index.compact()
+    ready.wait(600)
+
+
+def write(path, first, shared, ready):
     merger.SMALL_INDEX_BYTES = 0  # As in a large index.
     index = annidx.open(path, writable=True)
+    load_kernels(index.kind, ready)
     for step in count(first):
         take_step(index, step)
         shared[ACKNOWLEDGED] = step
@@ -65,7 +73,8 @@ def write(path, first, shared):
         assert not index.info()["merge_failures"]
 
 
-def merge(path):
+def merge(path, ready):
+    load_kernels(annidx.open(path).kind, ready)
     for turn in count():
         with annidx.open(path, writable=True) as index:  # Closing takes up what others left.
             if turn % 3 == 0:
@@ -81,23 +90,30 @@ def read(path, shared, number):
         shared[READS + number] += 1
 
 
+def exit_code(process):
+    process.join()
+    return process.exitcode
+
+
 def soak(path, kills, kind="auto"):
     """Returns how many steps were committed, and how many snapshots the readers checked."""
-    shared = memoryview(mmap.mmap(-1, 8 * (READS + READERS))).cast("q")
+    shared = PROCESSES.RawArray("q", READS + READERS)
     with annidx.create(path=path, kind=kind) as index:
         for step in range(3 * GROUPS):  # This also loads the kernels, which children inherit.
             take_step(index, step)
         index.compact()
         last = shared[ACKNOWLEDGED] = check(index)
-    readers = [fork(lambda number=number: read(path, shared, number)) for number in range(READERS)]
+    readers = [started(read, path, shared, number) for number in range(READERS)]
     try:
         for _ in range(kills):
-            writer = fork(lambda first=last + 1: write(path, first, shared))
-            victims = random.sample([writer, fork(lambda: merge(path))], 2)
+            ready = PROCESSES.Barrier(3)
+            writer = started(write, path, last + 1, shared, ready)
+            victims = random.sample([writer, started(merge, path, ready)], 2)
+            ready.wait(600)
             for victim in victims:
                 time.sleep(random.uniform(0.01, 0.1))
-                os.kill(victim, signal.SIGKILL)
-            assert list(map(exit_code, victims)) == [-signal.SIGKILL] * 2, "one failed by itself"
+                victim.terminate()  # Nothing handles it, so it is as sudden as any kill.
+            assert list(map(exit_code, victims)) == [-signal.SIGTERM] * 2, "one failed by itself"
             with annidx.open(path) as index:
                 index.verify()
                 last = check(index)
@@ -112,7 +128,7 @@ def soak(path, kills, kind="auto"):
     with annidx.open(path) as index:
         assert check(index) == last
         assert not index.info()["unindexed"], "work was left owing"
-        assert len(list(Path(path).iterdir())) == 3 + index.info()["segments"], "a file was left"
+        assert count_files(path) == 3 + index.info()["segments"], "a file was left"
     return last + 1 - 3 * GROUPS, sum(shared[READS:])
 
 

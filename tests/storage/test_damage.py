@@ -30,8 +30,10 @@ def make(path, kind="flat"):
 def flipped(file, offset, bits=0xFF):
     def flip():
         with file.open("r+b", buffering=0) as stream:
-            (byte,) = os.pread(stream.fileno(), 1, offset)
-            os.pwrite(stream.fileno(), bytes([byte ^ bits]), offset)
+            stream.seek(offset)
+            (byte,) = stream.read(1)
+            stream.seek(offset)
+            stream.write(bytes([byte ^ bits]))
 
     flip()
     yield

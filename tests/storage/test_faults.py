@@ -2,10 +2,10 @@
 
 import errno
 import os
-import resource
 import shutil
 import signal
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -15,9 +15,9 @@ import pytest
 import annidx
 from annidx.engine import merging
 from annidx.engine.merger import Merger
-from annidx.storage import disk
+from annidx.storage import disk, system
 from tests.storage.samples import FIXTURES
-from tests.stores import contents, exit_code, fork, in_child, points
+from tests.stores import contents, count_files, exit_code, fork, in_child, needs_posix, points
 
 CRASHED = 9
 
@@ -26,7 +26,7 @@ class Environment:
     """An LMDB environment whose commits go through a step."""
 
     def __init__(self, real, step):
-        self._real, self._step, self.stat = real, step, real.stat
+        self._real, self._step, self.stat, self.info = real, step, real.stat, real.info
 
     def __enter__(self):
         return self
@@ -51,8 +51,10 @@ def stepping(step):
         patch.setattr(owner, name, lambda at, *a, **k: step(name, at, lambda: real(at, *a, **k)))
 
     with pytest.MonkeyPatch.context() as patch:
-        for name in "pwrite", "ftruncate", "fsync", "replace", "unlink", "mkdir", "rmdir":
+        for name in "ftruncate", "truncate", "fsync", "unlink", "mkdir", "rmdir":
             wrap(os, name)
+        for name in "write_start", "replace", *(["remove"] if os.name != "posix" else []):
+            wrap(system, name)
         for name in "touch", "write_bytes":
             wrap(Path, name)
         open_lmdb = disk.open_lmdb
@@ -119,15 +121,15 @@ def original(tmp_path):
 @every_failure
 @pytest.mark.parametrize("name", WRITES)
 def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original, tmp_path):
-    path, old = tmp_path / "copy", contents(annidx.open(original))
+    old = contents(annidx.open(original))
     finished = annidx.open(shutil.copytree(original, tmp_path / "finished"), writable=True)
     WRITES[name](finished, tmp_path / "finished")
     new, states = contents(finished), []
     for number in count():
-        shutil.copytree(original, path)
+        path = shutil.copytree(original, tmp_path / f"copy {number}")
         writer, reader = annidx.open(path, writable=True, lock_timeout=0), annidx.open(path)
         writer.set_metadata({})  # After this first commit, small ones go to the log.
-        failed = fail_at(number, failure, lambda writer=writer: WRITES[name](writer, path))
+        failed = fail_at(number, failure, partial(WRITES[name], writer, path))
 
         states.append(contents(annidx.open(path)))
         assert states[-1] in (old, new)
@@ -135,8 +137,7 @@ def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original,
         writer.verify()
         (added,) = writer.add(points(1, writer.dim))
         assert added in reader
-        assert len(list(path.iterdir())) == 3 + writer.info()["segments"]
-        shutil.rmtree(path)
+        assert count_files(path) == 3 + writer.info()["segments"]
         if not failed:
             break
     assert (states[0], states[-1]) == (old, new)
@@ -207,7 +208,8 @@ def assert_the_next_writer_tidies_up(path, held):
     index = annidx.open(path)
     assert contents(index) == held
     assert not any(part.segment.lacking for part in index._store.read().flushed)
-    assert len(list(path.iterdir())) == 3 + index.info()["segments"]
+    assert count_files(path) == 3 + index.info()["segments"]
+    index.close()
     shutil.rmtree(path)
 
 
@@ -226,13 +228,14 @@ def test_a_failed_first_build_leaves_the_index_or_none(failure, tmp_path):
             assert failure is crash or not list(path.glob("*"))
             build()
         assert len(annidx.open(path)) == 9
-        assert len(list(path.iterdir())) == 3
+        assert count_files(path) == 3
         shutil.rmtree(path)
         if not failed:
             break
     assert number > 10
 
 
+@needs_posix("Windows syncs no folder")
 def test_everything_is_synced_before_anything_depends_on_it(original):
     index, events = annidx.open(original, writable=True), []
 
@@ -273,6 +276,7 @@ def test_a_small_commit_is_synced(original, monkeypatch):
 
 
 def test_a_disk_that_fills_gives_a_clear_error_and_leaves_the_index_usable(original):
+    resource = pytest.importorskip("resource", reason="needs a limit on the size of files")
     index = annidx.open(original, writable=True)
     index.delete([4])
     before, names = contents(index), sorted(original.iterdir())

@@ -9,7 +9,7 @@ import pytest
 
 import annidx
 from annidx.engine import folder_store
-from tests.stores import in_child, points
+from tests.stores import in_child, needs_posix, points
 
 
 def build(path, count=5, dim=4, **more):
@@ -39,7 +39,8 @@ def test_a_path_that_is_no_index_is_left_alone(tmp_path):
 
 def test_any_spelling_of_a_path_works(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in "HOME", "USERPROFILE":
+        monkeypatch.setenv(name, str(tmp_path))
     (tmp_path / "empty").mkdir()
     paths = ["a/b/c", "町 の/", b"bytes", "~/home", tmp_path / "empty"]
     indexes = [build(path) for path in paths]
@@ -81,6 +82,7 @@ def test_exist_ok_opens_an_index_unless_it_differs(tmp_path):
 
 
 @pytest.mark.usefixtures("untrusting")
+@needs_posix("Windows cannot move a folder whose files are open")
 def test_a_reader_follows_a_folder_or_link_that_is_replaced_from_outside(tmp_path):
     link, first, second = (tmp_path / name for name in ("link", "first", "second"))
     build(first, 5), build(second, 6)
@@ -96,6 +98,7 @@ def test_a_reader_follows_a_folder_or_link_that_is_replaced_from_outside(tmp_pat
     assert len(direct) == 6
 
 
+@needs_posix("Windows cannot move a folder whose files are open")
 def test_a_write_never_lands_in_a_folder_that_was_swapped_under_it(tmp_path):
     index = build(tmp_path / "live")
     build(tmp_path / "next", 6)
@@ -112,6 +115,7 @@ def test_a_write_never_lands_in_a_folder_that_was_swapped_under_it(tmp_path):
     assert (len(index), len(annidx.open(tmp_path / "old"))) == (6, 5)
 
 
+@needs_posix("needs fork and modes")
 def test_reading_needs_no_write_permission(request):
     folder = tempfile.TemporaryDirectory()  # Only its owner can reach `tmp_path`.
     request.addfinalizer(folder.cleanup)
@@ -135,6 +139,7 @@ def test_reading_needs_no_write_permission(request):
     in_child(read)
 
 
+@needs_posix("needs /dev/fd")
 def test_closing_lets_go_of_every_file(tmp_path):
     def open_files():
         return len(os.listdir("/dev/fd"))  # noqa: PTH208

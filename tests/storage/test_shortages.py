@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 from contextlib import contextmanager, suppress
 from itertools import count
 
@@ -11,6 +10,8 @@ import pytest
 
 import annidx
 from tests.stores import contents, in_child, points
+
+resource = pytest.importorskip("resource", reason="needs limits on a process")
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from annidx.cli.readers.items import Items, Request
 from annidx.cli.terminal import counted, listed, progress, say
 from annidx.errors import AnnidxError, InputError, StorageError, needs_extra
 from annidx.metrics import find_metric
+from annidx.storage.system import temporary_path
 
 __all__ = ["Items", "Request", "prepare", "read_items", "read_lines"]
 
@@ -99,10 +100,10 @@ def _as_file(path: Path) -> Iterator[Path]:
         return
     with ExitStack() as stack:
         pipe = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-        copy = stack.enter_context(tempfile.NamedTemporaryFile(suffix=path.suffix))
-        shutil.copyfileobj(pipe, copy)
-        copy.flush()
-        yield Path(copy.name)
+        copy = stack.enter_context(temporary_path(path.suffix))
+        with copy.open("wb") as file:
+            shutil.copyfileobj(pipe, file)
+        yield copy
 
 
 def _check_and_convert(items: Items, request: Request) -> None:

@@ -1,7 +1,6 @@
 """Files of arrays: .npy, .npz, .fvecs, .bvecs and HDF5. Nothing in them is ever unpickled."""
 
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from annidx.cli.layout import Names
 from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
 from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
+from annidx.storage.system import temporary_path
 
 _BYTES_A_BATCH = 1 << 24
 _STORED_NAMES = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
@@ -57,10 +57,10 @@ def read_npz(path: Path, request: Request) -> Items:
 
         def load(name: str) -> NDArray[Any]:
             # NumPy cannot map a member of an archive, and would read it whole.
-            with archive.open(f"{name}.npy") as member, tempfile.NamedTemporaryFile() as copy:
-                shutil.copyfileobj(member, copy, _BYTES_A_BATCH)
-                copy.flush()
-                return read_npy(Path(copy.name))
+            with archive.open(f"{name}.npy") as member, temporary_path() as copy:
+                with copy.open("wb") as file:
+                    shutil.copyfileobj(member, file, _BYTES_A_BATCH)
+                return read_npy(copy)
 
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         return _from_arrays({name[:-4]: shape(name) for name in members}, load, request)
