@@ -282,6 +282,11 @@ class Index(Reading):
     def writable(self) -> bool:
         return self._writable
 
+    @property
+    def lock_timeout(self) -> float:
+        """The seconds for which a write waits for another writer."""
+        return self._store.lock_timeout
+
     def __enter__(self) -> Self:
         self._store.read()
         return self

@@ -277,11 +277,8 @@ class Reading:
         self, where: Where | None = None, *, limit: int = 100, after: int | str | UUID | None = None
     ) -> Items:
         """The first `limit` matches in order of id, of those whose ids are above `after`."""
-        snapshot, limit = self._store.read(), arguments.positive("limit", limit)
-        last = (
-            None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
-        )
-        return _items_at(snapshot, page_rows(snapshot, check_where(snapshot, where), limit, last))
+        snapshot = self._store.read()
+        return _items_at(snapshot, rows_of_page(snapshot, where, limit, after))
 
     def items(self, where: Where | None = None) -> Iterator[Items]:
         """All the items that match, in batches, as they are at the time of this call."""
@@ -322,6 +319,12 @@ class Reading:
             return len(rows_of(snapshot, [id_], "skip")) == 1
         except InputError:
             return False
+
+
+def rows_of_page(snapshot: Snapshot, where: object, limit: object, after: object) -> Array:
+    most = arguments.positive("limit", limit)
+    last = None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
+    return page_rows(snapshot, check_where(snapshot, where, 4), most, last)
 
 
 def _items_at(snapshot: Snapshot, rows: Array) -> Items:

@@ -14,6 +14,7 @@ from types import SimpleNamespace
 import numpy as np
 
 import annidx
+from annidx.kernels.threads import usable_cpus
 from annidx.server.launch import GC_THRESHOLD
 from bench import _http
 from bench.harness import BenchError, Dataset, K, Run, Table, at_least, at_most, check_answers
@@ -21,6 +22,7 @@ from bench.harness.truth import CHECKED_QUERIES
 
 CLIENTS = 32
 WRITES_A_SECOND = 10
+SECOND_WORKER_SECONDS = 3  # The first to start answers /health.
 
 _EMPTY_SERVER = f"""
 import fastapi, gc, uvicorn
@@ -79,6 +81,28 @@ def tables(run: Run) -> Iterator[Table]:
     )
     if failures or lost:
         raise BenchError(f"{failures} requests failed, and {lost} writes were lost")
+    yield _workers(path, searches, turns // 2)
+
+
+def _workers(path: Path, searches: list[bytes], turns: int) -> Table:
+    code = f"import annidx.server as s; s.serve({str(path)!r}, port=port, workers=%d)"
+    with _http.server(code % 1) as one, _http.server(code % 2) as two:
+        _http.apply_load(two, searches, CLIENTS, SECOND_WORKER_SECONDS)
+        loads = [_http.apply_load(port, searches, CLIENTS, 1) for port in (one, two) * turns]
+    if failures := sum(turn.failures for turn in loads):
+        raise BenchError(f"{failures} requests failed")
+    alone, both = ([t for turn in loads[side::2] for t in turn.latencies] for side in (0, 1))
+    gain, cpus = len(both) / len(alone), usable_cpus()
+    return Table(
+        "One worker against two",
+        f"The same searches with no writer, in {turns} turns of a second each, on {cpus} CPUs. "
+        "The clients need a CPU too, so the target applies from three.",
+        ["workers", "requests a second", "p50 ms", "p99 ms", "of one worker"],
+        [
+            [1, *_speeds(alone, turns), None],
+            [2, *_speeds(both, turns), at_least(gain, 1.6) if cpus > 2 else gain],
+        ],
+    )
 
 
 def _write(path: Path, port: int, first_id: int, stop: threading.Event) -> list[int]:

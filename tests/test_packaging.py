@@ -29,7 +29,7 @@ LAYERS = [
     {"search"},
     {"inputs"},
     {"reading"},
-    {"index"},
+    {"index", "piecemeal"},
     {"opening", "diagnosis"},
     {"classify"},
     {"hits", "vector_stores", "zero_embeddings"},

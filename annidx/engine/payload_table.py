@@ -29,8 +29,10 @@ class PayloadTable:
     def __init__(self, by_segment: Sequence[Arrays | None], bases: list[int]) -> None:
         self._by_segment, self._bases = by_segment, bases
 
-    def at(self, rows: Array) -> list[Any]:
-        """A list, or a list of lists for a table of rows."""
+    def at(self, rows: Array, *, encoded: bool = False) -> Any:
+        """A list, or a list of lists for a table of rows. Or each row's bytes, as they are read."""
+        if encoded:
+            return map(self._encoded or encoded_reader(None), rows.ravel().tolist())
         if rows.ndim == 2:
             return objects(self.at(rows.ravel())).reshape(rows.shape).tolist()
         if self._encoded is None:

@@ -172,7 +172,7 @@ class Snapshot:
         return vectors
 
     @lazy
-    def payloads_at(self) -> Callable[[Array], list[Any]]:
+    def payloads_at(self) -> Callable[..., Any]:
         """Gives the payloads of some rows, and does not keep the snapshot alive."""
         return PayloadTable([part.segment.payload_arrays for part in self.parts], self.bases).at
 

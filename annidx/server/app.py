@@ -11,7 +11,8 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 import annidx
 from annidx.server import bodies, monitoring
 from annidx.server.guard import Guard, check_token
-from annidx.server.route import json_route
+from annidx.server.memory import Memory
+from annidx.server.route import WAIT_SECONDS, Lane, json_route
 from annidx.server.service import Service
 from annidx.server.threads import Threads
 
@@ -19,6 +20,7 @@ _logger = logging.getLogger("annidx.server")
 
 # A few more than the cores, so that quick searches get past slow ones.
 _READING_THREADS = min(32, (os.cpu_count() or 1) + 4)
+_LEAST_PATIENCE = 2.0  # With a `lock_timeout` of 0, the server's own writes still take turns.
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
     422: {"model": bodies.BadFields, "description": "The fields named in `loc` are invalid."},
@@ -58,10 +60,18 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={annidx.AnnidxError: _explain, Exception: _apologise},
+        exception_handlers={
+            annidx.AnnidxError: _explain,
+            MemoryError: _explain,
+            Exception: _apologise,
+        },
     )
     # Writers wait for a lock and for the disk, so they must not hold the readers' threads.
-    reads, writes = json_route(Threads(_READING_THREADS)), json_route(Threads(1))
+    # Nor must a rebuild, which takes the lock only to commit, hold the writers'.
+    memory, patience = Memory(), max(index.lock_timeout, _LEAST_PATIENCE)
+    reads = json_route(Lane(Threads(_READING_THREADS), memory, WAIT_SECONDS, writes=False))
+    writes = json_route(Lane(Threads(1), memory, patience, writes=True))
+    rebuilds = json_route(Lane(Threads(1), memory, patience, writes=True))
     for path, endpoint, route_class in (
         ("/search", service.search, reads),
         ("/search/batch", service.search_batch, reads),
@@ -74,9 +84,9 @@ def create_app(
         ("/items/upsert", service.upsert, writes),
         ("/items/delete", service.delete, writes),
         ("/items/update", service.update, writes),
-        ("/index_text", service.index_text, writes),
-        ("/calibrate", service.calibrate, writes),
-        ("/compact", service.compact, writes),
+        ("/index_text", service.index_text, rebuilds),
+        ("/calibrate", service.calibrate, rebuilds),
+        ("/compact", service.compact, rebuilds),
     ):
         app.router.add_api_route(
             path, endpoint, methods=["POST"], responses=_REFUSALS, route_class_override=route_class
@@ -97,7 +107,7 @@ def create_app(
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, annidx.IdNotFoundError):
         return JSONResponse({"detail": str(error)}, 404)
-    # The rest concern the index's files, whose paths are not for clients to see.
+    # The rest concern the machine or the index's files, whose paths are not for clients to see.
     _logger.error("%s: %s", type(error).__name__, error)
     detail = f"the index is unavailable ({type(error).__name__}); see the server's log"
     return JSONResponse({"detail": detail}, 503)

@@ -6,12 +6,20 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticS
 from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
+from annidx.piecemeal import MAX_DIM
+
 MAX_BODY_BYTES = 64 << 20
+MAX_NUMBERS = 20_000_000  # In the vectors of one batch.
+MAX_VALUES = 4_000_000  # In the rest of a body, counting keys too.
+MAX_CONTAINERS = 500_000  # The arrays and objects among them.
+MAX_KEYS = 100_000  # Of one object. Each read of a payload hashes them all in one step.
+MAX_REPLY_BYTES = 256 << 20
+MAX_UPDATED_BYTES = 128 << 20  # Of the stored items that one update writes again.
 MAX_BATCH = 10_000
 MAX_K = 10_000
 MAX_NEIGHBORS = 1_000_000  # In one reply.
 MAX_AMONG = 1_000_000
-MAX_FIELDS = 1000
+MAX_FIELDS = MAX_NAME_LENGTH = 1000
 DEFAULT_K = 10
 
 
@@ -33,7 +41,7 @@ Id = Annotated[Any, _either(int, str, "An id is an integer or a string")]
 # Integers stay integers, since the bytes of a hamming vector must be.
 Number = Annotated[Any, _either(int, float, "Input should be a finite number")]
 Ids = Annotated[list[Id], Field(max_length=MAX_BATCH, fail_fast=True)]
-Vector = Annotated[list[Number], Field(min_length=1, fail_fast=True)]
+Vector = Annotated[list[Number], Field(min_length=1, max_length=MAX_DIM, fail_fast=True)]
 Vectors = Annotated[list[Vector], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
 Payload = dict[str, Any] | None
 Payloads = Annotated[list[Payload], Field(max_length=MAX_BATCH, fail_fast=True)]
@@ -41,7 +49,8 @@ Filter = Annotated[
     dict[str, Any] | None, Field(description="A Mongo-style filter on payload fields.")
 ]
 ManyIds = Annotated[list[Id], Field(max_length=MAX_AMONG, fail_fast=True)]
-Names = Annotated[list[str], Field(max_length=MAX_FIELDS, fail_fast=True)]
+Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
+Names = Annotated[list[Name], Field(max_length=MAX_FIELDS, fail_fast=True)]
 Count = Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)]
 
 
@@ -55,7 +64,7 @@ class Filtered(Body):
 
 
 class Shaped(Body):
-    fields: Names | None = Field(None, description="Give only these top-level payload fields.")
+    fields: Names | None = Field(None, description="Give only these payload fields.")
     omit_fields: Names | None = Field(None, description="Leave out these.")
 
 

@@ -20,6 +20,16 @@ from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
 _SETTINGS_VARIABLE = "ANNIDX_WORKER_SETTINGS"
 # Requests that wait for a thread hold enough objects to keep Python's collector busy for nothing.
 GC_THRESHOLD = 20_000
+SHUTDOWN_SECONDS = 5  # Docker allows ten before it kills.
+
+_UVICORN: dict[str, Any] = {
+    "http": "annidx.server.connection:Connection",
+    "ws": "none",
+    "access_log": False,
+    "timeout_graceful_shutdown": SHUTDOWN_SECONDS,
+    # uvicorn kills a worker that is silent for this long, as one may be while it imports Numba.
+    "timeout_worker_healthcheck": 60,
+}
 
 
 def serve(
@@ -43,7 +53,8 @@ def serve(
     if workers < 1:
         raise InputError(f"workers must be at least 1, not {workers}")
 
-    listening: dict[str, Any] = {"host": host, "port": port, "access_log": False, "ws": "none"}
+    # Without `workers`, uvicorn would go by WEB_CONCURRENCY.
+    listening: dict[str, Any] = _UVICORN | {"host": host, "port": port, "workers": workers}
     with annidx.open(path, writable=writable) as index, ExitStack() as undo:
         # With several workers this goes unused, but compiles the kernels once for all of them.
         app = create_app(index, token=token, writable=writable)
@@ -59,7 +70,7 @@ def serve(
                 undo.callback(os.environ.update, {name: os.environ[name]})
             undo.callback(os.environ.pop, name)
             os.environ[name] = value
-        uvicorn.run(f"{__name__}:_worker_app", factory=True, workers=workers, **listening)
+        uvicorn.run(f"{__name__}:_worker_app", factory=True, **listening)
 
 
 def _worker_app() -> FastAPI:

@@ -1,40 +1,108 @@
-"""The index's answers as the JSON of replies."""
+"""The index's answers as the values of replies. Long arrays are generators, as `encode` takes."""
 
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
 from typing import Any
 
 import annidx
+from annidx.piecemeal import Unread, decode_payloads, encoded_payloads
 from annidx.server import bodies
+from annidx.server.job import Job
+from annidx.server.parsing import MOST_GROWTH
+from annidx.server.shaping import shaper
+
+_ITEMS_AT_ONCE, _VALUES_AT_ONCE, _PAYLOAD_BYTES_AT_ONCE = 512, 16_384, 32 << 10
+_PER_VECTOR_VALUE = 80
+_MAX_WARNINGS, _LONGEST_NAME = 20, 300
 
 
-def neighbors(
-    body: bodies.Shaped, ids: Any, distances: Any, eps: float, payloads: list[Any]
-) -> Any:
-    found = {"ids": ids.tolist(), "distances": distances.tolist(), "eps": eps}
-    return found | {"payloads": shaped(body, payloads)}
+def listed(array: Any) -> Any:
+    if len(array) <= _ITEMS_AT_ONCE:
+        return array.tolist()
+    starts = range(0, len(array), _ITEMS_AT_ONCE)
+    return (array[start : start + _ITEMS_AT_ONCE].tolist() for start in starts)
 
 
-def ranking(body: bodies.Shaped, found: annidx.Ranking) -> Any:
-    payloads = shaped(body, found.payloads)
-    return {"ids": found.ids.tolist(), "scores": found.scores.tolist(), "payloads": payloads}
+class Replies:
+    """Those to one request."""
+
+    def __init__(self, body: bodies.Shaped, job: Job) -> None:
+        self._job, self._shape = job, shaper(body.fields, body.omit_fields)
+
+    def neighbors(self, found: annidx.Result) -> Any:
+        return self._neighbors(encoded_payloads(found), found.ids, found.distances, found.eps)
+
+    def each_neighbors(self, found: annidx.Result | list[annidx.Result]) -> Iterator[Any]:
+        """Each must be encoded before the next is asked for."""
+        if isinstance(found, list):
+            return map(self.neighbors, found)
+        one: Callable[..., Any] = partial(self._neighbors, encoded_payloads(found))
+        return map(one, found.ids, found.distances, found.eps.tolist())
+
+    def ranking(self, found: annidx.Ranking) -> Any:
+        payloads = self._payloads(encoded_payloads(found), len(found.ids))
+        return {"ids": listed(found.ids), "scores": listed(found.scores), "payloads": payloads}
+
+    def items(self, items: Unread, with_vectors: bool) -> Any:
+        reply = {"ids": listed(items.ids())}
+        if with_vectors:
+            reply["vectors"] = self._vectors(items)
+        return reply | {"payloads": self._payloads(items.encoded_payloads(), len(items.rows))}
+
+    def _neighbors(self, encoded: Iterator[bytes], ids: Any, distances: Any, eps: float) -> Any:
+        return {
+            "ids": listed(ids),
+            "distances": listed(distances),
+            "eps": eps,
+            "payloads": self._payloads(encoded, len(ids)),
+        }
+
+    def _vectors(self, items: Unread) -> Iterator[list[Any]]:
+        for vectors in items.vectors(_VALUES_AT_ONCE):
+            self._job.borrow(_PER_VECTOR_VALUE * vectors.size)
+            yield vectors.tolist()
+
+    def _payloads(self, encoded: Iterator[bytes], count: int) -> Any:
+        """The next `count` of them."""
+        own = islice(encoded, count)
+        run = _next_run(own)
+        return self._decoded(run) if len(run) == count else self._runs(run, own)
+
+    def _runs(self, run: list[bytes], rest: Iterator[bytes]) -> Iterator[list[Any]]:
+        while run:
+            yield self._decoded(run)
+            run = _next_run(rest)
+
+    def _decoded(self, run: list[bytes]) -> list[Any]:
+        self._job.borrow(MOST_GROWTH * sum(map(len, run)))
+        payloads = decode_payloads(run)
+        return list(map(self._shape, payloads)) if self._shape else payloads
 
 
-def shaped(body: bodies.Shaped, payloads: list[Any]) -> list[Any]:
-    """With only the top-level fields that were asked for."""
-    if body.fields is None and not body.omit_fields:
-        return payloads
-    kept, omitted = None if body.fields is None else set(body.fields), set(body.omit_fields or ())
-    return [
-        payload
-        and {k: v for k, v in payload.items() if k not in omitted and (kept is None or k in kept)}
-        for payload in payloads
-    ]
+def _next_run(encoded: Iterator[bytes]) -> list[bytes]:
+    run, size = [], 0
+    for payload in encoded:
+        run.append(payload)
+        if (size := size + len(payload) + 1) >= _PAYLOAD_BYTES_AT_ONCE:
+            break
+    return run
 
 
-def with_warnings(reply: Any, index: annidx.Index, where: bodies.Filter) -> Any:
-    if where and (unknown := index.unknown_fields(where)):
-        reply["warnings"] = [
-            f"the filter names {field!r}, a field that no item has"
+def warnings(index: annidx.Index, where: bodies.Filter, group_by: str | None) -> dict[str, Any]:
+    """To add to a reply, since a misspelt field is otherwise no error."""
+    unknown = [("the filter", field) for field in index.unknown_fields(where)] if where else []
+    if group_by is not None:
+        with suppress(annidx.InputError):  # No filter can name a field that starts with "$".
+            probe = {group_by: {"$exists": True}}
+            unknown += [("group_by", field) for field in index.unknown_fields(probe)]
+    if not unknown:
+        return {}
+    return {
+        "warnings": [
+            f"{source} names {field[:_LONGEST_NAME]!r}, a field that no item has"
             + "; to choose items by their ids, use among or exclude" * (field == "id")
-            for field in unknown
+            for source, field in unknown[:_MAX_WARNINGS]
         ]
-    return reply
+    }

@@ -4,77 +4,94 @@ FastAPI's own handler parses on the event loop, checks the reply against its mod
 input, at several times the cost of a search. Here FastAPI only routes and documents.
 """
 
-import codecs
+import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, get_type_hints
+from dataclasses import dataclass
+from functools import partial
+from time import monotonic
+from typing import Annotated, Any, cast, get_type_hints
 
-from fastapi import HTTPException, Request, Response
+from fastapi import Depends, Request, Response
 from fastapi.routing import APIRoute
-from pydantic import ValidationError
-from pydantic_core import to_json
-from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
 
-from annidx.server.bodies import MAX_BODY_BYTES, Body, Fault
+from annidx.server.encoding import encode
+from annidx.server.job import CrowdedError, Job
+from annidx.server.memory import Memory
+from annidx.server.parsing import parse
+from annidx.server.refusals import busy
 from annidx.server.threads import Threads
+from annidx.server.transfer import read_body, send_reply
 
-_MAX_FAULTS = 20
+WAIT_SECONDS = 60.0
+
+OwnJob = Annotated[Job, Depends(lambda: None)]
+"""For a route's parameter, which the OpenAPI document is to leave out."""
+
+_Work = Callable[[Job], bytearray]
 
 
-def bad_field(field: str, message: str) -> HTTPException:
-    """A 422 in the shape that FastAPI gives its own."""
-    return HTTPException(422, [Fault(loc=["body", field], msg=message, type="value_error")])
+@dataclass(frozen=True)
+class Lane:
+    """What some routes share."""
+
+    threads: Threads
+    memory: Memory
+    patience: float
+    """The seconds from a request's arrival within which its work must begin."""
+    writes: bool
+
+    async def exchange(self, work: _Work, scope: Scope, receive: Receive, send: Send) -> None:
+        job = Job(self.memory, monotonic() + self.patience)
+        try:
+            await read_body(scope, receive, job)
+            reply = await (self._write(job, work, receive) if self.writes else self._do(job, work))
+            job.drop_body()
+            await send_reply(send, reply)
+        finally:
+            job.end()
+
+    async def _do(self, job: Job, work: _Work) -> bytearray:
+        while isinstance(outcome := await self.threads.run(partial(job.run, work)), CrowdedError):
+            await job.for_work.wait_for(2 * job.needed, job.deadline)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return outcome
+
+    async def _write(self, job: Job, work: _Work, receive: Receive) -> bytearray:
+        """Until the write has the lock, its deadline or its client's leaving calls it off."""
+
+        async def watch() -> None:
+            while (await receive())["type"] != "http.disconnect":
+                await asyncio.sleep(0)
+            job.withdraw()
+
+        tasks = asyncio.create_task(watch()), asyncio.create_task(self._do(job, work))
+        try:
+            left = job.deadline - monotonic()
+            await asyncio.wait(tasks, timeout=left, return_when=asyncio.FIRST_COMPLETED)
+            if not tasks[1].done() and job.withdraw():
+                raise busy(f"other writes kept the index for {self.patience:g} s")
+            return await tasks[1]
+        finally:
+            for task in tasks:
+                task.cancel()
 
 
-def json_route(threads: Threads) -> type[APIRoute]:
-    """A class of routes whose functions take a `Body` named `body`, and run on `threads`."""
+def json_route(lane: Lane) -> type[APIRoute]:
+    """A class of routes whose functions take a `Body` named `body`, and their `OwnJob`."""
 
     class JsonRoute(APIRoute):
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             model = get_type_hints(self.endpoint)["body"]
 
-            def answer(raw: bytes) -> bytes:
-                return to_json(self.endpoint(_parse(model, raw)), inf_nan_mode="null")
+            def work(job: Job) -> bytearray:
+                return encode(self.endpoint(parse(model, job), job), job)
 
             async def handle(request: Request) -> Response:
-                raw = await _read(request)
-                reply = await threads.run(lambda: answer(raw))
-                return Response(reply, media_type="application/json")
+                # FastAPI only calls a response. This one lasts from the first byte to the last.
+                return cast(Response, partial(lane.exchange, work))
 
             return handle
 
     return JsonRoute
-
-
-async def _read(request: Request) -> bytes:
-    headers = dict(request.scope["headers"])
-    declared = headers.get(b"content-length", b"")
-    if declared.isdigit():
-        _check_size(int(declared))
-    # A web page can send the other types without asking the server first.
-    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
-        raise HTTPException(415, "send JSON, with the header 'Content-Type: application/json'")
-    chunks, size = [], 0
-    try:
-        async for chunk in request.stream():
-            size += len(chunk)
-            _check_size(size)
-            chunks.append(chunk)
-    except ClientDisconnect:
-        raise HTTPException(400, "the request ended before its body did") from None
-    return b"".join(chunks)
-
-
-def _check_size(size: int) -> None:
-    if size > MAX_BODY_BYTES:
-        raise HTTPException(413, f"a body may hold {MAX_BODY_BYTES:,} bytes; send several requests")
-
-
-def _parse(model: type[Body], raw: bytes) -> Body:
-    try:
-        return model.model_validate_json(raw.removeprefix(codecs.BOM_UTF8))
-    except ValidationError as error:
-        faults = [
-            Fault(loc=["body", *fault["loc"]], msg=fault["msg"], type=fault["type"])
-            for fault in error.errors(include_input=False)[:_MAX_FAULTS]
-        ]
-        raise HTTPException(422, faults) from None

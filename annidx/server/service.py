@@ -1,17 +1,22 @@
 """What each route does to the index. The docstrings of the routes go into the OpenAPI document."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import product
+from itertools import accumulate, chain, product
 from typing import Any
 
 import numpy as np
 from fastapi import HTTPException
 
 import annidx
-from annidx.errors import InputError
-from annidx.server import bodies, replies
-from annidx.server.route import bad_field
+from annidx.piecemeal import Unread
+from annidx.server import bodies, finding
+from annidx.server.job import Job
+from annidx.server.refusals import bad_field, blaming
+from annidx.server.replies import Replies, listed, warnings
+from annidx.server.route import OwnJob
+
+_COPIES_IN_A_WRITE = 5
 
 
 class Service:
@@ -20,108 +25,91 @@ class Service:
         self._writable = writable
         self._warm_for: list[Any] | None = None
 
-    def search(self, body: bodies.Search) -> bodies.Neighbors:
+    def search(self, body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
         """The items nearest to one vector, or to a stored item."""
-        found = self._find(("vector", "id"), body, bodies.MAX_K)
-        reply = replies.neighbors(body, found.ids, found.distances, found.eps, found.payloads)
-        return self._warned(reply, body)
+        found = finding.one(self._index, body, job)
+        return Replies(body, job).neighbors(found) | self._warnings(body)
 
-    def search_batch(self, body: bodies.BatchSearch) -> bodies.BatchNeighbors:
+    def search_batch(self, body: bodies.BatchSearch, job: OwnJob) -> bodies.BatchNeighbors:
         """The items nearest to each of several vectors or stored items, from one snapshot."""
-        share = bodies.MAX_NEIGHBORS // len(body.vectors or body.ids or [None])
-        if (body.k or 0) + body.offset > share:
-            raise bad_field("k", f"k times the vectors may be at most {bodies.MAX_NEIGHBORS:,}")
-        found = self._find(("vectors", "ids"), body, min(bodies.MAX_K, share))
-        if isinstance(found, list):
-            rows: Iterable[Any] = [(one.ids, one.distances, one.eps, one.payloads) for one in found]
-        else:
-            rows = zip(found.ids, found.distances, found.eps.tolist(), found.payloads, strict=True)
-        return self._warned({"results": [replies.neighbors(body, *row) for row in rows]}, body)
+        slices, each = finding.in_slices(self._index, body, job), Replies(body, job).each_neighbors
+        results = (one for found in slices for one in each(found))
+        with blaming("where"):
+            return {"results": results} | self._warnings(body)
 
-    def search_text(self, body: bodies.TextSearch) -> bodies.Ranking:
+    def search_text(self, body: bodies.TextSearch, job: OwnJob) -> bodies.Ranking:
         """The best items by BM25."""
-        with _blaming("text"):
-            found = self._index.search_text(body.text, **_selection(body))
-        return self._warned(replies.ranking(body, found), body)
+        job.keep(finding.query_bytes(self._index, body, body.k or bodies.DEFAULT_K))
+        with blaming("text"):
+            found = self._index.search_text(body.text, **finding.selection(body))
+        return Replies(body, job).ranking(found) | self._warnings(body)
 
-    def search_hybrid(self, body: bodies.HybridSearch) -> bodies.Ranking:
+    def search_hybrid(self, body: bodies.HybridSearch, job: OwnJob) -> bodies.Ranking:
         """The vector search and the text search, fused by reciprocal rank."""
-        options = {
-            "weight": body.weight,
-            "depth": body.depth,
-            **_selection(body),
-            **_accuracy(body),
-        }
-        with _blaming("vector"):
-            found = self._index.search_hybrid(body.vector, body.text, **options)
-        return self._warned(replies.ranking(body, found), body)
+        options = finding.selection(body) | finding.accuracy(body)
+        job.keep(2 * finding.query_bytes(self._index, body, max(options["k"], body.depth or 100)))
+        with blaming("vector"):
+            found = self._index.search_hybrid(
+                body.vector, body.text, weight=body.weight, depth=body.depth, **options
+            )
+        return Replies(body, job).ranking(found) | self._warnings(body)
 
-    def search_pairs(self, body: bodies.PairSearch) -> bodies.Pairs:
+    def search_pairs(self, body: bodies.PairSearch, job: OwnJob) -> bodies.Pairs:
         """Every two items within the radius, among at most 10,000 that match."""
-        with _blaming("radius"), self._index.snapshot() as view:
-            if view.count(body.where) > bodies.MAX_BATCH:
-                raise bad_field("where", f"over {bodies.MAX_BATCH:,} items match; narrow it")
-            items = view.page(body.where, limit=bodies.MAX_BATCH)
-            near = view.count_radius(items.vectors, body.radius, where=body.where) if items else []
-            if sum(near) - len(items) > 2 * bodies.MAX_NEIGHBORS:
-                raise bad_field("radius", f"over {bodies.MAX_NEIGHBORS:,} pairs are this near")
-            pairs = view.pairs(body.radius, where=body.where)
-        return self._warned({name: each.tolist() for name, each in pairs._asdict().items()}, body)
+        pairs = finding.pairs(self._index, body, job)._asdict()
+        return {name: listed(array) for name, array in pairs.items()} | self._warnings(body)
 
-    def count(self, body: bodies.Filtered) -> bodies.Counted:
+    def count(self, body: bodies.Filtered, job: OwnJob) -> bodies.Counted:
         """How many items match."""
-        with _blaming("where"):
-            return self._warned({"count": self._index.count(body.where)}, body)
+        with blaming("where"):
+            return {"count": self._index.count(body.where)} | self._warnings(body)
 
-    def page(self, body: bodies.Page) -> bodies.Listing:
+    def page(self, body: bodies.Page, job: OwnJob) -> bodies.Listing:
         """The first matches in order of id, above the id `after`."""
-        with _blaming("after"):
-            items = self._index.page(body.where, limit=body.limit, after=body.after)
-        reply = {"ids": items.ids.tolist(), "payloads": replies.shaped(body, items.payloads)}
-        if body.with_vectors:
-            reply["vectors"] = items.vectors.tolist()
-        return self._warned(reply, body)
+        job.keep(body.limit * finding.item_bytes(self._index))
+        with blaming("after"):
+            items = Unread.page(self._index, body.where, body.limit, body.after)
+        return Replies(body, job).items(items, body.with_vectors) | self._warnings(body)
 
-    def get(self, body: bodies.Get) -> bodies.Items:
+    def get(self, body: bodies.Get, job: OwnJob) -> bodies.Items:
         """Stored items, in the order asked."""
-        with _blaming("ids"):
-            items = self._index.get(body.ids, missing=body.missing)
-        ids, vectors = items.ids.tolist(), items.vectors.tolist()
-        return {"ids": ids, "vectors": vectors, "payloads": replies.shaped(body, items.payloads)}
+        with blaming("ids"):
+            items = Unread.get(self._index, body.ids, body.missing)
+        return Replies(body, job).items(items, with_vectors=True)
 
-    def upsert(self, body: bodies.Upsert) -> bodies.Upserted:
+    def upsert(self, body: bodies.Upsert, job: OwnJob) -> bodies.Upserted:
         """Add items or replace them whole, all or none."""
-        with self._writing("vectors"):
+        with self._writing(job, "vectors"):
             ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
-        return {"ids": ids.tolist()}
+        return {"ids": listed(ids)}
 
-    def update(self, body: bodies.Update) -> bodies.Upserted:
+    def update(self, body: bodies.Update, job: OwnJob) -> bodies.Upserted:
         """Set top-level keys on payloads, or replace them, all or none. The vectors stay."""
-        with self._writing("payloads"):
+        with self._writing(job, "payloads", lambda: _claim_for_update(self._index, body, job)):
             self._index.update(body.ids, body.payloads, replace=body.replace)
         return {"ids": body.ids}
 
-    def delete(self, body: bodies.Delete) -> bodies.Deleted:
+    def delete(self, body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
         """Delete by `ids` or by `where`. Absent ids are ignored."""
-        with self._writing("ids" if body.where is None else "where"):
-            reply = self._warned({}, body)  # Afterwards, no item may have the field.
-            return reply | {"deleted": self._index.delete(body.ids, where=body.where)}
+        with self._writing(job, "ids" if body.where is None else "where"):
+            warned = self._warnings(body)  # Afterwards, no item may have the field.
+            return warned | {"deleted": self._index.delete(body.ids, where=body.where)}
 
-    def index_text(self, body: bodies.IndexText) -> dict[str, Any]:
+    def index_text(self, body: bodies.IndexText, job: OwnJob) -> dict[str, Any]:
         """Set the payload fields that text search looks in. Answers as /info does."""
-        with self._writing("language"):
+        with self._rebuilding(job, "language"):
             self._index.index_text(body.fields, body.language)
         return self.info()
 
-    def calibrate(self, body: bodies.Calibrate) -> dict[str, Any]:
+    def calibrate(self, body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
         """Make `recall` hold for queries like these, or with null like the items."""
-        with self._writing("queries"):
+        with self._rebuilding(job, "queries"):
             self._index.calibrate(body.queries)
         return self.info()
 
-    def compact(self, body: bodies.Compact) -> dict[str, Any]:
+    def compact(self, body: bodies.Compact, job: OwnJob) -> dict[str, Any]:
         """Merge the segments, and perhaps turn the index into another kind."""
-        with self._writing("kind"):
+        with self._rebuilding(job, "kind"):
             self._index.compact(kind=body.kind)
         return self.info()
 
@@ -142,61 +130,37 @@ class Service:
             self._warm_for = shape
         return {"status": "ok"}
 
-    def _writing(self, field: str) -> AbstractContextManager[None]:
+    @contextmanager
+    def _writing(
+        self, job: Job, field: str, prepare: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """Waits for the lock, and then goes on only if the write is still wanted."""
         if not self._writable:
             raise HTTPException(403, "this server is read-only; start it as writable to allow this")
-        return _blaming(field)
+        with blaming(field), self._index.transaction():
+            prepare()
+            job.begin_write()
+            yield
 
-    def _warned(self, reply: Any, body: bodies.Filtered) -> Any:
-        return replies.with_warnings(reply, self._index, body.where)
+    def _rebuilding(self, job: Job, field: str) -> AbstractContextManager[None]:
+        with self._writing(job, field):
+            return blaming(field)  # Outside the transaction, so that other writes go on.
 
-    def _find(self, fields: tuple[str, str], body: bodies.SearchOptions, most: int) -> Any:
-        """What the index returns for the one of `fields` that is given, vectors or stored ids.
-
-        There are at most `most` items for each query.
-        """
-        index, (query, stored) = self._index, (getattr(body, field) for field in fields)
-        if (query is None) == (stored is None):
-            raise bad_field(fields[0], f"give either {fields[0]} or {fields[1]}")
-        accuracy = _accuracy(body)
-        with _blaming(fields[1], "ids") if query is None else _blaming(fields[0]):
-            if body.radius is None:
-                search = index.neighbors if query is None else index.search
-                return search(query or stored, **_selection(body), **accuracy)
-            if query is None or body.exclude or body.group_by is not None or body.offset:
-                raise bad_field(
-                    "radius", f"a radius takes no {fields[1]}, exclude, group_by or offset"
-                )
-            k = body.k or most + 1
-            found = index.search_radius(query, body.radius, k=k, where=body.where, among=body.among)
-        if any(len(each.ids) > most for each in (found if isinstance(found, list) else [found])):
-            raise bad_field("radius", f"over {most:,} items are this near; narrow it, or give k")
-        return found
+    def _warnings(self, body: bodies.Filtered) -> Any:
+        group_by = body.group_by if isinstance(body, bodies.Selection) else None
+        return warnings(self._index, body.where, group_by)
 
 
-@contextmanager
-def _blaming(field: str, alias: str = "q") -> Iterator[None]:
-    """Turn an `InputError` into a 422 on its argument, or on `field` if that is none or `alias`."""
-    try:
-        yield
-    except InputError as error:
-        named = error.argument if error.argument and error.argument != alias else field
-        raise bad_field(named, str(error)) from None
-
-
-def _selection(body: bodies.Selection) -> dict[str, Any]:
-    chosen = {"where": body.where, "among": body.among, "exclude": body.exclude}
-    return chosen | {
-        "k": body.k or bodies.DEFAULT_K,
-        "group_by": body.group_by,
-        "offset": body.offset,
-    }
-
-
-def _accuracy(body: bodies.Accuracy) -> dict[str, Any]:
-    if body.eps and body.recall is not None:
-        raise bad_field("recall", "give recall or eps, not both")
-    return {"eps": body.eps or 0.0, "recall": body.recall}
+def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:
+    """However short its body, an update writes each item again."""
+    items = Unread.get(index, body.ids, "raise")
+    vectors = (vectors.nbytes for vectors in items.vectors(1 << 16))
+    payloads = () if body.replace else map(len, items.encoded_payloads())
+    for size in accumulate(chain(vectors, payloads)):
+        if size > bodies.MAX_UPDATED_BYTES:
+            most = bodies.MAX_UPDATED_BYTES
+            raise bad_field("ids", f"these items take over {most:,} bytes; update fewer at a time")
+        job.borrow(_COPIES_IN_A_WRITE * size)
 
 
 def _warm_up(view: annidx.Index) -> None:

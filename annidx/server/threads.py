@@ -13,20 +13,23 @@ from contextlib import suppress
 from queue import SimpleQueue
 from threading import Thread, local
 from time import thread_time
+from typing import Any, TypeVar
 
 BRIEF = 0.0003
 """Seconds of a thread's own work. Longer jobs gain from running side by side."""
 PATIENCE = 0.02
 """The seconds after which other threads take over the rest of a round."""
 
+_Value = TypeVar("_Value")
+
 
 class _Round:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.loop = loop
-        self.waiting: deque[tuple[Callable[[], bytes], asyncio.Future[bytes]]] = deque()
+        self.waiting: deque[tuple[Callable[[], Any], asyncio.Future[Any]]] = deque()
         self.timer: asyncio.TimerHandle | None = None
         self.is_late = False
-        self._done: deque[tuple[asyncio.Future[bytes], bytes | Exception]] = deque()
+        self._done: deque[tuple[asyncio.Future[Any], Any, Exception | None]] = deque()
 
     def work(self) -> bool:
         """Do jobs until none is left, as several threads may. Tells whether they were brief."""
@@ -37,9 +40,11 @@ class _Round:
             except IndexError:
                 return thread_time() - start < count * BRIEF
             try:
-                self._done.append((future, job()))
+                self._done.append((future, job(), None))
             except Exception as error:
-                self._done.append((future, error))
+                self._done.append((future, None, error))
+            except BaseException as panic:  # As from Pydantic's Rust, when memory runs out.
+                self._done.append((future, None, RuntimeError(repr(panic))))
             count += 1
             if self.is_late or not self.waiting:
                 with suppress(RuntimeError):  # The loop has closed meanwhile.
@@ -50,11 +55,11 @@ class _Round:
         if self.timer:
             self.timer.cancel()
         while self._done:
-            future, outcome = self._done.popleft()
+            future, outcome, error = self._done.popleft()
             if future.cancelled():
                 continue
-            if isinstance(outcome, Exception):
-                future.set_exception(outcome)
+            if error:
+                future.set_exception(error)
             else:
                 future.set_result(outcome)
 
@@ -79,7 +84,7 @@ class Threads:
         self._crew: _Crew | None = None
         self._gathering = local()  # Each event loop has a thread of its own.
 
-    def run(self, job: Callable[[], bytes]) -> asyncio.Future[bytes]:
+    def run(self, job: Callable[[], _Value]) -> asyncio.Future[_Value]:
         crew, loop = self._crew, asyncio.get_running_loop()
         if crew is None or crew.process != os.getpid():  # On first use, and in a forked worker.
             crew = self._crew = self._start()

@@ -65,3 +65,24 @@ def test_a_bad_field_is_named(client, index, route, body, field, monkeypatch):
     assert (reply.status_code, reply.json()["detail"][0]["loc"]) == (422, ["body", field])
     if field in ("payloads", "language", "queries", "kind"):
         assert TestClient(create_app(index)).post(route, json=body).status_code == 403
+
+
+def test_an_unknown_field_to_group_by_is_warned_of(client):
+    assert "group_by names 'od'" in post(client, "/search", id=0, group_by="od")["warnings"][0]
+    assert "warnings" not in post(client, "/search", id=0, group_by="odd")
+
+
+@pytest.mark.parametrize(
+    ("choice", "payload"),
+    [
+        ({"fields": ["by.name", "n"]}, {"by": {"name": "A"}, "by.name": 0, "n": 1}),
+        ({"fields": ["refs.url", "n.x"]}, {"refs": [{"url": "u"}]}),
+        ({"fields": ["by"], "omit_fields": ["by.mail"]}, {"by": {"name": "A"}}),
+        ({"omit_fields": ["by", "by.name", "refs.url"]}, {"refs": [{"page": 2}, 5], "n": 1}),
+    ],
+)
+def test_fields_may_be_dotted(client, choice, payload):
+    by, refs = {"name": "A", "mail": "a@"}, [{"url": "u", "page": 2}, 5]
+    payloads = [{"by": by, "by.name": 0, "refs": refs, "n": 1}, None]
+    post(client, "/items/update", ids=[0, 1], payloads=payloads, replace=True)
+    assert post(client, "/items/get", ids=[0, 1], **choice)["payloads"] == [payload, None]

@@ -2,6 +2,10 @@
 
 import json
 import re
+import signal
+import socket
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -19,7 +23,10 @@ def post(port, route, **body):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_workers_serve_one_index_while_it_is_written_and_rebuilt(index, tmp_path, workers):
+def test_workers_serve_one_index_while_it_is_written_and_rebuilt(
+    index, tmp_path, monkeypatch, workers
+):
+    monkeypatch.setenv("WEB_CONCURRENCY", "3")
     path = tmp_path / "index"
     index.save(path)
     settings = f"port=port, token='secret', writable=True, workers={workers}"
@@ -43,3 +50,31 @@ def test_workers_serve_one_index_while_it_is_written_and_rebuilt(index, tmp_path
         assert post(port, "/search", vector=[-5, 0], k=1)["ids"] == [500]
         annidx.build([[1.0, 2.0, 3.0]], path=path, ids=["new"], overwrite=True).close()
         assert post(port, "/search", vector=[0, 0, 0])["ids"] == ["new"]
+
+
+def test_sigterm_ends_it_despite_a_stalled_upload_and_a_thread_at_work(index, tmp_path):
+    index.save(tmp_path / "index")
+    code = """
+import threading
+from annidx import cli
+from annidx.cli.commands import serve
+from annidx.server import launch, transfer
+launch._UVICORN["timeout_graceful_shutdown"] /= 50
+serve._CLOSING_SECONDS, transfer.STALL_SECONDS = 0.1, 600
+threading.Thread(target=threading.Event().wait).start()
+cli.main()
+"""
+    command = [sys.executable, "-c", code, "serve", str(tmp_path / "index"), "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            lines = (re.search(r"127\.0\.0\.1:(\d+)", line) for line in process.stderr)
+            with socket.create_connection(("127.0.0.1", int(next(filter(None, lines))[1]))) as link:
+                link.sendall(
+                    b"POST /search HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\n"
+                    b"Content-Type: application/json\r\nContent-Length: 9\r\n\r\n"
+                )
+                assert link.recv(100).startswith(b"HTTP/1.1 100")
+                process.send_signal(signal.SIGTERM)
+                assert "Cancel 1 running task" in process.communicate(timeout=60)[1]
+        finally:
+            process.kill()

@@ -78,3 +78,11 @@ def test_a_cancelled_request_leaves_the_rest_of_its_round(threads):
         return await asyncio.wait_for(wanted, 30)
 
     assert asyncio.run(run()) == b"b"
+
+
+def test_a_panic_ends_no_thread():
+    def panic():
+        raise BaseException("as Rust's are")
+
+    failed, answered = together(Threads(1), [panic, lambda: b"a"])
+    assert (type(failed), answered) == (RuntimeError, b"a")

@@ -1,0 +1,69 @@
+"""uvicorn's HTTP connection, with limits on what never reaches an application."""
+
+import asyncio
+import socket
+
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+
+from annidx.server import transfer
+
+MAX_HEAD_BYTES = 64 << 10
+MAX_HEADERS = 200
+MAX_PIPELINED = 64
+
+
+class Connection(HttpToolsProtocol):
+    """An error in one of the parser's callbacks makes uvicorn answer 400 and close."""
+
+    _head_bytes = 0
+    _for_head: asyncio.TimerHandle | None = None
+    _for_reader: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        # asyncio leaves this out on the socket that workers share, at 40 ms a reply.
+        transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self._for_head = self._abort_later()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        _cancel(self._for_head)
+        _cancel(self._for_reader)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self.transport.is_closing():
+            return
+        if self._head_bytes > MAX_HEAD_BYTES or len(self.headers or ()) > MAX_HEADERS:
+            self.send_400_response("The request's head is too large.")
+        elif self._for_head is None and self.cycle.response_complete:
+            self._for_head = self._abort_later()
+
+    def on_headers_complete(self) -> None:
+        if len(self.headers) > MAX_HEADERS or len(self.pipeline) >= MAX_PIPELINED:
+            raise ValueError("too many headers or requests")
+        _cancel(self._for_head)
+        self._head_bytes, self._for_head = 0, None
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._for_reader = self._abort_later()
+
+    def resume_writing(self) -> None:
+        _cancel(self._for_reader)
+        super().resume_writing()
+
+    def _abort_later(self) -> asyncio.TimerHandle:
+        """Closing would wait for the client to read."""
+        return self.loop.call_later(transfer.STALL_SECONDS, self.transport.abort)
+
+
+def _cancel(timer: asyncio.TimerHandle | None) -> None:
+    if timer:
+        timer.cancel()

@@ -1,0 +1,104 @@
+"""One request, as the event loop and the thread that works on it share it."""
+
+import threading
+from collections.abc import Callable
+from time import monotonic
+
+from fastapi import HTTPException
+
+from annidx.errors import AnnidxError
+from annidx.server.memory import Claim, Memory
+from annidx.server.refusals import busy
+
+_FIRST_CLAIM = 256 << 10  # Most requests need no second.
+_TOO_LATE = "the request did not get its turn in time"
+
+
+class CrowdedError(Exception):
+    """The work must be dropped, and done again once there is room for it."""
+
+
+class Job:
+    """The work says what memory it is about to use, before it does."""
+
+    def __init__(self, memory: Memory, deadline: float) -> None:
+        self.body = bytearray()
+        self.for_body, self.for_work = Claim(memory.bodies), Claim(memory.work)
+        self.deadline = deadline
+        """For the work to begin."""
+        self._kept = self._borrowed = 0
+        self._lock = threading.Lock()
+        self._is_running = self._is_writing = self._is_withdrawn = self._is_over = False
+
+    @property
+    def needed(self) -> int:
+        return self._kept + self._borrowed
+
+    # On the thread
+
+    def run(self, work: "Callable[[Job], bytearray]") -> bytearray | Exception:
+        """The reply, or the reason for which there is none."""
+        with self._lock:
+            if self._is_withdrawn or monotonic() > self.deadline:
+                return busy(_TOO_LATE)
+            self._is_running = True
+        self._kept = self._borrowed = size = 0
+        try:
+            self.borrow(_FIRST_CLAIM)
+            reply = work(self)
+            size = len(reply)
+            return reply
+        except (HTTPException, CrowdedError, AnnidxError, MemoryError) as error:
+            error.__context__ = error.__cause__ = None  # Frames would keep all that was parsed.
+            return error.with_traceback(None)
+        finally:
+            self.for_work.shrink(size)
+            with self._lock:
+                self._is_running = False
+                if self._is_over:
+                    self._release()
+
+    def keep(self, size: int) -> None:
+        """So many more bytes will be in use until the work ends."""
+        self._kept += size
+        self._claim()
+
+    def borrow(self, size: int) -> None:
+        """So many bytes will be in use for one step."""
+        if size > self._borrowed:
+            self._borrowed = size
+            self._claim()
+
+    def begin_write(self) -> None:
+        """From here on the work is neither withdrawn nor done again."""
+        with self._lock:
+            if self._is_withdrawn:
+                raise busy(_TOO_LATE)
+            self._is_writing = True
+
+    def _claim(self) -> None:
+        if not (self.for_work.grow(self._kept + self._borrowed) or self._is_writing):
+            raise CrowdedError
+
+    # In the event loop
+
+    def withdraw(self) -> bool:
+        """Whether that was in time to keep it from writing."""
+        with self._lock:
+            self._is_withdrawn = True
+            return not self._is_writing
+
+    def drop_body(self) -> None:
+        self.body = bytearray()
+        self.for_body.shrink(0)
+
+    def end(self) -> None:
+        """Its memory is free as soon as no thread works on it."""
+        with self._lock:
+            self._is_withdrawn = self._is_over = True
+            if not self._is_running:
+                self._release()
+
+    def _release(self) -> None:
+        self.drop_body()
+        self.for_work.shrink(0)

@@ -1,0 +1,43 @@
+"""The errors that the server itself raises. None echoes more than a little of a request."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from fastapi import HTTPException
+
+from annidx.errors import InputError
+from annidx.server.bodies import Fault
+
+_LONGEST_NAME, _LONGEST_MESSAGE = 300, 2000
+
+
+def fault(place: Iterable[str | int], message: str, type_: str = "value_error") -> Fault:
+    steps = [step[:_LONGEST_NAME] if isinstance(step, str) else step for step in place]
+    return Fault(loc=["body", *steps], msg=message[:_LONGEST_MESSAGE], type=type_)
+
+
+def bad_field(field: str, message: str) -> HTTPException:
+    """A 422 in the shape that FastAPI gives its own."""
+    return HTTPException(422, [fault([field], message)])
+
+
+@contextmanager
+def blaming(field: str, alias: str = "q") -> Iterator[None]:
+    """Turn an `InputError` into a 422 on its argument, or on `field` if that is none or `alias`."""
+    try:
+        yield
+    except InputError as error:
+        named = error.argument if error.argument and error.argument != alias else field
+        raise bad_field(named, str(error)) from None
+
+
+def invalid_json(problem: str) -> HTTPException:
+    return HTTPException(422, [fault([], f"Invalid JSON: {problem}", "json_invalid")])
+
+
+def too_large(most: int, what: str) -> HTTPException:
+    return HTTPException(413, f"a body may hold {most:,} {what}; send several requests")
+
+
+def busy(reason: str) -> HTTPException:
+    return HTTPException(503, f"{reason}; nothing was changed, so try again", {"Retry-After": "1"})

@@ -1,0 +1,67 @@
+"""Limits on what never reaches the application."""
+
+import asyncio
+from contextlib import suppress
+
+import pytest
+import uvicorn
+from uvicorn.server import ServerState
+
+from annidx.server import connection, transfer
+from annidx.server.connection import Connection
+
+HEAD = b"GET / HTTP/1.1\r\nHost: localhost\r\n"
+
+
+async def answer(scope, receive, send):
+    await send({"type": "http.response.start", "status": 204})
+    await send({"type": "http.response.body"})
+
+
+async def replies_to(*pieces):
+    """All that comes until the server ends the connection."""
+    config = uvicorn.Config(answer, ws="none", log_config=None, timeout_keep_alive=600)
+    loop, received = asyncio.get_running_loop(), b""
+    server = await loop.create_server(lambda: Connection(config, ServerState(), {}), "127.0.0.1", 0)
+    reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+    try:
+        async with asyncio.timeout(20):
+            with suppress(ConnectionError):
+                for piece in pieces:
+                    received += await reader.read(1 << 16) if piece is None else b""
+                    writer.write(piece or b"")
+                while more := await reader.read(1 << 16):
+                    received += more
+    finally:
+        writer.close()
+        server.close()
+    return received
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEAD + b"a: " + b"x" * connection.MAX_HEAD_BYTES,
+        b"GET /" + b"x" * connection.MAX_HEAD_BYTES,
+        HEAD + b"a: b\r\n" * (connection.MAX_HEADERS + 1),
+        HEAD + b"a: b\r\n" * connection.MAX_HEADERS + b"\r\n",
+        (HEAD + b"\r\n") * (connection.MAX_PIPELINED + 2),
+    ],
+    ids=["header", "path", "unfinished headers", "headers", "pipeline"],
+)
+async def test_an_endless_head_or_pipeline_is_refused(text):
+    assert (await replies_to(text)).startswith(b"HTTP/1.1 400")
+
+
+async def test_a_long_body_and_a_short_pipeline_are_not():
+    upload = HEAD + b"Content-Length: 1000000\r\n\r\n" + b"x" * 1_000_000
+    text = upload + (HEAD + b"\r\n") * 16 + HEAD + b"Connection: close\r\n\r\n"
+    assert (await replies_to(text)).count(b"HTTP/1.1 204") == 18
+
+
+@pytest.mark.parametrize(
+    ("pieces", "count"), [([], 0), ([HEAD], 0), ([HEAD + b"\r\n", None, HEAD], 1)]
+)
+async def test_a_head_that_stalls_is_dropped(monkeypatch, pieces, count):
+    monkeypatch.setattr(transfer, "STALL_SECONDS", 0.5)
+    assert (await replies_to(*pieces)).count(b"HTTP/1.1 204") == count
