@@ -473,3 +473,11 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
         shards.compact(kind="auto")
         about = [(one["requested_kind"], one["sample_queries"]) for one in shards.info()["shards"]]
         assert about == [("auto", 100)] * 2
+
+
+def test_shards_of_narrow_rows(sharding, tmp_path):
+    stored = POINTS[:50].astype(np.float16)
+    with sharding.build(POINTS[:40], path=tmp_path, shards=1, dtype="float16") as index:
+        index.upsert(POINTS[40:50], ids=range(40, 50))
+        assert index.get([0]).vectors.dtype == index.dtype == np.float16
+        naive.assert_guarantee(stored, QUERIES[0], "l2", 10, *index.search(QUERIES[0]), 0.0)

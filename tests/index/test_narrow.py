@@ -71,6 +71,14 @@ def test_answers_have_the_bits_that_the_same_values_give_in_float32(dtype, metri
     assert_array_equal(narrow.pairs(radius).distances, wide.pairs(radius).distances)
 
 
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+def test_enough_halves_for_flat_to_code_them(metric):
+    given = rows_for("float16", 1100)
+    index = annidx.build(given, kind="flat", metric=metric, dtype="float16")
+    index.verify()
+    assert_exact(index, given.astype(np.float16), given[:3])
+
+
 def test_a_tree_of_halves_is_calibrated_and_filtered():
     rng = np.random.default_rng(0)
     given = rng.normal(size=(8200, 12)) @ rng.normal(size=(12, 96))

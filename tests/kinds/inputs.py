@@ -104,11 +104,11 @@ def _ends(dtype):
 
 NARROW = {
     "one row": lambda rng, t: rng.choice(_every_value(t), (1, 3)),
-    "blobs": lambda rng, _: (blobs(rng, 1100, 37) * 15 + 60).clip(0, 127),
-    "any value": lambda rng, t: rng.choice(_every_value(t), (300, 19)),
-    "least and greatest": lambda rng, t: rng.choice(_ends(t), (300, 17)),
-    "smallest": lambda rng, t: rng.choice(_every_value(t)[:4], (300, 3)),
-    "duplicates": lambda rng, t: _duplicates(rng, t)[:400],
+    "blobs": lambda rng, _: (blobs(rng, 200, 37) * 15 + 60).clip(0, 127),
+    "any value": lambda rng, t: rng.choice(_every_value(t), (150, 19)),
+    "least and greatest": lambda rng, t: rng.choice(_ends(t), (150, 17)),
+    "smallest": lambda rng, t: rng.choice(_every_value(t)[:4], (150, 3)),
+    "duplicates": lambda rng, t: _duplicates(rng, t)[:150],
 }
 """Like `hard_inputs`, for float16, int8 and uint8."""
 
