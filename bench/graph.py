@@ -35,6 +35,7 @@ from bench.harness import (
     time_queries,
 )
 from bench.harness.approximate import FaissHnsw, SymphonyQG
+from bench.harness.run import in_memory
 from bench.harness.timing import Cost
 from bench.harness.tuning import delivered, tune
 from bench.recall import ours, race
@@ -144,7 +145,7 @@ def rewritten(run: Run, data: Dataset) -> Path:
 
 
 def after_writes(run: Run, data: Dataset) -> list[Cell]:
-    index = annidx.open(rewritten(run, data))
+    index = in_memory(rewritten(run, data))
     sides = {
         "fresh": ours(run.index(data, "graph"), data, RECALL),
         "after": ours(index, data, RECALL),

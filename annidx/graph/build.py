@@ -1,31 +1,26 @@
 """Building a graph over rows that a cluster tree has ordered.
 
-Rows that are near in that order are near in space, so random edges of all lengths along it make a
-graph that can already be walked. Each round then walks the graph for every row, chooses among the
-nodes that it met, and gives the reverse edges their chance. A round reads only the graph of the
-round before, so the result does not depend on the threads.
+Each row finds candidates, and chooses its edges among those and the rows that found it. The result
+does not depend on the threads.
 """
 
 import numpy as np
 
 from annidx.graph import layout
-from annidx.graph.edges import connect, renew, reverse
+from annidx.graph.edges import choose_edges, connect, reverse
 from annidx.graph.encode import encode_edges, encode_points
 from annidx.graph.layout import CHUNK, DEGREE
+from annidx.graph.partition import find_candidates
 from annidx.graph.prune import new_pool
 from annidx.graph.space import Space
-from annidx.graph.walk import new_walk
 from annidx.kernels.building import in_parallel
 from annidx.kernels.compiler import Array
 from annidx.kernels.distances import prepare
 from annidx.kernels.memory import aligned_empty
-from annidx.kernels.scan import ALL_ROWS
 from annidx.metrics import IP, Metric
 from annidx.quantize.transform import chunks
 
-_HOPS = (16, 32, 80)  # Of a walk, in each round.
-_SHARE_OF_PROGRESS = 0.9
-_LONGEST_FIRST_EDGE = 20_000
+_FINDING, _CHOOSING = 0.65, 0.2  # Shares of the progress.
 _VALUES_PER_CALL = 1 << 19
 
 
@@ -60,14 +55,25 @@ def _link_copies(nodes: Array, dim: int, rng: np.random.Generator) -> Array:
     return firsts
 
 
-def _first_edges(firsts: Array, neighbours: Array, rng: np.random.Generator) -> None:
-    size = len(firsts)
-    for part in chunks(size, DEGREE):
-        rows = np.arange(*part.indices(size))[:, None]
-        steps = min(size, _LONGEST_FIRST_EDGE) ** rng.random((len(rows), DEGREE), np.float32)
-        targets = firsts[(rows + steps.astype(np.int64) * np.resize([1, -1], DEGREE)) % size]
-        targets = np.take_along_axis(targets, np.argsort(targets == rows, 1, kind="stable"), 1)
-        neighbours[:size][part] = np.where(firsts[part, None] == rows, targets, rows)
+def _link(codes: Array, dim: int, distinct: Array, rng: np.random.Generator) -> Array:
+    """The list of neighbours of each row."""
+    candidates, size = find_candidates(codes, dim, distinct, rng, _FINDING), len(codes)
+    kept = 0
+    for part in chunks(*candidates.shape):  # Repeats would be reversed too.
+        lists, own = candidates[part], np.arange(*part.indices(size), dtype=np.int32)[:, None]
+        lists.sort()
+        np.copyto(lists[:, 1:], own, where=lists[:, 1:] == lists[:, :-1])
+        kept += np.count_nonzero(lists != own)
+    starts, sources = np.zeros(size + 2, np.int32), np.empty(kept, np.int32)
+    reverse(candidates, starts, sources)
+    neighbours = np.empty((size, DEGREE), np.int32)
+
+    def work(some: slice) -> None:
+        pool = new_pool(dim)
+        choose_edges(codes, pool, candidates, starts, sources, some.start, neighbours[some])
+
+    in_parallel(work, size, 1 + _VALUES_PER_CALL // dim, _CHOOSING)
+    return neighbours
 
 
 def build_nodes(
@@ -75,39 +81,23 @@ def build_nodes(
 ) -> Array:
     """`leaves` has the first row and the number of rows of each leaf of the tree."""
     size, dim = len(vectors), CHUNK * len(space.left)
-    nodes = aligned_empty((size + -(-len(leaves) // DEGREE), layout.node_words(dim)), np.uint32)
-    nodes[:] = 0
-    central = _encode_rows(metric, space, vectors, leaves, nodes)
-    firsts = _link_copies(nodes[:size], dim, rng)
-    distinct = np.flatnonzero(firsts == np.arange(size))
-    neighbours = np.empty((len(nodes), DEGREE), np.int32)
-    neighbours[size:] = np.resize(firsts[central], (len(nodes) - size, DEGREE))
-    _first_edges(firsts, neighbours, rng)
-    starts, sources = np.zeros(size + 2, np.int32), np.empty(size * DEGREE, np.int32)
-    longest = 1 + _VALUES_PER_CALL // dim
-
-    def encode() -> None:
-        in_parallel(
-            lambda some: encode_edges(nodes, dim, neighbours, some.start, some.stop),
-            len(nodes),
-            8 * longest,
-        )
-
-    def renew_all(hops: int) -> None:
-        def work(some: slice) -> None:
-            walk = new_walk(nodes, size, dim, max(_HOPS))
-            renew(walk, new_pool(dim), neighbours, distinct[some], hops, starts, sources, ALL_ROWS)
-
-        in_parallel(work, len(distinct), longest, _SHARE_OF_PROGRESS * hops / sum(_HOPS))
-
-    for hops in _HOPS:
-        encode()
-        renew_all(hops)
-        reverse(neighbours[:size], starts, sources)
-        renew_all(0)
-        starts[:] = 0
+    # Until the edges are known, a node ends after its code. That saves memory, and cache.
+    codes = aligned_empty((size, layout.CODE + dim // 8), np.uint32)
+    codes[:] = 0
+    central = _encode_rows(metric, space, vectors, leaves, codes)
+    firsts = _link_copies(codes, dim, rng)
+    distinct = np.flatnonzero(firsts == np.arange(size)).astype(np.int32)
+    entries = np.resize(firsts[central], (-(-len(leaves) // DEGREE), DEGREE))
+    neighbours = np.vstack([_link(codes, dim, distinct, rng), entries])
     connect(neighbours[:size], distinct, firsts[central])
     if metric.code == IP:  # Edges that are chosen by distance serve products better than their own.
-        nodes[:, layout.BIAS] = np.float32(1).view(np.uint32)
-    encode()
+        codes[:, layout.BIAS] = np.float32(1).view(np.uint32)
+    nodes = aligned_empty((len(neighbours), layout.node_words(dim)), np.uint32)
+    nodes[:] = 0
+    nodes[:size, : codes.shape[1]] = codes
+    in_parallel(
+        lambda some: encode_edges(nodes, dim, neighbours, some.start, some.stop),
+        len(nodes),
+        8 + 8 * _VALUES_PER_CALL // dim,
+    )
     return nodes

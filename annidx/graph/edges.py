@@ -1,4 +1,4 @@
-"""The kernels that find, reverse and repair the lists of neighbours.
+"""The kernels that reverse, choose and repair the lists of neighbours.
 
 A list is a row of int32, and ends early where it holds its own row.
 """
@@ -9,17 +9,14 @@ from annidx.graph import layout
 from annidx.graph.encode import decode_into
 from annidx.graph.estimate import node_score, weigh
 from annidx.graph.layout import DEGREE, fetch, read
-from annidx.graph.prune import MARGINS, MOST_CANDIDATES, Pool, choose
-from annidx.graph.walk import Aims, Walk, explore
+from annidx.graph.prune import MOST_CANDIDATES, Pool, choose
 from annidx.kernels import simd
 from annidx.kernels.compiler import Array, helper, kernel, lean_kernel, routine
 from annidx.kernels.reference import by_reference
 
-_K, _BUDGET = 12, 5.0  # A walk of the build ends by its length. These only keep its queue short.
-
 
 @helper
-def _add(walk: Walk, pool: Pool, row: int, count: int, other: int) -> int:
+def _add(nodes: Array, pool: Pool, row: int, count: int, other: int) -> int:
     """Add a candidate, with no score yet, unless it is the row or is there already."""
     wanted, found = simd.splat(np.int32(other), 16), 0
     simd.store(pool.rows, count, simd.splat(np.int32(row), 16))
@@ -27,59 +24,47 @@ def _add(walk: Walk, pool: Pool, row: int, count: int, other: int) -> int:
         held = simd.load(pool.rows, i, 16)
         found |= simd.at_most(held, wanted) & simd.at_most(wanted, held)
     pool.rows[count] = other
-    fetch(walk.nodes, other, 0, layout.anchor_at(len(walk.point)))
+    fetch(nodes, other, 0, layout.anchor_at(len(pool.point)))
     return count + (found == 0)
 
 
 @routine
-def _renew(
-    whole: Walk,
-    whole_pool: Pool,
-    neighbours: Array,
-    rows: Array,
-    hops: int,
+def _choose_edges(
+    nodes: Array,
+    whole: Pool,
+    candidates: Array,
     starts: Array,
     sources: Array,
-    no_mask: Array,
+    first: int,
+    neighbours: Array,
 ) -> None:
-    walk, pool = by_reference(whole), by_reference(whole_pool)
-    for row in rows:
-        node, count = walk.nodes[row], 0
-        decode_into(node, layout.CODE, read(node, layout.SCALE), walk.point)
-        bias = read(node, layout.BIAS)
-        if hops:
-            taken, _ = explore(walk, bias, no_mask, Aims(_K, _BUDGET, 0, hops, 0.0, np.inf, 0.0))
-            for at in range(taken):
-                pool.rows[count], pool.scores[count] = walk.taken[at], walk.floors[at]
-                count += walk.taken[at] != row
-        scored, others = count, sources[starts[row] : starts[row + 1]]
-        for other in neighbours[row]:
-            count = _add(walk, pool, row, count, other)
-        for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - DEGREE)):
-            count = _add(walk, pool, row, count, others[at])
-        weights = weigh(walk.point, walk.weights)
-        for at in range(scored, count):
-            pool.scores[at] = node_score(walk.nodes[pool.rows[at]], weights, bias)
-        # Places are filled at any price only once the reverse edges have had their turn.
-        choose(walk.nodes, row, pool, count, len(MARGINS) - (hops > 0), neighbours[row])
+    pool = by_reference(whole)
+    for row in range(first, first + len(neighbours)):
+        node, count, others = nodes[row], 0, sources[starts[row] : starts[row + 1]]
+        for other in candidates[row]:
+            if other != row:
+                count = _add(nodes, pool, row, count, other)
+        for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - count)):
+            count = _add(nodes, pool, row, count, others[at])
+        decode_into(node, layout.CODE, read(node, layout.SCALE), pool.point)
+        weights, bias = weigh(pool.point, pool.weights), read(node, layout.BIAS)
+        for at in range(count):
+            pool.scores[at] = node_score(nodes[pool.rows[at]], weights, bias)
+        choose(nodes, row, pool, count, neighbours[row - first])
 
 
 @lean_kernel
-def renew(
-    walk: Walk,
+def choose_edges(
+    nodes: Array,
     pool: Pool,
-    neighbours: Array,
-    rows: Array,
-    hops: int,
+    candidates: Array,
     starts: Array,
     sources: Array,
-    no_mask: Array,
+    first: int,
+    neighbours: Array,
 ) -> None:
-    """Choose these rows' neighbours anew, among their present ones and some others.
-
-    Those are either what a walk of so many hops finds, or the `sources` that `reverse` listed.
-    """
-    _renew(walk, pool, neighbours, rows, hops, starts, sources, no_mask)
+    """Write the lists of the rows from `first` on, from their candidates and their `sources`."""
+    _choose_edges(nodes, pool, candidates, starts, sources, first, neighbours)
 
 
 @lean_kernel

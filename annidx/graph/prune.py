@@ -36,24 +36,28 @@ class Pool(NamedTuple):
     closest: Array  # The least score from a nearer candidate that was chosen.
     blocks: Array  # The codes, as `dot_nibbles` takes them.
     weights: Array
+    point: Array
 
 
 def new_pool(dim: int) -> Pool:
     rows, ranked_rows = np.zeros((2, MOST_CANDIDATES + 16), np.int32)
     scores, ranked_scores, scales, biases, closest = np.zeros((5, MOST_CANDIDATES + 16), np.float32)
     blocks = aligned_empty((MOST_CANDIDATES // 16, 2 * dim), np.uint32)
-    weights = aligned_empty((dim,), np.int8)
-    return Pool(rows, scores, ranked_rows, ranked_scores, scales, biases, closest, blocks, weights)
+    own = aligned_empty((dim,), np.int8), aligned_empty((dim,), np.float32)
+    return Pool(rows, scores, ranked_rows, ranked_scores, scales, biases, closest, blocks, *own)
+
+
+@helper
+def interleave(node: Array, dim: int, block: Array, lane: int) -> None:
+    """Write the node's code as one of the 16 in a block for `dot_nibbles`."""
+    for word in range(dim >> 3):
+        simd.store(block, 16 * word + lane, simd.load(node, layout.CODE + word, 1))
 
 
 @helper
 def _rank(nodes: Array, pool: Pool, count: int) -> None:
     """Sort by counting, which has no branch. A key ends in its place, to break ties."""
-    keys, blocks, words = (
-        simd.on_stack(MOST_CANDIDATES, np.int32),
-        pool.blocks,
-        len(pool.weights) >> 3,
-    )
+    keys, blocks = simd.on_stack(MOST_CANDIDATES, np.int32), pool.blocks
     for at in range(count + 15 & -16):
         bits = np.float32(max(np.float32(0), pool.scores[at])).view(np.int32)
         keys[at] = (bits & 0x7FFFFF00 | at) if at < count else 0x7FFFFFFF
@@ -66,14 +70,13 @@ def _rank(nodes: Array, pool: Pool, count: int) -> None:
         place, node = np.uint64(rank), nodes[pool.rows[at]]
         pool.ranked_rows[place], pool.ranked_scores[place] = pool.rows[at], pool.scores[at]
         pool.scales[place], pool.biases[place] = read(node, layout.SCALE), read(node, layout.BIAS)
-        pool.closest[place], lane = np.inf, (rank >> 4) * pool.blocks.shape[1] + (rank & 15)
-        for word in range(words):
-            simd.store(blocks, lane + 16 * word, simd.load(node, layout.CODE + word, 1))
+        pool.closest[place] = np.inf
+        interleave(node, len(pool.weights), blocks[rank >> 4], rank & 15)
     simd.store(pool.closest, count, lanes(-np.inf))
 
 
 @helper
-def _weigh(node: Array, weights: Array) -> np.float32:
+def weigh_code(node: Array, weights: Array) -> np.float32:
     """Write 2 · code − 15 in the order of `dot_nibbles`, and return its product with 7.5."""
     sums, ones = simd.splat(np.int32(0), 16), simd.splat(np.uint8(1), CHUNK)
     for j in range(0, len(weights), CHUNK):
@@ -90,7 +93,7 @@ def _weigh(node: Array, weights: Array) -> np.float32:
 def _occlude(nodes: Array, pool: Pool, count: int, chosen: int) -> None:
     """Bring `closest` up to date for the candidates after this one."""
     weights, blocks, before = pool.weights, pool.blocks, simd.on_stack(16, np.float32)
-    centre = lanes(_weigh(nodes[pool.ranked_rows[chosen]], weights))
+    centre = lanes(weigh_code(nodes[pool.ranked_rows[chosen]], weights))
     simd.store(before, 0, simd.load(pool.closest, chosen & -16, 16))
     for i in range(chosen & -16, count, 16):
         word, dots = (i >> 3) * len(weights), simd.splat(np.int32(0), 16)
@@ -107,11 +110,11 @@ def _occlude(nodes: Array, pool: Pool, count: int, chosen: int) -> None:
 
 
 @routine
-def choose(nodes: Array, row: int, pool: Pool, count: int, passes: int, neighbours: Array) -> None:
+def choose(nodes: Array, row: int, pool: Pool, count: int, neighbours: Array) -> None:
     """Write the row's neighbours, from the first `count` candidates, which are distinct."""
     _rank(nodes, pool, count)
     held = 0
-    for margin in MARGINS[:passes]:
+    for margin in MARGINS:
         for i in range(0, count, 16):
             scores = simd.load(pool.ranked_scores, i, 16)
             least = scores - simd.magnitude(scores) * lanes(margin) - lanes(margin * 1e-9)

@@ -128,10 +128,14 @@ def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
 
 def tabulate(name: str, climb: Climb, exams: list[Exam]) -> dict[str, Array]:
     """A method's table for each exam, as the arrays that the planner looks for."""
-    return {
-        own: np.array([row for k in exam.answers for row in climb(exam, k)])
-        for own, exam in zip((name, name + AT_GAPS), exams, strict=True)
-    }
+    tables: list[Array] = []
+    for exam in exams:
+        # What is hopeless in the ordinary exam is no better at a gap.
+        if tables and tables[0][:, MISSED].min() > _HOPELESS_MISSED:
+            tables.append(tables[0])
+        else:
+            tables.append(np.array([row for k in exam.answers for row in climb(exam, k)]))
+    return dict(zip((name, name + AT_GAPS), tables, strict=True))
 
 
 def interpolate(table: Array, k: float, recall: float) -> Array | None:

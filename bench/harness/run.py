@@ -65,7 +65,12 @@ class Run:
 
     def index(self, data: Dataset, kind: str = "auto") -> annidx.Index:
         """That index, opened for reading."""
-        index = annidx.open(self.build(data, kind)[0])
-        for part in index._store.read().parts:
-            part.segment.arrays.verify()  # Reads it all into memory, as the peers' loading does.
-        return index
+        return in_memory(self.build(data, kind)[0])
+
+
+def in_memory(path: Path) -> annidx.Index:
+    """The index, opened for reading and read whole, as the peers' loading does."""
+    index = annidx.open(path)
+    for part in index._store.read().parts:
+        part.segment.arrays.verify()
+    return index

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from annidx.graph import edges, estimate, layout, prune, queue
+from annidx.graph import edges, estimate, layout, nearest, partition, prune, queue
 from annidx.graph.build import build_nodes
 from annidx.graph.space import choose_space, place
 from annidx.graph.walk import new_walk
@@ -82,21 +82,66 @@ def test_stretching_for_a_sample_keeps_every_product(graph):
 
 
 @lean_kernel
-def chosen(nodes, pool, count, passes, neighbours):
-    prune.choose(nodes, 0, pool, count, passes, neighbours)
+def chosen(nodes, pool, count, neighbours):
+    prune.choose(nodes, 0, pool, count, neighbours)
 
 
-@given(st.integers(0, prune.MOST_CANDIDATES), st.integers(1, len(prune.MARGINS)))
-def test_pruning_equals_its_twin(graph, count, passes):
+@given(st.integers(0, prune.MOST_CANDIDATES))
+def test_pruning_equals_its_twin(graph, count):
     nodes, pool, found = graph[1], prune.new_pool(DIM), np.empty(32, np.int32)
     rows = np.random.default_rng(count).permutation(np.arange(1, 1500))[:count]
-    points = np.array([twins.decoded(nodes[row], DIM) for row in (0, *rows)])
-    biases = nodes[[0, *rows], layout.BIAS].view(np.float32)
-    between = biases + biases[:, None] - 2 * points @ points.T
+    between = twins.between(nodes[[0, *rows]], DIM)
     pool.rows[:count], pool.scores[:count] = rows, between[0, 1:]
-    chosen(nodes, pool, count, passes, found)
-    wanted = rows[twins.choose(between[0, 1:], between[1:, 1:], prune.MARGINS[:passes])]
+    chosen(nodes, pool, count, found)
+    wanted = rows[twins.choose(between[0, 1:], between[1:, 1:], prune.MARGINS)]
     assert sorted(found) == sorted([*wanted, *[0] * (32 - len(wanted))])
+
+
+def codes_of(graph):
+    return graph[1][:1500, : layout.CODE + DIM // 8].copy()
+
+
+def found_by_kernel(codes, rows, targets, spans, are_leaders, k):
+    found = np.empty((len(rows), k), np.int32)
+    scratch = nearest.new_scratch(DIM)
+    nearest.find_nearest(codes, rows, targets, np.array(spans), are_leaders, scratch, found)
+    return found
+
+
+@given(st.integers(1, nearest.MOST_TARGETS), st.integers(1, nearest.MOST_FOUND))
+def test_the_nearest_leaders_equal_their_twins(graph, count, k):
+    codes, rng, k = codes_of(graph), np.random.default_rng(count), min(k, count)
+    rows, leaders = (rng.permutation(1500)[:size].astype(np.int32) for size in (37, count))
+    found = found_by_kernel(codes, rows, leaders, [[0, 37, count]], True, k)
+    scores = twins.between(codes, DIM, by_angle=True)[rows][:, leaders]
+    assert_allclose(np.take_along_axis(scores, found, 1), np.sort(scores)[:, :k], atol=1e-3)
+    assert all(len(set(own)) == k for own in found)
+
+
+@given(st.lists(st.tuples(st.integers(1, 300), st.integers(1, 600)), min_size=1, max_size=4))
+def test_the_nearest_in_leaves_equal_their_twins(graph, leaves):
+    codes, rows = codes_of(graph), np.random.default_rng(0).permutation(1500).astype(np.int32)
+    ends = np.cumsum([size for size, _ in leaves])
+    spans = [[end - size, end, min(size, n)] for end, (size, n) in zip(ends, leaves, strict=True)]
+    found = found_by_kernel(codes, rows, rows, spans, False, 2)
+    scores = twins.between(codes[rows], DIM)
+    np.fill_diagonal(scores, np.inf)
+    for start, stop, count in spans:
+        own = np.c_[scores[start:stop, start : start + count], np.full(stop - start, np.inf)]
+        got, wanted = np.take_along_axis(scores[start:stop], found[start:stop], 1), np.sort(own)
+        assert_allclose(got[:, 0], wanted[:, 0], atol=1e-3)
+        # The second is lost if it shares a lane with the first.
+        assert (got[:, 1] > wanted[:, 1] + 1e-3).sum() <= 2 + 0.15 * len(got)
+
+
+def test_candidates_hold_the_nearest_and_reach_past_near_copies(graph):
+    codes, rows, rng = codes_of(graph), np.arange(1500, dtype=np.int32), np.random.default_rng(0)
+    scores = twins.between(codes, DIM)
+    np.fill_diagonal(scores, np.inf)
+    found = partition.find_candidates(codes, DIM, rows, rng, 0.0)
+    assert (found == scores.argmin(axis=1)[:, None]).any(axis=1).mean() > 0.98
+    found = partition.find_candidates(codes[rows // 10], DIM, rows, rng, 0.0)
+    assert (found // 10 != rows[:, None] // 10).any(axis=1).mean() > 0.95
 
 
 @lean_kernel

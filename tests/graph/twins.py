@@ -23,6 +23,16 @@ def decoded(node, dim):
     return _code(node[16 : 16 + dim // 8], node[:8].view(np.float32)[0])
 
 
+def between(nodes, dim, *, by_angle=False):
+    """The scores among these nodes, by their codes."""
+    scales, biases = nodes[:, :2].view(np.float32).T
+    runs = np.ascontiguousarray(nodes[:, 16 : 16 + dim // 8]).view(np.uint8).reshape(-1, 32)
+    points = scales[:, None] * (np.hstack([runs & 15, runs >> 4]).reshape(-1, dim) - 7.5)
+    if by_angle:
+        points, biases = points / np.sqrt(biases)[:, None], np.ones(len(nodes))
+    return biases + biases[:, None] - 2 * points @ points.T
+
+
 def neighbours(node, dim):
     return node[16 + dim // 4 :][:DEGREE] & 0xFFFFFF
 
