@@ -63,7 +63,7 @@ def _link(codes: Array, dim: int, distinct: Array, rng: np.random.Generator) -> 
         lists, own = candidates[part], np.arange(*part.indices(size), dtype=np.int32)[:, None]
         lists.sort()
         np.copyto(lists[:, 1:], own, where=lists[:, 1:] == lists[:, :-1])
-        kept += np.count_nonzero(lists != own)
+        kept += int(np.count_nonzero(lists != own))
     starts, sources = np.zeros(size + 2, np.int32), np.empty(kept, np.int32)
     reverse(candidates, starts, sources)
     neighbours = np.empty((size, DEGREE), np.int32)
