@@ -28,6 +28,8 @@ from bench.harness import (
 _RIGHT_BY_EXACT_SEARCH = 8497
 _UNKNOWN = {1: "trouser", 8: "bag", 9: "ankle boot"}
 _QUANTILES = (0.999, 0.99, 0.95, 0.9, 0.8, 0.7, 0.5)
+_VOTERS = 10
+_ASKED = {"error": (0.1, 0.05, 0.02), "reject_rate": (0.05, 0.2)}
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
@@ -36,6 +38,7 @@ def tables(run: Run) -> Iterator[Table | Plot]:
     yield _prediction(data, run.quick)
     yield from _reduction(data.head(8000) if run.quick else data)
     yield from _rejection(data)
+    yield _thresholds(data)
 
 
 def _compile_kernels(data: Dataset) -> None:
@@ -166,4 +169,28 @@ def _rejection(data: Dataset) -> Iterator[Table | Plot]:
         "unknown images rejected, %",
         {"Fashion-MNIST, by the class left out": curves},
         y_scale="linear",
+    )
+
+
+def _thresholds(data: Dataset) -> Table:
+    found = annidx.evaluate(data.train, data.train_labels, ks=[_VOTERS], threads=1)
+    model = annidx.KNNClassifier(_VOTERS, threads=1).fit(data.train, data.train_labels)
+    rows: list[list[Cell]] = []
+    for name, figures in _ASKED.items():
+        for asked in figures:
+            chosen = found.thresholds(_VOTERS, **{name: asked})
+            vars(model).update(chosen)
+            decision = model.decide(data.test)
+            wrong = (decision.labels != data.test_labels)[~decision.rejected]
+            got = {"error": float(wrong.mean()), "reject_rate": float(decision.rejected.mean())}
+            miss = at_most(abs(got[name] - asked), 0.01)
+            rows.append(
+                [f"`{name}={asked}`", *map("{:.4g}".format, chosen.values()), *got.values(), miss]
+            )
+    return Table(
+        "Choosing the thresholds",
+        f"`thresholds` with k = {_VOTERS}, from one `evaluate` of the {len(data.train):,} training "
+        f"images. The error and the reject rate are those of the {len(data.test):,} test images.",
+        ["asked", "min_confidence", "reject_distance", "error", "reject rate", "off by"],
+        rows,
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,6 +11,7 @@ import annidx
 from annidx.classify.examples import read_examples
 from annidx.classify.features import Array
 from annidx.classify.settings import check_whole
+from annidx.classify.thresholds import choose_thresholds
 from annidx.classify.voting import Poll
 from annidx.errors import InputError
 
@@ -33,6 +34,25 @@ class Evaluation:
     """From each row to its nearest other row, in scaled units."""
     bayes_bounds: tuple[float, float]
     """Where the lowest possible error lies, if the sample is large."""
+    _codes: Array | None = field(default=None, repr=False)
+    """The class of each row, and then of its neighbours. Older pickles lack it."""
+
+    def thresholds(
+        self, k: int, *, error: float | None = None, reject_rate: float | None = None
+    ) -> dict[str, float]:
+        """`min_confidence` and `reject_distance`, for a `KNNClassifier` of this k.
+
+        They reject the fewest rows while at most `error` of the answered are wrong, or err least
+        while rejecting at most `reject_rate`. A rule that is not needed is 0 or infinity.
+        """
+        check_whole("k", k, 1)
+        if self._codes is None or k > max(self.error):
+            raise InputError(
+                f"k = {k} was not evaluated; call evaluate with it in ks", argument="k"
+            )
+        winner, _, shares = Poll(self._codes[:, 1 : k + 1]).outcome()
+        wrong = winner != self._codes[:, 0]
+        return choose_thresholds(shares, self.distances, wrong, error, reject_rate)
 
 
 def evaluate(
@@ -67,6 +87,7 @@ def evaluate(
         best_k=min(sizes, key=forced_error.__getitem__),
         distances=distances[:, 0].copy(),
         bayes_bounds=_bayes_bounds(nearest_error, len(classes)),
+        _codes=np.column_stack([codes, codes[ids]]),
     )
 
 

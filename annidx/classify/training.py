@@ -7,9 +7,11 @@ Item i is training row i, scaled, with the payload {"label": its label}. A saved
      "metadata": the caller's own}
 
 where the settings are the arguments of `KNNClassifier`, and the features the fields of `Features`.
+JSON has no infinity, so an infinite `reject_distance` is the text "inf" or "-inf".
 Every later release must open this, so a change to it needs a new version and an upgrade.
 """
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -64,6 +66,8 @@ class TrainingSet:
         metadata: Mapping[str, Any],
         overwrite: bool,
     ) -> None:
+        if (distance := settings["reject_distance"]) is not None and math.isinf(distance):
+            settings = {**settings, "reject_distance": str(distance)}
         record = {
             "version": VERSION,
             "settings": settings,
@@ -93,7 +97,10 @@ class TrainingSet:
             )
         classes, codes = _encode(np.array(labels, record["label_dtype"]), ids, record["next_id"])
         training = cls(Features(**record["features"]), classes, codes, index)
-        return training, record["settings"], index.metadata["metadata"]
+        settings = record["settings"]
+        if isinstance(distance := settings["reject_distance"], str):
+            settings = {**settings, "reject_distance": float(distance)}
+        return training, settings, index.metadata["metadata"]
 
     def _make_writable(self) -> None:
         if self.index.writable:

@@ -64,3 +64,58 @@ def test_bad_ks(ks):
 def test_one_row_is_too_few():
     with pytest.raises(InputError, match="at least 2 rows"):
         evaluate([[1]], [1])
+
+
+def rates_under(rules, shares, distances, wrong):
+    answered = (shares >= rules["min_confidence"]) & (distances < rules["reject_distance"])
+    return (wrong[answered].mean(), np.mean(~answered)) if answered.any() else (np.inf, 1)
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip"])
+def test_no_other_thresholds_do_better(metric):
+    X, y = blobs(120)
+    found, others = evaluate(X, y, ks=[7], metric=metric), ~np.eye(len(X), dtype=bool)
+    all_distances = np.where(others, twins.all_distances(X, metric=metric), np.inf)
+    shares = np.array([np.bincount(y[np.argsort(row)[:5]]).max() / 5 for row in all_distances])
+    rows = shares, found.distances, twins.votes_of_others(X, y, 5, metric)[0] != y
+    every = [
+        rates_under({"min_confidence": share, "reject_distance": distance}, *rows)
+        for share in np.arange(6) / 5
+        for distance in [*found.distances, np.inf]
+    ]
+    for asked in 0.0, 0.1, 0.3, 1.0:
+        error, rejected = rates_under(found.thresholds(5, error=asked), *rows)
+        assert (rejected, error) == min((r, e) for e, r in every if e <= asked)
+        got = rates_under(found.thresholds(5, reject_rate=asked), *rows)
+        assert got == min((e, r) for e, r in every if r <= asked)
+
+
+def test_thresholds_hold_for_new_rows():
+    (X, y), (Q, truth) = two_gaussians(20_000), two_gaussians(20_000, seed=1)
+    rules = evaluate(X, y, ks=[15]).thresholds(15, error=0.1)
+    decision = annidx.KNNClassifier(15, **rules).fit(X, y).decide(Q)
+    # Shares move in steps of 1/15, each worth about 0.02, so the error may fall that far short.
+    assert 0.07 < (decision.labels != truth)[~decision.rejected].mean() < 0.11
+
+
+def test_thresholds_never_part_equal_distances_and_are_off_when_not_needed():
+    found = evaluate(on_a_line(0, 1, 10, 12, 20, 22), list("aaaaab"), ks=[1])
+    assert found.thresholds(1, error=0.3) == {"min_confidence": 0, "reject_distance": 2}
+    assert found.thresholds(1, reject_rate=0.5) == {"min_confidence": 0, "reject_distance": np.inf}
+
+
+@pytest.mark.parametrize(
+    ("k", "asked", "message"),
+    [
+        (1, {}, "exactly one"),
+        (1, {"error": 0.1, "reject_rate": 0.1}, "exactly one"),
+        (1, {"error": 5}, "error must be a number from 0 to 1"),
+        (1, {"reject_rate": np.nan}, "reject_rate must"),
+        (0, {"error": 1}, "k must"),
+        (3, {"error": 1}, "not evaluated"),
+        (1, {"error": 0.5}, "the lowest is 1"),
+    ],
+)
+def test_thresholds_that_cannot_be_given(k, asked, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(on_a_line(1, 2), list("ab"), ks=[2]).thresholds(k, **asked)

@@ -150,3 +150,11 @@ def test_models_that_earlier_versions_saved_load_whole(archive, tmp_path):
     assert_array_equal(numbers.classes_, np.uint8([0, 1, 4]), strict=True)
     assert_allclose(numbers.predict_proba([175, 40]), [[4 / 9, 5 / 9, 0]])
     assert numbers.add([[1, 2]], [9]).decide([1, 2]).ids[0, 0] == 6
+
+
+@pytest.mark.parametrize(("metric", "distance"), [("l2", np.inf), ("ip", np.float32("-inf"))])
+def test_an_infinite_reject_distance_is_saved(tmp_path, metric, distance):
+    model = KNNClassifier(metric=metric, reject_distance=distance, reject_label="inf")
+    model.fit(PEOPLE, SEXES).save(tmp_path / "model")
+    loaded = KNNClassifier.load(tmp_path / "model")
+    assert (loaded.reject_distance, loaded.reject_label) == (distance, "inf")

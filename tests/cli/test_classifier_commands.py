@@ -158,3 +158,34 @@ def test_columns_are_matched_to_a_model_fitted_on_a_data_frame(run):
     annidx.KNNClassifier(1).fit(frame, ["up", "right"]).save("model")
     Path("a.csv").write_text("y,x\n9,0\n")
     assert run("predict model a.csv --json").json["label"] == "up"
+
+
+@pytest.mark.parametrize(
+    ("option", "name"), [("--max-error", "error"), ("--max-reject", "reject_rate")]
+)
+def test_a_target_chooses_the_reject_rules(run, blobs, option, name):
+    rules = annidx.evaluate(*blobs, ks=[7], scale="standard").thresholds(7, **{name: 0.04})
+    assert (
+        "--min-confidence" in run(f"train blobs.npz model -k 7 --scale standard {option} 0.04").err
+    )
+    assert rules.items() <= vars(annidx.KNNClassifier.load("model")).items()
+
+
+def test_a_target_of_nothing_rejected_and_targets_that_are_refused(run, fail, people):
+    run("train people.csv model --max-reject 0")
+    assert run("info model --json").json["reject_distance"] is None
+    assert "exactly one" in fail("train people.csv other --max-error 0 --max-reject 0.1")
+    assert "leave out --edit" in fail("train people.csv other --max-error 0.1 --edit wilson")
+    assert "the lowest is 1" in fail("train people.csv other --max-error 0.1")
+    assert not Path("other").exists()
+
+
+def test_unknown_classes_are_reported_apart(run):
+    Path("a.csv").write_text("x,label\n0,a\n10,b\n")
+    Path("b.csv").write_text("x,label\n0,a\n1,a\n9,b\n5,a\n50,c\n60,c\n11,c\n")
+    run("train a.csv model -k 1 --reject-distance 3")
+    assert run("predict model b.csv").err.splitlines()[-3:] == [
+        "Classified 7 rows: 3 rejected, 3 right (75.00%) of the 4 answered.",
+        "Known classes: 1 of 4 rejected (25.00%).",
+        "Unknown classes: 2 of 3 rejected (66.67%).",
+    ]

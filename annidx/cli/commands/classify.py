@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from typer import Argument
 
@@ -54,6 +54,13 @@ class _Rules:
                 setattr(model, name, value)
 
 
+class _Outcome(NamedTuple):
+    rejected: bool
+    known: bool
+    """Whether the model has the row's true class."""
+    right: bool
+
+
 def train(
     file: options.File,
     path: ModelPath,
@@ -72,6 +79,12 @@ def train(
     condense: Literal["fcnn", "hart"] | None = flag(
         "Then keep only the rows that the nearest-neighbour rule needs."
     ),
+    max_error: float | None = flag(
+        "Choose the reject rules so that at most this share of the answers is wrong.", min=0, max=1
+    ),
+    max_reject: float | None = flag(
+        "Or so that they err least while rejecting at most this share.", min=0, max=1
+    ),
     seed: int = flag("For editing and condensing.", default=0),
     overwrite: bool = options.OVERWRITE,
     threads: int | None = options.THREADS,
@@ -82,11 +95,15 @@ def train(
     Examples:
       annidx train people.csv people.model --label-column sex -k 3 --scale minmax
       annidx train parts.xlsx parts.model --reject-distance 0.4 --reject-ties
+      annidx train digits.npz digits.model -k 10 --max-error 0.01
       annidx train digits.npz digits.model --edit wilson --condense fcnn
     """
     import numpy as np
 
     common.refuse_taken(path, overwrite)
+    if has_target := max_error is not None or max_reject is not None:
+        options.exactly_one({"--max-error": max_error, "--max-reject": max_reject})
+        _refuse_beside_a_target(rules, edit, condense)
     items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
     vectors, labels = items.vectors, np.asarray(items.labels)
     space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
@@ -105,6 +122,11 @@ def train(
             keep = annidx.condense(vectors, labels, among=keep, method=condense, seed=seed, **space)
             say(f"Condensing kept {counted(len(keep), 'row')}.")
         model.fit(vectors, labels, among=keep if edit or condense else None)
+        if has_target:
+            found = annidx.evaluate(vectors, labels, ks=[model.k], **space)
+            chosen = found.thresholds(model.k, error=max_error, reject_rate=max_reject)
+            vars(model).update(chosen)
+            say("Chose --min-confidence {} --reject-distance {}".format(*chosen.values()))
         model.metadata = items.layout.to_metadata()
         model.save(path, overwrite=overwrite)
     classes = counted(len(model.classes_), "class", "classes")
@@ -150,12 +172,13 @@ def predict(
     else:
         items = common.typed_queries(vectors or [], reading, **like)
 
-    outcomes = Counter[str]()
+    outcomes = Counter[_Outcome]()
     with progress("Classifying") as report:
         rows = _predictions(model, items, proba, outcomes, report)
         _write(destination, rows, batch=bool(file) or len(items.vectors) > 1)
     if file:
-        say(_summary(outcomes, len(items.vectors), scored=items.labels is not None))
+        for line in _summary(outcomes, scored=items.labels is not None):
+            say(line)
 
 
 def evaluate(
@@ -204,6 +227,23 @@ def evaluate(
     print("Nearest distance:", listed(f"{share} within {d:.4g}" for share, d in quantiles.items()))
 
 
+def _refuse_beside_a_target(rules: _Rules, edit: str | None, condense: str | None) -> None:
+    """The thresholds hold only for the model that was evaluated."""
+    given = {
+        "--min-confidence": rules.min_confidence is not None,
+        "--reject-distance": rules.reject_distance is not None,
+        "--reject-ties": rules.reject_ties,
+        "--weights distance": rules.weights == "distance",
+        "--edit": edit,
+        "--condense": condense,
+    }
+    if clashing := [name for name, value in given.items() if value]:
+        raise InputError(
+            "--max-error and --max-reject choose the reject rules for an equal vote of all the "
+            f"rows; leave out {listed(clashing)}"
+        )
+
+
 def _like_classes(label: str | None, classes: Any) -> Any:
     """The reject label, in the type of the classes."""
     if label is None:
@@ -227,21 +267,21 @@ def _predictions(
     model: "annidx.KNNClassifier",
     items: "Items",
     proba: bool,
-    outcomes: Counter[str],
+    outcomes: Counter[_Outcome],
     report: Report,
 ) -> Iterator[Row]:
-    """A row for each query. `outcomes` counts the rejected and the right."""
+    """A row for each query. `outcomes` counts how they fared."""
     count = len(items.vectors)
     ids = range(count) if items.ids is None else common.as_list(items.ids)
     share_names = [f"p({label})" for label in model.classes_.tolist()]
+    classes = set(map(_spelling, model.classes_.tolist()))
     for step in common.in_steps(count, _ROWS_A_STEP, report):
         with items.rows_as_lines(step.start):
             decision = model.decide(items.vectors[step])
         guesses = zip(decision.labels.tolist(), decision.reasons.tolist(), strict=True)
         for at, (guess, reason) in enumerate(guesses):
-            outcomes["rejected"] += bool(reason)
-            if items.labels is not None and not reason:
-                outcomes["right"] += _spelling(items.labels[step.start + at]) == _spelling(guess)
+            truth = None if items.labels is None else _spelling(items.labels[step.start + at])
+            outcomes[_Outcome(bool(reason), truth in classes, truth == _spelling(guess))] += 1
             row = {
                 "id": ids[step.start + at],
                 "label": model.reject_label if reason else guess,
@@ -269,6 +309,18 @@ def _write(destination: Destination, rows: Iterable[Row], batch: bool) -> None:
         destination.write_rows([], rows)
 
 
-def _summary(outcomes: Counter[str], count: int, scored: bool) -> str:
-    score = f", {outcomes['right']:,} right ({outcomes['right'] / count:.2%})" if scored else ""
-    return f"Classified {counted(count, 'row')}: {outcomes['rejected']:,} rejected{score}."
+def _summary(outcomes: Counter[_Outcome], scored: bool) -> Iterator[str]:
+    rejected = sum(count for outcome, count in outcomes.items() if outcome.rejected)
+    opening = f"Classified {counted(outcomes.total(), 'row')}: {rejected:,} rejected"
+    if not scored:
+        yield f"{opening}."
+        return
+    answered = outcomes.total() - rejected
+    right = outcomes[_Outcome(rejected=False, known=True, right=True)]
+    accuracy = f" ({right / answered:.2%})" if answered else ""
+    yield f"{opening}, {right:,} right{accuracy} of the {answered:,} answered."
+    for known, name in (True, "Known"), (False, "Unknown"):
+        some = {outcome: count for outcome, count in outcomes.items() if outcome.known == known}
+        if total := sum(some.values()):
+            refused = sum(count for outcome, count in some.items() if outcome.rejected)
+            yield f"{name} classes: {refused:,} of {total:,} rejected ({refused / total:.2%})."

@@ -106,6 +106,8 @@ def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
             model = annidx.KNNClassifier.load(path)
             layout = Layout.from_metadata(model.metadata) or layout
             facts |= {name: getattr(model, name) for name in _MODEL_SETTINGS}
+            if model.reject_distance is not None:
+                facts["reject_distance"] = finite_or_none(model.reject_distance)
             facts["classes"] = model.classes_.tolist()
     columns = {
         "vector_columns": layout.vector,
