@@ -1,6 +1,9 @@
+import pickle
+
 import numpy as np
 import pytest
 import sklearn
+from imblearn import over_sampling, under_sampling
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import neighbors as theirs
@@ -25,7 +28,7 @@ def both(name, **params):
     return getattr(ours, name)(**params), getattr(theirs, name)(**params)
 
 
-@parametrize_with_checks([ours.KNeighborsClassifier(), ours.KNeighborsTransformer()])
+@parametrize_with_checks([getattr(ours, name)() for name in ours.__all__])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
 
@@ -143,3 +146,63 @@ def test_what_is_not_supported_is_refused_by_name(params, named):
 def test_sparse_input_too_large_to_make_dense():
     with pytest.raises(annidx.InputError, match="TruncatedSVD"):
         ours.KNeighborsTransformer().fit(sparse.eye_array(100_000))
+    with pytest.raises(annidx.InputError, match=r"268,435,456 values.*TruncatedSVD"):
+        ours.KNeighborsTransformer().fit(sparse.eye_array(20_000))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
+def test_sparse_input_wider_than_an_index(metric):
+    rows = np.hstack([X[:40], Q]) * (np.arange(40) % 7 > 0)[:, None]
+    rows[:30, 4:] = 0  # Only the queries use the last two columns.
+    spread = sparse.csr_array((np.ones(6), (range(6), np.arange(6) * 200_000)), shape=(6, 2**20))
+    wide = sparse.csr_array(rows) @ spread
+    we = ours.NearestNeighbors(metric=metric).fit(wide[:30])
+    they = theirs.NearestNeighbors(metric=metric).fit(rows[:30])
+    assert_allclose(we.kneighbors(wide, 30)[0], they.kneighbors(rows, 30)[0], atol=1e-7)
+    assert_allclose(we.kneighbors(wide[-1:].toarray())[0], they.kneighbors(rows[-1:])[0])
+
+
+@pytest.mark.parametrize("metric", ["minkowski", "sqeuclidean", "cosine"])
+def test_radius_neighbors_are_scikit_learns(metric):
+    rows = X.copy()
+    rows[:2] *= metric != "cosine"
+    we, they = (model.fit(rows) for model in both("NearestNeighbors", metric=metric, radius=0.8))
+    for queries in Q, None:
+        found, expected = (m.radius_neighbors(queries, sort_results=True) for m in (we, they))
+        for mine, wanted in zip(found, expected, strict=True):
+            assert (mine.dtype, [*map(len, mine)]) == (object, [*map(len, wanted)])
+            assert_allclose(np.concatenate(mine), np.concatenate(wanted), atol=1e-9)
+        for mode in "connectivity", "distance":
+            graphs = (m.radius_neighbors_graph(queries, 0.5, mode).toarray() for m in (we, they))
+            assert_allclose(*graphs, atol=1e-9)
+    with pytest.raises(annidx.InputError, match="radius must"):
+        we.radius_neighbors(Q, -1)
+
+
+@pytest.mark.parametrize(
+    ("sampler", "argument", "name"),
+    [
+        (over_sampling.SMOTE, "k_neighbors", "NearestNeighbors"),
+        (over_sampling.ADASYN, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.EditedNearestNeighbours, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.NeighbourhoodCleaningRule, "n_neighbors", "NearestNeighbors"),
+        (under_sampling.CondensedNearestNeighbour, "n_neighbors", "KNeighborsClassifier"),
+        (under_sampling.OneSidedSelection, "n_neighbors", "KNeighborsClassifier"),
+    ],
+)
+def test_imbalanced_learn_resamples_as_with_scikit_learns(sampler, argument, name):
+    def resampled(model):
+        seed = {"random_state": 0} if "random_state" in sampler().get_params() else {}
+        return sampler(**{argument: model}, **seed).fit_resample(X[:100], np.sign(y[:100]))[0]
+
+    we, they = map(resampled, both(name, n_neighbors=3))
+    assert_array_equal(we, they)
+    assert len(we) != 100
+
+
+def test_a_pickle_names_the_public_module_and_may_lack_later_attributes():
+    model = ours.KNeighborsClassifier().fit(X, y)
+    del model._columns
+    pickled = pickle.dumps(model)
+    assert b"annidx.sklearn." not in pickled
+    assert_array_equal(pickle.loads(pickled).predict(Q), model.predict(Q))
