@@ -48,6 +48,7 @@ for _command in (
     search.search,
     search.pairs,
     inspect.page,
+    inspect.count,
     inspect.export,
     inspect.info,
     inspect.verify,

@@ -19,13 +19,17 @@ from annidx.metrics import METRICS
 _LONGEST_RANGE = 100_000
 
 InputFormat = Literal[
-    "csv", "jsonl", "xlsx", "parquet", "glove", "npy", "npz", "fvecs", "bvecs", "hdf5"
-]
+    "csv", "jsonl", "xlsx", "parquet", "glove", "word2vec", "npy", "npz", "hdf5",
+    "fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin",
+]  # fmt: skip
 OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "npz"]
 DType = Literal["float32", "float64", "float16", "int8", "uint8"]
 
 File = Annotated[
-    Path, Argument(metavar="FILE", help="A table or an array of vectors; - is standard input.")
+    Path,
+    Argument(
+        metavar="FILE", help="A table, a folder of its parts, or an array; - is standard input."
+    ),
 ]
 IndexPath = Annotated[Path, Argument(metavar="INDEX", help="The folder of an index.")]
 
@@ -48,6 +52,8 @@ EPS = flag("Allow distances of up to 1 + eps times the true ones, for speed.")
 RECALL = flag("Find this share of the true neighbours on average, such as 0.95.")
 WHERE = flag("""A filter on payloads, such as '{"country": "JP"}'.""", metavar="JSON")
 LANGUAGE = _name("The stemmer of the text, such as english; by default, none.")
+FIELDS = flag("Give only these fields of the payloads.", metavar="NAMES")
+OMIT_FIELDS = flag("Leave out these fields of the payloads.", metavar="NAMES")
 PLOT = flag("Draw it, as .png, .svg or .pdf.", metavar="FILE")
 VECTORS = flag("A query, such as 180.5,61. May be repeated.", "--vector", metavar="NUMBERS")
 OUTPUT = flag("Write .csv, .tsv, .json, .jsonl or .npz.", "--output", "-o", metavar="FILE")
@@ -69,6 +75,9 @@ class Reading:
     payload_columns: list[str] | None = _names("The payload; by default, the other columns.")
     ignore_columns: list[str] | None = _names("Leave these out.")
     degrees: bool | None = flag("For haversine: the angles are in degrees.", "--degrees")
+    skip_zero_vectors: bool | None = flag(
+        "Leave out rows of zeros, which cosine refuses.", "--skip-zero-vectors"
+    )
 
     input_format: InputFormat | None = flag("The file's format, whatever its name.")
     encoding: str | None = _name("Such as utf-8, utf-16, cp1252 or cp932.")
@@ -80,6 +89,9 @@ class Reading:
     skip_rows: int | None = flag("Leave out the first N lines.", metavar="N")
     ignore_lines: str | None = flag("Leave out these lines, such as 2,1040.", metavar="LINES")
     sheet: str | None = _name("The sheet of a workbook.")
+    orient: Literal["columns", "index"] | None = flag(
+        "What the outer keys of pandas's to_json name: the columns, or the rows."
+    )
     dataset: str | None = _name("The array of an .npz or HDF5 file.")
 
     def given(self) -> list[str]:

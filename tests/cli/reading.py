@@ -9,7 +9,7 @@ from annidx.cli.readers import Request, read_items
 
 
 def write(path, content, encoding="utf-8"):
-    path.parent.mkdir(exist_ok=True)
+    path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(content if isinstance(content, bytes) else content.encode(encoding))
     return path
 

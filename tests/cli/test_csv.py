@@ -186,6 +186,22 @@ def test_a_stated_encoding_is_obeyed(tmp_path):
         (",0,1\n0,1,2\n1,6,9\n", [[1, 2], [6, 9]]),
         (",5\na,7\n", [[5], [7]]),
         ("400,402,404,406,408\n.1,.2,.3,.4,.5\n", [[0.1, 0.2, 0.3, 0.4, 0.5]]),
+        ("400.5,401,401.5,402,402.5\n.1,.3,.2,.4,.5\n", [[0.1, 0.3, 0.2, 0.4, 0.5]]),
+        ("4000,5;3990,5;3980,5;3970,5;3960,5\n1;3;2;4;5\n", [[1, 3, 2, 4, 5]]),
+        (",412.5,443.1,490.7\na,.1,.2,.3\n", [[0.1, 0.2, 0.3]]),
+        ("id,412.5,443.1,490.7\na,.1,.2,.3\n", [[0.1, 0.2, 0.3]]),
+        ("1.5,2.5,3.5\n9,5,7\n", [[1.5, 2.5, 3.5], [9, 5, 7]]),
+        (
+            ".1,.2,.3,.4,.5\n.2,.3,.4,.5,.6\n",
+            [[0.1, 0.2, 0.3, 0.4, 0.5], [0.2, 0.3, 0.4, 0.5, 0.6]],
+        ),
+        ('v,size\n"[np.float32(0.1), np.float32(-2e-05)]",7\n', [[0.1, -2e-05]]),
+        ('a,"(np.int64(1), np.float64(2.5))"\nb,"[np.uint8(3), 4]"\n', [[1, 2.5], [3, 4]]),
+        ('v\n"array([ 0.5,\n  -1. ], dtype=float32)"\n', [[0.5, -1]]),
+        ("v;n\ntensor([0.5, 1.0], device='cuda:0');7\n", [[0.5, 1]]),
+        ('v,old\n"[1, 2]","[np.float32(3.0)]"\n', [[1, 2]]),
+        ("v\n[ 0.5 -1.   2. ]\n[1 2 3]\n", [[0.5, -1, 2], [1, 2, 3]]),
+        ("[1, 2, 3]\n[4, 5, 6]\n", [[1, 2, 3], [4, 5, 6]]),
         ("x;y\n1,234;5,5\n", [[1.234, 5.5]]),
         ("x;y\n1.234;5\n", [[1.234, 5]]),
         ('x,y\n"1,234",1\n"1,234,567",2\n', [[1234, 1], [1234567, 2]]),
@@ -214,6 +230,12 @@ def test_small_and_odd_tables(tmp_path, table, vectors):
         ("x;y\n1.234;5,5\n", ["'1.234' is ambiguous"]),
         ("0,1,2\n7,5,9\n", ["line 1", "--header or --no-header"]),
         ("0,1\n0.5,0.25\n0.1,0.7\n", ["line 1", "--header or --no-header"]),
+        ("412.5,443.1,490.7\n.1,.2,.3\n", ["line 1", "412.5 to 490.7", "--header or --no-header"]),
+        ("name,1.1,2,3,5,6,7,8,9.5\na,5,1,9,3,4,2,8,7\n", ["line 1", "--header or --no-header"]),
+        ("a,[1,2,3]\nb,[4,5,6]\n", ["line 1", "needs quotes"]),
+        ("v\n[0.1 0.2 ... 0.9]\n", ["line 2", "lost in printing"]),
+        ('v\n"[np.float32(1.0), np.float32(nan)]"\n', ["line 2", "'nan' is not a finite"]),
+        ('v\n"(4,[0,2],[1.0,3.0])"\n', ["line 2", "sparse vector", "Parquet"]),
         ("height\n180,5\n170,25\n", ["decimal commas", "--delimiter"]),
         ("Author,Bob\nx,y\n1,2\n3,4\n", ["line 2", "--skip-rows 1"]),
         ("name,x\na,oops\nb,2\nc,3\n", ["line 2", "'x'", "'oops'"]),
@@ -297,6 +319,12 @@ def test_quotes_in_tsv_may_be_plain_text(tmp_path):
     notes = [payload["note"] for payload in contents(write(tmp_path / "a.tsv", table))[2]]
     assert notes[0] == '"Heroes" by Bowie'
     assert notes[1:] == ['"open', '5" nail', "a\tb"]
+
+
+def test_a_backslash_may_stand_before_a_quote(tmp_path):
+    table = "x,note\n" + r"""1,"say \"hi\", a\\b" """.strip() + "\n" + r'2,"C:\dir\"' + "\n"
+    notes = [payload["note"] for payload in contents(write(tmp_path / "a.csv", table))[2]]
+    assert notes == ['say "hi", a\\b', "C:\\dir\\"]
 
 
 cells = st.text(" ,;\t\n\"'a1é\\\0\x1b", max_size=6).map(lambda cell: f"<{cell}>")

@@ -2,6 +2,7 @@
 
 import datetime
 import decimal
+import gzip
 import json
 import pickle
 
@@ -14,7 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import annidx
-from annidx.cli.readers import parquet, text
+from annidx.cli.options import Reading
+from annidx.cli.readers import Request, parquet, read_items, text, word2vec
 from tests.cli.reading import contents, read, refusal, write
 
 NAMES = ["name", "height", "weight", "town"]
@@ -105,6 +107,36 @@ def test_a_bad_json_line_is_named(tmp_path, line, words):
 def test_a_bad_json_vector_is_named(tmp_path, vector):
     path = write(tmp_path / "a.jsonl", '{"v": [1, 2]}\n' * 2 + f'{{"v": {vector}}}\n')
     assert "line 3, column 'v'" in refusal(path)
+
+
+ROW_LABELS = "__index_level_0__"
+FRAME = pd.DataFrame(RECORDS)
+
+
+@pytest.mark.parametrize("indent", [0, 2])
+@pytest.mark.parametrize("orient", [None, "index", "split", "table", "records"])
+def test_every_orient_of_pandas_gives_the_same_items(tmp_path, orient, indent):
+    FRAME.to_json(path := tmp_path / "a.json", orient=orient, indent=indent)
+    assert contents(path, id_column="name") == ITEMS
+    assert contents(write(path, "// Survey\n" + path.read_text()), id_column="name") == ITEMS
+
+
+def test_the_labels_of_a_frame_are_no_measurement(tmp_path):
+    pd.DataFrame(VECTORS[:2], index=[7, 3]).to_json(path := tmp_path / "a.json")
+    assert contents(path, id_column=ROW_LABELS) == ([7, 3], VECTORS[:2].tolist(), None)
+    assert contents(path)[1] == VECTORS[:2].tolist()
+
+
+def test_an_orient_that_cannot_be_told_is_asked_for(tmp_path):
+    pd.DataFrame([[1, 2], [3, 4]], index=["cat", "dog"]).to_json(path := tmp_path / "a.json")
+    assert "--orient" in refusal(path)
+    assert contents(path, orient="columns", id_column=ROW_LABELS)[0] == ["cat", "dog"]
+    assert contents(path, orient="index")[1] == [[1, 3], [2, 4]]
+
+
+def test_times_that_pandas_wrote_as_numbers_are_pointed_out(tmp_path):
+    path = write(tmp_path / "a.json", '{"x": {"0": 1.5}, "day": {"0": 1704067200000}}')
+    assert "'day' may be times" in "".join(read(path).notes)
 
 
 def workbook(path, **sheets):
@@ -264,6 +296,57 @@ def test_bad_word_vectors_are_named(tmp_path, content, words):
     assert words in refusal(write(tmp_path / "a.txt", content))
 
 
+def binary_words(words, end=b"\n", count=None):
+    rows = zip(words, VECTORS / 7, strict=False)
+    records = b"".join(word + b" " + row.tobytes() + end for word, row in rows)
+    return b"%d 3\n" % (count or len(words)) + records
+
+
+@pytest.mark.parametrize("end", [b"\n", b""])
+@pytest.mark.parametrize("batch", [5, 1000])
+def test_binary_word_vectors(tmp_path, monkeypatch, end, batch):
+    monkeypatch.setattr(word2vec, "_BYTES_A_BATCH", batch)
+    content = binary_words([b"</s>", b"7", "花".encode(), b"cut\xe8"], end)
+    expected = (["</s>", "7", "花", "cut\\xe8"], (VECTORS / 7).tolist(), None)
+    assert contents(write(tmp_path / "a.bin", content)) == expected
+    assert contents(write(tmp_path / "a.bin.gz", gzip.compress(content))) == expected
+
+
+def big_ann(values, shape=None):
+    return np.array(shape or values.shape, "<u4").tobytes() + values.tobytes()
+
+
+@pytest.mark.parametrize(("suffix", "dtype"), [("fbin", "f4"), ("u8bin", "u1"), ("i8bin", "i1")])
+def test_the_files_of_big_ann(tmp_path, suffix, dtype):
+    values = (VECTORS.astype(int) - 5).astype(dtype)
+    vectors = read(write(path := tmp_path / f"a.{suffix}", big_ann(values))).vectors
+    assert (type(vectors), vectors.dtype, vectors.tolist()) == (np.memmap, dtype, values.tolist())
+    for shape in [(5, 3), (3, 3), (2**32 - 1, 2**32 - 1), (0, 3)]:
+        assert f"promises {shape[0]:,} rows" in refusal(write(path, big_ann(values, shape)))
+    assert "cut short" in refusal(write(path, b"\1\0"))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.bin", binary_words([b"a", b"b"])[:-3], "promises 2 words of 3 numbers, but it has 1"),
+        ("a.bin", binary_words([b"a", b"b"], count=1), "but it has 2"),
+        ("a.bin", binary_words([b"a"], count=10**17), "but it has 1"),
+        ("a.bin", binary_words([b"a"]) + bytes(9999), "other bytes"),
+        ("a.bin", b"1 99999999999\na \0\0\0\0", "the limit is 1 to 65,536"),
+        ("a.bin", big_ann(VECTORS), "--input-format fbin"),
+        ("a.bin", b"\xba\x16\x4f\x2f\x0c\0\0\0", "fastText"),
+        ("a.orc", b"ORC\0", "write it as Parquet"),
+        ("a.json.snappy", b"\0\0", "unpack it"),
+        ("a.json", '{"columns": ["x", "y"], "data": [[1, 2], [3]]}', "record 2 has 1 cells"),
+        ("a.json", '{"x": {"0": 1, "1"', "not valid JSON"),
+    ],
+    ids=lambda value: value[:20] if isinstance(value, str) else "",
+)
+def test_what_is_not_read_is_named(tmp_path, name, content, words):
+    assert words in refusal(write(tmp_path / name, content))
+
+
 def vecs(values):
     return b"".join(np.int32(len(row)).tobytes() + row.tobytes() for row in values)
 
@@ -281,6 +364,7 @@ def test_arrays_are_mapped_and_not_loaded(tmp_path):
     np.savez_compressed(tmp_path / "a.npz", VECTORS)
     write(tmp_path / "a.FVECS", vecs(VECTORS))
     write(tmp_path / "a.bvecs", vecs(VECTORS.astype(np.uint8)))
+    write(tmp_path / "a.ivecs", vecs(VECTORS.astype(np.int32)))
     write(tmp_path / "nameless", (tmp_path / "a.npy").read_bytes())
     hdf5(tmp_path / "a.hdf5", train=VECTORS, test=VECTORS[:1], neighbors=np.zeros((1, 4)))
     for path in tmp_path.iterdir():
@@ -308,6 +392,39 @@ def test_unclear_or_unfit_arrays_are_refused(tmp_path):
     assert "cut short" in refusal(write(tmp_path / "a.fvecs", vecs(VECTORS)[:-1]))
     ragged = vecs([VECTORS[0], VECTORS[0, :2], VECTORS.ravel()[:4]])
     assert "row 1 has 2 values" in refusal(write(tmp_path / "a.fvecs", ragged))
+
+
+@pytest.mark.parametrize(("shape", "words"), [((10**15, 8), "room"), ((1, 10**9), "65,536")])
+def test_an_array_of_a_huge_claimed_size_is_refused(tmp_path, shape, words):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("train", shape, "f4", chunks=(1, 8))
+    assert words in refusal(tmp_path / "a.h5")
+    with (tmp_path / "a.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    assert "damaged" in refusal(tmp_path / "a.npy")
+
+
+def test_zero_vectors_can_be_skipped_and_the_others_keep_their_numbers(run, fail, tmp_path):
+    hdf5("a.h5", "angular", train=np.float32([[1, 0], [0, 0], [0, 1]]), test=[[0, 0], [0, 2]])
+    assert "row 1 is a zero vector" in (message := fail("build a.h5 a --kind flat"))
+    assert "--skip-zero-vectors" in message
+    built = run("build a.h5 a --kind flat --skip-zero-vectors")
+    assert "left out 1 zero vector, from row 1" in built.err
+    [found] = run("search a a.h5 --skip-zero-vectors --json").json_lines
+    assert (found["query"], found["ids"]) == (1, [2, 0])
+    run("add a.h5 a --skip-zero-vectors")
+    assert annidx.open("a").page().ids.tolist() == [0, 2, 3, 4]
+
+
+def test_skipping_keeps_ids_payloads_labels_and_lines_together(fail, tmp_path):
+    path = write(tmp_path / "a.csv", "id,x,tag\na,-0.0,p\nb,1,q\n\nc,0,r\nb,2,s\n")
+    expected = (["b", "b"], [[1], [2]], [{"tag": "q"}, {"tag": "s"}])
+    assert contents(path, skip_zero_vectors=True) == expected
+    request = Request(Reading(skip_zero_vectors=True), labels="required")
+    assert read_items(path, request).labels == ["q", "s"]
+    assert "of line 3 is repeated in line 6" in fail("build a.csv a --skip-zero-vectors")
+    assert "all its vectors are zero" in refusal(write(path, "x\n0\n"), skip_zero_vectors=True)
 
 
 class Trap:

@@ -55,6 +55,35 @@ def test_groups_pairs_pages_and_updates(run, notes):
     ]
 
 
+def test_counts_and_chosen_ids_and_fields(run, notes):
+    assert run("count notes").out == "4\n"
+    assert run("""count notes --where '{"body": {"$prefix": "Err"}}'""").out == "2\n"
+    assert "--among and --exclude" in run("""count notes --where '{"id": "a"}'""").err
+    for how in ("--vector 9,0", "--text 'error toner' --exclude d", "--vector 2,0 --radius 5"):
+        found = run(f"search notes {how} --among c --fields Page --json").json
+        assert (found["ids"], found["payloads"]) == (["c"], [{"page": "two"}])
+    assert run("page notes --limit 1 --omit-fields body").out.split() == ["id", "page", "a", "one"]
+
+
+def test_each_query_of_a_file_may_leave_out_its_own_items(run, fail, notes):
+    Path("users.csv").write_text("x,y,seen\n0,0,\"['a', 'b']\"\n0,0,a\n0,0,\n")
+    line = "search notes users.csv --exclude-column seen --exclude c -k 1 --json"
+    for more in ("", " --text none" * 3):
+        assert [found["ids"] for found in run(line + more).json_lines] == [["d"], ["b"], ["a"]]
+    Path("users.csv").write_text("x,y,seen\n0,0,[a\n")
+    assert "line 2: '[a' is not a list of ids" in fail(line)
+
+
+def test_a_file_updates_all_its_items_or_none(run, fail, notes):
+    Path("new.csv").write_text("id,x,PAGE,stars\nb,7,two,5\nz,7,six,1\n")
+    assert "'z'" in fail("update notes --file new.csv")
+    assert run("""count notes --where '{"page": "two"}'""").out == "1\n"
+    run("update notes --file new.csv --ignore-lines 3")
+    assert run("search notes --vector 1,0 -k 1 --json").json["payloads"] == [
+        {"body": "Error E1042", "page": "two", "stars": 5}
+    ]
+
+
 def test_sample_queries_and_another_kind(run, notes):
     np.save("asked.npy", np.random.default_rng(0).random((100, 2)))
     for line, expected in [

@@ -3,7 +3,7 @@
 import sys
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
@@ -14,6 +14,9 @@ from annidx.cli.layout import Names
 from annidx.cli.options import Reading, flag
 from annidx.cli.terminal import counted, listed, progress, say
 from annidx.errors import InputError
+
+if TYPE_CHECKING:
+    from annidx.cli.readers.items import Items
 
 
 def build(
@@ -52,7 +55,8 @@ def build(
     fields = [names.find(name) or name for name in common.split_names(text_fields)]
     if sample_queries:
         like = {"like": items.layout, "dim": items.vectors.shape[1], "metric": items.metric}
-        sample = common.read(sample_queries, Reading(), queries=True, **like).vectors
+        asked = Reading(skip_zero_vectors=reading.skip_zero_vectors)
+        sample = common.read(sample_queries, asked, queries=True, **like).vectors
     with items.rows_as_lines():
         index = annidx.build(
             items.vectors,
@@ -139,29 +143,39 @@ def delete(
 
 def update(
     path: options.IndexPath,
+    reading: Reading,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The ids.")] = None,
     where: str | None = options.WHERE,
-    change: str = flag(
-        """The keys to set, as '{"seen": true}'.""", "--set", metavar="JSON", default=...
-    ),
+    change: str | None = flag("""The keys to set, as '{"seen": true}'.""", "--set", metavar="JSON"),
+    file: Path | None = flag("A table of ids, and the keys to set on each.", metavar="FILE"),
     replace: bool = flag("Drop the payloads' other keys.", "--replace", default=False),
 ) -> None:
-    """Change the payloads of items, by id or by filter. Their vectors stay.
+    """Change the payloads of items, by id, by filter or from a file. Their vectors stay.
 
     \b
-    Example:
+    Examples:
       annidx update towns.annidx Kyoto Osaka --set '{"visited": true}'
+      annidx update towns.annidx --file mayors.csv
     """
-    options.exactly_one({"ids": ids, "--where": where})
-    given = options.parse_object(change, "--set", '{"seen": true}')
+    options.exactly_one({"ids": ids, "--where": where, "--file": file})
+    options.exactly_one({"--set": change, "--file": file})
     with common.open_index(path, writable=True) as index, index.transaction():
-        names = Names(common.layout_of(index).payload)
-        payload = {names.find(key) or key: value for key, value in given.items()}
-        wanted = common.typed_ids(ids or [], index)
-        if where is not None:
-            batches = index.items(common.parse_where(where, index))
-            wanted = [id for batch in batches for id in batch.ids.tolist()]
-        index.update(wanted, [payload] * len(wanted), replace=replace)
+        if file:
+            items = _with_ids(file, reading, index, payloads=True)
+            if items.payloads is None:
+                raise InputError(f"{file} has no column to set")
+            wanted = common.as_list(items.ids)
+            with items.rows_as_lines():
+                index.update(wanted, items.payloads, replace=replace)
+        else:
+            given = options.parse_object(change or "", "--set", '{"seen": true}')
+            names = Names(common.layout_of(index).payload)
+            payload = {names.find(key) or key: value for key, value in given.items()}
+            wanted = common.typed_ids(ids or [], index)
+            if where is not None:
+                batches = index.items(common.parse_where(where, index))
+                wanted = [id for batch in batches for id in batch.ids.tolist()]
+            index.update(wanted, [payload] * len(wanted), replace=replace)
     say(f"Updated {counted(len(set(wanted)), 'item')}.")
 
 
@@ -248,8 +262,13 @@ def _ids_in(file: Path, reading: Reading, index: "annidx.Index") -> list[Any]:
         from annidx.cli.readers import read_lines
 
         return common.typed_ids(read_lines(file, reading.encoding), index)
-    like = common.layout_of(index)
-    items = common.read(file, reading, like=like, id_type=index.id_type, vectors=False)
+    return common.as_list(_with_ids(file, reading, index, payloads=False).ids)
+
+
+def _with_ids(file: Path, reading: Reading, index: "annidx.Index", payloads: bool) -> "Items":
+    """A table's rows without their vectors."""
+    like, of_type = common.layout_of(index), index.id_type
+    items = common.read(file, reading, like=like, id_type=of_type, vectors=False, payloads=payloads)
     if items.ids is None:
         raise InputError(f"{file}: name its column of ids with --id-column")
-    return common.as_list(items.ids)
+    return items

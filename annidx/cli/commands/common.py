@@ -1,7 +1,7 @@
 """Steps that several commands take."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,7 @@ import annidx
 from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
 from annidx.cli.terminal import Report, counted, listed, say
-from annidx.errors import IndexExistsError, InputError
+from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
 
 if TYPE_CHECKING:
     from annidx.cli.readers.items import Items
@@ -19,6 +19,8 @@ def read(file: Path, reading: Reading, **wishes: Any) -> "Items":
     """Read a file. `wishes` are the fields of a `Request`."""
     from annidx.cli.readers import Request, read_items
 
+    if is_index(file):
+        raise InputError(f"{file} is an index, not data: `annidx export` writes out its items")
     return read_items(file, Request(reading, **wishes))
 
 
@@ -32,6 +34,17 @@ def layout_of(index: "annidx.Index") -> Layout:
     about = index.metadata["classifier"]["features"] if is_model(index) else index.info()
     frame = list(map(str, about["columns"] or []))
     return Layout.from_metadata(index.metadata) or Layout(columns=frame, vector=frame)
+
+
+def is_index(path: Path) -> bool:
+    """Any other folder may hold the parts of a table."""
+    if not path.is_dir():
+        return False
+    try:
+        annidx.open(path).close()
+    except IndexNotFoundError:
+        return False
+    return True
 
 
 def is_model(index: "annidx.Index") -> bool:
@@ -97,9 +110,27 @@ def payload_field(name: str, index: "annidx.Index", option: str) -> str:
     """As the payloads spell it, with a warning if none has it."""
     field = Names(layout_of(index).payload).find(name) or name
     if index.unknown_fields({field: None}):
-        hint = "; it does not choose by ids" if field == "id" else ""
+        hint = "; search chooses ids by --among and --exclude" if field == "id" else ""
         say(f"annidx: warning: {option} names {name!r}, which no item's payload has{hint}")
     return field
+
+
+def field_picker(
+    fields: list[str] | None, omitted: list[str] | None, index: "annidx.Index"
+) -> Callable[[Any], Any]:
+    """What --fields and --omit-fields leave of a payload."""
+    wanted = {payload_field(name, index, "--fields") for name in split_names(fields)}
+    unwanted = {payload_field(name, index, "--omit-fields") for name in split_names(omitted)}
+    if not wanted and not unwanted:
+        return lambda payload: payload
+    return lambda payload: (
+        payload
+        and {
+            key: value
+            for key, value in payload.items()
+            if key not in unwanted and (key in wanted or not wanted)
+        }
+    )
 
 
 def split_names(texts: Iterable[str] | None) -> list[str]:
@@ -146,5 +177,5 @@ def as_list(values: Sequence[Any] | Any) -> list[Any]:
 
 
 def file_then_folder(first: Path, second: Path) -> tuple[Path, Path]:
-    """A file and an index may be named in either order, since only the index is a folder."""
-    return (second, first) if first.is_dir() or second.is_file() else (first, second)
+    """A file and an index may be named in either order."""
+    return (second, first) if second.is_file() or is_index(first) else (first, second)

@@ -72,6 +72,8 @@ def page(
     where: str | None = options.WHERE,
     limit: int = flag("How many items.", default=100, min=1),
     after: str | None = flag("The last id of the page before.", metavar="ID"),
+    fields: list[str] | None = options.FIELDS,
+    omit_fields: list[str] | None = options.OMIT_FIELDS,
     as_json: bool = options.JSON,
 ) -> None:
     """List the ids and payloads of some items, in order of id.
@@ -83,14 +85,24 @@ def page(
     with annidx.open(path) as index:
         last = None if after is None else common.typed_ids([after], index)[-1]
         items = index.page(common.parse_where(where, index), limit=limit, after=last)
-    found, destination = (
-        zip(items.ids.tolist(), items.payloads, strict=True),
-        Destination.choose(None, None, as_json),
-    )
+        pick = common.field_picker(fields, omit_fields, index)
+    found = zip(items.ids.tolist(), map(pick, items.payloads), strict=True)
+    destination = Destination.choose(None, None, as_json)
     if as_json:
         destination.write_records({"id": id, "payload": payload} for id, payload in found)
     else:
         destination.write_rows(["id"], (with_payload({"id": id}, payload) for id, payload in found))
+
+
+def count(path: options.IndexPath, where: str | None = options.WHERE) -> None:
+    """Print how many items there are, or how many match a filter.
+
+    \b
+    Example:
+      annidx count towns.annidx --where '{"country": "JP"}'
+    """
+    with annidx.open(path) as index:
+        print(index.count(common.parse_where(where, index)))
 
 
 def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
@@ -153,7 +165,8 @@ def diagnose(
       annidx diagnose vectors.npy --metric cosine --plot distances.png
     """
     picture = plots.plot_file(plot)
-    items = _stored(file, metric) if file.is_dir() else common.read(file, reading, metric=metric)
+    stored = common.is_index(file)
+    items = _stored(file, metric) if stored else common.read(file, reading, metric=metric)
     with items.rows_as_lines(), progress("Diagnosing"):
         found = annidx.diagnose(items.vectors, metric=items.metric)
     if picture:

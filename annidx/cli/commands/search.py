@@ -1,8 +1,9 @@
 """The search command."""
 
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from ast import literal_eval
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
@@ -48,9 +49,15 @@ def search(
     ),
     weight: float | None = flag("The share of the vector search in that fusion; 0.5 by default."),
     depth: int | None = flag("How many of each search to fuse.", min=1),
+    among: list[str] | None = flag("Find only such items. May be repeated.", metavar="ID"),
     exclude: list[str] | None = flag("Leave out this item. May be repeated.", metavar="ID"),
+    exclude_column: str | None = flag(
+        "The column of FILE that lists the ids for each query to leave out.", metavar="NAME"
+    ),
     group_by: str | None = flag("Give one item for each value of this field.", metavar="NAME"),
     offset: int = flag("Leave out this many of the best.", default=0, min=0),
+    fields: list[str] | None = options.FIELDS,
+    omit_fields: list[str] | None = options.OMIT_FIELDS,
     as_json: bool = options.JSON,
     output: Path | None = options.OUTPUT,
     form: options.OutputFormat | None = options.FORMAT,
@@ -78,27 +85,36 @@ def search(
         raise InputError("a search by --text alone is exact, so it takes no --eps or --recall")
     if (weight is not None or depth) and not (texts and by_vector):
         raise InputError("--weight and --depth need both --text and a vector")
-    if radius is not None and (texts or exclude or group_by or offset):
+    if radius is not None and (texts or exclude or exclude_column or group_by or offset):
         raise InputError("a search by --radius takes no --text, --exclude, --group-by or --offset")
     if radius is not None and (eps or recall is not None):
         raise InputError("a search by --radius is exact, so it takes no --eps or --recall")
     if file := file or queries:
         file, path = common.file_then_folder(file, path)
+    elif exclude_column:
+        raise InputError("--exclude-column needs a file of queries")
     destination = Destination.choose(output, form, as_json, source=file)
     with common.open_index(path) as live, live.snapshot() as index:
         shared: dict[str, Any] = {"where": common.parse_where(where, index), "threads": threads}
+        shared["among"] = common.typed_ids(among, index) if among else None
         if radius is None:
             shared["exclude"] = common.typed_ids(exclude, index) if exclude else None
             shared["group_by"] = group_by and common.payload_field(group_by, index, "--group-by")
             shared["offset"] = offset
         payloads = destination.form != "npz"
         searcher = _Searcher(index, k, eps or 0.0, recall, radius, shared, bool(ids), payloads)
-        output_of = partial(_Output, destination, offset, ranked=bool(texts))
+        pick = common.field_picker(fields, omit_fields, index)
+        output_of = partial(_Output, destination, offset, pick, ranked=bool(texts))
         if texts and not by_vector:
             output_of(len(texts) > 1).write(searcher.by_text(texts))
             return
         if ids:
             items = common.stored_items(common.typed_ids(ids, index), index)
+        elif file and exclude_column:
+            reading = replace(reading, payload_columns=[exclude_column])
+            items = common.read(file, reading, queries=True, **common.matching(index))
+            with items.rows_as_lines():
+                searcher.own_exclusions = _listed_ids(items.payloads or (), index)
         elif file:
             items = common.read(file, reading, queries=True, **common.matching(index))
         else:
@@ -145,6 +161,22 @@ def pairs(
         destination.write_rows(header, rows)
 
 
+def _listed_ids(payloads: Iterable[Any], index: "annidx.Index") -> list[list[Any]]:
+    """The ids in the one cell of each payload: a list, its text, or a single id."""
+    lists = []
+    for row, payload in enumerate(payloads):
+        cell = next(iter((payload or {}).values()), None)
+        try:
+            if isinstance(cell, str) and cell.startswith("["):
+                cell = literal_eval(cell)  # It takes JSON's lists, and those that pandas writes.
+            ids = cell if isinstance(cell, list) else [] if cell is None else [cell]
+            whole = (int(id) if isinstance(id, float) and id.is_integer() else id for id in ids)
+            lists.append(common.typed_ids(map(str, whole), index))
+        except (ValueError, SyntaxError):
+            raise InputError.at_row(row, f": {str(cell)[:60]!r} is not a list of ids") from None
+    return lists
+
+
 class _Answer(NamedTuple):
     """What one query found."""
 
@@ -169,6 +201,8 @@ class _Searcher:
     """Whether the queries are items of the index, which must not find themselves."""
     payloads: bool
     """Whether the output has a place for them."""
+    own_exclusions: list[list[Any]] = field(default_factory=list)
+    """For each query, if there are any."""
 
     def answers(self, items: "Items", report: Report) -> Iterator[_Answer]:
         count = len(items.vectors)
@@ -179,7 +213,13 @@ class _Searcher:
             find, most = self._within, _RADIUS_QUERIES_A_STEP
         for step in common.in_steps(count, most, report):
             with items.rows_as_lines(step.start):
-                yield from find(list(names[step]), items.vectors[step])
+                yield from find(list(names[step]), items.vectors[step], self._arguments(step))
+
+    def _arguments(self, queries: slice) -> dict[str, Any]:
+        if not self.own_exclusions:
+            return self.shared
+        for_all = self.shared["exclude"] or []
+        return self.shared | {"exclude": [own + for_all for own in self.own_exclusions[queries]]}
 
     def by_text(self, texts: list[str]) -> Iterable[_Answer]:
         return map(
@@ -191,7 +231,7 @@ class _Searcher:
     ) -> Iterable[_Answer]:
         if len(texts) != len(items.vectors):
             raise InputError(f"give a --text for each of the {len(items.vectors)} queries")
-        given: dict[str, Any] = self.shared | {
+        given: dict[str, Any] = self._arguments(slice(None)) | {
             "weight": 0.5 if weight is None else weight,
             "depth": depth,
         }
@@ -204,17 +244,17 @@ class _Searcher:
             )
         return map(_ranked, texts, found)
 
-    def _nearest(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
+    def _nearest(self, names: list[Any], vectors: Any, given: dict[str, Any]) -> Iterable[_Answer]:
         find = self.index.neighbors if self.stored else self.index.search
         queries = names if self.stored else vectors
-        found = find(queries, self.k or _DEFAULT_K, self.eps, recall=self.recall, **self.shared)
+        found = find(queries, self.k or _DEFAULT_K, self.eps, recall=self.recall, **given)
         decoded = found.payloads if self.payloads else [[]] * len(names)
         return map(_Answer, names, found.ids, found.distances, common.as_list(found.eps), decoded)
 
-    def _within(self, names: list[Any], vectors: Any) -> Iterable[_Answer]:
+    def _within(self, names: list[Any], vectors: Any, given: dict[str, Any]) -> Iterable[_Answer]:
         assert self.radius is not None
         k = self.k and self.k + self.stored
-        results = self.index.search_radius(vectors, self.radius, k=k, **self.shared)
+        results = self.index.search_radius(vectors, self.radius, k=k, **given)
         for name, found in zip(names, results, strict=True):
             ids = found.ids.tolist()
             kept = [at for at, id in enumerate(ids) if not self.stored or id != name][: self.k]
@@ -230,6 +270,8 @@ def _ranked(text: str, found: "annidx.Ranking") -> _Answer:
 class _Output:
     destination: Destination
     offset: int
+    pick: Callable[[Any], Any]
+    """Gives what is wanted of a payload."""
     batch: bool
     ranked: bool
     """Whether the answers have scores, in place of distances and an eps."""
@@ -240,6 +282,7 @@ class _Output:
 
     def write(self, answers: Iterable[_Answer], ragged: bool = False) -> None:
         destination, header = self.destination, ["rank", "id", self.measure]
+        answers = (one._replace(payloads=list(map(self.pick, one.payloads))) for one in answers)
         if destination.form == "npz":
             destination.write_arrays(self._arrays(list(answers), ragged or self.ranked))
         elif destination.form in ("json", "jsonl"):

@@ -1,10 +1,8 @@
 """Turns a user's file into vectors, ids, payloads and labels."""
 
 import dataclasses
-import errno
 import shutil
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,10 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from annidx.cli.readers.faults import naming
 from annidx.cli.readers.formats import read_file
 from annidx.cli.readers.items import Items, Request
+from annidx.cli.readers.zeros import drop_zero_vectors
 from annidx.cli.terminal import counted, listed, progress, say
-from annidx.errors import AnnidxError, InputError, StorageError, needs_extra
+from annidx.errors import InputError
 from annidx.metrics import find_metric
 from annidx.storage.system import temporary_path
 
@@ -25,7 +25,7 @@ __all__ = ["Items", "Request", "prepare", "read_items", "read_lines"]
 
 def read_items(path: Path, request: Request) -> Items:
     """Read the file, and tell the user what was made of it."""
-    with _opened(path) as file, progress("Reading") as report:
+    with naming(_name(path)), _as_file(path) as file, progress("Reading") as report:
         items = read_file(file, request, report)
         _check_and_convert(items, request)
     items.name = _name(path)
@@ -39,7 +39,7 @@ def read_items(path: Path, request: Request) -> Items:
 
 def read_lines(path: Path, encoding: str | None) -> list[str]:
     """The lines that are not empty, without the spaces around them."""
-    with _opened(path) as file:
+    with naming(_name(path)), _as_file(path) as file:
         from annidx.cli.readers.text import TextFile
 
         runs = TextFile(file, encoding).filled_lines(lambda _: True)
@@ -69,33 +69,9 @@ def _name(path: Path) -> str:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Path]:
-    """A file to read. Whatever goes wrong in the block is told with its name."""
-    try:
-        with needs_extra("cli"), _as_file(path) as file:
-            yield file
-    except InputError as error:
-        raise InputError(f"{_name(path)}: {error}") from None
-    except (AnnidxError, MemoryError, KeyboardInterrupt):
-        raise
-    except BaseException as error:  # Each library has its own errors, and a Rust one may panic.
-        if isinstance(error, OSError) and error.errno == errno.ENOSPC:
-            raise StorageError(
-                f"{tempfile.gettempdir()} is full: set TMPDIR to a roomier folder"
-            ) from None
-        if isinstance(error, OSError) and error.errno:
-            raise
-        raise InputError(
-            f"{_name(path)}: it is damaged, or not in the format that its name says: {error}"
-        ) from error
-
-
-@contextmanager
 def _as_file(path: Path) -> Iterator[Path]:
     """The path itself or, as a pipe can be read only once, a copy of what it delivers."""
-    if path.is_dir():
-        raise InputError("it is a folder, not a file")
-    if path.is_file():
+    if path.is_file() or path.is_dir():
         yield path
         return
     with ExitStack() as stack:
@@ -119,6 +95,11 @@ def _check_and_convert(items: Items, request: Request) -> None:
         )
     if request.labels == "required" and items.labels is None:
         raise InputError("it has no labels: use a table, or an .npz file with an array of them")
+    if request.reading.skip_zero_vectors:
+        items.vectors = vectors
+        # Rows that are added to an index are counted on from its ids.
+        drop_zero_vectors(items, keep_numbers=not (request.payloads and request.like))
+        vectors = items.vectors
     items.metric = find_metric(request.metric or items.metric).name
     # An export holds stored vectors, which are in radians already.
     exported = "object" in items.layout.payload.values()

@@ -1,6 +1,7 @@
-"""Files of arrays: .npy, .npz, .fvecs, .bvecs and HDF5. Nothing in them is ever unpickled."""
+"""Files of arrays: NumPy's, TEXMEX's, big-ann's and HDF5. Nothing in them is ever unpickled."""
 
 import shutil
+import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -12,10 +13,13 @@ from numpy.typing import NDArray
 from annidx.cli.layout import Names
 from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
 from annidx.cli.terminal import Report, listed
+from annidx.engine.limits import MAX_DIM
 from annidx.errors import InputError
 from annidx.storage.system import temporary_path
 
 _BYTES_A_BATCH = 1 << 24
+_BIN_HEADER = 8
+_LONGEST_ROW = 8 * MAX_DIM  # Of bits, which are packed later.
 _STORED_NAMES = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
 _QUERY_NAMES = ("queries", "test", "query", "x_test")
 _ANN_BENCHMARKS_METRICS = {"angular": "cosine", "dot": "ip"}
@@ -46,6 +50,23 @@ def read_vecs(path: Path, dtype: str) -> NDArray[Any]:
     return rows["values"]
 
 
+def read_bin(path: Path, dtype: str) -> NDArray[Any]:
+    """The count of rows and their length, each as a uint32, and then all the values."""
+    count, dim = bin_shape(path)
+    size, promised = path.stat().st_size, _BIN_HEADER + count * dim * np.dtype(dtype).itemsize
+    if size != promised or not count * dim:
+        raise InputError(
+            f"its header promises {count:,} rows of {dim:,} {np.dtype(dtype)} values, which take "
+            f"{promised:,} bytes, but it has {size:,}: is it cut short, or of another type?"
+        )
+    return np.memmap(path, dtype, "r", _BIN_HEADER, (count, dim))
+
+
+def bin_shape(path: Path) -> tuple[int, int]:
+    header = np.fromfile(path, "<u4", 2)
+    return (int(header[0]), int(header[1])) if len(header) == 2 else (0, 0)
+
+
 def read_npz(path: Path, request: Request) -> Items:
     with zipfile.ZipFile(path) as archive:
 
@@ -56,6 +77,7 @@ def read_npz(path: Path, request: Request) -> Items:
                 return np.lib.format.read_array_header_2_0(file)[0]
 
         def load(name: str) -> NDArray[Any]:
+            _check_room(name, archive.getinfo(f"{name}.npy").file_size)
             # NumPy cannot map a member of an archive, and would read it whole.
             with archive.open(f"{name}.npy") as member, temporary_path() as copy:
                 with copy.open("wb") as file:
@@ -79,6 +101,7 @@ def read_hdf5(path: Path, request: Request, report: Report) -> Items:
 
         def load(name: str) -> NDArray[Any]:
             dataset = file[name]
+            _check_room(name, dataset.nbytes)
             if h5py.check_string_dtype(dataset.dtype):
                 return dataset.asstr("utf-8")[...]
             if dataset.ndim == 2 and dataset.size and dataset.dtype.kind in "biuf":
@@ -95,6 +118,15 @@ def read_hdf5(path: Path, request: Request, report: Report) -> Items:
             metric = metric.decode() if isinstance(metric, bytes) else str(metric)
             items.metric = _ANN_BENCHMARKS_METRICS.get(metric, metric)
         return items
+
+
+def _check_room(name: str, size: int) -> None:
+    """A few bytes may claim an array of any size."""
+    if size > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
+        raise InputError(
+            f"the array {name!r} takes {size:,} bytes, but {folder} has room for {free:,}: "
+            "if that size is right, set TMPDIR to a roomier folder"
+        )
 
 
 def _from_arrays(
@@ -128,6 +160,11 @@ def _from_arrays(
         vectors = name
     else:
         raise InputError(f"choose the vectors with --dataset; its arrays are {listed(shapes)}")
+    if len(shape := shapes[vectors]) > 2 or max(shape[-1:], default=0) > _LONGEST_ROW:
+        raise InputError(
+            f"the array {vectors!r} has the shape {shape}, "
+            f"but rows of up to {MAX_DIM:,} numbers are needed"
+        )
     notes.append(f"vector: {vectors}")
     items = Items(load(vectors), notes=notes)
     if reading.id_column or not (reading.no_id_column or vectors.lower() in _QUERY_NAMES):

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -13,21 +14,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from annidx.cli.layout import ValueType
-from annidx.cli.readers import numbers
+from annidx.cli.readers import numbers, sparkml
 from annidx.cli.readers.cells import json_value, matches, to_arrow, trimmed
 from annidx.cli.readers.numbers import Notation
+from annidx.cli.readers.times import holds_times, times_as_text
 from annidx.errors import InputError
 
 _SORTS = {
     "vectors": numbers.BRACKETED_VECTOR,
+    "wrapped vectors": numbers.PRINTED_VECTOR,
     "objects": r'(?s)^\{\s*(".*)?\}$',
     "booleans": "(?i)^(true|false)$",
 }
-_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({]|true|false|nan|inf)"
+_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({]|true|false|nan|inf|array\(|tensor\()"
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
 _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
 # Where semicolons or bare spaces separate a vector's numbers, a comma is a decimal mark.
 _COMMAS_ARE_DECIMAL = r";|^[^.]*[0-9]\s+[-+]?[0-9]"
+_SPARSE_AS_TEXT = r"^\([0-9]+, ?\["
 _is_integer = re.compile("0|-?[1-9][0-9]{0,18}").fullmatch
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _BOOLEANS = {"true": True, "false": False}
@@ -58,11 +62,19 @@ class Column:
         if isinstance(cells.type, pa.JsonType):
             return [text and jiter.from_json(text.encode()) for text in cells.to_pylist()]
         if self.is_other:
-            return list(map(json_value, cells.to_pylist(maps_as_pydicts="lossy")))
+            return list(map(json_value, times_as_text(cells).to_pylist(maps_as_pydicts="lossy")))
         return cells.to_pylist()
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:
         """The likeliest number in each cell, and how many cells there are of each sort."""
+        if self._spark_vectors is not None or holds_times(self.cells.type):
+            # Their values are dear, and a time out of range matters only if it is wanted.
+            seen = Counter(filled=len(self.cells) - self.cells.null_count)
+            if self._spark_vectors is not None:
+                seen["wrapped vectors"] = seen["filled"]
+            if isinstance(self.cells.type, pa.StructType | pa.MapType | pa.JsonType):
+                seen["objects"] = seen["filled"]
+            return np.full(len(self.cells), np.nan), seen
         cells = self.cells if self.is_numeric or self.is_vectors else self._text
         filled = len(cells) - cells.null_count
         seen = Counter(filled=filled, text=len(self._quoted) - self._quoted.null_count)
@@ -75,7 +87,7 @@ class Column:
             seen.update(numbers.survey(likely))
             seen.update({sort: int(matches(likely, form).sum()) for sort, form in _SORTS.items()})
             if filled and numbers.is_vector(cells.drop_null()[0].as_py()):
-                seen["runs"] = filled - seen["numbers"] - seen["vectors"]
+                seen["runs"] = filled - seen["numbers"] - seen["vectors"] - seen["wrapped vectors"]
         values = self.numbers(Notation()) if seen["numbers"] else np.full(len(cells), np.nan)
         if seen["numbers"] == filled and not (np.floor(values) < values).any():
             if self._integers is not None:
@@ -100,20 +112,18 @@ class Column:
             raise _unfit(row, numbers.fault(self.values[row], notation))
         return values
 
-    def vectors(self, dim: int) -> NDArray[np.floating]:
-        """Whole vectors, of `dim` numbers, or of as many as most have if that is 0."""
+    def vectors(self, dim: int) -> Iterable[NDArray[np.floating]]:
+        """Runs of whole vectors, of `dim` numbers, or of as many as most have if that is 0."""
+        if self._spark_vectors is not None:
+            spark = sparkml.SparkVectors(self._spark_vectors)
+            return spark.dense(_common_length(spark.lengths, dim))
         lists = self._as_lists()
-        flat, lengths = Column(lists.flatten(), self.verbatim), _lengths(lists)
-        dim = dim or int(np.sort(lengths)[len(lengths) // 2])
-        if (wrong := (lengths != dim) | (lengths == 0)).any():
-            row = int(wrong.argmax())
-            fault = f"its vector has {lengths[row]} numbers, and the others have {dim}"
-            raise _unfit(row, fault if lengths[row] and dim else "the cell holds no vector")
+        flat, dim = Column(lists.flatten(), self.verbatim), _common_length(_lengths(lists), dim)
         try:
             values = flat.finite_numbers(Notation()).reshape(-1, dim)
         except InputError as error:
             raise error.renumbered(lambda at: at // dim) from None
-        return values.astype(np.float32) if flat.narrow else values
+        return [values.astype(np.float32) if flat.narrow else values]
 
     def keys(self, of_type: type) -> pa.Array:
         """The cells as ids or labels."""
@@ -150,6 +160,10 @@ class Column:
         return self.values
 
     @cached_property
+    def _spark_vectors(self) -> pa.StructArray | None:
+        return sparkml.as_structs(self.cells, lambda: self.values)
+
+    @cached_property
     def _spelling(self) -> pa.Array:
         """Every cell as text."""
         return self.cells if self.is_text else pa.array(map(_as_text, self.values), pa.string())
@@ -182,7 +196,10 @@ class Column:
             lists = [cell if type(cell) is list else [] for cell in self.values]
             starts = np.cumsum([0, *map(len, lists)])
             return pa.LargeListArray.from_arrays(starts, to_arrow(list(chain(*lists))))
-        text = pc.utf8_trim(self._text, "[](){} \n\t")
+        if (sparse := matches(self._text, _SPARSE_AS_TEXT)).any():
+            fault = "it is a sparse vector of Spark's as text: write it as Parquet or JSON"
+            raise _unfit(int(sparse.argmax()), fault)
+        text = pc.utf8_trim(numbers.without_calls(self._text), "[](){} \n\t")
         if (own_separator := matches(text, _COMMAS_ARE_DECIMAL)).any():
             with_points = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
             text = pc.if_else(own_separator, with_points, text)
@@ -206,6 +223,15 @@ def _unfit(row: int, fault: str) -> InputError:
 
 def _lengths(lists: pa.Array) -> NDArray[np.integer]:
     return pc.list_value_length(lists).fill_null(0).to_numpy()
+
+
+def _common_length(lengths: NDArray[np.integer], dim: int) -> int:
+    dim = dim or int(np.sort(lengths)[len(lengths) // 2])
+    if (wrong := (lengths != dim) | (lengths <= 0)).any():
+        row = int(wrong.argmax())
+        fault = f"its vector has {lengths[row]} numbers, and the others have {dim}"
+        raise _unfit(row, fault if min(lengths[row], dim) > 0 else "the cell holds no vector")
+    return dim
 
 
 def _fits_int64(value: object) -> bool:

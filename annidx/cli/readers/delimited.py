@@ -4,10 +4,13 @@ Arrow parses each block in which every line is one well-formed row. Other blocks
 stray quotes or cells of several lines, go through `csv`. Either way each row's line is known.
 """
 
+import copy
 import csv
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import count, islice
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -24,6 +27,8 @@ from annidx.errors import InputError
 _DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _is_decimal = re.compile("-?[0-9]+,[0-9]+").fullmatch
+_opens_a_vector = re.compile(r"\[[-+.0-9eE]*").fullmatch
+_closes_a_vector = re.compile(r"[-+.0-9eE]*\]").fullmatch
 
 
 class _Record(NamedTuple):
@@ -44,6 +49,10 @@ class DelimitedTable(Table):
             raise InputError(f"--delimiter takes one character, tab or space, not {stated!r}")
         heads = {delimiter: self._head(delimiter) for delimiter in stated or _DELIMITERS}
         self.delimiter = stated or _choose_delimiter(heads)
+        if not stated and (cut := _cut_vectors(heads[self.delimiter])):
+            if any(row.cells[0][:1] != "[" or row.cells[-1][-1:] != "]" for row in cut):
+                raise InputError(f"line {cut[0].line} has a vector that needs quotes around it")
+            self.delimiter = ";" if self.delimiter == "\t" else "\t"  # Each line is one vector.
         self.notes += file.notes
         self.names = read_heading(self, heads[self.delimiter], reading)
         guessed = not stated and reading.header is None and not self.named
@@ -52,6 +61,23 @@ class DelimitedTable(Table):
                 "it may be one named column with decimal commas, or two under a title: "
                 "settle it with --delimiter ';' for one, or --delimiter , for two"
             )
+
+    def sibling(self, path: Path) -> Table:
+        """A small part could not tell its own delimiter and header."""
+        other = copy.copy(self)
+        other.file = TextFile(path, self.reading.encoding)
+        if not self.named:
+            other.first_line = 1 + max(self.reading.skip_rows or 0, 0)
+        elif other._above_the_data() not in (self._above_the_data(), ""):
+            raise InputError(
+                f"its header differs from that of {self.file.path.name}; "
+                "if the parts have none, pass --no-header"
+            )
+        return other
+
+    def _above_the_data(self) -> str:
+        with self.file.open() as lines:
+            return "".join(islice(iter(lines.read, ""), self.first_line - 1))
 
     def batches(self) -> Iterator[Batch]:
         with self.file.open() as lines:
@@ -150,8 +176,22 @@ class DelimitedTable(Table):
 def _badly_quoted(line: int, text: str, delimiter: str) -> _Record:
     if delimiter == "\t":  # Much TSV has no quoting: its quotes are plain text.
         return _Record(line, text, text.split(delimiter))
+    with suppress(csv.Error):  # Spark, MySQL and R may put a backslash before a quote.
+        doubled = re.sub(r'\\(["\\])', lambda escape: escape[1].replace('"', '""'), text)
+        reader = csv.reader([doubled], delimiter=delimiter, skipinitialspace=True, strict=True)
+        return _Record(line, text, next(reader))
     cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
     return _Record(line, text, cells, unclosed=text.count('"') % 2 == 1)
+
+
+def _cut_vectors(rows: list[Row]) -> list[Row]:
+    """If the delimiter falls inside the brackets of most rows, those rows."""
+    cut = [
+        row
+        for row in rows
+        if any(map(_opens_a_vector, row.cells)) and any(map(_closes_a_vector, row.cells))
+    ]
+    return cut if 2 * len(cut) >= len(rows) else []
 
 
 def _one_column(rows: list[Row]) -> bool:

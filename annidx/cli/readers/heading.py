@@ -8,7 +8,8 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise, takewhile
+from itertools import chain, pairwise, takewhile
+from math import isclose
 
 from annidx.cli.layout import Names, plain_name
 from annidx.cli.options import Reading
@@ -19,6 +20,10 @@ from annidx.errors import InputError
 
 HEAD_ROWS = 100
 _YEARS = range(1900, 2100)
+_TOO_LONG_FOR_CHANCE = 8
+"""So many numbers of a row of data are in order once in 20,000 files."""
+_FAR = 10
+"""A row is unlike the others if it is this many times their range away."""
 UNNAMED = "column{}"
 
 
@@ -37,6 +42,12 @@ class Row:
             at for at in self.filled if numbers.is_number(cells[at]) or numbers.is_vector(cells[at])
         }
 
+    def values(self, columns: Sequence[int]) -> list[float]:
+        """The numbers in these columns, or none unless all are simply written."""
+        cells = [self.cells[at].replace(",", ".") for at in columns if at in self.filled]
+        simple = len(cells) == len(columns) and all(map(numbers.is_plain_number, cells))
+        return list(map(float, cells)) if simple else []
+
     def holds(self, name: str | None) -> bool:
         return bool(name and Names(self.cells).find(name))
 
@@ -53,7 +64,9 @@ def read_heading(table: Table, rows: Sequence[Row], reading: Reading) -> list[st
         top = next((row for row in rows if body.is_spanned_by(row)), rows[0])
         if named := next((row for row in [top, *body.words] if row.holds(id_name)), None):
             top = named
-        elif not header and not body.is_numbered_by(top, table.unit):
+        elif not header and not (
+            body.is_numbered_by(top, table.unit) or body.is_graded_by(top, table.unit)
+        ):
             top = None
     start = top or next(
         (row for row in rows if row.numeric & body.numeric or body.is_spanned_by(row)), rows[0]
@@ -115,7 +128,7 @@ class _Body:
         )
 
     def is_numbered_by(self, top: Row, unit: str) -> bool:
-        """Whether the row is a header of numbers: pandas's 0, 1, 2, years or wavelengths."""
+        """Whether the row is a header of whole numbers, such as pandas's 0, 1, 2 or years."""
         below = [row for row in self.rows if row.line > top.line]
         run = self._run(top)
         if not run or not below:
@@ -133,10 +146,31 @@ class _Body:
                 return True
         elif run != [0, 1] or whole:  # Too short to suspect, unless it is so unlike the rest.
             return False
-        raise InputError(
-            f"{unit} {top.line} counts from {run[0]} to {run[-1]}, so it may be a header or data: "
-            "settle it with --header or --no-header"
-        )
+        raise _in_doubt(f"{unit} {top.line} counts from {run[0]} to {run[-1]}")
+
+    def is_graded_by(self, top: Row, unit: str) -> bool:
+        """Whether the row is a scale, such as of wavelengths, and so unlike the rows below it."""
+        columns = sorted(self.numeric & top.numeric)
+        scale = top.values(columns)
+        if len(scale) < 3 or not (direction := _direction(scale)):
+            return False
+        below = [row for row in self.rows if row.line > top.line]
+        if not (rows := list(filter(None, (row.values(columns) for row in below)))):
+            return False
+        values = list(chain(*rows))
+        gap = max(min(scale) - max(values), min(values) - max(scale))
+        # Whole numbers over whole numbers are as likely an outlier.
+        apart = gap > _FAR * (max(values) - min(values)) and any(v % 1 for v in scale + values)
+        by_design = len(scale) >= _TOO_LONG_FOR_CHANCE or _is_even(scale)
+        alone = direction not in map(_direction, rows)
+        corner = not top.cells[0] and bool(below[0].cells[0])
+        if (apart and by_design and alone) or (
+            (apart or by_design) and (corner or top.holds("id"))
+        ):
+            return True
+        if apart or (by_design and alone):
+            raise _in_doubt(f"{unit} {top.line} runs in order from {scale[0]:g} to {scale[-1]:g}")
+        return False
 
     def _may_be_a_title(self, row: Row) -> bool:
         """A title may be as wide as the table, and end in a year."""
@@ -151,6 +185,23 @@ class _Body:
         if not run or cells != list(map(str, run)) or min(steps, default=1) < 1:
             return None
         return run if len(steps) < 2 or (run[0] in _YEARS and run[-1] in _YEARS) else None
+
+
+def _direction(values: Sequence[float]) -> int:
+    """1 if they rise throughout, -1 if they fall, and otherwise 0."""
+    signs = {(after > before) - (after < before) for before, after in pairwise(values)}
+    return signs.pop() if len(signs) == 1 else 0
+
+
+def _is_even(values: Sequence[float]) -> bool:
+    steps = [after - before for before, after in pairwise(values)]
+    return len(values) >= 5 and isclose(min(steps), max(steps), rel_tol=0.02)
+
+
+def _in_doubt(reason: str) -> InputError:
+    return InputError(
+        f"{reason}, so it may be a header or data: settle it with --header or --no-header"
+    )
 
 
 def _names(cells: Sequence[str]) -> list[str]:

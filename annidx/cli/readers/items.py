@@ -3,7 +3,7 @@
 import pickle
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import chain, islice, repeat
@@ -17,6 +17,7 @@ from annidx.cli.options import Reading
 from annidx.errors import InputError
 
 LABEL_NAMES = ("label", "labels", "class", "target")
+_VALUES_A_PIECE = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -46,37 +47,42 @@ class Items:
     layout: Layout = field(default_factory=Layout)
     notes: list[str] = field(default_factory=list)
     name: str = ""
-    unit: str = "row"
+    place: Callable[[int], str] = "row {}".format
+    """What the user calls one of the `lines`."""
     lines: list[Sequence[int]] = field(default_factory=list)
     """Where a table's rows stand in its file, batch by batch."""
+
+    def place_of(self, row: int) -> str:
+        return self.place(next(islice(chain.from_iterable(self.lines), row, None), row))
 
     @contextmanager
     def rows_as_lines(self, first_row: int = 0) -> Iterator[None]:
         """Where the library's errors count rows from 0, point into the user's file instead."""
-
-        def line(row: int) -> str:
-            row += first_row
-            return f"{self.unit} {next(islice(chain.from_iterable(self.lines), row, None), row)}"
-
         try:
             yield
         except InputError as error:
             if error.row is None:
                 raise
-            problem = f"{self.name}: {error.problem(line)}" if self.name else error.problem(line)
+            problem = error.problem(lambda row: self.place_of(first_row + row))
+            if self.name:
+                problem = f"{self.name}: {problem}"
+                if "zero vector" in problem and not self.vectors[first_row + error.row].any():
+                    problem += "; --skip-zero-vectors leaves such rows out"
             raise InputError(problem, argument=error.argument, remedy=error.remedy) from None
 
 
 class VectorSpool:
-    """Gathers batches in a temporary file. The first sets the type."""
+    """Gathers batches in a temporary file, in a type that holds them all."""
 
     def __init__(self, batches: Iterable[NDArray[Any]] = ()) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
-        self._no_rows = np.empty((0, 0))
-        self.count = 0
+        self._start(np.empty((0, 0)))
         for batch in batches:
             self.add(batch)
+
+    def _start(self, no_rows: NDArray[Any]) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._no_rows, self.count = no_rows, 0
 
     @property
     def dim(self) -> int:
@@ -85,6 +91,14 @@ class VectorSpool:
     def add(self, batch: NDArray[Any]) -> None:
         if not self.count:
             self._no_rows = batch[:0].copy()
+        elif not np.can_cast(batch.dtype, self._no_rows.dtype):
+            narrower = self.mapped()
+            self._start(batch[:0].copy())
+            for piece in np.array_split(narrower, 1 + narrower.size // _VALUES_A_PIECE):
+                self._write(piece)
+        self._write(batch)
+
+    def _write(self, batch: NDArray[Any]) -> None:
         self._file.write(np.ascontiguousarray(batch, self._no_rows.dtype).data)
         self.count += len(batch)
 

@@ -1,7 +1,9 @@
-"""JSON Lines, and a JSON array of the same records. A record is an object or a bare vector."""
+"""JSON Lines, or one JSON value that holds all the records: objects or bare vectors."""
 
 import re
 from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import jiter
@@ -9,6 +11,7 @@ import pyarrow as pa
 
 from annidx.cli.options import Reading
 from annidx.cli.readers.cells import to_arrow
+from annidx.cli.readers.frames import frame_records
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.readers.text import TextFile
 from annidx.errors import InputError
@@ -22,23 +25,33 @@ _CELLS_A_BATCH = 1 << 20
 class JsonTable(Table):
     typed = True
 
-    def __init__(self, file: TextFile, reading: Reading) -> None:
+    def __init__(self, file: TextFile, reading: Reading, is_part: bool = False) -> None:
         super().__init__(reading)
         self.file = file
         self.notes += file.notes
         self.array: dict[int, Any] | None = None
-        start = file.start()
-        if _OPENS_AN_ARRAY_OF_RECORDS(start):
+        start, above = file.start(), 0
+        if self.first_line == 1 and (title := _TITLE(start)):
+            start, above = start[title.end() :], title[0].count("\n")
+            self.notes.append(f"left out the title above line {above + 1}")
+        if _OPENS_AN_ARRAY_OF_RECORDS(start) or (not is_part and self._is_one_object(start, above)):
             self.unit = "record"
             with file.open() as lines:
-                text = b"".join(block.encode() for _, block in lines.blocks())
+                while lines.count < above:
+                    lines.read()
+                text = b"\n" * above + b"".join(block.encode() for _, block in lines.blocks())
             try:
-                self.array = {n: r for n, r in enumerate(jiter.from_json(text), 1) if self.wants(n)}
+                whole = jiter.from_json(text)
             except ValueError as error:
                 raise InputError(f"it is not valid JSON: {error}") from None
-        elif self.first_line == 1 and (title := _TITLE(start)):
-            self.first_line += title[0].count("\n")
-            self.notes.append(f"left out the title above line {self.first_line}")
+            if isinstance(whole, dict):
+                whole = frame_records(whole, reading.orient, self.notes)
+            self.array = {n: record for n, record in enumerate(whole, 1) if self.wants(n)}
+        else:
+            self.first_line += above
+
+    def sibling(self, path: Path) -> Table:
+        return JsonTable(TextFile(path, self.reading.encoding), self.reading, is_part=True)
 
     def batches(self) -> Iterator[Batch]:
         if self.array is not None:
@@ -46,6 +59,15 @@ class JsonTable(Table):
             return
         for run, share in self.file.filled_lines(self.wants):
             yield from self._batches({n: self._parse(text, n) for n, text in run.items()}, share)
+
+    def _is_one_object(self, start: str, above: int) -> bool:
+        """Whether it is indented, or else has only one line."""
+        if not start.lstrip().startswith("{") or self.first_line > 1:
+            return False
+        with self.file.open() as lines:
+            below = islice(iter(lines.read, ""), above, None)
+            first, *others = islice(filter(str.strip, below), 2)
+        return not others or first.strip() == "{"
 
     def _parse(self, text: str, line: int) -> Any:
         try:

@@ -34,7 +34,10 @@ is_number = re.compile(_NUMBER).match
 is_plain_number = re.compile(_PLAIN).fullmatch
 # What follows the first number tells a vector from "(555) 0100", "(2 kids)" and "[1] see below".
 BRACKETED_VECTOR = rf"^[\[({{]\s*{_PLAIN}\s*(?:[,;]|\s[-+.0-9]|\]$)"
-is_vector = re.compile(rf"{BRACKETED_VECTOR}|{_PLAIN}(?:[\s,;]+{_PLAIN})+$").match
+# As Python prints them: [np.float32(0.1), ...], array([0.1, ...], dtype=float32), tensor([...]).
+_CALL = r"(?:np\.float[0-9]+|np\.u?int[0-9]+|array|tensor)\("
+PRINTED_VECTOR = rf"^(?:[\[(]\s*{_CALL}|{_CALL}\s*\[)\s*{_PLAIN}"
+is_vector = re.compile(rf"{BRACKETED_VECTOR}|{PRINTED_VECTOR}|{_PLAIN}(?:[\s,;]+{_PLAIN})+$").match
 
 
 class Notation(NamedTuple):
@@ -97,11 +100,20 @@ def parse(text: pa.Array, notation: Notation) -> NDArray[np.float64]:
     return pc.if_else(numeric, text, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def without_calls(text: pa.Array) -> pa.Array:
+    """Printed vectors as plain lists."""
+    if not matches(text, _CALL).any():
+        return text
+    return pc.replace_substring_regex(text, rf"{_CALL}\s*(\[[^\]]*\]|[^(),]*)[^()]*\)", r"\1")
+
+
 def fault(cell: object, notation: Notation) -> str:
     """Why a cell gave no finite number."""
     if cell is None:
         return "the cell is empty"
     text = cell.strip() if isinstance(cell, str) else str(cell)
+    if text == "...":
+        return "'...' stands for numbers that were lost in printing: write each vector's tolist()"
     if notation.in_doubt and re.match(_ambiguous(notation.in_doubt), text):
         return (
             f"{text!r} is ambiguous, as its mark may be a decimal mark or separate thousands: "

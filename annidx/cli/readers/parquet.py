@@ -1,7 +1,9 @@
 """Parquet."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet
@@ -24,9 +26,12 @@ class ParquetTable(Table):
     def remedy(self, line: int) -> str:
         return ""
 
+    def sibling(self, path: Path) -> Table:
+        return ParquetTable(path, self.reading)
+
     def batches(self) -> Iterator[Batch]:
         with self.path.open("rb") as file:
-            parquet = pyarrow.parquet.ParquetFile(file, buffer_size=1 << 16, pre_buffer=False)
+            parquet = _open(file)
             names, about = parquet.schema_arrow.names, parquet.metadata
             if len(set(names)) < len(names):
                 raise InputError("two of its columns have the same name")
@@ -38,6 +43,20 @@ class ParquetTable(Table):
                 lines = range(done + 1, (done := done + len(batch)) + 1)
                 cells = pa.record_batch(list(map(_unwrapped, batch.columns)), names)
                 yield Batch(lines, cells, done / about.num_rows)
+
+
+def _open(file: IO[bytes]) -> pyarrow.parquet.ParquetFile:
+    """INT96 times are read in nanoseconds only if all of them fit: others would wrap around."""
+    in_unit = partial(pyarrow.parquet.ParquetFile, file, buffer_size=1 << 16, pre_buffer=False)
+    fine, coarse = in_unit(), in_unit(coerce_int96_timestamp_unit="us")
+    fields = zip(fine.schema_arrow, coarse.schema_arrow, strict=True)
+    for field in (one for one, other in fields if one.type != other.type):
+        for batch in coarse.iter_batches(columns=[field.name]):
+            try:
+                batch[field.name].cast(field.type)
+            except pa.ArrowInvalid:
+                return coarse
+    return fine
 
 
 def _unwrapped(cells: pa.Array) -> pa.Array:

@@ -25,7 +25,8 @@ _is_row_labels = re.compile(r"(?i)unnamed: 0|__index_level_\d+__").fullmatch
 
 class Tally(Counter[str]):
     """How many of a column's cells are "filled" and, of those, "text" in a typed file, "numbers",
-    "integers", "codes", "booleans", "objects", "vectors" in brackets or "runs" of numbers without.
+    "integers", "codes", "booleans", "objects", "vectors" in brackets, "runs" of numbers without,
+    or "wrapped vectors", which are Spark's or as Python prints them.
     """
 
     sum = last = 0.0
@@ -66,7 +67,8 @@ class Roles:
         if self.request.vectors:
             vector = self._in_stored_order(vector) or self._take(self._default_vector())
         if not payload and self.request.payloads:
-            left_out = self.like.ignored if self.like else []
+            like = self.like or Layout()
+            left_out = like.ignored if self.request.vectors else [*like.ignored, *like.vector]
             payload = self._take(n for n in self.free if n not in left_out and self._has_a_use(n))
         return Layout(
             columns=self.columns,
@@ -172,8 +174,12 @@ class Roles:
         runs = [name for name in self.free if self._mostly(name, "runs")]
         if name := Names(whole + runs).first(_VECTOR_NAMES):
             whole = [name]
-        elif not whole and not self._measures():
-            whole = runs
+        elif not whole:
+            whole = [name for name in self.free if self._mostly(name, "wrapped vectors")]
+            if name := Names(whole).first([*_VECTOR_NAMES, "features"]):
+                whole = [name]
+            elif not whole and not self._measures():
+                whole = runs
         if len(whole) > 1:
             raise InputError(f"{listed(whole)} all hold vectors: choose one with --vector-column")
         if missing and not whole and self.like and not self.like.whole_vectors:

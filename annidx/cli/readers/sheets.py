@@ -1,6 +1,7 @@
 """Spreadsheet workbooks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from datetime import date, datetime, time
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -31,12 +32,22 @@ class SheetTable(Table):
         self.names = read_heading(self, self._head(self.sheet), reading)
 
     def batches(self) -> Iterator[Batch]:
-        rows = self._rows(self.sheet)
+        rows = self._rows(self.sheet, self._columns_with_times())
         height = self.sheet.total_height + 1
         while batch := list(islice(rows, _CELLS_A_BATCH // len(self.names))):
             lines, cells = zip(*batch, strict=True)
             columns = [to_arrow(column) for column in zip(*cells, strict=True)]
             yield Batch(lines, pa.record_batch(columns, self.names), lines[-1] / height)
+
+    def _columns_with_times(self) -> set[int]:
+        """In these, what the library takes for a date is a midnight."""
+        if self.sheet.start is None:
+            return set()
+        timed: set[int] = set()
+        for line, row in enumerate(self.sheet.iter_rows(), 1):
+            if datetime in map(type, row) and self.wants(line):
+                timed.update(at for at, cell in enumerate(row) if type(cell) is datetime)
+        return timed
 
     def _choose_sheet(self, book: CalamineWorkbook, stated: str | None) -> CalamineSheet:
         """The first visible sheet with a table of numbers, rather than notes or a chart."""
@@ -63,11 +74,16 @@ class SheetTable(Table):
             for line, cells in islice(self._rows(sheet), HEAD_ROWS)
         ]
 
-    def _rows(self, sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
+    def _rows(
+        self, sheet: CalamineSheet, timed: Iterable[int] = ()
+    ) -> Iterator[tuple[int, list[Any]]]:
         if sheet.start is None:
             return
         for line, row in enumerate(sheet.iter_rows(), 1):
             cells = list(map(_value, row))
+            for at in timed:
+                if type(day := row[at]) is date:
+                    cells[at] = datetime.combine(day, time()).isoformat()
             if self.wants(line) and any(cell is not None for cell in cells):
                 yield line, cells
 

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -33,10 +34,13 @@ class Table(ABC):
     """Whether the file tells text from numbers, so that payloads are kept as they are."""
     narrow = False
     """Whether the format itself makes the vectors float32."""
+    may_have_totals = True
+    """Whether, if it is not typed, its last row may sum up the others."""
     id_column: str | None = None
     """The column that the format itself makes the id."""
 
     def __init__(self, reading: Reading) -> None:
+        self.reading = reading
         self.notes: list[str] = []
         """What was guessed or left out, for the user to check."""
         self.first_line = 1 + max(reading.skip_rows or 0, 0)
@@ -45,6 +49,13 @@ class Table(ABC):
 
     def wants(self, line: int) -> bool:
         return line >= self.first_line and line not in self.ignored
+
+    def place(self, line: int) -> str:
+        return f"{self.unit} {line}"
+
+    def sibling(self, path: Path) -> "Table":
+        """Another part of the same table. Only the formats that a folder may hold have any."""
+        raise NotImplementedError
 
     def remedy(self, line: int) -> str:
         """The end of a message about a bad line."""

@@ -46,9 +46,9 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
                 converter.add(batch, columns)
         except InputError:  # If the fault is real, it will come up again.
             converter = None
-    if not table.typed and (line := survey.line_of_totals()):
+    if table.may_have_totals and not table.typed and (line := survey.line_of_totals()):
         table.ignored.add(line)
-        table.notes.append(f"left out {table.unit} {line}, which holds totals")
+        table.notes.append(f"left out {table.place(line)}, which holds totals")
         return read_table(table, request, report)
     conversion = survey.conversion(table, request)
     if converter is None or converter.conversion != conversion:
@@ -132,16 +132,17 @@ class _Converter:
                 return method(column, *arguments)
             except InputError as error:
                 line = batch.lines[error.row or 0]
-                problem = error.problem(lambda _: f"{self.table.unit} {line}, column {name!r}")
+                problem = error.problem(lambda _: f"{self.table.place(line)}, column {name!r}")
                 raise InputError(problem + self.table.remedy(line)) from None
 
         if layout.whole_vectors:
-            vectors, narrow = read(layout.vector[0], Column.vectors, self.vectors.dim), False
+            pieces, narrow = read(layout.vector[0], Column.vectors, self.vectors.dim), False
         else:
-            vectors = np.array([read(n, Column.finite_numbers, notation) for n in layout.vector]).T
+            across = [read(name, Column.finite_numbers, notation) for name in layout.vector]
+            pieces = [np.array(across).T] if across else []
             narrow = all(columns[name].narrow for name in layout.vector)
-        if layout.vector:
-            self.vectors.add(vectors.astype(np.float32) if narrow or self.table.narrow else vectors)
+        for piece in pieces:
+            self.vectors.add(piece.astype(np.float32) if narrow or self.table.narrow else piece)
         for name, of_type in self.key_types.items():
             self.keys[name].append(read(name, Column.keys, of_type))
         self.lines.append(batch.lines if isinstance(batch.lines, range) else np.array(batch.lines))
@@ -164,7 +165,7 @@ class _Converter:
             payloads=self.payloads if layout.payload else None,
             layout=layout,
             notes=self.table.notes + _describe(layout, self.request),
-            unit=self.table.unit,
+            place=self.table.place,
             lines=self.lines,
         )
 

@@ -19,7 +19,7 @@ BLOCK = 1 << 22
 """Characters read at a time."""
 MAX_LINE = 1 << 26
 
-DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
+_DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".gz": gzip.open,
     ".bz2": bz2.open,
     ".xz": lzma.open,
@@ -27,6 +27,11 @@ DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
 _SAMPLE = 1 << 16
 _split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings holds such a byte.
+
+
+def decompressed(path: Path, file: IO[bytes]) -> IO[bytes]:
+    decompress = _DECOMPRESSORS.get(path.suffix.lower())
+    return decompress(file) if decompress else file
 
 
 class Lines:
@@ -39,7 +44,10 @@ class Lines:
         """Whole lines, of at least this many characters if the file has them."""
         start, end = self._stream.read(at_least), self._stream.readline(MAX_LINE)
         if len(end) == MAX_LINE:
-            raise InputError(f"a line is longer than the limit of {MAX_LINE:,} characters")
+            raise InputError(
+                f"a line is longer than the limit of {MAX_LINE:,} characters; "
+                "a large table needs a line for each row, as in JSON Lines"
+            )
         text = start + end if self.count else (start + end).removeprefix("\ufeff")
         if text and not text.endswith("\n"):
             text += "\n"
@@ -69,7 +77,7 @@ class TextFile:
         size = max(self.path.stat().st_size, 1)
         with (
             self.path.open("rb") as file,
-            io.TextIOWrapper(self._decompressed(file), self.encoding) as stream,
+            io.TextIOWrapper(decompressed(self.path, file), self.encoding) as stream,
         ):
             try:
                 yield Lines(stream, lambda: file.tell() / size)
@@ -91,17 +99,13 @@ class TextFile:
                 if run := {line: text for line, text in numbered if text.strip() and wants(line)}:
                     yield run, lines.share()
 
-    def _decompressed(self, file: IO[bytes]) -> IO[bytes]:
-        decompress = DECOMPRESSORS.get(self.path.suffix.lower())
-        return decompress(file) if decompress else file
-
     def _detect_encoding(self) -> str:
         sample = self._telling_bytes()
         return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
     def _telling_bytes(self) -> bytes:
         """The first words that are not ASCII. Among a table's digits, they would be drowned."""
-        with self.path.open("rb") as file, self._decompressed(file) as stream:
+        with self.path.open("rb") as file, decompressed(self.path, file) as stream:
             while block := stream.read(_SAMPLE) + stream.readline(_SAMPLE):
                 start = block[:1000]
                 if 4 * start.count(0) > len(start):  # Two bytes a character: words cannot be cut.
