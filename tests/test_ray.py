@@ -33,7 +33,8 @@ PAYLOADS = [{"row": row} for row in range(len(POINTS))]
 @pytest.fixture(scope="module")
 def sharding():
     """The module `annidx.ray`, connected."""
-    with local_cluster(cpus=2):
+    with local_cluster(cpus=2), pytest.MonkeyPatch.context() as patch:
+        patch.setenv("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")  # Not 8 processes for each read.
         import annidx.ray
 
         yield annidx.ray
