@@ -82,7 +82,7 @@ def build_nodes(
     """`leaves` has the first row and the number of rows of each leaf of the tree."""
     size, dim = len(vectors), CHUNK * len(space.left)
     # Until the edges are known, a node ends after its code. That saves memory, and cache.
-    codes = aligned_empty((size, layout.CODE + dim // 8), np.uint32)
+    codes = aligned_empty((size, layout.words_before_edges(dim)), np.uint32)
     codes[:] = 0
     central = _encode_rows(metric, space, vectors, leaves, codes)
     firsts = _link_copies(codes, dim, rng)
@@ -95,6 +95,8 @@ def build_nodes(
     nodes = aligned_empty((len(neighbours), layout.node_words(dim)), np.uint32)
     nodes[:] = 0
     nodes[:size, : codes.shape[1]] = codes
+    means = np.array([prepare(metric, vectors[rows]).mean(axis=0) for rows in entries])
+    encode_points(metric.code, space, means, nodes[size:])
     in_parallel(
         lambda some: encode_edges(nodes, dim, neighbours, some.start, some.stop),
         len(nodes),

@@ -7,7 +7,7 @@ import numpy as np
 
 from annidx.graph import layout
 from annidx.graph.encode import decode_into
-from annidx.graph.estimate import node_score, weigh
+from annidx.graph.estimate import node_score, product, weigh
 from annidx.graph.layout import DEGREE, fetch, read
 from annidx.graph.prune import MOST_CANDIDATES, Pool, choose
 from annidx.kernels import simd
@@ -24,7 +24,7 @@ def _add(nodes: Array, pool: Pool, row: int, count: int, other: int) -> int:
         held = simd.load(pool.rows, i, 16)
         found |= simd.at_most(held, wanted) & simd.at_most(wanted, held)
     pool.rows[count] = other
-    fetch(nodes, other, 0, layout.anchor_at(len(pool.point)))
+    fetch(nodes, other, 0, layout.edges_at(len(pool.point)))
     return count + (found == 0)
 
 
@@ -41,15 +41,16 @@ def _choose_edges(
     pool = by_reference(whole)
     for row in range(first, first + len(neighbours)):
         node, count, others = nodes[row], 0, sources[starts[row] : starts[row + 1]]
-        for other in candidates[row]:
-            if other != row:
-                count = _add(nodes, pool, row, count, other)
+        for found in candidates[row]:
+            if found != row:
+                count = _add(nodes, pool, row, count, found)
         for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - count)):
             count = _add(nodes, pool, row, count, others[at])
-        decode_into(node, layout.CODE, read(node, layout.SCALE), pool.point)
+        decode_into(node, read(node, layout.SCALE), pool.point)
         weights, bias = weigh(pool.point, pool.weights), read(node, layout.BIAS)
         for at in range(count):
-            pool.scores[at] = node_score(nodes[pool.rows[at]], weights, bias)
+            other = nodes[pool.rows[at]]
+            pool.scores[at] = node_score(other, product(other, weights), bias)
         choose(nodes, row, pool, count, neighbours[row - first])
 
 

@@ -33,22 +33,22 @@ def _round(point: Array, first: int, factor: float) -> simd.Lanes:
 
 
 @routine
-def decode_into(node: Array, word: int, scale: np.float32, point: Array) -> None:
+def decode_into(node: Array, scale: np.float32, point: Array) -> None:
     for j in range(0, len(point), CHUNK):
-        simd.store(point, j, decode(node, word + (j >> 3), scale))
+        simd.store(point, j, decode(node, layout.CODE + (j >> 3), scale))
 
 
 @routine
-def _encode_point(point: Array, node: Array, word: int, decoded: Array) -> np.float32:
+def _encode_point(point: Array, node: Array, decoded: Array) -> np.float32:
     """Write a code, and return the scale at which its error is at right angles to the point."""
     square = _dot(point, point)
     factor = 1 / max(_STEP * math.sqrt(square / len(point)), 1e-18)
     for j in range(0, len(point), CHUNK):
         high = _round(point, j + 32, factor) << simd.splat(np.uint32(4), 8)
-        simd.store(node, word + (j >> 3), _round(point, j, factor) + high)
-    decode_into(node, word, np.float32(1), decoded)
+        simd.store(node, layout.CODE + (j >> 3), _round(point, j, factor) + high)
+    decode_into(node, np.float32(1), decoded)
     scale = np.float32(square / max(_dot(point, decoded), 1e-18))
-    decode_into(node, word, scale, decoded)
+    decode_into(node, scale, decoded)
     return scale
 
 
@@ -63,7 +63,7 @@ def encode_points(metric: int, space: Space, rows: Array, nodes: Array) -> None:
             values[j] = rows[row, j]
         place(metric, space, values, False, decoded, point)
         node, square = nodes[row], _dot(point, point)
-        write(node, layout.SCALE, _encode_point(point, node, layout.CODE, decoded))
+        write(node, layout.SCALE, _encode_point(point, node, decoded))
         write(node, layout.BIAS, square)
         write(node, layout.ERROR, math.sqrt(max(_dot(decoded, decoded) - square, 0.0) / dim))
 
@@ -97,17 +97,20 @@ def encode_edges(nodes: Array, dim: int, neighbours: Array, start: int, stop: in
     for row in range(start, stop):
         node, targets, count = nodes[row], neighbours[row], 0
         for target in neighbours[min(row + 1, stop - 1)]:
-            fetch(nodes, target, 0, layout.anchor_at(dim))
+            fetch(nodes, target, 0, layout.edges_at(dim))
         while count < DEGREE and targets[count] != row:
             other = nodes[targets[count]]
-            decode_into(other, layout.CODE, read(other, layout.SCALE), points[count])
+            decode_into(other, read(other, layout.SCALE), points[count])
             count += 1
         for j in range(0, dim, CHUNK):
             sums = simd.splat(np.float32(0), CHUNK)
             for edge in range(count):
                 sums += simd.load(points[edge], j, CHUNK)
             simd.store(mean, j, sums * simd.splat(np.float32(1 / max(count, 1)), CHUNK))
-        write(node, layout.ANCHOR_SCALE, _encode_point(mean, node, layout.anchor_at(dim), anchor))
+        decode_into(node, np.float32(1), anchor)
+        scale = np.float32(_dot(anchor, mean) / _dot(anchor, anchor))
+        decode_into(node, scale, anchor)
+        write(node, layout.ANCHOR_SCALE, scale)
 
         signs, length_unit = node_bytes[row, 4 * layout.signs_at(dim) :], 1e-30
         for edge in range(count):

@@ -40,18 +40,17 @@ def decode(node: Array, word: int, scale: np.float32) -> Lanes:
 
 
 @helper
-def product(node: Array, word: int, weights: Weights) -> np.float32:
-    """With the code that starts at this word, before it is scaled."""
+def product(node: Array, weights: Weights) -> np.float32:
+    """Twice the product with the node's code, before that is scaled."""
     sums = simd.splat(np.int32(0), 16)
     for j in range(0, len(weights.values), CHUNK):
-        sums += dot_fours(unpack(node, word + (j >> 3)), simd.load(weights.values, j, CHUNK))
-    return (np.float32(simd.total(sums)) - weights.centre) * weights.unit
+        sums += dot_fours(unpack(node, layout.CODE + (j >> 3)), simd.load(weights.values, j, CHUNK))
+    return (np.float32(simd.total(sums)) - weights.centre) * (np.float32(2) * weights.unit)
 
 
 @helper
-def node_score(node: Array, weights: Weights, own_bias: np.float32) -> np.float32:
-    twice = np.float32(2) * read(node, layout.SCALE)
-    return own_bias + read(node, layout.BIAS) - twice * product(node, layout.CODE, weights)
+def node_score(node: Array, own_product: np.float32, own_bias: np.float32) -> np.float32:
+    return own_bias + read(node, layout.BIAS) - read(node, layout.SCALE) * own_product
 
 
 @routine
@@ -102,10 +101,14 @@ def _look_up_line(node: Array, word: int, tables: Array, at: int) -> Lanes:
 
 @helper
 def edge_scores(
-    node: Array, weights: Weights, own_bias: np.float32, tables: Array, table_unit: np.float32
+    node: Array,
+    own_product: np.float32,
+    own_bias: np.float32,
+    tables: Array,
+    table_unit: np.float32,
 ) -> Lanes:
     """For all the node's edges."""
-    dim, sums = len(weights.values), simd.splat(np.uint16(0), 64)
+    dim, sums = len(tables) >> 3, simd.splat(np.uint16(0), 64)
     for j in range(0, dim, 32):
         word = layout.signs_at(dim) + j
         found = _look_up_line(node, word, tables, 8 * j)
@@ -119,8 +122,7 @@ def edge_scores(
     offsets = simd.convert(
         simd.reinterpret(simd.load(node, layout.OFFSETS, 8), np.int8), np.float32
     )
-    to_anchor = read(node, layout.ANCHOR_SCALE) * product(node, layout.anchor_at(dim), weights)
-    base = own_bias + read(node, layout.OFFSET_BASE) - np.float32(2) * to_anchor
+    base = own_bias + read(node, layout.OFFSET_BASE) - read(node, layout.ANCHOR_SCALE) * own_product
     scores = simd.multiply_add(
         offsets, simd.splat(read(node, layout.OFFSET_UNIT), DEGREE), simd.splat(base, DEGREE)
     )

@@ -102,7 +102,7 @@ class ProximityGraph:
         return self._nodes.strides[0] * _SCATTERED_BYTE
 
     def verify(self) -> None:
-        size, first = len(self._vectors), layout.CODE + self._dim // 4
+        size, first = len(self._vectors), layout.words_before_edges(self._dim)
         edges = self._nodes[:, first : first + DEGREE] & layout.ROW_MASK
         copies = self._nodes[:size, layout.NEXT_COPY]
         require(edges < size, "every edge leads to a row")

@@ -6,17 +6,18 @@ of each leaf of the tree. For points of `dim` coordinates a node has, in this or
 header   8 words, the fields below; all but NEXT_COPY are float32.
 offsets  32 int8, one for each edge.
 code     The row's point at 4 bits a coordinate. It decodes to SCALE · (code − 7.5). Of each 32
-         bytes, the low halves hold 32 coordinates and the high halves the next 32.
-anchor   The mean of the neighbours' points, coded likewise with ANCHOR_SCALE.
+         bytes, the low halves hold 32 coordinates and the high halves the next 32. It is padded
+         to 64 bytes. An entry node has the code of the mean of its neighbours.
 edges    32 words: a neighbour's row in the low 24 bits, and its length factor in the high 8. An
          unused edge leads back to the node.
 signs    For each 8 coordinates, 32 bytes: the signs of each neighbour less the anchor.
 
-With m the anchor, e a neighbour n less m, and s its signs, RaBitQ (Gao and Long, 2024) estimates
-⟨q − m, e⟩ as f · ⟨q − m, s⟩, where the length factor f is ‖e‖² / ⟨e, s⟩. The offset holds the terms
-of the squared distance to n that do not depend on the query. Storing these with the node follows
-SymphonyQG (Gou et al., 2025), whose anchor is the node itself. The mean is nearer both to the
-neighbours and to the queries that pass, so it errs less.
+The *anchor* m is ANCHOR_SCALE · (code − 7.5): the multiple of the node's point that is nearest to
+the mean of its neighbours. With e a neighbour n less m, and s its signs, RaBitQ (Gao and Long,
+2024) estimates ⟨q − m, e⟩ as f · ⟨q − m, s⟩, where the length factor f is ‖e‖² / ⟨e, s⟩. The offset
+holds the terms of the squared distance to n that do not depend on the query. Storing these with the
+node follows SymphonyQG (Gou et al., 2025), which measures from the node itself. The anchor is
+nearer both to the neighbours and to the queries that pass, so it errs less.
 """
 
 import numpy as np
@@ -36,18 +37,15 @@ SCALE, BIAS, ERROR, NEXT_COPY, ANCHOR_SCALE, OFFSET_BASE, OFFSET_UNIT, LENGTH_UN
 OFFSETS, CODE = 8, 16
 
 
+def words_before_edges(dim: int) -> int:
+    return CODE + 16 * (dim + CHUNK >> 7)
+
+
 def node_words(dim: int) -> int:
-    return CODE + dim // 4 + DEGREE + dim
+    return words_before_edges(dim) + DEGREE + dim
 
 
-@helper
-def anchor_at(dim: int) -> int:
-    return CODE + (dim >> 3)
-
-
-@helper
-def edges_at(dim: int) -> int:
-    return CODE + (dim >> 2)
+edges_at = helper(words_before_edges)
 
 
 @helper

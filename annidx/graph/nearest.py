@@ -119,7 +119,7 @@ def _find(
     for span in spans:
         start, stop, count = span[0], span[1], span[2]
         for place in range(count):
-            fetch(nodes, targets[start + min(place + 8, count - 1)], 0, layout.anchor_at(dim))
+            fetch(nodes, targets[start + min(place + 8, count - 1)], 0, layout.edges_at(dim))
             node, factors = nodes[targets[start + place]], scratch.factors[place]
             factors[_CENTRE] = weigh_code(node, scratch.weights[place])
             factors[_SCALE], factors[_BIAS] = _factors(node, are_leaders)
@@ -127,7 +127,7 @@ def _find(
         is_mutual = not are_leaders and count == stop - start
         for first in range(start, stop, 16):
             for lane in range(16):
-                fetch(nodes, rows[min(first + lane + 16, last)], 0, layout.anchor_at(dim))
+                fetch(nodes, rows[min(first + lane + 16, last)], 0, layout.edges_at(dim))
                 node = nodes[rows[min(first + lane, last)]]
                 own[lane], own[16 + lane] = _factors(node, are_leaders)
                 interleave(node, dim, scratch.block, lane)

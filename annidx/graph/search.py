@@ -3,7 +3,7 @@
 import numpy as np
 
 from annidx.graph import layout
-from annidx.graph.estimate import node_score, weigh
+from annidx.graph.estimate import node_score, product, weigh
 from annidx.graph.layout import fetch
 from annidx.graph.space import Space, place
 from annidx.graph.walk import Aims, Walk, admit, explore, floor_of, next_copy
@@ -118,14 +118,14 @@ def _scan(
     chosen: Array,
 ) -> None:
     walk, k = by_reference(whole), best.rows.shape[1]
-    nodes, words = walk.nodes, layout.anchor_at(len(walk.point))
+    nodes, words = walk.nodes, layout.edges_at(len(walk.point))
     for query in range(len(queries)):
         bias, last = _place_query(metric, space, walk, queries, query, best)
         weights, held = weigh(walk.point, walk.weights), 0
         for at in range(len(rows)):
             fetch(nodes, rows[min(at + _NODES_AHEAD, len(rows) - 1)], 0, words)
             node = nodes[rows[at]]
-            score = node_score(node, weights, bias)
+            score = node_score(node, product(node, weights), bias)
             floors[at] = floor_of(node, score, _SCAN_DOUBT)
             if score < last:
                 held = admit(walk, float(score), k, held)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.graph import layout, queue
-from annidx.graph.estimate import edge_scores, node_score, tabulate, weigh
+from annidx.graph.estimate import edge_scores, node_score, product, tabulate, weigh
 from annidx.graph.layout import DEGREE, ROW_MASK, fetch, read
 from annidx.graph.queue import BUCKETS, Queue
 from annidx.kernels import heap, simd
@@ -140,14 +140,16 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
     top, rows = queue.top_for(own_bias), walk.taken
     entries, lowest = 1, BUCKETS
     for number in range(walk.size, len(nodes)):
-        buckets = queue.buckets_of(
-            edge_scores(nodes[number], weights, own_bias, tables, table_unit), top
-        )
+        node = nodes[number]
+        scores = edge_scores(node, product(node, weights), own_bias, tables, table_unit)
         end = min(BUCKETS, lowest + _ENTRY_BUCKETS)
-        entries, lowest = _queue_edges(walk, nodes[number], buckets, end, entries, lowest)
+        entries, lowest = _queue_edges(
+            walk, node, queue.buckets_of(scores, top), end, entries, lowest
+        )
 
     taken = checked = expanded = held = counted = 0
     end, best, last = BUCKETS, np.inf, np.inf
+    products = simd.on_stack(4, np.float32)  # Of the nodes that await their expansion.
     while True:
         while taken - checked < _AWAITING_CHECK and taken < aims.most:
             lowest = queue.first_bucket(own, lowest, end)
@@ -157,12 +159,13 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
             if not _is_visited(visited, row):
                 visited[np.uint64(row >> 6)] |= 1 << (row & 63)
                 rows[np.uint64(taken)], taken = row, taken + 1
-                fetch(nodes, row, 0, layout.anchor_at(dim))
+                fetch(nodes, row, 0, layout.edges_at(dim))
         if checked < taken:
             row = rows[np.uint64(checked)]
-            fetch(nodes, row, layout.anchor_at(dim), nodes.shape[1])
+            fetch(nodes, row, layout.edges_at(dim), nodes.shape[1])
             node = nodes[np.uint64(row)]
-            score = node_score(node, weights, own_bias)
+            products[checked & 3] = product(node, weights)
+            score = node_score(node, products[checked & 3], own_bias)
             walk.floors[np.uint64(checked)], checked = (
                 floor_of(node, score, aims.doubt),
                 checked + 1,
@@ -185,10 +188,9 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
         elif expanded == checked:
             break
         if checked - expanded > _AWAITING_EXPANSION or checked == taken:
-            node, expanded = nodes[np.uint64(rows[np.uint64(expanded)])], expanded + 1
-            buckets = queue.buckets_of(
-                edge_scores(node, weights, own_bias, tables, table_unit), top
-            )
+            node = nodes[np.uint64(rows[np.uint64(expanded)])]
+            scores = edge_scores(node, products[expanded & 3], own_bias, tables, table_unit)
+            buckets, expanded = queue.buckets_of(scores, top), expanded + 1
             entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
     for at in range(taken):
         visited[np.uint64(rows[at] >> 6)] ^= 1 << (rows[at] & 63)

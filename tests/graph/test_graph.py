@@ -121,7 +121,7 @@ def test_every_live_row_is_reachable_after_churn():
 
 def test_verify_finds_a_row_that_no_edge_leads_to(index):
     nodes = index.arrays[NODES].copy()
-    edges = nodes[:, layout.CODE + DIM // 4 :][:, : layout.DEGREE]
+    edges = nodes[:, -DIM - layout.DEGREE : -DIM]
     edges[edges & layout.ROW_MASK == 77] = 78
     with pytest.raises(annidx.CorruptIndexError, match="can be reached"):
         type(index)(index.vectors, index.arrays | {NODES: frozen(nodes)}, index.metric).verify()

@@ -39,8 +39,9 @@ def score(walk, node, bias, scores):
         estimate.weigh(walk.point, walk.weights),
         estimate.tabulate(walk.point, walk.tables),
     )
-    simd.store(scores, 0, estimate.edge_scores(node, weights, bias, walk.tables, unit))
-    return estimate.node_score(node, weights, bias)
+    product = estimate.product(node, weights)
+    simd.store(scores, 0, estimate.edge_scores(node, product, bias, walk.tables, unit))
+    return estimate.node_score(node, product, bias)
 
 
 def walk_for(metric, space, nodes, query):

@@ -34,15 +34,15 @@ def between(nodes, dim, *, by_angle=False):
 
 
 def neighbours(node, dim):
-    return node[16 + dim // 4 :][:DEGREE] & 0xFFFFFF
+    return node[-dim - DEGREE : -dim] & 0xFFFFFF
 
 
 def edge_scores(node, query):
     dim = len(query)
     *_, anchor_scale, base, offset_unit, length_unit = node[:8].view(np.float32)
-    anchor = _code(node[16 + dim // 8 : 16 + dim // 4], anchor_scale)
-    lengths = (node[16 + dim // 4 :][:DEGREE] >> 24) * length_unit
-    runs = node[16 + dim // 4 + DEGREE :].view(np.uint8).reshape(-1, DEGREE)
+    anchor = _code(node[16 : 16 + dim // 8], anchor_scale)
+    lengths = (node[-dim - DEGREE : -dim] >> 24) * length_unit
+    runs = node[-dim:].view(np.uint8).reshape(-1, DEGREE)
     signs = 2.0 * np.unpackbits(runs.T, axis=1, bitorder="little") - 1
     offsets = base + offset_unit * node[8:16].view(np.int8)
     return query @ query + offsets - 2 * query @ anchor - 2 * lengths * (signs @ query)
