@@ -204,9 +204,12 @@ class Reading:
         k, threads = arguments.positive("k", k), arguments.positive_or_none("threads", threads)
         statistics = check_statistics(statistics)
         queries, plan = check_texts(text, snapshot.settings), check_plan(snapshot, where, among)
+        finder = TextFinder(snapshot, queries, threads, statistics)
+        if single and exclude is None and group_by is None and type(offset) is int and not offset:
+            return finder.ranking(plan, k)
         count = None if single else len(queries)
         chosen = check_selection(snapshot, plan, count, k, offset, exclude, group_by)
-        rankings = select_text(chosen, TextFinder(snapshot, queries, threads, statistics))
+        rankings = select_text(chosen, finder)
         return rankings[0] if single else rankings
 
     def search_hybrid(

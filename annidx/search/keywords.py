@@ -62,6 +62,11 @@ class TextFinder:
         in_slices(search, len(queries), _QUERIES_PER_SLICE, self._threads or usable_cpus())
         return [found[query] for query in queries]
 
+    def ranking(self, plan: SearchPlan, k: int) -> Ranking:
+        """For the first query, with nothing to leave out."""
+        hits = self._best(self._queries[0], plan, k)
+        return _ranking(self._snapshot, -hits.values, hits.rows)
+
     def _look_up(self, words: list[str]) -> tuple[list[Array], Weighting]:
         """What each segment calls the words, and what they count together."""
         text, frequencies = joined(words), np.zeros(len(words), np.int64)

@@ -84,7 +84,8 @@ class Selection:
             outcome = self._by_masking(finder, 0)
         while isinstance(outcome, int):
             [hits] = finder.find([0], self.plan, outcome, False)
-            outcome = self._settle(finder, 0, hits, outcome)
+            takes_all = outcome == self.stop and not self.offset  # Nothing can be dropped.
+            outcome = hits if takes_all else self._settle(finder, 0, hits, outcome)
         if report:
             report(1)
         return [outcome]
