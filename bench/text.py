@@ -35,6 +35,7 @@ QUERIES = 300
 GROUP_ROWS = 20
 EXCLUDED = 100
 DEPTH = 100
+_BM25S_ROUNDING = 1e-4  # Over a million passages, its float32 scores are off by up to 2e-5.
 _RANKED = 400  # Enough rows for K groups.
 
 
@@ -120,7 +121,7 @@ def _keywords(
         for words in queries:
             found, expected = index.search_text(" ".join(words), K).scores, bm25s.search(words)
             expected = expected[expected > 0]
-            if len(found) != len(expected) or not np.allclose(found, expected, rtol=1e-5):
+            if len(found) != len(expected) or not np.allclose(found, expected, _BM25S_ROUNDING):
                 raise BenchError(f"the scores for {words} are not those of bm25s")
         side = Side(index.search_text, list(map(" ".join, queries)))
         ours, *theirs = _micros(
