@@ -46,3 +46,9 @@ def test_examples_run(page, tmp_path):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\(([^):#\s]+)[)#]", BLOCK.sub("", read(page)))
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+
+
+def test_the_guide_quotes_its_program():
+    quoted = "".join(block[2] for block in BLOCK.finditer(read("docs/guide.md"))).splitlines()
+    assert quoted
+    assert set(quoted) <= set(read("bench/_guide.py").splitlines())

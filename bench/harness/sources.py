@@ -38,7 +38,7 @@ _DOCUMENTS = {
 }
 
 
-def _installed(*packages: str) -> list[Path]:
+def installed(*packages: str) -> list[Path]:
     """The folder or file of each Debian package."""
     folders = {package: Path(_DEBIAN_FOLDERS[package]) for package in packages}
     if missing := [package for package, folder in folders.items() if not folder.exists()]:
@@ -63,7 +63,7 @@ def _hold_out(vectors: Any, metric: str, labels: Any = None, texts: Any = None) 
 def _photographs() -> Iterator[Any]:
     import cv2
 
-    nature, wallpapers = _installed("mate-backgrounds", "plasma-workspace-wallpapers")
+    nature, wallpapers = installed("mate-backgrounds", "plasma-workspace-wallpapers")
     files = sorted(nature.glob("*.jpg"))
     for wallpaper in sorted(wallpapers.iterdir()):
         if resolutions := list(wallpaper.glob("contents/images/*.jpg")):
@@ -73,7 +73,7 @@ def _photographs() -> Iterator[Any]:
 
 def fashion() -> Arrays:
     """Fashion-MNIST, by Zalando Research: pictures of clothes, in its official split."""
-    (folder,) = _installed("dataset-fashion-mnist")
+    (folder,) = installed("dataset-fashion-mnist")
     arrays: Arrays = {"metric": "l2"}
     for part, prefix in ("train", "train"), ("test", "t10k"):
         with gzip.open(folder / f"{prefix}-images-idx3-ubyte.gz") as images:
@@ -86,7 +86,7 @@ def fashion() -> Arrays:
 
 def glosses() -> Arrays:
     """The definitions of Princeton's WordNet 3.0, embedded by all-MiniLM-L6-v2."""
-    (folder,) = _installed("wordnet-base")
+    (folder,) = installed("wordnet-base")
     synsets = [
         line
         for part in ("noun", "verb", "adj", "adv")
@@ -156,7 +156,7 @@ def cities() -> Arrays:
 
 
 def _documents() -> Iterator[str]:
-    for place, pattern in zip(_installed(*_DOCUMENTS), _DOCUMENTS.values(), strict=True):
+    for place, pattern in zip(installed(*_DOCUMENTS), _DOCUMENTS.values(), strict=True):
         if pattern:
             files = (
                 file for file in sorted(place.rglob(pattern)) if "translations" not in file.parts
