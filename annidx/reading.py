@@ -17,12 +17,18 @@ from annidx.errors import InputError
 from annidx.fusion import default_depth
 from annidx.inputs import arguments
 from annidx.inputs.ids import check_ids, is_one_id
-from annidx.inputs.selection import check_plan, check_selection, check_where, rows_of
+from annidx.inputs.selection import (
+    check_excluded,
+    check_plan,
+    check_selection,
+    check_where,
+    rows_of,
+)
 from annidx.inputs.texts import check_statistics, check_texts
 from annidx.inputs.vectors import check_queries
 from annidx.search.batch import Batch
 from annidx.search.keywords import TextFinder, select_hybrid, select_text
-from annidx.search.nearest import VectorFinder, select_nearest
+from annidx.search.nearest import VectorFinder, nearest_except, select_nearest
 from annidx.search.pages import page_rows
 from annidx.search.pairs import pairs_within
 from annidx.search.results import Items, Pairs, Result, TextStatistics
@@ -86,6 +92,9 @@ class Reading:
             plan = check_plan(snapshot, where, among)
         if exclude is not None or group_by is not None or type(offset) is not int or offset:
             count = None if queries.ndim == 1 else len(queries)
+            if count is None and group_by is None and type(offset) is int and not offset:
+                excluded = check_excluded(exclude, snapshot.settings.id_type)
+                return nearest_except(snapshot, plan, queries, k, eps, recall, excluded)
             chosen = check_selection(snapshot, plan, count, k, offset, exclude, group_by)
             vectors_of = (queries[None] if count is None else queries).__getitem__
             finder = VectorFinder(snapshot, vectors_of, count is None, eps, recall, threads)

@@ -76,15 +76,21 @@ def _excluded(exclude: Any, id_type: type, batch: int | None) -> Sequence[Set[An
     if batch is None or not (
         _is_collection(exclude) and len(exclude) and _is_collection(exclude[0])
     ):
-        return [set(check_ids(exclude, id_type, "exclude").tolist())] * count
+        return [set(check_excluded(exclude, id_type))] * count
     if len(exclude) != count:
         problem = f"there are {count} queries but {len(exclude)} lists in exclude"
         raise InputError(problem, argument="exclude")
     excluded = []
     for given in exclude:
-        room -= len(ids := check_ids(_bounded(given, room), id_type, "exclude"))
-        excluded.append(set(ids.tolist()))
+        room -= len(ids := check_excluded(given, id_type, room))
+        excluded.append(set(ids))
     return excluded
+
+
+def check_excluded(ids: object, id_type: type, room: int | None = None) -> list[Any]:
+    """One list of ids, of at most so many."""
+    bounded = _bounded(ids, MAX_EXCLUDED if room is None else room)
+    return check_ids(bounded, id_type, "exclude").tolist()
 
 
 def _bounded(values: Any, room: int) -> Any:

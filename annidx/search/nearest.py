@@ -12,7 +12,7 @@ from annidx.errors import InputError
 from annidx.search.batch import Batch, check_result_size
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
-from annidx.search.selection import Hits, Report, Selection
+from annidx.search.selection import SPARE_ROWS, Hits, Report, Selection
 from annidx.search.single import nearest_to_one
 from annidx.storage.arrays import Array
 
@@ -35,9 +35,7 @@ class VectorFinder:
         return self.recall is not None
 
     def outweighs_a_mask(self, plan: SearchPlan) -> bool:
-        if self.recall is not None or (dim := self.snapshot.settings.dim or 0) <= _FEW_DIMENSIONS:
-            return False
-        return plan.size * dim >= max(_VALUES_WORTH_A_MASK, _FEW_DIMENSIONS * self.snapshot.count)
+        return self.recall is None and _is_dear(self.snapshot, plan)
 
     def find(self, queries: list[int], plan: SearchPlan, k: int, surely: bool) -> list[Hits]:
         recall = None if surely else self.recall
@@ -54,6 +52,42 @@ class VectorFinder:
         return list(map(Hits, distances, rows, proved.tolist()))
 
 
+def _is_dear(snapshot: Snapshot, plan: SearchPlan) -> bool:
+    """Whether an exact search costs far more than a mask."""
+    if (dim := snapshot.settings.dim or 0) <= _FEW_DIMENSIONS:
+        return False
+    return plan.size * dim >= max(_VALUES_WORTH_A_MASK, _FEW_DIMENSIONS * snapshot.count)
+
+
+def nearest_except(
+    snapshot: Snapshot,
+    plan: SearchPlan,
+    query: Array,
+    k: int,
+    eps: float,
+    recall: float | None,
+    excluded: list[Any],
+) -> Result:
+    """For one query. A `Selection` costs as much as a quick search, so it waits until needed."""
+    k, first = min(k, plan.size + 1), None
+    if recall is not None or not _is_dear(snapshot, plan):
+        one = nearest_to_one(snapshot, plan, query, k + SPARE_ROWS, eps, recall, as_rows=True)
+        ids = snapshot.ids_at(rows := one.ids[:k])
+        if set(ids.tolist()).isdisjoint(excluded):
+            return Result(one.distances[:k], ids, one.eps, partial(snapshot.payloads_at, rows))
+        first = Hits(one.distances, one.ids, one.eps)
+    selection = Selection(snapshot, plan, 0, k, [set(excluded)], None)
+    finder = VectorFinder(snapshot, query[None].__getitem__, True, eps, recall, None)
+    if first is None:
+        return select_nearest(selection, finder)
+    return _result(snapshot, selection.go_on(finder, first, k + SPARE_ROWS))
+
+
+def _result(snapshot: Snapshot, hits: Hits) -> Result:
+    distances, rows, eps = hits
+    return Result(distances, snapshot.ids_at(rows), eps, partial(snapshot.payloads_at, rows))
+
+
 def select_nearest(
     selection: Selection, finder: VectorFinder, report: Report | None = None
 ) -> Result:
@@ -61,8 +95,7 @@ def select_nearest(
     snapshot, count, k = selection.snapshot, len(selection.excluded), selection.k
     check_result_size(count * k)
     if finder.single:
-        [(distances, rows, eps)] = selection.run(finder, report)
-        return Result(distances, snapshot.ids_at(rows), eps, partial(snapshot.payloads_at, rows))
+        return _result(snapshot, *selection.run(finder, report))
     distances, rows, proved = np.empty((count, k)), np.empty((count, k), np.int64), np.empty(count)
     for query, hits in enumerate(selection.run(finder, report)):
         k = min(k, len(hits.rows))

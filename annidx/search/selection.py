@@ -23,7 +23,8 @@ from annidx.search.plan import SearchPlan
 from annidx.storage.arrays import Array
 
 _MOST_FETCHED = 1000  # As far as `recall` is calibrated.
-_ROWS_PER_GROUP, _SPARE_ROWS, _GROWTH = 3, 2, 1.5
+SPARE_ROWS = 2
+_ROWS_PER_GROUP, _GROWTH = 3, 1.5
 _FETCH_STEP = 16  # Queries that need about as many rows are searched together.
 _ROWS_AT_ONCE, _QUERIES_AT_ONCE = 1 << 20, 4096
 _PILOT_QUERIES, _PILOT_FROM = 15, 100
@@ -79,16 +80,22 @@ class Selection:
         """The answer to each query."""
         if len(self.excluded) != 1:
             return self._run_batch(finder, report)
-        outcome: Hits | int = self._first_fetch()
+        fetch = self._first_fetch()
         if self.excluded[0] and self.groups is None and finder.outweighs_a_mask(self.plan):
-            outcome = self._by_masking(finder, 0)
-        while isinstance(outcome, int):
-            [hits] = finder.find([0], self.plan, outcome, False)
-            takes_all = outcome == self.stop and not self.offset  # Nothing can be dropped.
-            outcome = hits if takes_all else self._settle(finder, 0, hits, outcome)
+            hits = self._by_masking(finder, 0)
+        else:
+            [hits] = finder.find([0], self.plan, fetch, False)
+            if fetch > self.stop or self.offset:
+                hits = self.go_on(finder, hits, fetch)
         if report:
             report(1)
-        return [outcome]
+        return [hits]
+
+    def go_on(self, finder: Finder, hits: Hits, fetch: int) -> Hits:
+        """The answer to the only query, whose search for so many rows has found these."""
+        while isinstance(outcome := self._settle(finder, 0, hits, fetch), int):
+            [hits] = finder.find([0], self.plan, fetch := outcome, False)
+        return outcome
 
     def _run_batch(self, finder: Finder, report: Report | None) -> Iterator[Hits]:
         count, start, fetch = len(self.excluded), 0, self._first_fetch()
@@ -106,7 +113,7 @@ class Selection:
 
     def _first_fetch(self) -> int:
         spare = (self.own_rows is not None) + any(self.excluded)
-        return self.stop * (_ROWS_PER_GROUP if self.groups else 1) + _SPARE_ROWS * spare
+        return self.stop * (_ROWS_PER_GROUP if self.groups else 1) + SPARE_ROWS * spare
 
     def _answers(
         self, finder: Finder, queries: list[int], fetch: int

@@ -111,7 +111,27 @@ def test_a_dear_search_is_made_once(fetches, monkeypatch):
     ranked = index.search(query, 112).ids.tolist()
     assert index.search(query, exclude=[*ranked[:100], -1], offset=2).ids.tolist() == ranked[102:]
     assert index.neighbors(0, exclude=ranked[1:100]).ids.tolist() == ranked[100:110]
-    assert fetches == [12, 10]
+    assert index.search(query, exclude=ranked[:100]).ids.tolist() == ranked[100:110]
+    assert fetches == [12, 10, 10]
+
+
+@pytest.mark.parametrize(
+    ("exclude", "k", "expected", "searches"),
+    [
+        ([], 2, [0, 1], 0),
+        ([2, 77], 2, [0, 1], 0),
+        ([1], 2, [0, 2], 0),
+        (range(6), 2, [6, 7], 1),
+        (range(1, 9), 10**30, [0, 9], 0),
+    ],
+)
+def test_one_query_searches_again_only_if_too_many_exclusions_turn_up(
+    index, fetches, exclude, k, expected, searches
+):
+    found = index.search([0], k, exclude=exclude)
+    assert found.ids.tolist() == found.distances.tolist() == expected
+    assert [payload["n"] for payload in found.payloads] == expected
+    assert len(fetches) == searches
 
 
 LONG = "x" * 300
@@ -157,6 +177,8 @@ def test_neighbors(index, capsys):
         ({"exclude": ["3"]}, "row 0 of exclude"),
         ({"exclude": [[1]]}, "2 queries but 1 lists"),
         ({"exclude": count()}, "more than 50"),
+        ({"exclude": count(), "q": [0]}, "more than 50"),
+        ({"exclude": [[1]], "q": [0]}, "row 0 of exclude"),
         ({"exclude": [range(30)] * 2}, "more than 50"),
         ({"offset": 1, "q": [[0], [np.nan]]}, "row 1 of the queries"),
     ],
