@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from annidx.search.results import Ranking as Ranking
     from annidx.search.results import Result as Result
     from annidx.search.results import TextStatistics as TextStatistics
+    from annidx.warming import warm as warm
 
 __version__ = "0.1.0"
 
@@ -61,6 +62,7 @@ _HOMES = {
     "open": "annidx.opening",
     "Kind": "annidx.kinds.contract",
     "register_kind": "annidx.kinds.registry",
+    "warm": "annidx.warming",
 }
 
 if not TYPE_CHECKING:  # Type checkers go by the imports above.

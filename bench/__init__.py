@@ -8,3 +8,7 @@ its heading on the page, and the rest is its introduction. It defines
 and sets `TAKES_OWN_DATA = True` if it can measure a user's file, which `run.datasets` then yields.
 A suite runs in a process of its own, and fails if an answer is wrong. `bench.harness` has the rest.
 """
+
+import os
+
+os.environ["ANNIDX_COMPILE"] = "always"  # Time the kernels, and not what stands in for them.

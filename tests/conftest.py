@@ -6,6 +6,7 @@ from bench._local_ray import keep_on_loopback
 
 keep_on_loopback()  # Before anything is collected, since any test or subprocess might import Ray.
 os.environ["LANGSMITH_TRACING_V2"] = "false"  # This name overrides LangChain's others.
+os.environ["ANNIDX_COMPILE"] = "always"  # Whatever is cached, tests reach the same code.
 
 # The first example may wait for the compiler, so nothing here depends on time.
 settings.register_profile(

@@ -30,7 +30,7 @@ LAYERS = [
     {"inputs"},
     {"reading"},
     {"index", "piecemeal"},
-    {"opening", "diagnosis"},
+    {"opening", "diagnosis", "warming"},
     {"classify"},
     {"hits", "vector_stores", "zero_embeddings"},
     {"cli", "server", "sklearn", "langchain", "llamaindex", "ray", "__main__"},

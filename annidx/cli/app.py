@@ -52,6 +52,7 @@ for _command in (
     inspect.export,
     inspect.info,
     inspect.verify,
+    inspect.warm,
     change.compact,
     change.index_text,
     change.calibrate,

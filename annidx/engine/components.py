@@ -7,10 +7,14 @@ reader scans and the merger rebuilds the segment. A newly written segment has no
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
 
 from annidx.engine.payload_table import encoded_reader
+from annidx.errors import CorruptIndexError
 from annidx.fields import text_of
+from annidx.kernels.deferring import compiling
+from annidx.kinds.cluster import Cluster
 from annidx.kinds.contract import settle_options
 from annidx.payloads.runs import build_in_pieces
 from annidx.storage.arrays import Array
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from annidx.engine.segment import Segment
 
 KIND = "kind"
+_VALUES_OF_A_SMALL_BUILD = 1 << 24
 
 
 class Component(NamedTuple):
@@ -47,7 +52,21 @@ def _postings(segment: "Segment") -> dict[str, Array]:
 def _calibration(segment: "Segment") -> dict[str, Array]:
     settings, kind = segment.settings, segment.kind
     options = settle_options(kind, settings.options_of(kind))
-    return segment.searcher.calibrate(settings.sample_queries, options)
+    with compiling():  # It is the kernels that are calibrated.
+        return segment.searcher.calibrate(settings.sample_queries, options)
+
+
+def can_calibration_wait(segment: "Segment") -> bool:
+    """A small build would take far longer to compile the kernel than to do all else.
+
+    Searches by recall are exact meanwhile, as they would be anyway without the kernel.
+    """
+    is_small = segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD
+    if is_small and segment.kind is Cluster and segment.settings.sample_queries is None:
+        with suppress(CorruptIndexError):  # Whatever goes on to use the segment reports that.
+            searcher = segment.searcher
+            return isinstance(searcher, Cluster) and searcher.would_compile_to_calibrate()
+    return False
 
 
 COLUMNS = Component("column", 2, _columns)

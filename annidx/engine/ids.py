@@ -9,6 +9,7 @@ from annidx.engine import texts
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import objects
 from annidx.kernels.compiler import Array, brief_kernel, helper, kernel
+from annidx.kernels.deferring import interpreted
 from annidx.storage.arrays import Arrays
 
 ABSENT = -1
@@ -133,6 +134,7 @@ def _decoded(read: texts.Reader, rows: Array) -> Array:
     return objects(map(bytes.decode, map(read, rows.tolist())))
 
 
+@interpreted(lambda call: 2e-6 * len(call.rows))
 @brief_kernel
 def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None:
     """Write the ids of those rows that lie in these consecutive segments."""
@@ -143,12 +145,14 @@ def _fill(tables: tuple[Array, ...], base: int, rows: Array, ids: Array) -> None
         base += len(table)
 
 
+@interpreted(lambda call: 1e-6 * len(call.wanted))
 @kernel
 def _look_up(table: Array, lowest: int, highest: int, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
         rows[at] = table[wanted[at] - lowest] if lowest <= wanted[at] <= highest else ABSENT
 
 
+@interpreted(lambda call: 1e-6 * len(call.wanted))
 @kernel
 def _mark(table: Array, lowest: int, highest: int, wanted: Array, marks: Array) -> None:
     for at in range(len(wanted)):
@@ -156,6 +160,7 @@ def _mark(table: Array, lowest: int, highest: int, wanted: Array, marks: Array) 
             marks[table[wanted[at] - lowest]] = True
 
 
+@interpreted(lambda call: 2e-5 * len(call.wanted))
 @kernel
 def _bisect_ints(ids: Array, order: Array, wanted: Array, rows: Array) -> None:
     for at in range(len(wanted)):
@@ -176,6 +181,7 @@ def _compare(a: Array, b: Array) -> int:
     return len(a) - len(b)
 
 
+@interpreted(lambda call: 8e-5 * len(call.rows))
 @kernel
 def _bisect_texts(
     text: Array, starts: Array, order: Array, wanted: Array, wanted_starts: Array, rows: Array

@@ -71,7 +71,7 @@ def rebuilt(snapshot: Snapshot, parts: list[Part], keep: Keep) -> Snapshot:
 def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
     """With no deleted row, no write buffer, and every component in its present layout."""
     snapshot = _without_loose(snapshot, keep)
-    if any(part.segment.lacking or not part.segment.has_current_kind for part in snapshot.flushed):
+    if any(part.segment.due or not part.segment.has_current_kind for part in snapshot.flushed):
         return remake(snapshot, (), keep)
     return snapshot
 
@@ -114,7 +114,7 @@ def remake(snapshot: Snapshot, components: Collection[Component], keep: Keep) ->
         snapshot = _merged(snapshot, outdated, keep)
     parts = [
         Part(part.segment.remade(components, snapshot.settings, keep), part.live)
-        if components or part.segment.lacking
+        if components or part.segment.due
         else part
         for part in snapshot.flushed
     ]

@@ -40,7 +40,7 @@ def next_job(snapshot: Snapshot, free: list[Part], most: float, *, eager: bool) 
         longest, alone = _LONGEST_WAIT * incoming, _due(snapshot, indexed, 0)
         near = [part for part in along if part.count <= longest or _is_cheap(part, incoming)]
         jobs = [alone if rows_of(alone) > longest else [], new + near, new]
-    jobs += ([part] for part in indexed if part.segment.lacking)
+    jobs += ([part] for part in indexed if part.segment.due)
     return next((job for job in jobs if job and rows_of(job) <= most), [])
 
 

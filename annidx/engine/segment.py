@@ -7,7 +7,15 @@ from typing import TypeAlias
 import numpy as np
 
 from annidx.engine import texts
-from annidx.engine.components import CALIBRATION, COLUMNS, COMPONENTS, KIND, POSTINGS, Component
+from annidx.engine.components import (
+    CALIBRATION,
+    COLUMNS,
+    COMPONENTS,
+    KIND,
+    POSTINGS,
+    Component,
+    can_calibration_wait,
+)
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PAYLOAD_ARRAYS, decoded_at, encoded_reader
@@ -34,6 +42,7 @@ class Segment:
         self.arrays, self.kind, self.layouts, self.settings = arrays, kind, layouts, settings
         self.metric = settings.metric
         self.vectors = arrays.unchecked["vectors"]
+        self._may_wait = CALIBRATION in self.lacking
 
     def __len__(self) -> int:
         return len(self.vectors)
@@ -46,6 +55,15 @@ class Segment:
     def lacking(self) -> list[Component]:
         """The components that are not stored in their present layout."""
         return [one for one in COMPONENTS if self.layouts.get(one.name) != one.layout]
+
+    @property
+    def due(self) -> list[Component]:
+        """Those of the `lacking` that are worth making now."""
+        return [one for one in self.lacking if not (one is CALIBRATION and self._waits())]
+
+    def _waits(self) -> bool:
+        self._may_wait = self._may_wait and can_calibration_wait(self)
+        return self._may_wait
 
     def component(self, component: Component, bulk: Collection[str] = ()) -> dict[str, Array]:
         """Its arrays, in its present layout."""
@@ -60,9 +78,17 @@ class Segment:
         kind = self.kind.for_metric(self.metric)
         return kind(self._kind_vectors, self._stored(KIND, kind.bulk), self.metric)
 
-    @lazy
+    @property
     def calibrated(self) -> Kind:
         """The searcher, ready for `search_probably`."""
+        return self.searcher if self._may_wait and self._waits() else self._calibrated
+
+    @property
+    def at_gaps(self) -> Kind:
+        return self.searcher if self._may_wait and self._waits() else self._at_gaps
+
+    @lazy
+    def _calibrated(self) -> Kind:
         plain = self.searcher
         more = self.component(CALIBRATION, plain.bulk) if self.has_current_kind else None
         if not more:
@@ -74,8 +100,8 @@ class Segment:
         return rows_for(self.kind.for_metric(self.metric), self.vectors, self.metric)
 
     @lazy
-    def at_gaps(self) -> Kind:
-        return self.calibrated.at_gaps()
+    def _at_gaps(self) -> Kind:
+        return self._calibrated.at_gaps()
 
     @lazy
     def ids(self) -> IntIds | TextIds:
@@ -114,10 +140,10 @@ class Segment:
     def remade(
         self, components: Collection[Component], settings: Settings, keep: Keep
     ) -> "Segment":
-        """A copy in which these components, and any that this lacks, are made for the settings."""
+        """A copy in which these components, and any that are due, are made for the settings."""
         self.arrays.verify()  # Damage must not be copied under a new checksum.
-        due = [one for one in COMPONENTS if one in components or one in self.lacking]
         source = Segment(self.arrays, self.kind, self.layouts, settings)
+        due = [one for one in COMPONENTS if one in components or one in source.due]
         prefixes = tuple(f"{one.name}/" for one in due)
         arrays = {
             n: array for n, array in self.arrays.unchecked.items() if not n.startswith(prefixes)

@@ -8,6 +8,7 @@ import numpy as np
 from annidx.engine.limits import MAX_MAGNITUDE
 from annidx.errors import InputError, Remedy
 from annidx.kernels.compiler import Array, lean_kernel
+from annidx.kernels.deferring import stand_in
 from annidx.kernels.distances import prepare
 from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
 
@@ -15,6 +16,17 @@ from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
 _MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6
 
 
+def _first_invalid_in_numpy(metric: int, rows: Array) -> int:
+    least, most = (ends.astype(np.float64) for ends in (rows.min(axis=1), rows.max(axis=1)))
+    valid = (least >= -MAX_MAGNITUDE) & (most <= MAX_MAGNITUDE)
+    if metric == HAVERSINE:
+        valid &= (abs(rows.astype(np.float64)) <= (_MAX_LATITUDE, _MAX_LONGITUDE)).all(axis=1)
+    elif metric == COSINE:
+        valid &= (least != 0) | (most != 0)
+    return -1 if valid.all() else int(valid.argmin())
+
+
+@stand_in(_first_invalid_in_numpy, lambda call: 3e-9 * call.rows.size + 1e-7 * len(call.rows))
 @lean_kernel
 def first_invalid(metric: int, rows: Array) -> int:
     """The number of the first row of numbers that is not valid, or −1."""

@@ -13,7 +13,8 @@ from annidx.graph.search import scan_codes, walk_graph
 from annidx.graph.space import Space
 from annidx.graph.walk import Walk, new_walk
 from annidx.kernels.collector import Collector
-from annidx.kernels.compiler import Array, entry_for
+from annidx.kernels.compiler import Array
+from annidx.kernels.deferring import entry_for
 from annidx.kernels.scan import ALL_ROWS
 from annidx.metrics import Metric
 from annidx.trees.calibration import MOST_STEPS, Method, Trial
@@ -68,7 +69,7 @@ class ProximityGraph:
         if self._walk_graph is None:
             kernel: Any = walk_graph
             self._walk_graph = entry_for(kernel, *fixed, ALL_ROWS, queries, best, 0.0, 0, 0.0, 0)
-        given_up, done, run = [], -1, self._walk_graph
+        given_up, done, run = [], -1, self._walk_graph or walk_graph
         while True:
             done = run(*fixed, eligible, queries, best, budget, int(most), fewest, done + 1)
             if done == len(queries):

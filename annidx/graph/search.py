@@ -10,6 +10,7 @@ from annidx.graph.walk import Aims, Walk, admit, explore, floor_of, next_copy
 from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
 from annidx.kernels.compiler import Array, helper, lean_kernel, routine
 from annidx.kernels.distances import dot, fetch_row, touch_row
+from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.reference import by_reference
 from annidx.metrics import L2
 
@@ -85,6 +86,7 @@ def _walk(
     return len(queries)
 
 
+@scanned_until_compiled(6.0)
 @lean_kernel
 def walk_graph(
     metric: int,
@@ -137,6 +139,7 @@ def _scan(
             measure(metric, vectors, near[at], queries, query, best)
 
 
+@scanned_until_compiled(3.0)
 @lean_kernel
 def scan_codes(
     metric: int,

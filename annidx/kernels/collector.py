@@ -11,6 +11,7 @@ import numpy as np
 
 from annidx.kernels import heap
 from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.kernels.deferring import interpreted
 from annidx.kernels.distances import distance
 from annidx.metrics import IP
 
@@ -136,6 +137,7 @@ def finish_one(metric: int, best: Collector, query: int, eps: float) -> float:
     return min(last / bound - 1.0, eps) if bound > 0.0 else eps
 
 
+@interpreted(lambda call: 3e-6 * (call.best.rows.size + 5 * len(call.proved)))
 @kernel
 def finish(metric: int, best: Collector, eps: float, proved: Array) -> None:
     for query in range(len(proved)):

@@ -5,17 +5,26 @@ kernel. Loops that need speed say so with `annidx.kernels.simd`. Kernels never u
 which does not survive `fork`: they release the GIL, and the engine brings the threads.
 """
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numba
 from numba.core.compiler_lock import global_compiler_lock
 from numpy.typing import NDArray
 
-from annidx.kernels.cache import cache_for
+from annidx.errors import AnnidxError
+from annidx.kernels.cache import KernelCache
 from annidx.kernels.forks import register_at_fork
 from annidx.kernels.halves import with_halves
-from annidx.kernels.linking import HelperCompiler
+
+if numba.config.DISABLE_JIT:
+    raise AnnidxError(
+        "annidx cannot run with NUMBA_DISABLE_JIT set, since its kernels use processor "
+        "instructions that Python lacks: unset it, or set it to 0"
+    )
 
 Array: TypeAlias = NDArray[Any]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -26,8 +35,13 @@ HELPER_FLAGS: dict[str, Any] = {
     **_STRICT,
     "_nrt": False,
     "no_cpython_wrapper": True,
-    "pipeline_class": HelperCompiler,
 }
+
+NEWEST_TESTED = 0, 68
+if numba.version_info.short <= NEWEST_TESTED:
+    from annidx.kernels.pipeline import HelperCompiler, KernelCompiler
+
+    _STRICT["pipeline_class"], HELPER_FLAGS["pipeline_class"] = KernelCompiler, HelperCompiler
 
 # A child that was forked while another thread loaded a kernel could never load one itself.
 register_at_fork(
@@ -45,9 +59,35 @@ def _compile(function: _Function, **flags: Any) -> Any:
     return numba.njit(**flags)(function)
 
 
+def is_at_hand(function: Any, signature: tuple[Any, ...]) -> bool:
+    """Whether the kernel is loaded or cached for these types."""
+    return signature in function.overloads or bool(function._cache.find(signature))
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """The compiler makes millions of objects, which Python would look through again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+def _load_or_compile(dispatcher: Any, plain: Callable[[Any], Any], signature: Any) -> Any:
+    with global_compiler_lock, ExitStack() as stack:
+        if not is_at_hand(dispatcher, signature):
+            stack.enter_context(dispatcher._cache.turn(signature))
+            stack.enter_context(_collector_paused())
+        return plain(signature)
+
+
 def _entry(function: _Function, **flags: Any) -> _Function:
     dispatcher = _compile(function, **flags, **_STRICT)
-    dispatcher._cache = cache_for(function)
+    dispatcher._cache = KernelCache(dispatcher)
+    dispatcher.compile = partial(_load_or_compile, dispatcher, dispatcher.compile)
     dispatcher.typeof_pyval = with_halves(dispatcher.typeof_pyval)
     return cast(_Function, dispatcher)
 
@@ -71,22 +111,28 @@ def brief_kernel(function: _Function) -> _Function:
     return _entry(function, _nrt=False)
 
 
-def entry_for(function: _Function, *arguments: object) -> _Function:
-    """The kernel as compiled for arguments like these. It no longer checks their types."""
-    signature = tuple(map(with_halves(numba.typeof), arguments))
-    return cast(_Function, cast(Any, function).compile(signature))
+def _part(function: _Function, forceinline: bool) -> _Function:
+    dispatcher = _compile(function, forceinline=forceinline, **HELPER_FLAGS)
+    if "pipeline_class" in HELPER_FLAGS:
+        dispatcher.get_call_template = partial(_for_any_constant, dispatcher.get_call_template)
+    # It has no machine code of its own. Called from Python, it runs as Python.
+    dispatcher._insert, dispatcher._compile_for_args = lambda *_: None, lambda *_: function
+    return cast(_Function, dispatcher)
+
+
+def _for_any_constant(resolve: Callable[..., Any], types: Any, keywords: Any) -> Any:
+    """Numba would compile a helper again for each constant, which only a vector's length needs."""
+    if (general := tuple(map(numba.types.unliteral, types))) != tuple(types):
+        with suppress(numba.TypingError):
+            return resolve(general, keywords)
+    return resolve(types, keywords)
 
 
 def helper(function: _Function) -> _Function:
-    """A part of kernels, inlined into each. It cannot allocate, or be called from Python."""
-    return cast(_Function, _compile(function, forceinline=True, **HELPER_FLAGS))
+    """A part of kernels, inlined into each. It cannot allocate."""
+    return _part(function, forceinline=True)
 
 
 def routine(function: _Function) -> _Function:
-    """A `helper` too large to be worth copying into each caller, or compiling for each constant."""
-    dispatcher = _compile(function, forceinline=False, **HELPER_FLAGS)
-    resolve = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda types, keywords: resolve(
-        tuple(map(numba.types.unliteral, types)), keywords
-    )
-    return cast(_Function, dispatcher)
+    """A `helper` too large to be worth copying into each caller."""
+    return _part(function, forceinline=False)

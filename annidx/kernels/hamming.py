@@ -12,6 +12,7 @@ import numpy as np
 from annidx.kernels import simd
 from annidx.kernels.collector import Collector, is_eligible, measure, offer, spend, threshold
 from annidx.kernels.compiler import Array, helper, kernel
+from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.scan import scan
 from annidx.metrics import HAMMING
 
@@ -32,6 +33,7 @@ def _tripwire(best: Collector, query: int) -> int:
 def _scanner(lanes: int) -> Callable[[Array, Array, Array, Collector], None]:
     step = 8 * lanes
 
+    @scanned_until_compiled(2.0, in_order=True)
     @kernel
     def scan_words(vectors: Array, eligible: Array, queries: Array, best: Collector) -> None:
         width = vectors.shape[1]

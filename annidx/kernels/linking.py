@@ -1,15 +1,14 @@
 """Compiling helpers only as part of the kernels that call them.
 
 Numba optimises each function and turns it into machine code, callees included, so a helper five
-calls deep is compiled five times over. Helpers never run alone; leaving them as plain LLVM code
-until a kernel links them in halves the wait for a first answer. This leans on Numba's internals,
-which is why its minor version is pinned.
+calls deep is compiled five times over. Helpers never run alone, so here each stays plain LLVM code,
+without its callees, until a kernel links it in.
 """
 
 from typing import Any
 
+from llvmlite.binding import Linkage
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
 
 
 class _NothingLoaded:
@@ -25,7 +24,17 @@ class _NothingLoaded:
         pass
 
 
-class _LinkOnlyLibrary(JITCodeLibrary):
+class KernelLibrary(JITCodeLibrary):
+    def _optimize_functions(self, module: Any) -> None:
+        """The wrapper that Python calls is long and straight, and optimising it once is enough."""
+        module.data_layout = self._codegen._data_layout
+        if module.name != "wrapper":
+            super()._optimize_functions(module)
+
+
+class HelperLibrary(JITCodeLibrary):
+    _shared_module: Any
+
     @property
     def codegen(self) -> _NothingLoaded:
         return _NothingLoaded(self._codegen)
@@ -37,15 +46,26 @@ class _LinkOnlyLibrary(JITCodeLibrary):
                 # Loops that matter are vectorised by hand. Unrolling the rest only takes time.
                 function.add_function_attribute("optsize")
 
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalize_dynamic_globals()
+    def finalize(self) -> None:
         self._finalized = True
 
+    def _get_module_for_linking(self) -> Any:
+        if self._shared_module is None:
+            self._shared_module = self._with_callees()
+        return self._shared_module
 
-class HelperCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+    def _with_callees(self) -> Any:
+        module, helpers, others = self._final_module.clone(), [self], list[Any]()
+        for helper in helpers:  # Grows as it goes.
+            for library in helper._linking_libraries:
+                group = helpers if isinstance(library, HelperLibrary) else others
+                if library not in group:
+                    group.append(library)
+        for helper in helpers[1:]:
+            module.link_in(helper._final_module, preserve=True)
+        for library in others:  # Last, since LLVM takes from these only what is already called.
+            module.link_in(library._get_module_for_linking(), preserve=True)
+        for function in module.functions:
+            if not function.is_declaration and function.linkage == Linkage.external:
+                function.linkage = Linkage.linkonce_odr
+        return module

@@ -13,6 +13,7 @@ from annidx.kernels import simd
 from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
 from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.kernels.distances import dot
+from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.simd import Lanes
 from annidx.kernels.targets import IS_ARM
 from annidx.metrics import COSINE, IP
@@ -81,6 +82,7 @@ def _is_beyond(metric: int, product: float, norm: float, own_norm: float, reach:
     return (norm * norm + own_norm * own_norm) * (1 - 1e-11) - 2 * product > reach * reach
 
 
+@scanned_until_compiled(3.0, in_order=True)
 @kernel
 def scan_products(
     metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector

@@ -5,6 +5,7 @@ import numpy as np
 from annidx.kernels.collector import Collector, is_eligible, measure
 from annidx.kernels.compiler import Array, kernel, lean_kernel
 from annidx.kernels.distances import fetch_row
+from annidx.kernels.numpy_scan import scanned_until_compiled
 
 # Rows are taken a tile at a time, so that a batch reads each from memory once.
 _TILE_BYTES = 1 << 17
@@ -14,6 +15,7 @@ ALL_ROWS = np.empty(0, np.bool_)
 ALL_ROWS.flags.writeable = False
 
 
+@scanned_until_compiled(2.0, in_order=True)
 @lean_kernel
 def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector) -> None:
     """Offer every eligible row to every query."""
@@ -25,6 +27,7 @@ def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Col
                     measure(metric, vectors, row, queries, query, best)
 
 
+@scanned_until_compiled(2.0, in_order=True)
 @kernel
 def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Collector) -> None:
     """Offer the listed rows, which are valid and distinct, to every query."""

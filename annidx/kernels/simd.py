@@ -147,6 +147,12 @@ def aligned(_: Any, matrix: Any) -> Any:
 
 
 @intrinsic
+def as_bytes(_: Any, mask: Any) -> Any:
+    """`mask.view(np.uint8)`, which takes long to compile. It owns nothing: use it in a helper."""
+    return mask.copy(dtype=types.uint8)(mask), lambda context, builder, signature, one: one[0]
+
+
+@intrinsic
 def on_stack(_: Any, count: Any, number_class: Any) -> Any:
     """An array of `count` (a constant) numbers on a cache line, which ends when its maker does."""
     if not isinstance(count, types.IntegerLiteral):

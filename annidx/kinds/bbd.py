@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from annidx.kernels.collector import Collector
-from annidx.kernels.compiler import Array, entry_for
+from annidx.kernels.compiler import Array
+from annidx.kernels.deferring import entry_for
 from annidx.kernels.distances import prepare
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import SEED, Kind, Option, require
@@ -62,6 +63,9 @@ class BBD(Kind):
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         if self._search is None:
             entry = entry_for(search_wide_nodes, *self._tree, ALL_ROWS, queries, best, eps)
+            if entry is None:
+                search_wide_nodes(*self._tree, eligible, queries, best, eps)
+                return
             self._search = partial(entry, *self._tree)
         self._search(eligible, queries, best, eps)
 

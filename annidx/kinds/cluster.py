@@ -22,7 +22,7 @@ from annidx.quantize.spec import choose_spec
 from annidx.quantize.transform import EUCLIDEAN
 from annidx.trees.ball.tree import BallTree, ball_tree_arrays
 from annidx.trees.calibration import EXACT_COSTS, Method, probe_climber, tabulate
-from annidx.trees.exam import Exam, set_exams
+from annidx.trees.exam import Exam, is_worth_an_exam, set_exams
 from annidx.trees.hierarchy import grow
 from annidx.trees.planner import Planner
 from annidx.trees.quantized.tree import QuantizedTree, open_new
@@ -66,6 +66,9 @@ class Cluster(Kind):
         arrays = encode(spec.transform, metric, stored, points, shape, means, spec.levels)
         open_new(stored, arrays, metric)
         return order, arrays
+
+    def would_compile_to_calibrate(self) -> bool:
+        return is_worth_an_exam(self._tree) and not self._tree.has_kernel()
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])

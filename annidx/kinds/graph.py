@@ -19,7 +19,7 @@ from annidx.trees.calibration import Method, tabulate
 from annidx.trees.exam import Exam
 
 # With fewer rows or dimensions, the tree is about as quick.
-FEWEST_ROWS, _FEWEST_DIM = 16_384, 17
+FEWEST_ROWS, FEWEST_DIM = 16_384, 17
 _ROWS_PER_NEIGHBOUR = 16  # Below this, most of the rows of a scan would be reranked anyway.
 
 
@@ -39,7 +39,7 @@ class Graph(Cluster):
         self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
     ) -> dict[str, Array]:
         tables, (size, dim) = super()._tabulate(exams, queries, rng), self.vectors.shape
-        if size < FEWEST_ROWS or not _FEWEST_DIM <= dim <= MOST_DIM:
+        if size < FEWEST_ROWS or not FEWEST_DIM <= dim <= MOST_DIM:
             return tables
         space = choose_space(self.metric, self.vectors, queries, rng)
         nodes = build_nodes(self.metric, space, self.vectors, self._tree.leaves, rng)

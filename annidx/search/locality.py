@@ -11,8 +11,12 @@ _MOST_DIMENSIONS, _FEWEST_QUERIES, _FEWEST_ROWS = 8, 1024, 1 << 15
 _KEY_BITS = 30
 
 
+def is_ever_ordered(dim: int) -> bool:
+    return dim <= _MOST_DIMENSIONS
+
+
 def is_worth_ordering(queries: int, dim: int, rows: int) -> bool:
-    return dim <= _MOST_DIMENSIONS and queries >= _FEWEST_QUERIES and rows >= _FEWEST_ROWS
+    return is_ever_ordered(dim) and queries >= _FEWEST_QUERIES and rows >= _FEWEST_ROWS
 
 
 def z_order(queries: Array) -> Array:

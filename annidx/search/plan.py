@@ -9,6 +9,7 @@ from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.collector import DISCARDED, Collector
 from annidx.kernels.compiler import brief_kernel
+from annidx.kernels.deferring import interpreted
 from annidx.kernels.scan import ALL_ROWS, scan_rows
 from annidx.payloads.filters import Filter
 from annidx.search.filter_keys import cache_key
@@ -20,6 +21,7 @@ _VALUES_PER_SCAN = 1 << 28
 _CACHED_FILTERS = 16
 
 
+@interpreted(lambda call: 2e-7 * len(call.tally))
 @brief_kernel
 def _prove_nothing(tally: Array) -> None:
     for query in range(len(tally)):

@@ -10,6 +10,7 @@ from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import first_invalid, refuse_query
 from annidx.kernels.collector import FOUND, Collector, finish_one, new_collector
 from annidx.kernels.compiler import Array, brief_kernel
+from annidx.kernels.deferring import interpreted
 from annidx.kernels.distances import to_sphere
 from annidx.metrics import COSINE, HAMMING, HAVERSINE
 from annidx.search.plan import SearchPlan
@@ -35,6 +36,7 @@ class _Workspace:
         )
 
 
+@interpreted(lambda call: 0.0)
 @brief_kernel
 def _prepare(metric: int, given: Array, prepared: Array) -> bool:
     """Whether the query is valid."""
@@ -45,6 +47,7 @@ def _prepare(metric: int, given: Array, prepared: Array) -> bool:
     return True
 
 
+@interpreted(lambda call: 3e-6 * call.rows.size)
 @brief_kernel
 def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float) -> float:
     """What was proved, or −1 if too few rows were found. Leaves the tally ready for another."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import accumulate, chain, product
+from itertools import accumulate, chain
 from typing import Any
 
-import numpy as np
 from fastapi import HTTPException
 
 import annidx
@@ -125,8 +124,7 @@ class Service:
         info = self._index.info()
         shape = [info[key] for key in ("dim", "metric", "kind", "dtype", "segments", "text_fields")]
         if shape != self._warm_for:
-            with self._index.snapshot() as view:
-                _warm_up(view)
+            annidx.warm(self._index, writes=self._writable)
             self._warm_for = shape
         return {"status": "ok"}
 
@@ -161,26 +159,3 @@ def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> Non
             most = bodies.MAX_UPDATED_BYTES
             raise bad_field("ids", f"these items take over {most:,} bytes; update fewer at a time")
         job.borrow(_COPIES_IN_A_WRITE * size)
-
-
-def _warm_up(view: annidx.Index) -> None:
-    """Run each sort of search once. A scratch index stands in for writes and filters to come."""
-    if view.dim is None:
-        return
-    rows = np.ones((2, view.dim), view.dtype)  # Valid under every metric.
-    scratch = annidx.build(
-        rows.repeat(50, axis=0), kind="flat", metric=view.metric, dtype=view.dtype
-    )
-    scratch.add(rows)
-    scratch.search(rows, among=[0])
-    for index, query in product((view, scratch), (rows[0], rows)):
-        index.search(query, 1)
-        index.search(query, 1, recall=0.9)
-        index.search_radius(query, 0.0, k=1)
-    if view.info()["text_fields"]:
-        words = annidx.build(
-            rows, payloads=[{"": "a"}] * 2, kind="flat", metric=view.metric, text_fields=[""]
-        )
-        words.delete([0])
-        words.search_text("a")
-        view.search_text("a")

@@ -115,10 +115,14 @@ def _answer(tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[i
     return Exam(queries, eligible, dict(sorted(answers.items())), np.array(costs[::-1]))
 
 
+def is_worth_an_exam(tree: QuantizedTree) -> bool:
+    size, dim = tree.vectors.shape
+    return size >= max(_FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim))
+
+
 def set_exams(tree: QuantizedTree, sample: Array | None, rng: np.random.Generator) -> list[Exam]:
     """The ordinary exam and the one with a gap, unless there are too few distinct rows."""
-    size, dim = tree.vectors.shape
-    if size < max(_FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim)):
+    if not is_worth_an_exam(tree):
         return []
     in_gap, around_gap = _hide_half(tree, rng)
     if sample is None:

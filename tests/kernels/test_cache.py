@@ -1,10 +1,17 @@
 """Each call of `run` stands for a new process: fresh modules, with only the disk in common."""
 
 import importlib
+import os
+import subprocess
 import sys
+import threading
 
 import numba
 import pytest
+from filelock import FileLock
+from numba.core.compiler import CompileResult
+
+from annidx.kernels import cache
 
 PART = """
 from annidx.kernels.compiler import helper
@@ -118,3 +125,46 @@ def test_a_failed_save_leaves_nothing_behind(folder):
     file.mkdir()
     assert run() == (21, False)
     assert list(file.parent.iterdir()) == [file]
+
+
+@pytest.mark.parametrize("chosen", [False, True])
+def test_a_filled_cache_is_used_though_it_cannot_be_written(folder, monkeypatch, chosen):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(folder.parent / "chosen") * chosen)
+    assert run() == (21, False)
+    assert len(list(folder.parent.glob("chosen/*/*.nbc"))) == chosen
+    monkeypatch.setattr(cache, "_is_writable", lambda _: False)
+    assert run() == (21, True)
+
+
+def test_kernels_run_though_numba_stores_them_in_another_way(folder, monkeypatch):
+    run()
+    monkeypatch.delattr(CompileResult, "_rebuild")
+    monkeypatch.delattr(CompileResult, "_reduce")
+    assert [run(), run(x=0.25)] == [(21, False), (1.5, False)]
+
+
+def test_a_kernel_that_another_process_is_compiling_is_waited_for(folder, monkeypatch):
+    run()
+    [file] = folder.rglob("*.nbc")
+    compiled, other = file.read_bytes(), FileLock(file.with_suffix(".lock"), thread_local=False)
+    file.unlink()
+    other.acquire()
+    locked = cache._Variants.locked
+
+    def finish():
+        file.write_bytes(compiled)
+        other.release()
+
+    def finishing_soon(*arguments):
+        threading.Timer(0.1, finish).start()
+        return locked(*arguments)
+
+    monkeypatch.setattr(cache._Variants, "locked", finishing_soon)
+    assert run() == (21, True)
+
+
+def test_numba_without_its_compiler_is_refused():
+    command = [sys.executable, "-c", "import annidx; annidx.build"]
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    errors = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert "AnnidxError: annidx cannot run with NUMBA_DISABLE_JIT set" in errors

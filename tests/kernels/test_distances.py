@@ -1,8 +1,12 @@
+from contextlib import suppress
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from annidx.kernels import numpy_distances
 from annidx.kernels.compiler import kernel
+from annidx.kernels.deferring import Declined
 from annidx.kernels.distances import distance, from_chord, prepare, to_chord, to_sphere
 from annidx.metrics import COSINE, HAVERSINE, L1, METRICS
 from tests import naive
@@ -28,7 +32,16 @@ def reach_of(metric, chord):
 
 def measured(vectors, query, metric):
     out, metric = np.empty(len(vectors)), METRICS[metric]
-    measure_all(metric.code, vectors, prepare(metric, np.atleast_2d(query))[0], out)
+    given = np.atleast_2d(query)
+    [prepared] = points = prepare(metric, given)
+    measure_all(metric.code, vectors, prepared, out)
+    values = np.append(vectors, query).astype(float)
+    with suppress(*[Declined] * (np.abs(values[values != 0]) < 1e-90).any().item()):
+        assert numpy_distances.distances(metric.code, vectors, prepared).tolist() == out.tolist()
+        if metric.code in (COSINE, HAVERSINE):
+            again = np.empty_like(points)
+            numpy_distances._to_sphere(metric.code, given.astype(float), again)
+            assert again.tolist() == points.tolist()
     return out
 
 

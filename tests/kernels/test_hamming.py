@@ -17,6 +17,7 @@ def scanner(vectors):
     vectors = frozen(vectors)
     return SimpleNamespace(
         metric=find_metric("hamming"),
+        vectors=vectors,
         search=lambda queries, best, eligible, _: scan_bits(vectors, eligible, queries, best),
     )
 

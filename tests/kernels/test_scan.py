@@ -25,7 +25,7 @@ def test_each_eligible_row_is_measured_once_across_tiles(scanner, shape):
     vectors, queries = frozen(rng.normal(size=shape)), rng.normal(size=(3, shape[1]))
     eligible = np.arange(len(vectors)) % 4 != 1
     index = SimpleNamespace(
-        metric=METRICS["l1"], search=lambda *given: scanner(vectors, *given[:3])
+        metric=METRICS["l1"], vectors=vectors, search=lambda *given: scanner(vectors, *given[:3])
     )
     k = eligible.sum()
     found = search(index, queries, k, eligible=eligible)

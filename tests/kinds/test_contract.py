@@ -315,7 +315,9 @@ def test_damaged_bulk_arrays_cannot_send_a_search_astray(kind, metric, fill):
         raw = damaged.reshape(-1).view(np.uint8)
         raw[:] = np.random.default_rng(0).integers(256, size=len(raw)) if fill is None else fill
         arrays = {**index.arrays, name: harness.frozen(damaged)}
-        found = harness.search(type(index)(index.vectors, arrays, index.metric), queries[:2], 5)
+        found = harness.search(
+            type(index)(index.vectors, arrays, index.metric), queries[:2], 5, sound=False
+        )
         for rows, tally in zip(found.rows, found.tally, strict=True):
             assert np.isin(rows[: int(tally[FOUND])], np.arange(len(index.vectors))).all()
 

@@ -148,6 +148,18 @@ def verify(path: options.IndexPath) -> None:
         say(f"{path} is sound: {counted(len(index), 'item')}.")
 
 
+def warm(path: options.IndexPath) -> None:
+    """Compile and cache the kernels that searching and changing an index will need.
+
+    \b
+    Example:
+      annidx warm towns.annidx
+    """
+    with annidx.open(path) as index, progress("Compiling"):
+        annidx.warm(index)
+    say(f"The kernels for {path} are ready.")
+
+
 def diagnose(
     file: Annotated[Path, Argument(metavar="FILE", help="A file of vectors, or an index.")],
     reading: Reading,

@@ -14,6 +14,7 @@ from annidx.kernels.collector import (
 )
 from annidx.kernels.compiler import Array, helper, kernel
 from annidx.kernels.distances import distance, from_chord, to_chord
+from annidx.kernels.numpy_scan import scanned_until_compiled
 
 FIRST, COUNT, START, STOP = range(4)
 LANES = 8  # Pivot distances are tested this many at a time.
@@ -66,6 +67,7 @@ def _insert(
     _wait(stack, at, node, away, bound, rank)
 
 
+@scanned_until_compiled(4.0)
 @kernel
 def search_ball_tree(
     metric: int,

@@ -22,6 +22,7 @@ import math
 import numpy as np
 
 from annidx.kernels.compiler import Array, helper, kernel, routine
+from annidx.kernels.deferring import interpreted
 
 START, STOP = 0, 1  # The node's rows.
 CHILD = 2  # The first of two adjacent children, or 0 in a leaf.
@@ -55,6 +56,7 @@ def _root_cube(points: Array) -> Array:
     return np.array([corner, np.maximum(corner + side, np.nextafter(most, np.inf))])
 
 
+@interpreted(lambda call: 2e-6 * len(call.rows) * call.points.shape[1])
 @kernel
 def _find_extent(points: Array, rows: Array, extent: Array) -> None:
     for axis in range(points.shape[1]):
@@ -151,6 +153,7 @@ def _set(row: Array, values: tuple[int, ...]) -> None:
         row[at] = values[at]
 
 
+@interpreted(lambda call: 1e-5 * len(call.points), 2.0)
 @kernel
 def _grow(
     points: Array,

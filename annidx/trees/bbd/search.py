@@ -21,6 +21,7 @@ from annidx.kernels.collector import (
 )
 from annidx.kernels.compiler import Array, helper, lean_kernel, routine
 from annidx.kernels.distances import distance
+from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.trees.bbd import shortlist
 from annidx.trees.bbd.rdist import (
     cutoff,
@@ -189,6 +190,7 @@ def _walk(
     spend(best, query, 0, values_read * leaves.itemsize)
 
 
+@scanned_until_compiled(5.0)
 @lean_kernel
 def search_wide_nodes(
     metric: int,

@@ -14,6 +14,7 @@ together hold its points. The root's wide node is the last.
 import numpy as np
 
 from annidx.kernels.compiler import Array, helper, kernel
+from annidx.kernels.deferring import interpreted
 from annidx.trees.bbd.cells import CHILD, START, STOP
 
 WIDTH = 16
@@ -21,6 +22,7 @@ FIRST, SIZE = 0, 1
 _NOT_WIDE = -1
 
 
+@interpreted(lambda call: 3e-6 * len(call.nodes))
 @kernel
 def _choose_wide_nodes(nodes: Array, wide_of: Array) -> int:
     """Number the nodes that become wide, lowest first. All but the root are over half full."""
@@ -55,6 +57,7 @@ def _widen(bounds: Array, axis: int, child: int, least: float, most: float) -> N
     bounds[axis, 1, child] = max(bounds[axis, 1, child], most)
 
 
+@interpreted(lambda call: 5e-6 * call.points.size, 1.0)
 @kernel
 def _fill_wide_nodes(
     nodes: Array,

@@ -9,6 +9,7 @@ import numpy as np
 from annidx.kernels import heap, simd
 from annidx.kernels.collector import spend
 from annidx.kernels.compiler import Array, helper, lean_kernel, routine
+from annidx.kernels.deferring import stand_in
 from annidx.quantize.coarse import dot_block, lanes, less_error, quantize_query, score_block
 from annidx.quantize.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.trees.quantized.leaves import scan_leaves
@@ -71,7 +72,7 @@ def _open_branch(job: Job, branch: int, query: int, queued: int) -> int:
 def _eligible_share(eligible: Array, leaf: Array) -> float:
     if not len(eligible):
         return 1.0
-    rows, count = eligible[leaf[FIRST] : leaf[FIRST] + leaf[COUNT]].view(np.uint8), 0
+    rows, count = simd.as_bytes(eligible[leaf[FIRST] : leaf[FIRST] + leaf[COUNT]]), 0
     for i in range(0, len(rows) & -64, 64):
         count += simd.total(simd.load(rows, i, 64))
     for i in range(len(rows) & -64, len(rows)):
@@ -79,6 +80,14 @@ def _eligible_share(eligible: Array, leaf: Array) -> float:
     return count / len(rows)
 
 
+def _leaf_shares_in_numpy(leaves: Array, eligible: Array) -> tuple[float, float]:
+    before, (firsts, counts) = np.append(0, eligible.cumsum()), leaves[:, [FIRST, COUNT]].T
+    shares, weights = (before[firsts + counts] - before[firsts]) / counts, counts / len(eligible)
+    mean, square = np.cumsum([weights * shares, weights * shares * shares], axis=1)[:, -1].tolist()
+    return mean, square - mean * mean
+
+
+@stand_in(_leaf_shares_in_numpy, lambda call: 1e-8 * len(call.eligible))
 @lean_kernel
 def leaf_shares(leaves: Array, eligible: Array) -> tuple[float, float]:
     mean = square = 0.0

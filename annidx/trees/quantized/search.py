@@ -4,6 +4,7 @@ import numpy as np
 
 from annidx.kernels.collector import Collector, discard, is_eligible, measure, spend
 from annidx.kernels.compiler import Array, kernel, routine
+from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.reference import by_reference
 from annidx.kernels.simd import aligned
 from annidx.quantize.layout import BLOCK, FAN_OUT, Codes
@@ -67,6 +68,7 @@ def _run(whole: Job, scratch: Scratch) -> None:
             discard(job.best, active[i], bound)
 
 
+@scanned_until_compiled(8.0)
 @kernel
 def search(
     metric: int,

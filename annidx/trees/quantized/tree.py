@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from annidx.kernels.collector import BYTES, DISTANCES, Collector, new_collector
-from annidx.kernels.compiler import Array, entry_for
+from annidx.kernels.compiler import Array
+from annidx.kernels.deferring import entry_for
 from annidx.kernels.distances import prepare
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import ALL_ROWS, scan
@@ -33,6 +34,7 @@ _VALUES_PER_CALL = 1 << 33  # Should nothing be pruned, this is how long Ctrl-C 
 # Past these rerank rates a scan is faster: for one query, and by float32 products for a batch.
 _SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, FEWEST_IN_A_BATCH = 0.35, 0.03, 8
 _TRIAL_QUERIES, _TRIAL_K, _USUAL_DISTANCES = 8, 11, 300
+_UNMEASURED = -1.0  # A rerank rate may be stored so. It is then measured after each opening.
 _PROVING = -1.0, 0.0, np.inf  # The `Probing` that cuts no corner.
 # In nanoseconds. Only their ratios matter, and those only roughly.
 _STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.07, 0.4, 0.04
@@ -76,6 +78,8 @@ class QuantizedTree:
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         """Search to within eps: through the codes, unless they rule out too little to pay."""
         metric, is_batch = self.metric.code, len(queries) >= FEWEST_IN_A_BATCH
+        if self._rerank_rate == _UNMEASURED:
+            self.measure_rerank_rate()
         if self._rerank_rate <= (_BATCH_RERANK_RATE if is_batch else _SINGLE_RERANK_RATE):
             (self._run or self._compile(queries, best))(eligible, queries, best, eps, *_PROVING)
         elif is_batch and metric != HAVERSINE:
@@ -89,16 +93,27 @@ class QuantizedTree:
 
     def _compile(self, queries: Array, best: Collector) -> Callable[..., None]:
         entry = entry_for(search, *self._fixed, ALL_ROWS, queries, best, 0.0, *_PROVING)
-        self._run = partial(entry, *self._fixed)
-        return self._run
+        self._run = entry and partial(entry, *self._fixed)
+        return self._run or partial(search, *self._fixed)
+
+    def has_kernel(self) -> bool:
+        """Whether searches go to the kernel by now, and not to what stands in for it."""
+        if not self._run:
+            self._compile(np.empty((1, 1)), new_collector(1, 1))
+        return self._run is not None
 
     def measure_rerank_rate(self) -> float:
-        """The share of the rows, beyond the usual few, that the codes leave to true distances."""
-        queries = prepare(self.metric, self.vectors[:: 1 + len(self.vectors) // _TRIAL_QUERIES])
-        best = new_collector(len(queries), _TRIAL_K)
-        self.probe(queries, best, ALL_ROWS, *_PROVING)
-        unusual = np.median(best.tally[:, DISTANCES]) - _USUAL_DISTANCES
-        return max(0.0, unusual) / len(self.vectors)
+        """The share of the rows, beyond the usual few, that the codes leave to true distances.
+
+        It is not worth compiling for, so without the kernel it stays `_UNMEASURED`.
+        """
+        if self.has_kernel():
+            queries = prepare(self.metric, self.vectors[:: 1 + len(self.vectors) // _TRIAL_QUERIES])
+            best = new_collector(len(queries), _TRIAL_K)
+            self.probe(queries, best, ALL_ROWS, *_PROVING)
+            unusual = np.median(best.tally[:, DISTANCES]) - _USUAL_DISTANCES
+            self._rerank_rate = max(0.0, unusual) / len(self.vectors)
+        return self._rerank_rate
 
     def cost(self, work: Array, is_batch: bool = False) -> float:
         """The nanoseconds that a probe or search with this mean tally is likely to take."""
@@ -136,6 +151,6 @@ def open_new(vectors: Array, arrays: dict[str, Array], metric: Metric) -> Quanti
     """The tree over arrays fresh from `encode`, to which this adds the measured rerank rate."""
     for array in vectors, *arrays.values():
         array.flags.writeable = False  # As they will be once stored, so kernels compile once.
-    arrays[STORED_RERANK_RATE] = np.zeros(1)
+    arrays[STORED_RERANK_RATE] = np.full(1, _UNMEASURED)
     arrays[STORED_RERANK_RATE][0] = QuantizedTree(vectors, arrays, metric).measure_rerank_rate()
     return QuantizedTree(vectors, arrays, metric)

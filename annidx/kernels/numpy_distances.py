@@ -1,0 +1,143 @@
+"""`distances` in NumPy, for many rows at once. It rounds as they do, so every bit agrees.
+
+Values so small that their products underflow are left to the kernels.
+"""
+
+import math
+from functools import cache, reduce
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from annidx.kernels.compiler import Array
+from annidx.kernels.deferring import Declined, stand_in
+from annidx.kernels.distances import SAME_DIRECTION, to_sphere
+from annidx.kernels.targets import assembly
+from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF
+
+TINY_SQUARE = 1e-190  # A little above where kernels enlarge a row.
+_MULTIPLY_ADD = """
+declare double @llvm.fmuladd.f64(double, double, double)
+define double @trial(double %a, double %b, double %c) {
+  %sum = call double @llvm.fmuladd.f64(double %a, double %b, double %c)
+  ret double %sum
+}
+"""
+# Kernels call the C library, as `math` does. NumPy's own functions may differ in the last bit.
+_C_LIBRARY = SimpleNamespace(
+    cos=np.vectorize(math.cos, [float]),
+    sin=np.vectorize(math.sin, [float]),
+    atan2=np.vectorize(math.atan2, [float]),
+)
+
+
+@cache
+def _fuses() -> bool:
+    """Whether `simd.multiply_add` rounds only once."""
+    kernel: Any = to_sphere
+    return "fmadd" in assembly(_MULTIPLY_ADD, *kernel.targetctx.codegen().magic_tuple())
+
+
+def _decline(*_: object) -> None:
+    raise Declined
+
+
+def _halves(values: Array) -> tuple[Array, Array]:
+    scaled = values * (2.0**27 + 1)
+    high = scaled - (scaled - values)
+    return high, values - high
+
+
+def _product_errors(a: Array, b: Array, products: Array) -> Array:
+    """Just what rounding took from each product (Dekker)."""
+    with np.errstate(under="call", call=_decline):
+        a_high, a_low = _halves(a)
+        b_high, b_low = (a_high, a_low) if b is a else _halves(b)
+        return a_high * b_high - products + a_high * b_low + a_low * b_high + a_low * b_low
+
+
+def _sum_and_error(a: Array, b: Array) -> tuple[Array, Array]:
+    sums = a + b
+    of_b = sums - a
+    return sums, (a - (sums - of_b)) + (b - of_b)
+
+
+def _fused(sums: Array, products: Array, errors: Array) -> Array:
+    """The three added with one rounding, by rounding the small parts to odd (Boldo, Melquiond)."""
+    high, low = _sum_and_error(sums, products)
+    low, lost = _sum_and_error(low, errors)
+    is_even = (lost != 0) & (low.view(np.int64) & 1 == 0)
+    return high + np.where(is_even, np.nextafter(low, np.copysign(np.inf, lost)), low)
+
+
+def _sums(terms: Array, errors: Array | None = None) -> Array:
+    """Of each row: in sixteen lanes, which are folded in halves, and then what is left over."""
+    lanes, whole = np.zeros((len(terms), 16)), terms.shape[1] & -16
+    for at in range(0, whole, 16):
+        own = np.s_[:, at : at + 16]
+        lanes = lanes + terms[own] if errors is None else _fused(lanes, terms[own], errors[own])
+    for half in 8, 4, 2, 1:
+        lanes = lanes[:, :half] + lanes[:, half:]
+    return reduce(np.add, terms.T[whole:], lanes[:, 0])
+
+
+def _dots(a: Array, b: Array) -> Array:
+    products = a * b
+    errors = _product_errors(a, b, products) if a.shape[1] >= 16 and _fuses() else np.zeros(0)
+    return _sums(products, errors if errors.any() else None)
+
+
+def _squares(rows: Array) -> Array:
+    return _dots(rows, rows)
+
+
+def _directions(rows: Array) -> Array:
+    squares = _squares(rows)
+    if not (squares >= TINY_SQUARE).all():
+        raise Declined
+    return rows * (1.0 / np.sqrt(squares))[:, None]
+
+
+def on_globe(rows: Array, library: Any = _C_LIBRARY) -> Array:
+    latitudes, longitudes = rows.T
+    rings = library.cos(latitudes)
+    axes = rings * library.cos(longitudes), rings * library.sin(longitudes), library.sin(latitudes)
+    return np.column_stack(axes)
+
+
+def angles(points: Array, query: Array, library: Any = _C_LIBRARY) -> Array:
+    chords, opposites = np.sqrt(_squares(points - query)), np.sqrt(_squares(points + query))
+    return np.where(chords < SAME_DIRECTION, 0.0, 2.0 * library.atan2(chords, opposites))
+
+
+def distances(metric: int, rows: Array, query: Array) -> Array:
+    """From each stored row to a prepared query."""
+    if metric == HAMMING:
+        return np.bitwise_count(rows ^ query).sum(axis=1, dtype=np.float64)
+    rows = rows.astype(np.float64)
+    if metric == L2:
+        return np.sqrt(_squares(rows - query))
+    if metric == COSINE:
+        chords = _squares(_directions(rows) - query)
+        return np.where(chords < SAME_DIRECTION * SAME_DIRECTION, 0.0, np.fmin(2.0, 0.5 * chords))
+    if metric == IP:
+        return 0.0 - _dots(rows, query)
+    if metric == L1:
+        return _sums(np.abs(rows - query))
+    if metric == LINF:
+        return np.abs(rows - query).max(axis=1)
+    return angles(on_globe(rows), query)
+
+
+def _to_sphere(metric: int, rows: Array, points: Array) -> int:
+    points[:] = on_globe(rows) if metric == HAVERSINE else _directions(rows)
+    return -1
+
+
+def _cost_to_sphere(call: Any) -> float:
+    per_value = 3e-7 if call.metric == HAVERSINE else 3e-8
+    return call.rows.shape[1] * (2e-6 + len(call.rows) * per_value)
+
+
+stand_in(_to_sphere, _cost_to_sphere, price=1.0)(to_sphere)
