@@ -1,6 +1,7 @@
 """What the tests of the index and of its storage share."""
 
 import gc
+import logging
 import multiprocessing
 import os
 import traceback
@@ -48,7 +49,11 @@ def needs_posix(reason):
 def count_files(path):
     """Those of an index: three, and its segments."""
     if os.name != "posix":
-        gc.collect()  # A file that is removed stays listed until its last map has gone.
+        # A removed file stays listed until its last map goes, which a logged traceback may hold.
+        for handler in logging.getLogger().handlers:
+            for record in getattr(handler, "records", ()):
+                record.exc_info = None
+        gc.collect()
     return len(set(os.listdir(path)) - {WRITER})  # noqa: PTH208
 
 

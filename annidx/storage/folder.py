@@ -1,6 +1,7 @@
 """The folder of an index: telling it from other folders, its one writer, and its leftovers."""
 
 import os
+import sys
 import time
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -9,6 +10,7 @@ from pathlib import Path
 from annidx.errors import IndexExistsError, IndexNotFoundError, LockTimeoutError, Remedy
 from annidx.storage import catalog, disk, segment_file, system
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
+from annidx.storage.interrupts import clear_our_frames
 from annidx.storage.locks import check_not_own, locked, locked_folder
 
 _QUEUE = "annidx.queue"
@@ -152,6 +154,8 @@ def _tidy(folder: Path, before: set[str], made: bool) -> None:
             sweep(folder, before)
         else:
             _remove(folder, _segments(names))
+            if _segments(_names(folder)):  # Windows keeps those that the failed calls still map.
+                clear_our_frames(sys.exception())
             if _segments(_names(folder)):
                 return  # It stays marked as an unfinished build, which the next one may take over.
             for name in CHANGES, NEXT_CATALOG, system.WRITER:

@@ -16,6 +16,16 @@ _Value = TypeVar("_Value")
 _Result = TypeVar("_Result")
 
 
+def clear_our_frames(error: BaseException | None) -> None:
+    """Drop the hold of an error and its causes on the variables of annidx's finished calls."""
+    while error:
+        for frame, _ in walk_tb(error.__traceback__):
+            if frame.f_globals.get("__name__", "").split(".")[0] in ("annidx", "contextlib"):
+                with suppress(RuntimeError):  # It is still running.
+                    frame.clear()
+        error = error.__cause__
+
+
 def interruptible(function: Callable[_Arguments, _Value]) -> Callable[_Arguments, _Value]:
     """For a function that takes locks: none is still held when an interrupt leaves it."""
 
@@ -24,11 +34,7 @@ def interruptible(function: Callable[_Arguments, _Value]) -> Callable[_Arguments
         try:
             return function(*arguments, **keywords)
         except (KeyboardInterrupt, SystemExit) as interrupt:
-            # Dropping the traceback's hold on our generators makes Python close them.
-            for frame, _ in walk_tb(interrupt.__traceback__):
-                if frame.f_globals.get("__name__", "").split(".")[0] in ("annidx", "contextlib"):
-                    with suppress(RuntimeError):  # It is still running.
-                        frame.clear()
+            clear_our_frames(interrupt)  # Python then closes the generators that they held.
             raise
 
     return call

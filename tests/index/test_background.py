@@ -91,6 +91,7 @@ def test_a_merge_blocks_no_write_and_undoes_none(write, gate, place):
     index, before = merging_index(gate, place)
     assert (index.info()["unindexed"], index.info()["merging"]) == (400, 1)
     assert contents(index) == contents(before)
+    del before  # On Windows it would keep its files listed.
     assert index.search(points(400, seed=1)[5], k=1, where={"n": 1}).ids.tolist() == [1005]
     write(index)
     written, samples = contents(index), index.info()["sample_queries"]
@@ -162,11 +163,12 @@ def test_close_and_compact_wait_for_the_merge_and_leave_no_work(finish, gate, pa
         gate.open.set()
         finishing.result()
     assert contents(annidx.open(path)) == contents(before)
+    del before
     assert_tidy(annidx.open(path))
 
 
 def test_a_small_job_passes_a_large_one_and_no_other_writer_repeats_it(gate, path):
-    index, _ = merging_index(gate, path)
+    index = merging_index(gate, path)[0]
     other = annidx.open(path, writable=True)
     other.set_metadata({})
     other.close()
@@ -188,7 +190,7 @@ def test_closing_inside_a_transaction_waits_for_no_merge(gate, path):
 
 
 def test_a_merge_never_lands_in_an_index_that_took_its_place(gate, path):
-    index, _ = merging_index(gate, path)
+    index = merging_index(gate, path)[0]
     new = contents(annidx.build(points(7), path=path, kind="flat", overwrite=True))
     gate.finish(index)
     assert contents(index) == new
@@ -196,7 +198,7 @@ def test_a_merge_never_lands_in_an_index_that_took_its_place(gate, path):
 
 
 def test_a_forked_child_neither_waits_for_nor_spoils_its_parents_merge(gate, place):
-    index, _ = merging_index(gate, place)
+    index = merging_index(gate, place)[0]
 
     def write():
         signal.alarm(60)

@@ -12,6 +12,7 @@ import pytest
 
 import annidx
 from bench._http import call, server
+from tests.stores import needs_posix
 
 TOKEN = {"Authorization": "Bearer secret"}
 
@@ -52,6 +53,7 @@ def test_workers_serve_one_index_while_it_is_written_and_rebuilt(
         assert post(port, "/search", vector=[0, 0, 0])["ids"] == ["new"]
 
 
+@needs_posix("on Windows, sending SIGTERM kills a process outright")
 def test_sigterm_ends_it_despite_a_stalled_upload_and_a_thread_at_work(index, tmp_path):
     index.save(tmp_path / "index")
     code = """

@@ -9,6 +9,7 @@ import numpy as np
 import annidx
 from tests import naive
 
+SYSTEM = f"{platform.system()} {platform.machine()}"
 ROWS = {"cluster": 10_000, "graph": 17_000}  # Enough to have codes, and a graph.
 FEW_ROWS, DIM, QUERIES, ADDED, DELETED = 500, 40, 20, 5, 7
 
@@ -26,7 +27,7 @@ def write(path, kind):
     ids, vectors, payloads, _ = data(kind)
     first = {"ids": ids[:-ADDED], "payloads": payloads[:-ADDED]}
     with annidx.build(vectors[:-ADDED], path=path, kind=kind, **first) as index:
-        index.set_metadata({"system": f"{platform.system()} {platform.machine()}"})
+        index.set_metadata({"system": SYSTEM})
         index.add(vectors[-ADDED:], ids=ids[-ADDED:], payloads=payloads[-ADDED:])
         index.delete([ids[DELETED]])
 
@@ -53,13 +54,11 @@ def read(path, kind):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--read", type=Path, metavar="FOLDER")
-    parser.add_argument("--write", type=Path, metavar="FOLDER")
+    parser.add_argument("--read", type=Path, metavar="FOLDER", help="check every index in it")
+    parser.add_argument("--write", type=Path, metavar="FOLDER", help="store one of each kind")
     parser.add_argument("kinds", nargs="*", default=["flat"])
     given = parser.parse_args()
-    for kind in given.kinds:
-        if given.read:
-            writer, reader = read(given.read / kind, kind), platform.system()
-            print(f"{kind}: from {writer}, whole on {reader} {platform.machine()}", flush=True)
-        if given.write:
-            write(given.write / kind, kind)
+    for path in sorted(given.read.iterdir()) if given.read else ():
+        print(f"{path.name}: from {read(path, path.name)}, whole on {SYSTEM}", flush=True)
+    for kind in given.kinds if given.write else ():
+        write(given.write / kind, kind)

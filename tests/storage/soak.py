@@ -17,7 +17,7 @@ import numpy as np
 import annidx
 from annidx.engine import merger
 from tests import naive
-from tests.stores import PROCESSES, count_files, points, started
+from tests.stores import CAN_FORK, PROCESSES, count_files, points, started
 
 GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
 ACKNOWLEDGED, STOP, READS = range(3)
@@ -51,7 +51,7 @@ def check(index):
 
 def load_kernels(kind, ready):
     """A process that is not forked takes seconds to start, and is not to be killed before then."""
-    if PROCESSES.get_start_method() == "spawn":
+    if not CAN_FORK:
         with annidx.create(kind=kind) as index:
             for step in range(3 * GROUPS):
                 take_step(index, step)
@@ -110,6 +110,8 @@ def soak(path, kills, kind="auto"):
             writer = started(write, path, last + 1, shared, ready)
             victims = random.sample([writer, started(merge, path, ready)], 2)
             ready.wait(600)
+            while not CAN_FORK and shared[ACKNOWLEDGED] == last and writer.is_alive():
+                time.sleep(0.01)  # Each new writer costs seconds, so let it get under way.
             for victim in victims:
                 time.sleep(random.uniform(0.01, 0.1))
                 victim.terminate()  # Nothing handles it, so it is as sudden as any kill.
