@@ -39,12 +39,15 @@ class HelperLibrary(JITCodeLibrary):
     def codegen(self) -> _NothingLoaded:
         return _NothingLoaded(self._codegen)
 
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+    def add_ir_module(self, module: Any) -> None:
         for function in module.functions:
             if not function.is_declaration:
                 # Loops that matter are vectorised by hand. Unrolling the rest only takes time.
-                function.add_function_attribute("optsize")
+                function.attributes.add("optsize")
+        super().add_ir_module(module)
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def finalize(self) -> None:
         self._finalized = True
