@@ -9,9 +9,16 @@ from annidx.inputs.selection import rows_of
 from annidx.reading import Reading, rows_of_page
 from annidx.search.results import Ranking, Result
 from annidx.storage.arrays import Array
-from annidx.storage.codec import decode_payloads, encode_payloads
+from annidx.storage.codec import decode_in_steps, decode_payloads, encode_payloads
 
-__all__ = ["MAX_DIM", "MAX_ID_BYTES", "Unread", "decode_payloads", "encoded_payloads"]
+__all__ = [
+    "MAX_DIM",
+    "MAX_ID_BYTES",
+    "Unread",
+    "decode_in_steps",
+    "decode_payloads",
+    "encoded_payloads",
+]
 
 
 class Unread(NamedTuple):

@@ -2,11 +2,14 @@
 
 import asyncio
 import socket
+from time import monotonic
+from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from annidx.server import transfer
 
+MAX_CONNECTIONS = 1000
 MAX_HEAD_BYTES = 64 << 10
 MAX_HEADERS = 200
 MAX_PIPELINED = 64
@@ -23,7 +26,12 @@ class Connection(HttpToolsProtocol):
         super().connection_made(transport)
         # asyncio leaves this out on the socket that workers share, at 40 ms a reply.
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        self._for_head = self._abort_later()
+        self._for_head, self._last_used = self._abort_later(), monotonic()
+        if len(self.connections) > MAX_CONNECTIONS:
+            # Refusing the newest would let idle connections shut out /health.
+            dropped = min(self.connections, key=_worth)
+            self.connections.discard(dropped)
+            dropped.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         _cancel(self._for_head)
@@ -44,7 +52,7 @@ class Connection(HttpToolsProtocol):
         if len(self.headers) > MAX_HEADERS or len(self.pipeline) >= MAX_PIPELINED:
             raise ValueError("too many headers or requests")
         _cancel(self._for_head)
-        self._head_bytes, self._for_head = 0, None
+        self._head_bytes, self._for_head, self._last_used = 0, None, monotonic()
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -62,6 +70,11 @@ class Connection(HttpToolsProtocol):
     def _abort_later(self) -> asyncio.TimerHandle:
         """Closing would wait for the client to read."""
         return self.loop.call_later(transfer.STALL_SECONDS, self.transport.abort)
+
+
+def _worth(connection: Any) -> tuple[bool, float]:
+    is_busy = connection.cycle is not None and not connection.cycle.response_complete
+    return is_busy, connection._last_used
 
 
 def _cancel(timer: asyncio.TimerHandle | None) -> None:

@@ -11,14 +11,32 @@ from fastapi import HTTPException
 from pydantic_core import to_json
 
 from annidx.server import bodies
-from annidx.server.job import Job
+from annidx.server.job import Encoded, Job
 from annidx.server.refusals import fault
 
 
-def encode(reply: dict[str, Any], job: Job) -> bytearray:
+def encode(reply: dict[str, Any], job: Job) -> Encoded:
+    if not _has_generator(reply):
+        text = to_json(reply, inf_nan_mode="null")
+        _admit(len(text), 0, job)
+        return text
     writer = _Writer(job)
     writer.write(reply)
     return writer.text
+
+
+def _has_generator(fields: dict[str, Any]) -> bool:
+    return GeneratorType in map(type, fields.values())
+
+
+def _admit(size: int, so_far: int, job: Job) -> None:
+    if so_far + size > bodies.MAX_REPLY_BYTES:
+        message = (
+            f"a reply may hold {bodies.MAX_REPLY_BYTES:,} bytes; "
+            "ask for fewer items, or choose less of their payloads with fields"
+        )
+        raise HTTPException(422, [fault([], message, "too_long")])
+    job.keep(size)
 
 
 class _Writer:
@@ -30,7 +48,7 @@ class _Writer:
     def write(self, value: Any) -> None:
         if type(value) is GeneratorType:
             self._write_array(value)
-        elif type(value) is dict and GeneratorType in map(type, value.values()):
+        elif type(value) is dict and _has_generator(value):
             for at, (key, item) in enumerate(value.items()):
                 self._add(b'%s"%s":' % (b"," if at else b"{", key.encode()))
                 self.write(item)
@@ -51,11 +69,5 @@ class _Writer:
         self._add(b"]" if before == b"," else b"[]")
 
     def _add(self, text: bytes | memoryview) -> None:
-        if len(self.text) + len(text) > bodies.MAX_REPLY_BYTES:
-            message = (
-                f"a reply may hold {bodies.MAX_REPLY_BYTES:,} bytes; "
-                "ask for fewer items, or choose less of their payloads with fields"
-            )
-            raise HTTPException(422, [fault([], message, "too_long")])
-        self._job.keep(len(text))
+        _admit(len(text), len(self.text), self._job)
         self.text += text

@@ -49,7 +49,7 @@ class Guard:
     def _refuse_web_pages(self, scope: Scope, headers: Headers) -> JSONResponse | None:
         # A page whose own name was pointed at this machine still sends that name as the host.
         authority = headers.get(b"host", b"").lower()
-        host = re.sub(rb":\d*$", b"", authority).strip(b"[]").decode("latin-1")
+        host = _without_port(authority)
         if not (is_loopback(host) or host in self._allowed_hosts or _is_in_process(scope, host)):
             reason = f"the host {host!r} is not local: set a token, or add it to allowed_hosts"
             return JSONResponse({"detail": reason}, 403)
@@ -60,6 +60,11 @@ class Guard:
             reason = "other sites' pages may not use a server that has no token"
             return JSONResponse({"detail": reason}, 403)
         return None
+
+
+@lru_cache(maxsize=64)
+def _without_port(authority: bytes) -> str:
+    return re.sub(rb":\d*$", b"", authority).strip(b"[]").decode("latin-1")
 
 
 def _is_in_process(scope: Scope, host: str) -> bool:

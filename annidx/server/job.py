@@ -13,6 +13,8 @@ from annidx.server.refusals import busy
 _FIRST_CLAIM = 256 << 10  # Most requests need no second.
 _TOO_LATE = "the request did not get its turn in time"
 
+Encoded = bytes | bytearray
+
 
 class CrowdedError(Exception):
     """The work must be dropped, and done again once there is room for it."""
@@ -21,30 +23,27 @@ class CrowdedError(Exception):
 class Job:
     """The work says what memory it is about to use, before it does."""
 
+    needed = _borrowed = 0
+    _is_running = _is_writing = _is_withdrawn = _is_over = False
+
     def __init__(self, memory: Memory, deadline: float) -> None:
         self.body = bytearray()
         self.for_body, self.for_work = Claim(memory.bodies), Claim(memory.work)
         self.deadline = deadline
         """For the work to begin."""
-        self._kept = self._borrowed = 0
         self._lock = threading.Lock()
-        self._is_running = self._is_writing = self._is_withdrawn = self._is_over = False
-
-    @property
-    def needed(self) -> int:
-        return self._kept + self._borrowed
 
     # On the thread
 
-    def run(self, work: "Callable[[Job], bytearray]") -> bytearray | Exception:
+    def run(self, work: "Callable[[Job], Encoded]") -> Encoded | Exception:
         """The reply, or the reason for which there is none."""
         with self._lock:
             if self._is_withdrawn or monotonic() > self.deadline:
                 return busy(_TOO_LATE)
             self._is_running = True
-        self._kept = self._borrowed = size = 0
+        self.needed = self._borrowed = size = 0
         try:
-            self.borrow(_FIRST_CLAIM)
+            self._claim()
             reply = work(self)
             size = len(reply)
             return reply
@@ -60,14 +59,15 @@ class Job:
 
     def keep(self, size: int) -> None:
         """So many more bytes will be in use until the work ends."""
-        self._kept += size
-        self._claim()
+        self.needed += size
+        if self.needed > self.for_work.size:
+            self._claim()
 
     def borrow(self, size: int) -> None:
         """So many bytes will be in use for one step."""
         if size > self._borrowed:
-            self._borrowed = size
-            self._claim()
+            more, self._borrowed = size - self._borrowed, size
+            self.keep(more)
 
     def begin_write(self) -> None:
         """From here on the work is neither withdrawn nor done again."""
@@ -77,7 +77,9 @@ class Job:
             self._is_writing = True
 
     def _claim(self) -> None:
-        if not (self.for_work.grow(self._kept + self._borrowed) or self._is_writing):
+        size = max(self.needed, _FIRST_CLAIM)
+        if not (self.for_work.grow(size) or self._is_writing):
+            self.needed = size
             raise CrowdedError
 
     # In the event loop

@@ -3,6 +3,7 @@
 import gc
 import json
 import os
+import sys
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -15,11 +16,14 @@ from annidx.errors import InputError
 from annidx.server.app import create_app
 from annidx.server.guard import check_token, is_loopback
 from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
+from annidx.storage import system
 
 # uvicorn starts each worker afresh, with nothing but a function's name and the environment.
 _SETTINGS_VARIABLE = "ANNIDX_WORKER_SETTINGS"
 # Requests that wait for a thread hold enough objects to keep Python's collector busy for nothing.
 GC_THRESHOLD = 20_000
+# /health needs the GIL dozens of times, and each time waits this long for every busy thread.
+SWITCH_SECONDS = 0.001
 SHUTDOWN_SECONDS = 5  # Docker allows ten before it kills.
 
 _UVICORN: dict[str, Any] = {
@@ -60,7 +64,8 @@ def serve(
         app = create_app(index, token=token, writable=writable)
         if workers == 1:
             undo.callback(gc.set_threshold, *gc.get_threshold())
-            gc.set_threshold(GC_THRESHOLD)
+            undo.callback(sys.setswitchinterval, sys.getswitchinterval())
+            _tune_process()
             uvicorn.run(app, **listening)
             return
     settings = json.dumps([os.fspath(path), token, writable])
@@ -73,7 +78,13 @@ def serve(
         uvicorn.run(f"{__name__}:_worker_app", factory=True, **listening)
 
 
-def _worker_app() -> FastAPI:
+def _tune_process() -> None:
     gc.set_threshold(GC_THRESHOLD)
+    sys.setswitchinterval(SWITCH_SECONDS)
+    system.share_heaps()
+
+
+def _worker_app() -> FastAPI:
+    _tune_process()
     path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
     return create_app(annidx.open(path, writable=writable), token=token, writable=writable)

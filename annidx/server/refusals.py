@@ -1,7 +1,6 @@
 """The errors that the server itself raises. None echoes more than a little of a request."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 
 from fastapi import HTTPException
 
@@ -21,14 +20,19 @@ def bad_field(field: str, message: str) -> HTTPException:
     return HTTPException(422, [fault([field], message)])
 
 
-@contextmanager
-def blaming(field: str, alias: str = "q") -> Iterator[None]:
+class blaming:
     """Turn an `InputError` into a 422 on its argument, or on `field` if that is none or `alias`."""
-    try:
-        yield
-    except InputError as error:
-        named = error.argument if error.argument and error.argument != alias else field
-        raise bad_field(named, str(error)) from None
+
+    def __init__(self, field: str, alias: str = "q") -> None:
+        self._field, self._alias = field, alias
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InputError):
+            named = error.argument != self._alias and error.argument
+            raise bad_field(named or self._field, str(error)) from None
 
 
 def invalid_json(problem: str) -> HTTPException:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 import annidx
-from annidx.piecemeal import Unread, decode_payloads, encoded_payloads
+from annidx.piecemeal import Unread, decode_in_steps, decode_payloads, encoded_payloads
 from annidx.server import bodies
 from annidx.server.job import Job
 from annidx.server.parsing import MOST_GROWTH
@@ -67,27 +67,27 @@ class Replies:
     def _payloads(self, encoded: Iterator[bytes], count: int) -> Any:
         """The next `count` of them."""
         own = islice(encoded, count)
-        run = _next_run(own)
-        return self._decoded(run) if len(run) == count else self._runs(run, own)
+        run = self._next_run(own)
+        return run if len(run) == count else self._runs(run, own)
 
-    def _runs(self, run: list[bytes], rest: Iterator[bytes]) -> Iterator[list[Any]]:
+    def _runs(self, run: list[Any], rest: Iterator[bytes]) -> Iterator[list[Any]]:
         while run:
-            yield self._decoded(run)
-            run = _next_run(rest)
+            yield run
+            del run  # Before the next is made.
+            run = self._next_run(rest)
 
-    def _decoded(self, run: list[bytes]) -> list[Any]:
-        self._job.borrow(MOST_GROWTH * sum(map(len, run)))
-        payloads = decode_payloads(run)
+    def _next_run(self, encoded: Iterator[bytes]) -> list[Any]:
+        run, size = [], 0
+        for payload in encoded:
+            run.append(payload)
+            if (size := size + len(payload) + 1) >= _PAYLOAD_BYTES_AT_ONCE:
+                break
+        self._job.borrow(MOST_GROWTH * size)
+        if run and len(run[-1]) > _PAYLOAD_BYTES_AT_ONCE:  # Such a payload ends its run.
+            payloads = [*decode_payloads(run[:-1]), decode_in_steps(run[-1])]
+        else:
+            payloads = decode_payloads(run)
         return list(map(self._shape, payloads)) if self._shape else payloads
-
-
-def _next_run(encoded: Iterator[bytes]) -> list[bytes]:
-    run, size = [], 0
-    for payload in encoded:
-        run.append(payload)
-        if (size := size + len(payload) + 1) >= _PAYLOAD_BYTES_AT_ONCE:
-            break
-    return run
 
 
 def warnings(index: annidx.Index, where: bodies.Filter, group_by: str | None) -> dict[str, Any]:

@@ -5,18 +5,18 @@ input, at several times the cost of a search. Here FastAPI only routes and docum
 """
 
 import asyncio
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
-from typing import Annotated, Any, cast, get_type_hints
+from typing import Annotated, Any, get_type_hints
 
-from fastapi import Depends, Request, Response
+from fastapi import Depends, Request
 from fastapi.routing import APIRoute
 from starlette.types import Receive, Scope, Send
 
 from annidx.server.encoding import encode
-from annidx.server.job import CrowdedError, Job
+from annidx.server.job import CrowdedError, Encoded, Job
 from annidx.server.memory import Memory
 from annidx.server.parsing import parse
 from annidx.server.refusals import busy
@@ -28,7 +28,7 @@ WAIT_SECONDS = 60.0
 OwnJob = Annotated[Job, Depends(lambda: None)]
 """For a route's parameter, which the OpenAPI document is to leave out."""
 
-_Work = Callable[[Job], bytearray]
+_Work = Callable[[Job], Encoded]
 
 
 @dataclass(frozen=True)
@@ -46,19 +46,18 @@ class Lane:
         try:
             await read_body(scope, receive, job)
             reply = await (self._write(job, work, receive) if self.writes else self._do(job, work))
-            job.drop_body()
-            await send_reply(send, reply)
+            await send_reply(send, reply, job)
         finally:
             job.end()
 
-    async def _do(self, job: Job, work: _Work) -> bytearray:
+    async def _do(self, job: Job, work: _Work) -> Encoded:
         while isinstance(outcome := await self.threads.run(partial(job.run, work)), CrowdedError):
             await job.for_work.wait_for(2 * job.needed, job.deadline)
         if isinstance(outcome, Exception):
             raise outcome
         return outcome
 
-    async def _write(self, job: Job, work: _Work, receive: Receive) -> bytearray:
+    async def _write(self, job: Job, work: _Work, receive: Receive) -> Encoded:
         """Until the write has the lock, its deadline or its client's leaving calls it off."""
 
         async def watch() -> None:
@@ -82,15 +81,20 @@ def json_route(lane: Lane) -> type[APIRoute]:
     """A class of routes whose functions take a `Body` named `body`, and their `OwnJob`."""
 
     class JsonRoute(APIRoute):
-        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options)
             model = get_type_hints(self.endpoint)["body"]
 
-            def work(job: Job) -> bytearray:
+            def work(job: Job) -> Encoded:
                 return encode(self.endpoint(parse(model, job), job), job)
 
-            async def handle(request: Request) -> Response:
-                # FastAPI only calls a response. This one lasts from the first byte to the last.
-                return cast(Response, partial(lane.exchange, work))
+            self.app = partial(lane.exchange, work)
+
+        def get_route_handler(self) -> Callable[[Request], Any]:
+            """For another router that includes this route. FastAPI only calls a response."""
+
+            async def handle(request: Request) -> Any:
+                return self.app
 
             return handle
 

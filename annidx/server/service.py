@@ -145,8 +145,8 @@ class Service:
             return blaming(field)  # Outside the transaction, so that other writes go on.
 
     def _warnings(self, body: bodies.Filtered) -> Any:
-        group_by = body.group_by if isinstance(body, bodies.Selection) else None
-        return warnings(self._index, body.where, group_by)
+        where, group_by = body.where, vars(body).get("group_by")
+        return warnings(self._index, where, group_by) if where or group_by is not None else {}
 
 
 def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:

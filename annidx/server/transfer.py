@@ -10,7 +10,7 @@ from fastapi import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from annidx.server.bodies import MAX_BODY_BYTES
-from annidx.server.job import Job
+from annidx.server.job import Encoded, Job
 from annidx.server.refusals import too_large
 
 STALL_SECONDS = 30.0
@@ -19,6 +19,7 @@ SLOWEST_RATE = 32 << 10
 PIECE_BYTES = 256 << 10
 _UNCLAIMED_BYTES = 256 << 10  # A longer body gets all its room before more of it is read.
 _CONNECTION_BYTES = 8 << 10
+_SLOWEST_PARSING = 2 << 20  # Bytes a second.
 
 _Value = TypeVar("_Value")
 
@@ -27,13 +28,15 @@ class _Pace:
     """A client may fall `STALL_SECONDS` behind the slowest rate, and saves no time for later."""
 
     def __init__(self) -> None:
-        self._left = STALL_SECONDS
+        self._left, self.waited = STALL_SECONDS, 0.0
 
     async def keep(self, step: Awaitable[_Value]) -> _Value:
         start = monotonic()
         async with asyncio.timeout(self._left):
             value = await step
-        self._left -= monotonic() - start
+        seconds = monotonic() - start
+        self._left -= seconds
+        self.waited += seconds
         return value
 
     def credit(self, size: int) -> None:
@@ -41,7 +44,7 @@ class _Pace:
 
 
 async def read_body(scope: Scope, receive: Receive, job: Job) -> None:
-    """Into `job.body`. The time that the client takes is added to the job's deadline."""
+    """Into `job.body`. The time to send it and to parse it is added to the job's deadline."""
     headers = dict(scope["headers"])
     length = headers.get(b"content-length", b"")
     declared = int(length) if length.isdigit() else 0
@@ -55,34 +58,35 @@ async def read_body(scope: Scope, receive: Receive, job: Job) -> None:
 
     pace, has_more = _Pace(), True
     while has_more:
-        start = monotonic()
         try:
             message = await pace.keep(receive())
         except TimeoutError:
             detail = "the body stalled, or came too slowly"
             raise HTTPException(408, detail, {"Connection": "close"}) from None
-        job.deadline += monotonic() - start
         if message["type"] == "http.disconnect":
             raise HTTPException(400, "the request ended before its body did")
         chunk, has_more = message.get("body", b""), message.get("more_body", False)
-        pace.credit(len(chunk))
+        if has_more:
+            pace.credit(len(chunk))
         if (size := len(job.body) + len(chunk)) > MAX_BODY_BYTES:
             raise too_large(MAX_BODY_BYTES, "bytes")
         is_open_ended = has_more and size > max(declared, _UNCLAIMED_BYTES)
         room = MAX_BODY_BYTES if is_open_ended else max(size, _CONNECTION_BYTES)
         if not job.for_body.grow(room):
-            await job.for_body.wait_for(room, job.deadline)
+            await job.for_body.wait_for(room, job.deadline + pace.waited)
         job.body += chunk
     job.for_body.shrink(max(len(job.body), _CONNECTION_BYTES))
+    job.deadline += pace.waited + len(job.body) / _SLOWEST_PARSING
 
 
-async def send_reply(send: Send, reply: bytearray) -> None:
+async def send_reply(send: Send, reply: Encoded, job: Job) -> None:
     """A piece at a time, since the server would copy it all. A client that lags gets no more."""
     headers = [(b"content-length", b"%d" % len(reply)), (b"content-type", b"application/json")]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     if len(reply) <= PIECE_BYTES:
         await send({"type": "http.response.body", "body": bytes(reply)})
         return
+    job.drop_body()
     pace = _Pace()
     with suppress(TimeoutError):
         for start in range(0, len(reply), PIECE_BYTES):

@@ -10,6 +10,7 @@ from annidx.errors import FormatVersionError
 
 FORMAT_VERSION = 2
 _CHECKSUM_BYTES = 4
+_STEP_BYTES = 64 << 10
 
 
 def check_version(version: int, subject: object) -> None:
@@ -28,6 +29,16 @@ def encode_payloads(payloads: Iterable[dict[str, Any] | None]) -> Iterable[bytes
 
 def decode_payloads(encoded: Iterable[bytes]) -> list[dict[str, Any] | None]:
     return [msgpack.unpackb(payload) if payload else None for payload in encoded]
+
+
+def decode_in_steps(encoded: bytes) -> Any:
+    """A payload that is not None. It may have a million keys, so other threads run meanwhile."""
+    unpacker, decoded = msgpack.Unpacker(), list[Any]()
+    for start in range(0, len(encoded), _STEP_BYTES):
+        unpacker.feed(encoded[start : start + _STEP_BYTES])
+        decoded += unpacker
+    [payload] = decoded
+    return payload
 
 
 def _checksum(key: bytes, body: bytes) -> bytes:

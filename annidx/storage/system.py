@@ -10,9 +10,11 @@ Windows, as Microsoft documents it:
 """
 
 import atexit
+import ctypes
 import errno
 import mmap
 import os
+import platform
 import signal
 import sys
 import tempfile
@@ -194,6 +196,13 @@ def prefer_huge_pages(mapped: mmap.mmap) -> None:
         with suppress(AttributeError, OSError):  # Not every build has them.
             if len(mapped) < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4:
                 mapped.madvise(mmap.MADV_HUGEPAGE)
+
+
+def share_heaps() -> None:
+    """glibc would give each thread an arena, and reserve 64 MB of address space for every one."""
+    if platform.libc_ver()[0] == "glibc":
+        arena_max = -8  # M_ARENA_MAX
+        ctypes.CDLL(None).mallopt(arena_max, 2)
 
 
 @contextmanager
