@@ -21,10 +21,11 @@ from tests.stores import CAN_FORK, PROCESSES, count_files, points, started
 
 GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
 ACKNOWLEDGED, STOP, READS = range(3)
+KILLED = -getattr(signal, "SIGKILL", signal.SIGTERM)  # The exit code, on Windows too.
 
 
 def items_of(step):
-    """Mostly a few, which go to the tail, and sometimes enough to seal and merge."""
+    """Mostly a few, which go to the write buffer, and sometimes enough to flush and merge."""
     size = random.Random(step).choice([1, 2, 3, 5, 8, 30, LARGEST_GROUP])
     return np.arange(size) + step % GROUPS * LARGEST_GROUP, points(size, seed=step)
 
@@ -114,8 +115,8 @@ def soak(path, kills, kind="auto"):
                 time.sleep(0.01)  # Each new writer costs seconds, so let it get under way.
             for victim in victims:
                 time.sleep(random.uniform(0.01, 0.1))
-                victim.terminate()  # Nothing handles it, so it is as sudden as any kill.
-            assert list(map(exit_code, victims)) == [-signal.SIGTERM] * 2, "one failed by itself"
+                victim.kill()  # A child inherits handlers of SIGTERM, such as the one of Ray.
+            assert list(map(exit_code, victims)) == [KILLED] * 2, "one failed by itself"
             with annidx.open(path) as index:
                 index.verify()
                 last = check(index)
