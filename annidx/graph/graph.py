@@ -38,9 +38,13 @@ class ProximityGraph:
         self._dim, self._absent = CHUNK * len(self._space.left), absent
         self._idle: list[Walk] = []
         self._walk_graph: Callable[..., int] | None = None  # Spares a check of the types.
-        cost = functools.partial(distances_cost, vectors, per_byte=_SCATTERED_BYTE)
+
+    @property
+    def method(self) -> Method:
+        """Not kept, since a cycle would hold the segment's file until Python next collects."""
+        cost = functools.partial(distances_cost, self._vectors, per_byte=_SCATTERED_BYTE)
         # A hidden row leaves a hole just where its query goes, so exams understate the recall.
-        self.method = Method(self.walk, cost, thinning=0.8, tolerance=0.01)
+        return Method(self.walk, cost, thinning=0.8, tolerance=0.01)
 
     def _new_walk(self) -> Walk:
         walk = new_walk(self._nodes, len(self._vectors), self._dim, _MOST_NODES)
