@@ -336,7 +336,7 @@ class Reading:
 def rows_of_page(snapshot: Snapshot, where: object, limit: object, after: object) -> Array:
     most = arguments.positive("limit", limit)
     last = None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
-    return page_rows(snapshot, check_where(snapshot, where, 4), most, last)
+    return page_rows(snapshot, check_where(snapshot, where), most, last)
 
 
 def _items_at(snapshot: Snapshot, rows: Array) -> Items:

@@ -31,6 +31,7 @@ def warm(index: Index, *, writes: bool = True) -> None:
         info = view.info()
         if len(view):
             _search(view)
+            _survey_masks(view)
         dim = view.dim or {"haversine": 2}.get(view.metric, _MOST_DIM)
         if locality.is_ever_ordered(dim):
             queries = np.zeros((2, dim))
@@ -56,6 +57,12 @@ def _search(index: Index) -> None:
     index.get(sample.ids)
     if index.info()["text_fields"]:
         index.search_text("a")
+
+
+def _survey_masks(index: Index) -> None:
+    """As a search by recall does under a wide filter, which no short list of ids can stand for."""
+    for part in index._store.read().flushed:
+        part.segment.searcher.has_gaps(part.without(np.arange(1)).live)
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -70,7 +71,7 @@ def check_radius(radius: object, metric: Metric) -> float:
         raise InputError(
             f"radius must not be negative under {metric.name}, but is {reach:g}", argument="radius"
         )
-    return reach
+    return math.inf if reach == sys.float_info.max else reach  # A search steps just past it.
 
 
 def check_timeout(timeout: object) -> float:

@@ -95,36 +95,36 @@ class Intake:
 
 
 @concerning("payloads")
-def check_payloads(payloads: object, count: int) -> Iterable[object]:
-    """What can be checked without reading any."""
+def check_payloads(payloads: object, count: int, each: str = "vector") -> Iterable[object]:
+    """What can be checked without reading any. `each` names what there are `count` of."""
     if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
         raise InputError("payloads must be a list of dicts: convert the table's rows to dicts")
     if isinstance(payloads, Mapping | Set | str | bytes) or not np.iterable(payloads):
         raise InputError(
-            "payloads must be a list with a dict or None for each vector, "
+            f"payloads must be a list with a dict or None for each {each}, "
             f"not {type(payloads).__name__}"
         )
     if isinstance(payloads, Sized) and len(payloads) != count:
-        raise _miscounted(count, len(payloads))
+        raise _miscounted(count, each, len(payloads))
     return payloads
 
 
-def _miscounted(count: int, given: int | str) -> InputError:
-    return InputError(f"there are {count} vectors but {given} payloads", argument="payloads")
+def _miscounted(count: int, each: str, given: int | str) -> InputError:
+    return InputError(f"there are {count} {each}s but {given} payloads", argument="payloads")
 
 
-def encoded(payloads: object, count: int) -> Iterator[bytes]:
+def encoded(payloads: object, count: int, each: str = "vector") -> Iterator[bytes]:
     def cleaned(given: Iterator[object]) -> Iterator[dict[str, object] | None]:
         seen = 0
         for seen, payload in enumerate(given, 1):
             copy = clean_payload(payload, seen - 1)  # Before a generator goes on and changes it.
             # Nobody asks for more after the last, so a surplus must be noticed before it.
             if seen == count and list(islice(given, 1)):
-                raise _miscounted(count, "more")
+                raise _miscounted(count, each, "more")
             yield copy
-        raise _miscounted(count, seen)
+        raise _miscounted(count, each, seen)
 
-    return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count)))))
+    return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count, each)))))
 
 
 def up_to_a_piece(payloads: Iterable[bytes]) -> Iterator[bytes]:

@@ -1,5 +1,6 @@
 """Which items a read may return: filters, ids to take or leave, groups and offsets."""
 
+import inspect
 import warnings
 from collections.abc import Iterable, Sequence, Set
 from itertools import islice
@@ -25,15 +26,23 @@ _NOT_THE_IDS = (
 )
 
 
-def check_where(snapshot: Snapshot, where: object, stacklevel: int = 3) -> Filter | None:
+def _warn_the_caller(message: str) -> None:
+    """Python shows a warning once for each line, so that must be the caller's and not ours."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "annidx":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
+def check_where(snapshot: Snapshot, where: object) -> Filter | None:
     matches = check_filter(where)
     if matches and b"id" in matches.fields() and snapshot.count and not snapshot.has_field(b"id"):
-        warnings.warn(_NOT_THE_IDS, stacklevel=stacklevel)
+        _warn_the_caller(_NOT_THE_IDS)
     return matches
 
 
 def check_plan(snapshot: Snapshot, where: object, among: object) -> SearchPlan:
-    matches = None if where is None else check_where(snapshot, where, 4)
+    matches = None if where is None else check_where(snapshot, where)
     listed = None if among is None else check_ids(among, snapshot.settings.id_type, "among")
     return plan_for(snapshot, matches, listed)
 

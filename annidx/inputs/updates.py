@@ -1,13 +1,12 @@
 """Stored items with changed payloads. Their vectors and ids have been checked before."""
 
-from collections.abc import Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping
 from itertools import islice
 from typing import Any
 
 from annidx.engine.ids import last_of_each
 from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.snapshot import Snapshot
-from annidx.errors import InputError
 from annidx.inputs.intake import check_payloads, encoded, up_to_a_piece
 from annidx.payloads.values import clean_payload
 from annidx.storage.arrays import Array
@@ -17,19 +16,15 @@ class Updates:
     """A change for each of these rows. Faults in the changes surface in `pieces`."""
 
     def __init__(self, snapshot: Snapshot, rows: Array, changes: object, replacing: bool) -> None:
-        is_listed = isinstance(changes, Sized) and not isinstance(changes, Mapping)
-        if is_listed and len(changes) != len(rows):  # type: ignore[arg-type]
-            problem = f"there are {len(rows)} ids but {len(changes)} payloads"  # type: ignore[arg-type]
-            raise InputError(problem, argument="payloads")
         self._snapshot, self._rows, self._is_last = snapshot, rows, last_of_each(rows)
-        given = iter(check_payloads(changes, len(rows)))
+        given = iter(check_payloads(changes, len(rows), "id"))
         self._payloads = given if replacing else self._merged(given)
         self.count = int(self._is_last.sum())
         """How many rows `pieces` yields."""
 
     def pieces(self) -> Iterator[Rows]:
         snapshot, start = self._snapshot, 0
-        left = encoded(self._payloads, len(self._rows))
+        left = encoded(self._payloads, len(self._rows), "id")
         while start < len(self._rows):
             most = min(len(self._rows) - start, 1 + PIECE_BYTES // snapshot.settings.row_bytes)
             payloads = objects(up_to_a_piece(islice(left, most)))

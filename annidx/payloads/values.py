@@ -69,7 +69,9 @@ def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
 
 def _set_order(value: object) -> tuple[str, Any]:
     """A set's own order changes from one process to the next."""
-    return type(value).__name__, value if isinstance(value, int | float | str) else repr(value)
+    if isinstance(value, int | float):
+        return "a number", value
+    return type(value).__name__, value if isinstance(value, str) else repr(value)
 
 
 _Path = tuple[str | int, ...]

@@ -7,6 +7,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ import pytest
 import annidx
 from annidx.engine.components import CALIBRATION
 from annidx.kernels import compiler
+from annidx.trees.quantized import tree
 from tests.kinds import inputs
 
 CASES = [
@@ -150,6 +152,13 @@ def test_warm_changes_nothing_and_takes_any_index(tmp_path):
         assert index.info() == before
     with pytest.raises(annidx.InputError, match="warm takes an open index, not str"):
         annidx.warm("x")
+
+
+def test_warming_for_reads_covers_recall_under_a_wide_filter():
+    index = annidx.build(rows_for("l2", 24, np.float32, 3000), kind="cluster")
+    with mock.patch.object(tree, "leaf_shares", wraps=tree.leaf_shares) as kernel:
+        annidx.warm(index, writes=False)
+    assert kernel.called
 
 
 def build_and_ask(path):

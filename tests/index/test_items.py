@@ -2,6 +2,7 @@
 
 import datetime as dt
 import warnings
+from functools import partial
 from itertools import repeat
 from uuid import UUID
 
@@ -42,8 +43,8 @@ def test_the_pages_of_a_filter_work_it_out_once(index, monkeypatch):
     [
         ([1, 99], [{"a": 1}] * 2, IdNotFoundError, "99"),
         ([1, 2], [{"a": 1}], InputError, "2 ids but 1 payloads"),
-        ([1], repeat({"a": 1}), InputError, "more payloads"),
-        ([1], {"a": 1}, InputError, "must be a list"),
+        ([1], repeat({"a": 1}), InputError, "1 ids but more payloads"),
+        ([1], {"a": 1}, InputError, "must be a list with a dict or None for each id"),
         ([1, 2], [{"a": 1}, {"a": b""}], InputError, "row 1, at key 'a'"),
         ([1, 2], [{"a": 1}, "text"], InputError, "row 1 must be a dict"),
     ],
@@ -100,6 +101,10 @@ def test_a_frame_that_has_been_through_parquet(index, tmp_path):
 def test_a_filter_on_id_points_to_among(index):
     with pytest.warns(UserWarning, match="among or exclude"):
         assert len(index.search([0], where={"$or": [{"id": 1}]}).ids) == 0
+    for call in index.count, index.page, index.delete, partial(index.count_radius, [0], 1):
+        with pytest.warns(UserWarning, match="among or exclude") as caught:
+            call(where={"id": 1})
+        assert [warning.filename for warning in caught] == [__file__]
     assert index.unknown_fields({"n": 1, "$not": {"id": 1, "n.m": 2}}) == ["id", "n.m"]
     index.update([2], [{"id": 1}])
     with warnings.catch_warnings(action="error"):

@@ -228,3 +228,9 @@ def test_among_passes_over_ids_that_are_absent(step):
     listed = [*range(-60, 200), 7, 7, ids.max(), ids.max() + 1, -(2**63), 2**63 - 1]
     found = index.search(np.zeros(3), 300, among=listed).ids
     assert sorted(found) == sorted(set(listed) & set(ids))
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_largest_finite_radius_takes_everything():
+    index = annidx.build(np.float32([[0], [3]]), kind="flat")
+    assert index.count_radius([1], np.finfo(float).max) == 2

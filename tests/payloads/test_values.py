@@ -78,7 +78,7 @@ def test_json_values_are_kept_and_survive_both_encodings(payload):
         (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
         (PurePosixPath("a/b"), "a/b"),
         (np.eye(2, dtype=np.int8), [[1, 0], [0, 1]]),
-        ({"b", "a", 10, 9}, [9, 10, "a", "b"]),
+        ({"b", "a", 10, 9.5, 9}, [9, 9.5, 10, "a", "b"]),
         (OrderedDict({np.str_("k"): 1}), {"k": 1}),
     ],
 )
