@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from annidx.search.results import TextStatistics as TextStatistics
     from annidx.warming import warm as warm
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {

@@ -14,7 +14,7 @@ import pandas as pd
 from annidx import KNNClassifier
 from annidx.classify.training import VERSION
 from annidx.storage.codec import FORMAT_VERSION
-from tests.classify.data import PEOPLE
+from tests.classify.data import PEOPLE, SEXES
 
 FIXTURES = Path(__file__).with_name("fixtures")
 CURRENT = FIXTURES / f"format-{FORMAT_VERSION}-model-{VERSION}.tar.xz"
@@ -32,6 +32,10 @@ def store(folder):
     text.metadata["label_column"] = "sex"
     numbers = KNNClassifier(2, metric="l1", weights="distance", eps=0.5)
     numbers.fit(PEOPLE.astype(np.float32), np.uint8([0, 1, 2, 3, 4, 5]), among=[0, 1, 4])
+    narrow = KNNClassifier(
+        3, dtype="uint8", recall=0.9, reject_distance=np.inf, min_confidence=2 / 3
+    )
+    narrow.fit(PEOPLE, SEXES).save(Path(folder, "narrow"))
     text.save(Path(folder, "text"))
     numbers.save(Path(folder, "numbers"))
 

@@ -151,6 +151,12 @@ def test_models_that_earlier_versions_saved_load_whole(archive, tmp_path):
     assert_allclose(numbers.predict_proba([175, 40]), [[4 / 9, 5 / 9, 0]])
     assert numbers.add([[1, 2]], [9]).decide([1, 2]).ids[0, 0] == 6
 
+    if not archive.name.startswith(("format-1-", "release-0.1.0-")):
+        narrow = KNNClassifier.load(tmp_path / "narrow")
+        assert (narrow.dtype, narrow.index.dtype, narrow.recall) == ("uint8", np.uint8, 0.9)
+        assert (narrow.reject_distance, narrow.min_confidence) == (np.inf, 2 / 3)
+        assert narrow.decide(STRANGERS).labels.tolist() == ["M", "M", "F"]
+
 
 @pytest.mark.parametrize(("metric", "distance"), [("l2", np.inf), ("ip", np.float32("-inf"))])
 def test_an_infinite_reject_distance_is_saved(tmp_path, metric, distance):

@@ -4,10 +4,12 @@ Install the release, and run `python -m tests.release.make_fixtures` in a folder
 link to `tests`. It refuses to replace a fixture.
 """
 
+import os
 import pickle
 import shutil
 import tempfile
 from contextlib import contextmanager
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
@@ -33,10 +35,11 @@ def store_calibrated(folder):
     """Enough rows for a calibration. Small whole numbers keep the archive small."""
     rng = np.random.default_rng(0)
     centres = rng.standard_normal((40, 20))
-    rows = centres[rng.integers(40, size=10_200)] + rng.standard_normal((10_200, 20))
+    rows = centres[rng.integers(40, size=10_400)] + rng.standard_normal((10_400, 20))
     vectors, queries = np.split(np.rint(3 * rows).astype("float32"), [10_000])
     queries += rng.integers(-64, 65, queries.shape) / 128  # So that few distances tie.
-    index = annidx.build(vectors, path=folder / "index", kind="cluster")
+    queries, sample = np.split(queries, 2)
+    index = annidx.build(vectors, path=folder / "index", kind="cluster", sample_queries=sample)
     answers = index.search(queries, recall=0.9).ids
     assert (answers != index.search(queries).ids).any()
     items = [(n, vector, None) for n, vector in enumerate(vectors.astype(int).tolist())]
@@ -50,22 +53,25 @@ def store_pickles(folder):
     index = annidx.build(
         vectors[:290], ids=ids[:290], payloads=payloads[:290], kind="flat", metadata={"a": [1]}
     )
+    index.index_text(["more.author.name"])
     index.add(vectors[290:], ids=ids[290:], payloads=payloads[290:])
     index.delete([ids[5], ids[295]])
     for name, value in {
         "index": index,
         "result": index.search([5.25], k=3),
         "items": index.get(ids[:2]),
+        "ranking": index.search_hybrid([1], "1", k=2, depth=1),
+        "pairs": index.pairs(1, where={"n": {"$lt": 3}}),
+        "statistics": index.text_statistics("author"),
     }.items():
         (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
 
 
 def main():
-    for kind in "flat", "cluster", "bbd", "ring":
-        options = None if kind == "flat" else {"leaf_size": 16}
-        with archived(FIXTURES, kind) as folder:
-            for id_type in int, str:
-                store(folder / id_type.__name__, kind, "l2", id_type, options)
+    os.environ["ANNIDX_COMPILE"] = "always"  # Or the answers would be NumPy's, which are exact.
+    with archived(FIXTURES, "kinds") as folder:
+        for kind, id_type in zip(("flat", "cluster", "graph", "bbd", "ring"), cycle((int, str))):
+            store(folder / kind, kind, "l2", id_type, None if kind == "flat" else {"leaf_size": 16})
     with archived(FIXTURES, "calibrated") as folder:
         store_calibrated(folder / "l2")
     with archived(PICKLES, "pickles") as folder:

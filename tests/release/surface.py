@@ -6,6 +6,7 @@ only a link to `tests`. It refuses to replace a record.
 
 import inspect
 import json
+import re
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, get_args, get_origin, get_type_hints
@@ -13,7 +14,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import annidx
 
 RECORDS = Path(__file__).with_name("fixtures")
-MODULES = ["", ".cli", ".langchain", ".ray", ".server", ".sklearn"]
+MODULES = ["", ".cli", ".langchain", ".llamaindex", ".plugins", ".ray", ".server", ".sklearn"]
 # What the page on plug-ins gives out.
 PLUGIN_NAMES = {
     "annidx.kinds.contract": "SEED Option require",
@@ -24,11 +25,15 @@ PLUGIN_NAMES = {
 _MADE_BY_CALLS = {"Index", "ShardedIndex", "Evaluation"}
 
 
+def _repr(value):
+    return re.sub(r" at 0x\w+", "", repr(value))  # An address differs in every process.
+
+
 def parameters(function):
     """Each is a name, a kind, and the default's repr or None."""
     signature = inspect.signature(getattr(function, "py_func", function))
     return [
-        [each.name, each.kind.name, None if each.default is each.empty else repr(each.default)]
+        [each.name, each.kind.name, None if each.default is each.empty else _repr(each.default)]
         for each in signature.parameters.values()
     ]
 

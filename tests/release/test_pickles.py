@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+import annidx
 from tests.release.surface import RECORDS
 from tests.storage.samples import payload
 from tests.stores import contents
@@ -35,3 +36,14 @@ def test_a_result_and_items_are_whole(load):
     assert (result.eps, result.payloads) == (0.0, [payload(6), payload(4), payload(7)])
     assert (items.ids.tolist(), items.vectors.tolist()) == (["町 0", "町 1"], [[0], [1]])
     assert items.payloads == [payload(0), payload(1)]
+
+
+def test_what_text_and_pairs_give_is_whole(load, tmp_path):
+    if not (tmp_path / "ranking.pickle").exists():
+        return  # The first release had neither.
+    for ranking in load("ranking"), load("index").search_hybrid([1], "1", k=2, depth=1):
+        assert (ranking.scores.tolist(), ranking.ids.tolist()) == ([1 / 61], ["町 1"])
+        assert ranking.payloads == [payload(1)]
+    first, second, distances = (array.tolist() for array in load("pairs"))
+    assert (first, second, distances) == (["町 0", "町 1"], ["町 1", "町 2"], [1, 1])
+    assert load("statistics") == annidx.TextStatistics(298, 596, {"author": 298})

@@ -6,17 +6,25 @@ released, its fixtures must never be made again: they stand for what users have 
 
 import shutil
 import tempfile
+from datetime import date, datetime
+from decimal import Decimal
 from pathlib import Path
 from unittest import mock
+from uuid import UUID
 
 import numpy as np
+import pandas as pd
 
 import annidx
+from annidx.engine.merger import Merger
+from annidx.kernels.deferring import compiling
+from annidx.kinds.cluster import Cluster
 from annidx.kinds.registry import BUILT_IN, find_kind
 from annidx.metrics import METRICS
 from annidx.quantize import spec
 from annidx.storage.codec import FORMAT_VERSION
-from tests.storage.samples import FIXTURES, SHAPES, expect, store
+from annidx.trees.quantized.tree import QuantizedTree
+from tests.storage.samples import FIXTURES, SHAPES, expect, payload, store
 
 LARGE = {"flat": 1100, "cluster": 10_000, "graph": 16_400}
 NARROW = [
@@ -25,6 +33,15 @@ NARROW = [
     ("ring", "l2", "uint8"),
     ("flat", "l1", "int8"),
 ]
+# Each field's value as given, and as stored. With `payload`, these have every tag of the columns.
+VALUES = {
+    "date": (date(2024, 1, 31), "2024-01-31"),
+    "moment": (datetime.fromisoformat("2024-02-01T01:00+09:00"), "2024-01-31T16:00:00+00:00"),
+    "uuid": (UUID(int=1), "00000000-0000-0000-0000-000000000001"),
+    "decimal": (Decimal("-2.50"), -2.5),
+    "large": (2**64 - 1, 2**64 - 1),
+    "long": ("é" * 201, "é" * 201),
+}
 
 
 def store_large(folder, kind, rows):
@@ -53,7 +70,51 @@ def store_text():
         print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-text", "xztar", folder))
 
 
+def store_unfinished(folder):
+    """Every setting that the others leave out, and a segment that still waits for its merge."""
+    vectors = np.random.default_rng(0).integers(-96, 97, (410, 3)) / 64
+    frame = pd.DataFrame(vectors, columns=["x", "y", "高さ"])
+    given, stored = (
+        [
+            payload(n) | {f: forms[at] for f, forms in VALUES.items() if n % 50 == 2}
+            for n in range(410)
+        ]
+        for at in (0, 1)
+    )
+    index = annidx.build(
+        frame[:150],
+        path=folder / "index",
+        payloads=given[:150],
+        sample_queries=vectors[:100].astype("float32"),
+        text_fields=["tags", "long"],
+    )
+    index.add(frame[150:280], payloads=given[150:280])
+    index.delete(range(150, 280))
+    with mock.patch.object(Merger, "_after"):
+        index.add(frame[280:], payloads=given[280:])
+        index.delete([300])
+    assert index._store.read().had_gaps
+
+    kept = [n for n in range(410) if not (150 <= n < 280 or n == 300)]
+    items = [(n, vectors[n].tolist(), stored[n]) for n in kept]
+    info = {"requested_kind": "auto", "columns": [*frame], "sample_queries": 100, "unindexed": 129}
+    counts = [({field: forms[1]}, 6) for field, forms in VALUES.items()]
+    expect(folder, index, items, {}, info=info, counts=counts)
+
+
+def store_states():
+    with tempfile.TemporaryDirectory() as folder:
+        store_unfinished(Path(folder, "unfinished"))
+        with (  # As a process without the kernel leaves it: neither calibrated nor measured.
+            mock.patch.object(QuantizedTree, "has_kernel", return_value=False),
+            mock.patch.object(Cluster, "would_compile_to_calibrate", return_value=True),
+        ):
+            store(Path(folder, "uncalibrated"), "cluster", "cosine", int, {"leaf_size": 16})
+        print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-states", "xztar", folder))
+
+
 def main():
+    store_states()
     store_text()
     store_narrow()
     for kind in BUILT_IN:
@@ -68,4 +129,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with compiling():  # Or whatever only kernels can measure would be left out.
+        main()

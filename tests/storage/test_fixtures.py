@@ -43,6 +43,9 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
         index.verify()
         assert (index.kind, index.metric) == (expected["kind"], expected["metric"])
         assert contents(index) == (items, expected["metadata"])
+        assert expected.get("info", {}).items() <= index.info().items()
+        for where, count in expected.get("counts", ()):
+            assert index.count(where) == count
 
         ids, vectors, payloads = zip(*items, strict=True)
         vectors = np.array(vectors, index.dtype)
