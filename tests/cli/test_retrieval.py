@@ -65,6 +65,12 @@ def test_counts_and_chosen_ids_and_fields(run, notes):
     assert run("page notes --limit 1 --omit-fields body").out.split() == ["id", "page", "a", "one"]
 
 
+def test_chosen_fields_may_be_dotted(run, notes):
+    run("""update notes a --replace --set '{"by": {"name": "A", "mail": "a@"}}'""")
+    for choice in "--fields by.name", "--omit-fields by.mail":
+        assert run(f"page notes --limit 1 --json {choice}").json["payload"] == {"by": {"name": "A"}}
+
+
 def test_each_query_of_a_file_may_leave_out_its_own_items(run, fail, notes):
     Path("users.csv").write_text("x,y,seen\n0,0,\"['a', 'b']\"\n0,0,a\n0,0,\n")
     line = "search notes users.csv --exclude-column seen --exclude c -k 1 --json"

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import annidx
 from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
+from annidx.cli.shaping import shaper
 from annidx.cli.terminal import Report, counted, listed, say
 from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
 
@@ -119,18 +120,9 @@ def field_picker(
     fields: list[str] | None, omitted: list[str] | None, index: "annidx.Index"
 ) -> Callable[[Any], Any]:
     """What --fields and --omit-fields leave of a payload."""
-    wanted = {payload_field(name, index, "--fields") for name in split_names(fields)}
-    unwanted = {payload_field(name, index, "--omit-fields") for name in split_names(omitted)}
-    if not wanted and not unwanted:
-        return lambda payload: payload
-    return lambda payload: (
-        payload
-        and {
-            key: value
-            for key, value in payload.items()
-            if key not in unwanted and (key in wanted or not wanted)
-        }
-    )
+    wanted = [payload_field(name, index, "--fields") for name in split_names(fields)]
+    unwanted = [payload_field(name, index, "--omit-fields") for name in split_names(omitted)]
+    return shaper(wanted or None, unwanted) or (lambda payload: payload)
 
 
 def split_names(texts: Iterable[str] | None) -> list[str]:

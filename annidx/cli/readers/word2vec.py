@@ -10,8 +10,8 @@ import pyarrow as pa
 from annidx.cli.options import Reading
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.readers.text import decompressed
-from annidx.engine.limits import MAX_DIM
 from annidx.errors import InputError
+from annidx.piecemeal import MAX_DIM
 
 _COUNTS = re.compile(rb"([0-9]{1,18}) ([0-9]{1,18}) ?\n").match
 _LONGEST_WORD = 4096
