@@ -3,10 +3,12 @@
 import logging
 import os
 from collections.abc import Collection
+from functools import partial
 from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
+from fastapi.routing import APIRoute
 
 import annidx
 from annidx.server import bodies, monitoring
@@ -95,13 +97,20 @@ def create_app(
     app.get("/health", openapi_extra={"security": [{}]})(service.health)
     app.get("/metrics", response_class=PlainTextResponse)(metrics)
 
-    document = app.openapi()
     if token is not None:
-        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
-        document["security"] = [{"token": []}]
+        app.openapi = partial(_document_with_token, app)  # type: ignore[method-assign]
     app.add_middleware(Guard, token, allowed_hosts)
-    app.add_middleware(monitoring.Timing, monitor, set(document["paths"]))
+    paths = {route.path for route in app.routes if isinstance(route, APIRoute)}
+    app.add_middleware(monitoring.Timing, monitor, paths)
     return app
+
+
+def _document_with_token(app: FastAPI) -> dict[str, Any]:
+    """Made when asked for, since it takes longer than the rest of the application."""
+    document = FastAPI.openapi(app)
+    document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+    document["security"] = [{"token": []}]
+    return document
 
 
 async def _explain(request: Request, error: Exception) -> Response:

@@ -28,7 +28,7 @@ class Connection(HttpToolsProtocol):
         transport.get_extra_info("socket").setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._for_head, self._last_used = self._abort_later(), monotonic()
         if len(self.connections) > MAX_CONNECTIONS:
-            # Refusing the newest would let idle connections shut out /health.
+            # Refusing the newest would let idle or stalled connections shut out /health.
             dropped = min(self.connections, key=_worth)
             self.connections.discard(dropped)
             dropped.transport.abort()
@@ -40,6 +40,7 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         self._head_bytes += len(data)
+        self._last_used = monotonic()
         super().data_received(data)
         if self.transport.is_closing():
             return
@@ -52,12 +53,16 @@ class Connection(HttpToolsProtocol):
         if len(self.headers) > MAX_HEADERS or len(self.pipeline) >= MAX_PIPELINED:
             raise ValueError("too many headers or requests")
         _cancel(self._for_head)
-        self._head_bytes, self._for_head, self._last_used = 0, None, monotonic()
+        self._head_bytes, self._for_head = 0, None
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes = 0
         super().on_body(body)
+
+    def on_response_complete(self) -> None:
+        self._last_used = monotonic()  # The end of the reply may still be on its way.
+        super().on_response_complete()
 
     def pause_writing(self) -> None:
         super().pause_writing()
@@ -73,8 +78,9 @@ class Connection(HttpToolsProtocol):
 
 
 def _worth(connection: Any) -> tuple[bool, float]:
-    is_busy = connection.cycle is not None and not connection.cycle.response_complete
-    return is_busy, connection._last_used
+    cycle = connection.cycle
+    awaits_reply = cycle is not None and not (cycle.more_body or cycle.response_complete)
+    return awaits_reply, connection._last_used
 
 
 def _cancel(timer: asyncio.TimerHandle | None) -> None:

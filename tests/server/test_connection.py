@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import count
 
 import pytest
 import uvicorn
@@ -60,8 +61,44 @@ async def test_a_long_body_and_a_short_pipeline_are_not():
 
 
 @pytest.mark.parametrize(
-    ("pieces", "count"), [([], 0), ([HEAD], 0), ([HEAD + b"\r\n", None, HEAD], 1)]
+    ("pieces", "replies"), [([], 0), ([HEAD], 0), ([HEAD + b"\r\n", None, HEAD], 1)]
 )
-async def test_a_head_that_stalls_is_dropped(monkeypatch, pieces, count):
+async def test_a_head_that_stalls_is_dropped(monkeypatch, pieces, replies):
     monkeypatch.setattr(transfer, "STALL_SECONDS", 0.5)
-    assert (await replies_to(*pieces)).count(b"HTTP/1.1 204") == count
+    assert (await replies_to(*pieces)).count(b"HTTP/1.1 204") == replies
+
+
+async def test_past_the_limit_the_longest_silent_goes_unless_it_awaits_a_reply(monkeypatch):
+    monkeypatch.setattr(connection, "MAX_CONNECTIONS", 3)
+    monkeypatch.setattr(connection, "monotonic", count().__next__)
+    arrived, go_on, writers = asyncio.Queue(), asyncio.Event(), []
+
+    async def hold(scope, receive, send):
+        arrived.put_nowait(None)
+        await go_on.wait()
+        await answer(scope, receive, send)
+
+    async def ask(text):
+        reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+        writers.append(writer)
+        writer.write(HEAD + text)
+        await arrived.get()
+        return reader
+
+    async def is_answered(reader):
+        with suppress(ConnectionError):
+            return (await reader.readline()).startswith(b"HTTP/1.1 204")
+        return False
+
+    config, state = uvicorn.Config(hold, ws="none", log_config=None), ServerState()
+    loop, whole, stalled = asyncio.get_running_loop(), b"\r\n", b"Content-Length: 9\r\n\r\n"
+    server = await loop.create_server(lambda: Connection(config, state, {}), "127.0.0.1", 0)
+    try:
+        async with asyncio.timeout(20):
+            readers = [await ask(text) for text in (whole, stalled, stalled, whole)]
+            assert len(state.connections) == 3
+            go_on.set()
+            assert [await is_answered(reader) for reader in readers] == [True, False, True, True]
+    finally:
+        for each in *writers, server:
+            each.close()

@@ -9,6 +9,8 @@ import pytest
 
 import annidx
 from annidx.server import app, create_app, transfer
+from annidx.server.job import Job
+from annidx.server.memory import Memory
 from tests.server.test_guards import UPSERT, in_process
 
 WRITES = {
@@ -133,6 +135,13 @@ async def test_a_stalled_upload_or_reader_is_dropped(index, monkeypatch):
     assert sent[0]["status"] == 408
     sent = await exchange(application, "/search", sending({"vector": [0, 0]}), reads=False)
     assert [message.get("more_body") for message in sent] == [None, True]
+
+
+async def test_a_long_body_is_allowed_the_time_to_parse_it(monkeypatch):
+    monkeypatch.setattr(transfer, "monotonic", lambda: 0.0)
+    job, scope = Job(Memory(), deadline=30.0), {"headers": [(b"content-type", b"application/json")]}
+    await transfer.read_body(scope, sending("x" * (2**20 - 2)).get, job)
+    assert job.deadline == 30.5
 
 
 async def test_a_trickle_does_not_put_the_deadline_off(index, monkeypatch):

@@ -62,6 +62,15 @@ def test_a_reply_is_given_up_at_its_limit(wordy, pools, monkeypatch, route, body
     assert peak < 2 * MB  # The payloads of one query are 5 MB.
 
 
+def test_a_huge_payload_is_decoded_in_steps(client, index, monkeypatch):
+    huge = {"keys": {f"é{n}": [n, None] for n in range(9000)}, "text": "花" * 50_000}
+    payloads, in_steps, decode = [{"n": 1}, huge, None, huge], [], replies.decode_in_steps
+    index.update(range(4), payloads, replace=True)
+    monkeypatch.setattr(replies, "decode_in_steps", lambda one: in_steps.append(1) or decode(one))
+    assert post(client, "/items/get", ids=[0, 1, 2, 3])["payloads"] == payloads
+    assert len(in_steps) == 2
+
+
 def test_requests_that_do_not_fit_together_take_turns(wordy, pools, monkeypatch):
     lowest, decode = [], replies.decode_payloads
     monkeypatch.setattr(

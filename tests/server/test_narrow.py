@@ -5,7 +5,9 @@ from annidx.server import create_app
 from tests.server.test_routes import post
 
 
-def test_an_index_of_bytes_takes_any_query_and_only_bytes_as_rows():
+def test_an_index_of_bytes_takes_any_query_and_only_bytes_as_rows(monkeypatch):
+    monkeypatch.setenv("ANNIDX_COMPILE", "auto")  # The tests of kinds cover the kernels for bytes.
+    monkeypatch.setattr(annidx, "warm", lambda *_, **__: None)
     index = annidx.build([[0, 0], [200, 0]], dtype="uint8")
     with TestClient(create_app(index, writable=True)) as client:
         assert post(client, "/search", vector=[300.5, 0], k=1)["distances"] == [100.5]

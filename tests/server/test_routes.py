@@ -237,18 +237,20 @@ def test_a_mounted_app_serves_guards_and_counts(index):
         assert counts["annidx_request_duration_seconds_count", *labels] == 1
 
 
-FUZZED = ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
-FUZZED += ["/search/hybrid", "/search/pairs", "/items/page", "/items/update"]
+MAIN_ROUTES = ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
+FUZZED = [*MAIN_ROUTES, "/search/text", "/search/hybrid", "/search/pairs", "/items/count"]
+FUZZED += ["/items/page", "/items/update", "/index_text", "/calibrate", "/compact"]
 
 
 @pytest.mark.parametrize("route", FUZZED)
 def test_schemathesis_finds_no_500_and_no_undocumented_reply(index, route):
     index.index_text(["odd"])
     schema = schemathesis.openapi.from_asgi("/openapi.json", create_app(index, writable=True))
+    assert {*FUZZED} == {path for path, how in schema.raw_schema["paths"].items() if "post" in how}
     modes = schemathesis.GenerationMode
-    operation = schema[route]["POST"]
+    operation, count = schema[route]["POST"], 50 if route in MAIN_ROUTES else 15
 
-    @settings(max_examples=50, suppress_health_check=list(HealthCheck))
+    @settings(max_examples=count, suppress_health_check=list(HealthCheck))
     @given(operation.as_strategy() | operation.as_strategy(generation_mode=modes.NEGATIVE))
     def fuzz(case):
         case.call_and_validate(
