@@ -33,11 +33,13 @@ PAYLOADS = [{"row": row} for row in range(len(POINTS))]
 @pytest.fixture(scope="module")
 def sharding():
     """The module `annidx.ray`, connected."""
-    with local_cluster(cpus=2), pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_DATA_PARQUET_FOOTER_NUM_ACTORS", "1")  # Not 8 processes for each read.
-        import annidx.ray
+        patch.setenv("ANNIDX_COMPILE", "auto")  # Merging answers needs no kernel.
+        with local_cluster(cpus=2):
+            import annidx.ray
 
-        yield annidx.ray
+            yield annidx.ray
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +65,9 @@ def parquet(folder, *tables):
 
 @pytest.mark.parametrize(("k", "eps"), [(7, 0.0), (7, 2.0), (1000, 0.0)])
 def test_the_merged_answer_keeps_the_guarantee(points, k, eps):
+    points._each(lambda _: os.environ.update(ANNIDX_COMPILE="always"))  # NumPy is always exact.
     result = points.search(QUERIES, k, eps)
+    points._each(lambda _: os.environ.update(ANNIDX_COMPILE="auto"))
     for query, found, ids, proved in zip(QUERIES, *result, result.eps, strict=True):
         naive.assert_guarantee(POINTS, query, "l2", k, found, ids, proved)
     assert (result.eps <= eps).all()
@@ -160,6 +164,15 @@ def test_the_class_has_a_public_name(sharding, points):
     assert repr(type(points)) == "<class 'annidx.ray.ShardedIndex'>"
 
 
+def test_warming_runs_in_the_shards(points, monkeypatch):
+    def warm(index, *, writes):
+        raise annidx.InputError(f"{type(index).__name__}, {writes}")
+
+    monkeypatch.setattr(annidx, "warm", warm)
+    with pytest.raises(annidx.InputError, match=r"^Index, False"):
+        points.warm(writes=False)
+
+
 def test_get_keeps_the_order_asked(points):
     ids = [899, 3, 450, 3, 0]
     items = points.get(ids)
@@ -208,15 +221,6 @@ def test_a_killed_actor_comes_back_and_the_search_completes(points):
     os.kill(killed, signal.SIGKILL)
     assert np.array_equal(points.search(QUERIES).ids, before.ids)
     assert process_of() != killed
-
-
-def test_a_missing_shard_is_an_error_whether_open_or_opening(sharding, tmp_path):
-    index = sharding.build(POINTS, path=tmp_path, shards=2, kind="flat")
-    shutil.rmtree(next(tmp_path.glob("build-*/1")))
-    time.sleep(0.1)  # An index looks for its folder at most every 50 ms.
-    for use in (lambda: index.search(QUERIES), lambda: sharding.open(tmp_path)):
-        with pytest.raises(annidx.CorruptIndexError, match=r"/1 is missing"):
-            use()
 
 
 def test_a_rebuild_is_atomic_and_open_handles_follow_it(sharding, tmp_path):
@@ -337,6 +341,13 @@ def test_every_form_of_vector_column_gives_the_same_rows(sharding):
         assert rows_of(dataset)[0].vectors.tolist() == two.tolist()
 
 
+def test_times_take_the_forms_that_python_gives_them(sharding):
+    noon = datetime.datetime(2024, 1, 1, 12, tzinfo=datetime.UTC)
+    [rows] = rows_of(from_tables({"v": [[1.0]], "at": [noon], "time": [noon.time()]}))
+    [stored] = annidx.build(rows.vectors, payloads=rows.payloads).get([0]).payloads
+    assert stored == {"at": "2024-01-01T12:00:00+00:00", "time": "12:00:00"}
+
+
 @pytest.mark.parametrize(
     ("second", "columns", "message"),
     [
@@ -388,17 +399,23 @@ def test_a_build_spares_other_folders_and_other_builds(sharding, tmp_path):
             sharding.open(tmp_path / "set")
 
 
-def test_a_stored_set_of_format_1_opens_whole_and_routes_as_it_did(sharding, tmp_path):
+def test_a_stored_set_of_format_1_routes_as_it_did_and_opens_only_whole(sharding, tmp_path):
     """The shards are rebuilt where that set had them: their own format has fixtures of its own."""
     shutil.copy(STORED / "shards.json", tmp_path)
     held = json.loads((STORED / "held.json").read_bytes())
     for folder, ids in held.items():
         annidx.build([[ord(id_[0])] for id_ in ids], path=tmp_path / folder, ids=ids).close()
     names = sorted(id_ for ids in held.values() for id_ in ids)
-    with sharding.open(tmp_path) as index:
-        assert index.search([0], 100).ids.tolist() == names
-        index.upsert(np.zeros((len(names), 1)), ids=names)
-        assert len(index) == index.count_radius([0], 0) == 26
+    index = sharding.open(tmp_path)
+    assert index.search([0], 100).ids.tolist() == names
+    index.upsert(np.zeros((len(names), 1)), ids=names)
+    assert len(index) == index.count_radius([0], 0) == 26
+
+    shutil.rmtree(next(tmp_path.glob("build-*/1")))
+    time.sleep(0.1)  # An index looks for its folder at most every 50 ms.
+    for use in (lambda: index.search([0]), lambda: sharding.open(tmp_path)):
+        with pytest.raises(annidx.CorruptIndexError, match=r"/1 is missing"):
+            use()
 
 
 def test_the_shard_of_an_integer_id_never_changes(sharding):

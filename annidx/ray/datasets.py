@@ -163,11 +163,10 @@ def _ids(table: pa.Table, start: int, name: str) -> NDArray[Any]:
 
 
 def _payloads(table: pa.Table, names: list[str]) -> list[dict[str, Any]]:
-    """Durations and times of day become text here. The index converts dates and the rest."""
+    """Durations become text here. The index converts dates and the rest."""
     cells = {}
     for name in names:
         if name in table.schema.names:
             column = table[name]
-            as_text = pa.types.is_duration(column.type) or pa.types.is_time(column.type)
-            cells[name] = column.cast(pa.string()) if as_text else column
+            cells[name] = column.cast(pa.string()) if pa.types.is_duration(column.type) else column
     return pa.table(cells).to_pylist() if cells else [{}] * table.num_rows

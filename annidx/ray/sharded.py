@@ -269,6 +269,10 @@ class ShardedIndex:
         self._check_writable()
         self._ask("index_text", _sendable(fields), language)
 
+    def warm(self, *, writes: bool = True) -> None:
+        """`annidx.warm` in every shard's actor."""
+        self._each(partial(annidx.warm, writes=writes))
+
     def verify(self) -> None:
         """Check every shard, raising `CorruptIndexError`."""
         self._ask("verify")
