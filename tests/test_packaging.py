@@ -32,7 +32,7 @@ LAYERS = [
     {"index", "piecemeal"},
     {"opening", "diagnosis", "warming"},
     {"classify"},
-    {"hits", "vector_stores", "zero_embeddings"},
+    {"hits", "shaping", "vector_stores", "zero_embeddings"},
     {"cli", "server", "sklearn", "langchain", "llamaindex", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}

@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from annidx.engine.segment import Segment
 
 KIND = "kind"
+PUT_OFF = 0
+"""The layout of a calibration that a merge has left for later. Readers do without it."""
 _VALUES_OF_A_SMALL_BUILD = 1 << 24
 
 
@@ -61,12 +63,23 @@ def can_calibration_wait(segment: "Segment") -> bool:
 
     Searches by recall are exact meanwhile, as they would be anyway without the kernel.
     """
-    is_small = segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD
-    if is_small and segment.kind is Cluster and segment.settings.sample_queries is None:
+    is_plain = segment.kind is Cluster and segment.settings.sample_queries is None
+    searcher = _with_small_exam(segment) if is_plain else None
+    return searcher is not None and not searcher.has_kernel()
+
+
+def is_worth_putting_off(segment: "Segment") -> bool:
+    """Calibrating is most of the work on a small segment, which a stream soon merges away."""
+    return _with_small_exam(segment) is not None
+
+
+def _with_small_exam(segment: "Segment") -> Cluster | None:
+    if segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD:
         with suppress(CorruptIndexError):  # Whatever goes on to use the segment reports that.
             searcher = segment.searcher
-            return isinstance(searcher, Cluster) and searcher.would_compile_to_calibrate()
-    return False
+            if isinstance(searcher, Cluster) and searcher.is_worth_an_exam():
+                return searcher
+    return None
 
 
 COLUMNS = Component("column", 2, _columns)

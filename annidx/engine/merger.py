@@ -20,6 +20,7 @@ from annidx.engine.carrying import carried_over
 from annidx.engine.claims import Claims
 from annidx.engine.pacing import Pace
 from annidx.engine.segment import Keep
+from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
 from annidx.engine.transaction import Draft
@@ -157,10 +158,12 @@ class Merger:
             if is_small or new.count > 2 * old.count:  # The write is most of the index.
                 self._work(eager=True)
             elif self._plan(new, self._set_aside(), eager=False):
-                self._start()
+                self._start(new.settings)
         self._pace.wait(new.bases[-1] - old.bases[-1], self._backlog)
 
-    def _start(self) -> None:
+    def _start(self, settings: Settings) -> None:
+        # Numba compiles one thing at a time, so a later write could wait on a job, with the lock.
+        warm_for_writes(settings, insist=True)
         with self._planning:
             self._threads = self._running()
             if len(self._threads) >= THREADS:
@@ -246,7 +249,7 @@ class Merger:
             self._sweep()
             return
         parts = [current[part.identity] for part in planned]
-        after = merging.rebuilt(before, parts, claims.keep)
+        after = merging.rebuilt(before, parts, claims.keep, patient)
         self._pace.record(schedule.rows_of(parts), monotonic() - started)
         self._publish(claims, before, after, patient=patient)
 

@@ -6,6 +6,7 @@ are left to `annidx.engine.merger`.
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
@@ -58,11 +59,14 @@ def build_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Kee
     return _merged(snapshot, [], keep, pieces, count)
 
 
-def rebuilt(snapshot: Snapshot, parts: list[Part], keep: Keep) -> Snapshot:
-    """With these parts merged and indexed. One that only lacks a component keeps its tree."""
+def rebuilt(snapshot: Snapshot, parts: list[Part], keep: Keep, hurried: bool) -> Snapshot:
+    """With these parts merged and indexed. One that only lacks a component keeps its tree.
+
+    A hurried merge may leave the calibration to a later job.
+    """
     part, segment = parts[0], parts[0].segment
     if len(parts) > 1 or not segment.has_current_kind or part.deleted > part.count:
-        return _merged(snapshot, parts, keep)
+        return _merged(snapshot, parts, keep, hurried=hurried)
     remade = Part(segment.remade((), snapshot.settings, keep), part.live)
     flushed = [remade if each is part else each for each in snapshot.flushed]
     return snapshot.rearranged(flushed, snapshot.buffer)
@@ -135,11 +139,17 @@ def _is_full_of_text(part: Part) -> bool:
 
 
 def _merged(
-    snapshot: Snapshot, parts: list[Part], keep: Keep, pieces: Iterable[Rows] = (), count: int = 0
+    snapshot: Snapshot,
+    parts: list[Part],
+    keep: Keep,
+    pieces: Iterable[Rows] = (),
+    count: int = 0,
+    *,
+    hurried: bool = False,
 ) -> Snapshot:
     """With the live rows of these parts, and `count` new ones, in new segments."""
     snapshot = replace(snapshot, had_gaps=snapshot.has_gaps)
-    return _replaced(snapshot, parts, keep, pieces, count, make=flush)
+    return _replaced(snapshot, parts, keep, pieces, count, make=partial(flush, hurried=hurried))
 
 
 def _replaced(

@@ -6,6 +6,7 @@ is being loaded, and merges late to load fast. One with deletions is in use, and
 because every search pays for every segment.
 """
 
+import math
 from collections.abc import Iterable
 
 from annidx.engine.merging import is_full
@@ -40,7 +41,8 @@ def next_job(snapshot: Snapshot, free: list[Part], most: float, *, eager: bool) 
         longest, alone = _LONGEST_WAIT * incoming, _due(snapshot, indexed, 0)
         near = [part for part in along if part.count <= longest or _is_cheap(part, incoming)]
         jobs = [alone if rows_of(alone) > longest else [], new + near, new]
-    jobs += ([part] for part in indexed if part.segment.due)
+    if eager or most == math.inf:  # No other job is running.
+        jobs += ([part] for part in indexed if part.segment.due)
     return next((job for job in jobs if job and rows_of(job) <= most), [])
 
 

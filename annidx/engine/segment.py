@@ -13,8 +13,10 @@ from annidx.engine.components import (
     COMPONENTS,
     KIND,
     POSTINGS,
+    PUT_OFF,
     Component,
     can_calibration_wait,
+    is_worth_putting_off,
 )
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.lazy import lazy
@@ -90,8 +92,9 @@ class Segment:
     @lazy
     def _calibrated(self) -> Kind:
         plain = self.searcher
-        more = self.component(CALIBRATION, plain.bulk) if self.has_current_kind else None
-        if not more:
+        if not self.has_current_kind or self.layouts.get(CALIBRATION.name) == PUT_OFF:
+            return plain
+        if not (more := self.component(CALIBRATION, plain.bulk)):
             return plain
         return type(plain)(self._kind_vectors, {**plain.arrays, **more}, self.metric)
 
@@ -138,19 +141,26 @@ class Segment:
             raise CorruptIndexError(f"in {self.arrays}, {error}") from error
 
     def remade(
-        self, components: Collection[Component], settings: Settings, keep: Keep
+        self,
+        components: Collection[Component],
+        settings: Settings,
+        keep: Keep,
+        hurried: bool = False,
     ) -> "Segment":
         """A copy in which these components, and any that are due, are made for the settings."""
         self.arrays.verify()  # Damage must not be copied under a new checksum.
         source = Segment(self.arrays, self.kind, self.layouts, settings)
         due = [one for one in COMPONENTS if one in components or one in source.due]
+        layouts = {**self.layouts, **{one.name: one.layout for one in due}}
+        if hurried and CALIBRATION in due and is_worth_putting_off(source):
+            due.remove(CALIBRATION)
+            layouts[CALIBRATION.name] = PUT_OFF
         prefixes = tuple(f"{one.name}/" for one in due)
         arrays = {
             n: array for n, array in self.arrays.unchecked.items() if not n.startswith(prefixes)
         }
         for one in due:
             arrays |= _prefixed(one.name, one.make(source))
-        layouts = {**self.layouts, **{one.name: one.layout for one in due}}
         return Segment(keep(arrays), self.kind, layouts, settings)
 
     def _stored(self, component: str, bulk: Collection[str]) -> dict[str, Array]:
@@ -162,7 +172,7 @@ class Segment:
         return group
 
 
-def flush(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
+def flush(pieces: list[Rows], settings: Settings, keep: Keep, hurried: bool = False) -> Segment:
     """Index some rows. This empties `pieces`, so that at most two copies are ever alive."""
     rows = join(pieces)
     pieces.clear()
@@ -172,7 +182,7 @@ def flush(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
         rows = _reordered(rows, order)
     arrays = Arrays(row_arrays(rows) | _prefixed(KIND, built))
     del rows, built
-    return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep)
+    return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep, hurried)
 
 
 def store_rows(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:

@@ -67,8 +67,11 @@ class Cluster(Kind):
         open_new(stored, arrays, metric)
         return order, arrays
 
-    def would_compile_to_calibrate(self) -> bool:
-        return is_worth_an_exam(self._tree) and not self._tree.has_kernel()
+    def is_worth_an_exam(self) -> bool:
+        return is_worth_an_exam(self._tree)
+
+    def has_kernel(self) -> bool:
+        return self._tree.has_kernel()
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])

@@ -13,6 +13,8 @@ import pytest
 
 import annidx
 from annidx.engine import merger, merging, pacing, schedule
+from annidx.engine.components import CALIBRATION
+from annidx.kinds.cluster import Cluster
 from annidx.kinds.flat import Flat
 from tests.stores import contents, count_files, exit_code, fork, in_child, points
 
@@ -34,8 +36,8 @@ class Gate:
 def gate(monkeypatch):
     gate, rebuilt = Gate(), merging.rebuilt
 
-    def held(snapshot, parts, keep):
-        after = rebuilt(snapshot, parts, keep)
+    def held(snapshot, parts, *more):
+        after = rebuilt(snapshot, parts, *more)
         if threading.current_thread().name == "annidx merger" and os.getpid() == gate.process:
             gate.arrivals.put(schedule.rows_of(parts))
             gate.open.wait(120)
@@ -289,6 +291,25 @@ def test_a_failed_merge_is_reported_and_blocks_no_write(gate, path, monkeypatch,
     gate.open.set()
     index.close()
     assert_tidy(annidx.open(path))
+
+
+def test_a_merge_puts_off_calibrating_and_readers_do_without(gate, path, monkeypatch):
+    rows = points(3000, 256)
+    index = annidx.build(points(4000, 256, seed=1), path=path, kind="cluster")
+    index.add(rows)
+    assert gate.next_job() == 3000
+    with monkeypatch.context() as patch:
+        patch.setattr(index._merger, "_is_stopped", True)  # After the job that is under way.
+        gate.open.set()
+        for thread in index._merger._running():
+            thread.join()
+        patch.setattr(Cluster, "calibrate", None)
+        reader = annidx.open(path)
+        assert reader.info()["unindexed"] == 0
+        assert reader.search(rows[:20], 1, recall=0.5).ids.ravel().tolist() == [*range(4000, 4020)]
+    assert [part.segment.due for part in reader._store.read().flushed] == [[], [CALIBRATION]]
+    index.close()
+    assert [part.segment.lacking for part in reader._store.read().flushed] == [[], []]
 
 
 def test_a_damaged_segment_keeps_no_new_row_from_being_indexed(path):

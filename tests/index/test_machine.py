@@ -215,7 +215,7 @@ class MachineWithMerges(Machine):
             other = replace(before.settings, columns=None if before.settings.columns else [*"xyz"])
             after = merging.convert(before, other, claims.keep)
         elif parts := schedule.next_job(before, list(before.flushed), math.inf, eager=True):
-            after = merging.rebuilt(before, parts, claims.keep)
+            after = merging.rebuilt(before, parts, claims.keep, hurried=True)
         else:
             return
         self.rebuilds.append((claims, before, after))

@@ -17,9 +17,9 @@ def flushed(monkeypatch):
     """The size of each segment that is built."""
     sizes, flush = [], merging.flush
 
-    def counting(pieces, *more):
+    def counting(pieces, *more, **options):
         sizes.append(sum(map(len, pieces)))
-        return flush(pieces, *more)
+        return flush(pieces, *more, **options)
 
     monkeypatch.setattr(merging, "flush", counting)
     return sizes

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 import annidx
 from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
-from annidx.cli.shaping import shaper
 from annidx.cli.terminal import Report, counted, listed, say
 from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
+from annidx.shaping import shaper
 
 if TYPE_CHECKING:
     from annidx.cli.readers.items import Items
