@@ -16,7 +16,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import annidx
-from annidx.kinds.registry import kind_names
 from bench.harness import (
     Array,
     BenchError,
@@ -66,7 +65,7 @@ def _processes() -> ProcessPoolExecutor:
 
 def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
     paced_rows, free_rows, reader_rows, panels = [], [], [], {}
-    for kind in (kind for kind in ("cluster", "graph") if kind in kind_names()):
+    for kind in "cluster", "graph":
         settings: dict[str, Any] = {"kind": kind, "metric": data.metric, "overwrite": True}
         bulk_path, queries = run.folder / "bulk", data.test[:_QUERIES]
         with annidx.build(data.train[:5000], path=bulk_path, **settings) as small:  # Compiles.
@@ -79,8 +78,7 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
             "paced": _stream(run, data, settings, THROTTLE * bulk, queries),
             "unthrottled": _stream(run, data, settings, 0, queries),
         }
-        with annidx.open(run.folder / "stream", writable=True) as index:
-            index.compact()
+        with annidx.open(bulk_path) as index:
             compacted = statistics.median(_look(index, queries)[0] for _ in range(9))
 
         median, p99, worst = np.percentile(streams["paced"].adds, [50, 99, 100]).tolist()
@@ -118,7 +116,7 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
         f"Another process asks {_QUERIES} queries, one a call, with k = {K} and recall={RECALL}, "
         "and then pauses, so as to use a tenth of a core. Its CPU time includes opening new "
         "segments. Its recall is against an exact search of the same snapshot. Both are means over "
-        "the stream, and the time is compared with that on the whole index after `compact()`.",
+        "the stream, and the time is compared with that on the bulk build, which is compact.",
         ["kind", "stream", "looks", "query, µs", "÷ compacted", "recall"],
         reader_rows,
     )

@@ -22,7 +22,7 @@ from annidx.storage.locks import locked
 
 NAME = re.compile(r"[0-9a-f]{32}\.segment")
 # A journaling file system can make a small commit's sync wait for all that others have written.
-_SYNC_BYTES = 16 << 20
+_SYNC_BYTES = 4 << 20
 
 
 class SegmentFile(Arrays):
