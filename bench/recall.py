@@ -7,8 +7,8 @@ still short at 3 ms a query is shown with the recall that it had reached. Recall
 queries, and times are microseconds a query.
 
 SymphonyQG and IVF-RaBitQ are rabitqlib's, the second with 2√n lists; both keep the float32 rows.
-ScaNN has 2√n leaves and 4 bits for two dimensions, and reorders 20 k rows. It is run only on
-sets of up to 200,000 rows.
+ScaNN has 2√n leaves and 4 bits for two dimensions, and reorders 20 k rows. It is slow to
+build and well behind, so it is left out on vocabulary and sift.
 """
 
 import sys
@@ -38,7 +38,7 @@ TAKES_OWN_DATA = True
 RECALLS, RACED = (0.8, 0.9, 0.95, 0.99), (0.95, 0.99)
 TOLERANCE = 0.015
 PEERS = SymphonyQG, IvfRabitq, Scann
-SCANN_UP_TO_ROWS = 200_000
+WITHOUT_SCANN = "vocabulary", "sift"
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
@@ -48,8 +48,8 @@ def tables(run: Run) -> Iterator[Table | Plot]:
             print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
             return
         indexes = {kind: run.index(data, kind) for kind in ("graph", "cluster")}
-        is_small = len(data.train) <= SCANN_UP_TO_ROWS
-        others = [peer(data) for peer in PEERS if is_small or peer is not Scann]
+        has_scann = data.name not in WITHOUT_SCANN
+        others = [peer(data) for peer in PEERS if has_scann or peer is not Scann]
         lines = panels[data.name] = {}
         for asked in RECALLS:
             sides = {kind: ours(index, data, asked) for kind, index in indexes.items()}
@@ -61,7 +61,7 @@ def tables(run: Run) -> Iterator[Table | Plot]:
             for name, side in sides.items():
                 lines.setdefault(name, []).append((side.recall, 1e6 / times[name]))
             cells = (f"{show(times[name])} at {side.recall:.3f}" for name, side in sides.items())
-            everyone.append([data.name, f"{asked}", *cells, *[None] * (not is_small)])
+            everyone.append([data.name, f"{asked}", *cells, *[None] * (not has_scann)])
         races = [(K, asked, mode) for asked in RACED for mode in data.modes] + [(100, 0.95, "one")]
         against_graph += [race(run, data, indexes["graph"], others[0], *each) for each in races]
 

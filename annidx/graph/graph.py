@@ -43,8 +43,8 @@ class ProximityGraph:
     def method(self) -> Method:
         """Not kept, since a cycle would hold the segment's file until Python next collects."""
         cost = functools.partial(distances_cost, self._vectors, per_byte=_SCATTERED_BYTE)
-        # A hidden row leaves a hole just where its query goes, so exams understate the recall.
-        return Method(self.walk, cost, thinning=0.8, tolerance=0.01)
+        # A hidden row leaves a hole just where its query goes, so such exams understate the recall.
+        return Method(self.walk, cost, thinning=0.8, tolerance=0.01 if len(self._absent) else 0.0)
 
     def _new_walk(self) -> Walk:
         walk = new_walk(self._nodes, len(self._vectors), self._dim, _MOST_NODES)
