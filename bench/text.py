@@ -26,6 +26,7 @@ from bench.harness import (
     race,
 )
 from bench.harness.data import cached
+from bench.harness.run import in_memory
 from bench.harness.text_peers import Bm25s, LanceDB, Tantivy, words_of
 from bench.harness.timing import Cost
 from bench.harness.truth import distances
@@ -44,13 +45,14 @@ def tables(run: Run) -> Iterator[Table]:
     texts, asked = _texts("train", len(data.train)), _texts("test", QUERIES)
     ranked = _ranked(data)
     groups = {"run": np.arange(len(texts)) // GROUP_ROWS, "near": _near_groups(data, ranked)}
-    shutil.copytree(_stored(run, data, texts, groups), run.folder / "ours")
+    shutil.copytree(_stored(run, data, texts, groups, "cluster"), run.folder / "ours")
+    graph = in_memory(_stored(run, data, texts, groups, "graph"))
     tantivy = Tantivy(data, texts)
     with annidx.open(run.folder / "ours", writable=True) as index:
         yield _indexing(index, texts, tantivy)
         yield _keywords(run, index, asked, tantivy, Bm25s(data, texts))
-        yield _hybrid(run, index, data, asked, LanceDB(data, texts))
-        yield _selecting(run, index, data, ranked, groups)
+        yield _hybrid(run, [index, graph], data, asked, LanceDB(data, texts))
+        yield _selecting(run, index, graph, data, ranked, groups)
         yield _items(run, index)
 
 
@@ -81,17 +83,18 @@ def _near_groups(data: Dataset, ranked: Array) -> Array:
     return groups
 
 
-def _stored(run: Run, data: Dataset, texts: list[str], groups: dict[str, Array]) -> Path:
-    """An index with payloads, whose text is not yet indexed."""
+def _stored(run: Run, data: Dataset, texts: list[str], groups: dict[str, Array], kind: str) -> Path:
+    """An index with payloads. A `cluster`'s text is left for `_indexing`."""
 
     def write(path: Path) -> Cost:
         rows = zip(texts, *(column.tolist() for column in groups.values()), strict=True)
         payloads = (dict(zip(["body", *groups], row, strict=True)) for row in rows)
-        settings = {"metric": data.metric, "kind": "cluster", "threads": 1, "overwrite": True}
+        settings = {"metric": data.metric, "kind": kind, "overwrite": True}
+        settings["text_fields"] = ["body"] if kind == "graph" else None
         build = partial(annidx.build, data.train, path=path, payloads=payloads, **settings)
         return cost_of(lambda: build().close())[1]
 
-    return run.once(f"{data.fingerprint}-text.annidx", write)[0]
+    return run.once(f"{data.fingerprint}-{kind}-text.annidx", write)[0]
 
 
 def _micros(run: Run, *sides: Side) -> list[float]:
@@ -139,29 +142,38 @@ def _keywords(
 
 
 def _hybrid(
-    run: Run, index: annidx.Index, data: Dataset, asked: list[str], lance: LanceDB
+    run: Run, indexes: list[annidx.Index], data: Dataset, asked: list[str], lance: LanceDB
 ) -> Table:
     cases = list(zip(data.test, map(" ".join, map(words_of, asked)), strict=False))
-    vector, text, hybrid, theirs = _micros(
-        run,
-        Side(lambda case: index.search(case[0], DEPTH, recall=RECALL), cases),
-        Side(lambda case: index.search_text(case[1], DEPTH), cases),
-        Side(lambda case: index.search_hybrid(*case, K, recall=RECALL), cases),
-        Side(lambda case: lance.search(*case), cases),
-    )
-    ratios = at_most(hybrid / (vector + text), 1.2), at_least(theirs / hybrid, 5)
+
+    def measure(index: annidx.Index) -> list[Cell]:
+        vector, text, hybrid, theirs = _micros(
+            run,
+            Side(lambda case: index.search(case[0], DEPTH, recall=RECALL), cases),
+            Side(lambda case: index.search_text(case[1], DEPTH), cases),
+            Side(lambda case: index.search_hybrid(*case, K, recall=RECALL), cases),
+            Side(lambda case: lance.search(*case), cases),
+        )
+        ratios = at_most(hybrid / (vector + text), 1.2), at_least(theirs / hybrid, 5)
+        return [f"`{index.kind}`", vector, text, hybrid, theirs, *ratios]
+
     return Table(
         "Hybrid search",
-        f"k = {K}, in µs, for a passage and its vector. annidx fuses {DEPTH} of each search, on "
-        f"`cluster` at recall {RECALL}. LanceDB has its default vector index and a full-text "
-        f"index, fuses {K} of each, and may use every core. Both return only ids and scores.",
-        ["set", "vector part", "text part", "hybrid", "LanceDB", "÷ parts", "LanceDB ÷ hybrid"],
-        [[data.name, vector, text, hybrid, theirs, *ratios]],
+        f"k = {K}, in µs, for a passage and its vector. annidx fuses {DEPTH} of each search, at "
+        f"recall {RECALL}. LanceDB has its default vector index and a full-text index, fuses {K} "
+        "of each, and may use every core. Both return only ids and scores.",
+        ["kind", "vector part", "text part", "hybrid", "LanceDB", "÷ parts", "LanceDB ÷ hybrid"],
+        list(map(measure, indexes)),
     )
 
 
 def _selecting(
-    run: Run, cluster: annidx.Index, data: Dataset, ranked: Array, groups: dict[str, Array]
+    run: Run,
+    cluster: annidx.Index,
+    graph: annidx.Index,
+    data: Dataset,
+    ranked: Array,
+    groups: dict[str, Array],
 ) -> Table:
     queries, rng = data.test[:QUERIES], np.random.default_rng(0)
     at_random = rng.integers(len(data.train), size=(QUERIES, EXCLUDED))
@@ -211,7 +223,7 @@ def _selecting(
     searches = [
         ("exact", cluster, None, groupings | exclusions),
         (f"`cluster` at {RECALL}", cluster, RECALL, groupings | exclusions),
-        (f"`graph` at {RECALL}", run.index(data, "graph"), RECALL, exclusions),
+        (f"`graph` at {RECALL}", graph, RECALL, groupings | exclusions),
     ]
     return Table(
         "Groups and exclusions",

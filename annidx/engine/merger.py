@@ -181,8 +181,9 @@ class Merger:
 
     def _backlog(self) -> float:
         with suppress(AnnidxError):
-            parts, set_aside = schedule.unindexed(self._store.read().flushed), self._set_aside()
-            return schedule.backlog([part for part in parts if part.identity not in set_aside])
+            snapshot, set_aside = self._store.read(), self._set_aside()
+            parts = [part for part in snapshot.flushed if part.identity not in set_aside]
+            return schedule.backlog(snapshot, parts)
         return 0.0
 
     def _claim_all(self, claims: Claims) -> Snapshot:

@@ -5,7 +5,7 @@ from time import monotonic, sleep
 
 _FIRST_GUESS = 20e-6
 # A write never waits longer than this many times what its own rows take to index.
-_MOST_PRESSURE = 8
+_MOST_PRESSURE = 32
 _POLL_SECONDS = 0.02
 
 

@@ -21,6 +21,8 @@ _COST_OF_TEXT = 4  # Payloads and string ids pass through Python, and vectors do
 _LONGEST_WAIT = 8
 # Writers are slowed once there are more unindexed segments, or bytes of them, than this.
 BACKLOG_SEGMENTS, BACKLOG_BYTES = 16, 16 << 20
+# Or more segments than this await a merge. A stream that merging keeps up with stays below it.
+BACKLOG_UNMERGED = 24
 # While loading, a smaller share of that backlog costs less to scan than to index twice.
 _WORTH_INDEXING = 1 / 4
 
@@ -32,13 +34,13 @@ def next_job(snapshot: Snapshot, free: list[Part], most: float, *, eager: bool) 
     """
     new = unindexed(free)
     indexed = [part for part in free if part not in new]
-    if not (eager or _is_in_use(snapshot) or backlog(new) >= _WORTH_INDEXING):
+    if not (eager or _is_in_use(snapshot) or _scan_backlog(new) >= _WORTH_INDEXING):
         new = [part for part in new if part.segment.layouts]  # Those that had an index, once.
     incoming = rows_of(new)
-    along = _due(snapshot, indexed, incoming)
+    along = _due(snapshot, indexed, incoming, most)
     jobs = [new + along]
     if not eager:
-        longest, alone = _LONGEST_WAIT * incoming, _due(snapshot, indexed, 0)
+        longest, alone = _LONGEST_WAIT * incoming, _due(snapshot, indexed, 0, most)
         near = [part for part in along if part.count <= longest or _is_cheap(part, incoming)]
         jobs = [alone if rows_of(alone) > longest else [], new + near, new]
     if eager or most == math.inf:  # No other job is running.
@@ -54,9 +56,15 @@ def rows_of(parts: Iterable[Part]) -> int:
     return sum(part.count for part in parts)
 
 
-def backlog(parts: list[Part]) -> float:
-    """These unindexed parts, as a share of what may wait without slowing the writers."""
-    return max(len(parts) / BACKLOG_SEGMENTS, sum(map(cost, parts)) / BACKLOG_BYTES)
+def backlog(snapshot: Snapshot, parts: list[Part]) -> float:
+    """The work on these parts, as a share of what may wait without slowing the writers."""
+    unmerged = len(next_job(snapshot, parts, math.inf, eager=True)) / BACKLOG_UNMERGED
+    # Steeply, since waits are measured by small merges, and it is large ones that fall behind.
+    return max(_scan_backlog(unindexed(parts)), unmerged**4)
+
+
+def _scan_backlog(new: list[Part]) -> float:
+    return max(len(new) / BACKLOG_SEGMENTS, sum(map(cost, new)) / BACKLOG_BYTES)
 
 
 def cost(part: Part) -> int:
@@ -74,18 +82,21 @@ def _is_cheap(part: Part, incoming: int) -> bool:
     return cost(part) <= _CHEAP_BYTES and part.count <= _CHEAP_ROWS_PER_ROW * incoming
 
 
-def _due(snapshot: Snapshot, parts: list[Part], incoming: int) -> list[Part]:
-    """Those of the parts to rebuild along with this many new rows."""
+def _due(snapshot: Snapshot, parts: list[Part], incoming: int, most: float) -> list[Part]:
+    """Those of the parts to rebuild along with this many new rows.
+
+    The larger ones are left out to stay within `most`, or small ones would pile up behind them.
+    """
     settings, in_use = snapshot.settings, _is_in_use(snapshot)
     outweigh = 1 if in_use else _OUTWEIGH_WHILE_LOADING
-    due = [part for part in parts if part.deleted > part.count]
+    due = [part for part in parts if part.count < min(part.deleted, most)]
     growing = [part for part in parts if not (part in due or is_full(part, settings))]
     growing.sort(key=lambda part: part.count)
     smaller, outweighed = incoming + rows_of(due), 0
     for number, part in enumerate(growing, 1):
         lesser = in_use and part is not snapshot.flushed[0]
         early = lesser and (_is_cheap(part, incoming) or part.count <= _STEP_IN_USE * smaller)
-        if early or smaller >= outweigh * part.count:
+        if (early or smaller >= outweigh * part.count) and smaller + part.count <= most:
             outweighed = number
         smaller += part.count
     return due + growing[:outweighed]

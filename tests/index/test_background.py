@@ -1,5 +1,6 @@
 """Merges on their own threads. Each is held, built but unpublished, until the test lets it go."""
 
+import math
 import os
 import queue
 import signal
@@ -352,6 +353,7 @@ def slept(monkeypatch):
 
 def test_each_write_waits_a_little_longer_as_the_backlog_grows(gate, slept, monkeypatch):
     monkeypatch.setattr(schedule, "BACKLOG_SEGMENTS", 3)
+    monkeypatch.setattr(pacing, "_MOST_PRESSURE", 8)
     monkeypatch.setattr(pacing.Pace, "record", lambda *_: None)
     index, waits = merging_index(gate)[0], []
     for _ in range(30):
@@ -359,6 +361,30 @@ def test_each_write_waits_a_little_longer_as_the_backlog_grows(gate, slept, monk
         index.add(points(250))
         waits.append(sum(slept) / (250 * pacing._FIRST_GUESS))
     np.testing.assert_allclose(waits, np.clip(np.arange(2, 32) / 3 - 1, 0, 8), atol=1e-6)
+
+
+def many_small_segments(monkeypatch):
+    """One of 2,000 rows and 48 of 200, all indexed."""
+    index = annidx.build(points(2000), kind="flat")
+    with monkeypatch.context() as patch:
+        patch.setattr(schedule, "_due", lambda *_: [])
+        for seed in range(48):
+            index.add(points(200, seed=seed))
+    return index._store.read()
+
+
+def test_small_segments_merge_beside_a_job_that_a_whole_merge_would_outgrow(monkeypatch):
+    snapshot = many_small_segments(monkeypatch)
+    for most, rows in (math.inf, 11_600), (11_000, 9600), (1100, 1000), (700, 0):
+        job = schedule.next_job(snapshot, list(snapshot.flushed), most, eager=False)
+        assert schedule.rows_of(job) == rows
+
+
+def test_segments_that_await_a_merge_are_a_backlog_though_they_are_indexed(monkeypatch):
+    snapshot = many_small_segments(monkeypatch)
+    small = list(snapshot.flushed[1:])
+    backlogs = [schedule.backlog(snapshot, small[:count]) for count in (3, 24, 48)]
+    assert backlogs == [0, 1, 16]
 
 
 def test_a_wait_follows_the_cost_of_indexing_and_ends_with_the_backlog(slept):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import settings
+from hypothesis import seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -241,11 +241,15 @@ def test_an_index_behaves_like_a_dict_with_merges_in_flight(monkeypatch):
     monkeypatch.setattr(merger, "MOST_UNINDEXED", 3)
     monkeypatch.setattr(merger.Merger, "_after", lambda *_: None)
     monkeypatch.setattr(MachineWithMerges, "published", published := [], raising=False)
-    run_state_machine_as_test(
-        MachineWithMerges, settings=settings(max_examples=25, stateful_step_count=30)
-    )
-    assert published.count(True) > 5
-    assert False in published
+    # What Hypothesis draws depends on the modules that are loaded, so one round may not be enough.
+    for number in range(20):
+        run_state_machine_as_test(
+            seed(number)(lambda: MachineWithMerges()),
+            settings=settings(max_examples=25, stateful_step_count=30),
+        )
+        if published.count(True) > 5 and False in published:
+            return
+    pytest.fail(f"too few rebuilds were published, or none was dropped: {published}")
 
 
 @pytest.mark.parametrize("kind", [*kind_names(), "auto"])
