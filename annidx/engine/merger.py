@@ -28,7 +28,7 @@ from annidx.engine.warming import warm_for_writes
 from annidx.errors import AnnidxError, LockTimeoutError
 from annidx.kernels.building import blas_limited
 from annidx.kernels.forks import register_at_fork
-from annidx.storage.interrupts import interruptible
+from annidx.storage.interrupts import clear_our_frames, interruptible
 
 Change: TypeAlias = Callable[[Snapshot, Keep], Snapshot]
 
@@ -293,7 +293,9 @@ class Merger:
 
     def _report(self, error: Exception, parts: list[Part]) -> None:
         """Set the job's segments aside for a while; only the old ones, if it had any."""
-        _log.error("a merge of %s failed, and nothing is lost", self, exc_info=error)
+        # A handler may keep the record, which must not keep the merge's memory and files.
+        _log.error("a merge of %s failed, and nothing is lost", str(self), exc_info=error)
+        clear_our_frames(error)
         failure = _Failure(f"{type(error).__name__}: {error}", monotonic() + RETRY_SECONDS)
         blamed = [part for part in parts if part.segment.has_current_kind] or parts
         with self._planning:
