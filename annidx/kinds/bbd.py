@@ -20,7 +20,8 @@ from annidx.kinds.contract import SEED, Kind, Option, require
 from annidx.metrics import COSINE, HAVERSINE, Metric
 from annidx.quantize.transform import chunks
 from annidx.trees.bbd.cells import decompose
-from annidx.trees.bbd.invariants import check_cells
+from annidx.trees.bbd.invariants import as_built, check_cells
+from annidx.trees.bbd.rdist import drift_of
 from annidx.trees.bbd.search import search_wide_nodes
 from annidx.trees.bbd.wide_nodes import pack
 
@@ -71,6 +72,8 @@ class BBD(Kind):
 
     def verify(self) -> None:
         points = to_points(self.vectors, self.metric)
+        if drift := drift_of(self.metric.code, self.arrays["leaves"]):
+            points = as_built(points, self.arrays, drift)
         check_cells(points, self.arrays)
         packed = pack(self.arrays["nodes"].copy(), self.vectors, points, np.arange(len(points)))
         for name, array in packed.items():

@@ -108,9 +108,10 @@ def test_verify_names_the_broken_invariant(invariant, tree):
     [("slots", (0, 0, 0)), ("bounds", (0, 0, 0, 0)), ("leaves", 5), ("cuts", 0)]
     + [("nodes", (0, column)) for column in (START, STOP, CHILD, AXIS, BOX)],
 )
-def test_verify_notices_damage(name, position):
+@pytest.mark.parametrize("metric", ["l2", "haversine"])
+def test_verify_notices_damage(name, position, metric):
     rows = np.random.default_rng(0).random((200, 2))
-    index = harness.build("bbd", rows, leaf_size=4)
+    index = harness.build("bbd", rows, metric, leaf_size=4)
     arrays = {name: array.copy() for name, array in index.arrays.items()}
     arrays[name][position] += 1000
     with pytest.raises(CorruptIndexError):

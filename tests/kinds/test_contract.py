@@ -284,6 +284,23 @@ def test_the_recall_asked_for_is_delivered(kind, metric):
         assert np.isinf(found.eps).any()
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(
+    ("kind", "metric"), [pair for pair in SERVED if pair[1] in ("cosine", "haversine")]
+)
+def test_an_index_is_sound_on_a_system_that_rounds_otherwise(kind, metric, dtype, monkeypatch):
+    def rounded_up(metric, rows):
+        return np.nextafter(prepare(metric, rows), 2)
+
+    rows = inputs.ordinary(metric, 1500).astype(dtype)
+    with monkeypatch.context() as patch:
+        for module in "kinds.bbd", "trees.ball.tree", "quantize.transform":
+            patch.setattr(f"annidx.{module}.prepare", rounded_up)
+        index = annidx.build(rows, kind=kind, metric=metric, dtype=dtype)
+    index.verify()
+    assert not index.search(rows[:100], 1).distances.any()
+
+
 @every_kind
 def test_the_same_input_builds_the_same_plain_arrays(kind, metric):
     vectors = harness.frozen(inputs.ordinary(metric, 1500))

@@ -19,7 +19,7 @@ import numpy as np
 from annidx.errors import require
 from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
-from annidx.kernels.distances import prepare
+from annidx.kernels.distances import SAME_DIRECTION, prepare
 from annidx.metrics import COSINE, HAMMING, HAVERSINE, L2, Metric
 from annidx.trees.ball.search import LANES, UNDERFLOW, measure_radii, search_ball_tree
 
@@ -72,7 +72,8 @@ class BallTree:
 
     def at_most(self, smaller: Array, larger: Array | float) -> Array:
         """Compare distances, allowing for the rounding of the machine that built the tree."""
-        return smaller <= larger * (1.0 + self._rounding_margin / 4) + UNDERFLOW / 4
+        drift = UNDERFLOW if space_of(self._metric) == self._metric.code else SAME_DIRECTION
+        return smaller <= larger * (1.0 + self._rounding_margin / 4) + drift / 4
 
     def verify(self) -> None:
         nodes, centres, radius_ranges, pivot_distances = self._arrays

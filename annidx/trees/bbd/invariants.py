@@ -109,6 +109,22 @@ def _check_leaves(points: Array, tree: Mapping[str, Array], leaves: Cells) -> No
         require(coincide | (sizes[leaf] <= tree["leaf_size"]), "only duplicates overfill a leaf")
 
 
+def as_built(points: Array, tree: Mapping[str, Array], drift: float) -> Array:
+    """The points that the leaves hold, which another system's sine may have rounded otherwise."""
+    (count, dim), nodes = points.shape, tree["nodes"]
+    _check_links(tree, count, dim)
+    require(len(tree["leaves"]) >= points.size, "the leaves have room for every row")
+    leaves = nodes[nodes[:, CHILD] == 0][:, [START, STOP]].astype(np.int64)
+    start, stop = leaves[np.argsort(leaves[:, 0])].T
+    start, sizes = np.repeat(start, stop - start), np.repeat(stop - start, stop - start)
+    first, built = np.arange(count) + start * (dim - 1), np.empty_like(points)
+    for axis in range(dim):
+        built[:, axis] = tree["leaves"][first + axis * sizes]
+    require(np.linalg.norm(built - points, axis=1) <= drift, "the leaves hold the rows")
+    built.flags.writeable = False
+    return built
+
+
 def check_cells(points: Array, tree: Mapping[str, Array]) -> None:
     """Raise `CorruptIndexError` unless this is a BBD tree of the points."""
     _check_links(tree, *points.shape)
