@@ -87,7 +87,9 @@ if sys.platform == "win32":
 
     def sync(path: Path) -> None:
         if not path.is_dir():  # A file's name is flushed with it, and `replace` writes through.
-            _flush_path(path, os.O_RDWR)
+            # Ctrl-C can leak a bare descriptor, and the file could then never be replaced.
+            with path.open("r+b", buffering=0) as file:
+                flush(file.fileno())
 
     def replace(source: Path, target: Path) -> None:
         flags = win32file.MOVEFILE_REPLACE_EXISTING | win32file.MOVEFILE_WRITE_THROUGH
@@ -163,7 +165,11 @@ else:
 
     def sync(path: Path) -> None:
         """Make a file's contents, or a folder's names, survive a power cut."""
-        _flush_path(path, os.O_RDONLY)
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            flush(descriptor)
+        finally:
+            os.close(descriptor)
 
     def replace(source: Path, target: Path) -> None:
         """Rename atomically. It is durable once the folder is synced."""
@@ -179,14 +185,6 @@ else:
 
     def is_closed_pipe(error: BaseException) -> bool:
         return isinstance(error, BrokenPipeError)
-
-
-def _flush_path(path: Path, flags: int) -> None:
-    descriptor = os.open(path, flags)
-    try:
-        flush(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 def prefer_huge_pages(mapped: mmap.mmap) -> None:
