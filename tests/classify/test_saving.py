@@ -11,6 +11,7 @@ import annidx
 from annidx import KNNClassifier
 from tests.classify.data import PEOPLE, SEXES, STRANGERS
 from tests.classify.make_fixture import CURRENT, FIXTURES
+from tests.stores import needs_posix
 
 
 @pytest.fixture
@@ -73,6 +74,7 @@ def test_adds_reach_the_files_only_by_saving(model, path):
     assert_same(model.add([[175, 41]], ["A"]), KNNClassifier.load(path))
 
 
+@needs_posix("Windows cannot remove a folder whose files are mapped")
 def test_a_loaded_model_outlives_its_files(model, path):
     loaded = KNNClassifier.load(path)
     KNNClassifier(1).fit([[1], [2]], [1, 2]).save(path, overwrite=True)

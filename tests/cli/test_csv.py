@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from annidx.cli.readers import text
 from tests.cli.reading import contents, read, refusal, write
+from tests.stores import needs_posix
 
 CLEAN = """\
 name,height,weight,town,member
@@ -103,9 +104,10 @@ def test_without_a_header_no_row_is_lost(tmp_path, title, body):
     assert payloads[0] == {"column4": "Kyoto", "column5": True}
 
 
-@pytest.mark.parametrize(
-    "name", ["a.CSV", "a.tsv", "a.txt", "a", "a.csv ", "my [1]* (copy)/é'迪\".csv"]
-)
+ODD_NAME = pytest.param("my [1]* (copy)/é'迪\".csv", marks=needs_posix('Windows forbids * and "'))
+
+
+@pytest.mark.parametrize("name", ["a.CSV", "a.tsv", "a.txt", "a", "a.csv ", "[é'迪].csv", ODD_NAME])
 def test_the_name_does_not_matter(tmp_path, name):
     assert contents(write(tmp_path / name, CLEAN), id_column=" NAME") == (IDS, VECTORS, PAYLOADS)
 

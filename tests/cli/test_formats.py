@@ -321,6 +321,7 @@ def test_the_files_of_big_ann(tmp_path, suffix, dtype):
     values = (VECTORS.astype(int) - 5).astype(dtype)
     vectors = read(write(path := tmp_path / f"a.{suffix}", big_ann(values))).vectors
     assert (type(vectors), vectors.dtype, vectors.tolist()) == (np.memmap, dtype, values.tolist())
+    del vectors  # Windows cannot write over a mapped file.
     for shape in [(5, 3), (3, 3), (2**32 - 1, 2**32 - 1), (0, 3)]:
         assert f"promises {shape[0]:,} rows" in refusal(write(path, big_ann(values, shape)))
     assert "cut short" in refusal(write(path, b"\1\0"))
@@ -387,8 +388,8 @@ def test_unclear_or_unfit_arrays_are_refused(tmp_path):
     assert "--dataset; its arrays are a, b, c" in refusal(tmp_path / "a.npz")
     assert "shape (1,), not (4,)" in refusal(tmp_path / "a.npz", dataset="a", id_column="c")
     for array in (np.zeros(3), np.zeros((2, 2, 2)), np.zeros((0, 3)), np.array([["a"]])):
-        np.save(tmp_path / "a.npy", array)
-        assert f"shape {array.shape}" in refusal(tmp_path / "a.npy")
+        np.save(path := tmp_path / f"{array.shape}.npy", array)
+        assert f"shape {array.shape}" in refusal(path).replace(path.name, "")
     assert "cut short" in refusal(write(tmp_path / "a.fvecs", vecs(VECTORS)[:-1]))
     ragged = vecs([VECTORS[0], VECTORS[0, :2], VECTORS.ravel()[:4]])
     assert "row 1 has 2 values" in refusal(write(tmp_path / "a.fvecs", ragged))

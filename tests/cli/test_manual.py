@@ -1,5 +1,6 @@
 """The commands in the README and the manual run, and print what they are shown to print."""
 
+import os
 import re
 import shutil
 from pathlib import Path
@@ -18,5 +19,5 @@ def test_shell_examples(run, page):
     for script, shown in EXAMPLE.findall((ROOT / page).read_text("utf-8")):
         outcomes = [run(line) for line in re.findall(r"^annidx (.*)", script, re.MULTILINE)]
         if outcomes:
-            assert shown in outcomes[-1].err + outcomes[-1].out
+            assert shown in outcomes[-1].err.replace(os.sep, "/") + outcomes[-1].out
     assert page == "README.md" or Path("parts.model").is_dir()

@@ -54,7 +54,7 @@ class Machine(RuleBasedStateMachine):
     def teardown(self):
         if self.transaction:
             self.transaction.close()
-        shutil.rmtree(self.folder)
+        shutil.rmtree(self.folder, ignore_errors=True)  # Windows keeps what is still mapped.
 
     def ids(self, numbers):
         return [number * 3 - 20 if self.id_type is int else f"é{number}" for number in numbers]

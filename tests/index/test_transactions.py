@@ -10,7 +10,7 @@ import pytest
 
 import annidx
 from annidx import ClosedError, LockTimeoutError
-from tests.stores import contents, in_child
+from tests.stores import contents, in_child, needs_posix
 
 
 @pytest.fixture
@@ -129,6 +129,7 @@ async def test_a_thread_with_the_blocks_context_is_an_outsider(index):
     assert stored(index) == [1, 4]
 
 
+@needs_posix("Wine makes no symbolic links")
 def test_another_handle_on_the_thread_is_refused_at_once(path):
     first, link = annidx.create(1, path=path, kind="flat"), path.with_name("link")
     link.symlink_to(path)

@@ -79,6 +79,6 @@ def test_payloads_take_at_most_four_times_their_stored_size(
 
     monkeypatch.setattr(runs, "SMALLEST_PIECE_BYTES", 8 << 10)
     vectors, payloads = points(count), list(map(payload_of, range(count)))
-    annidx.build(vectors, kind="flat")  # The compiler's memory is not the build's.
+    cost(payloads)  # What is compiled or imported at first use is not the build's.
     memory, stored = cost(payloads) - cost(None)
     assert memory <= 4 * stored

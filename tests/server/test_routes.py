@@ -13,6 +13,7 @@ from schemathesis import checks
 
 import annidx
 from annidx.server import bodies, create_app
+from tests.stores import needs_posix
 
 JSON = {"Content-Type": "application/json"}
 
@@ -187,6 +188,7 @@ def test_unknown_routes_and_failures_answer_in_json(index, monkeypatch):
     assert all(reply.json()["detail"] for reply in replies)
 
 
+@needs_posix("Windows cannot remove a folder whose files are mapped")
 def test_a_lost_index_is_unhealthy_and_its_path_is_not_told(tmp_path):
     annidx.build([[1.0]], path=tmp_path / "secret").close()
     client = TestClient(create_app(annidx.open(tmp_path / "secret")))

@@ -1,11 +1,12 @@
 """Files of arrays: NumPy's, TEXMEX's, big-ann's and HDF5. Nothing in them is ever unpickled."""
 
+import math
 import shutil
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,15 +26,26 @@ _QUERY_NAMES = ("queries", "test", "query", "x_test")
 _ANN_BENCHMARKS_METRICS = {"angular": "cosine", "dot": "ip"}
 
 
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    if np.lib.format.read_magic(file) == (1, 0):
+        return np.lib.format.read_array_header_1_0(file)
+    return np.lib.format.read_array_header_2_0(file)
+
+
 def read_npy(path: Path) -> NDArray[Any]:
-    try:
-        return np.lib.format.open_memmap(path, mode="r")
-    except ValueError as error:
-        if "Python objects" in str(error):
-            raise InputError(
-                "it holds pickled objects, which are never loaded: save numbers or strings instead"
-            ) from None
-        raise
+    with path.open("rb") as file:
+        shape, _, dtype = _npy_header(file)
+        size, promised = path.stat().st_size, file.tell() + math.prod(shape) * dtype.itemsize
+    if dtype.hasobject:
+        raise InputError(
+            "it holds pickled objects, which are never loaded: save numbers or strings instead"
+        )
+    if size < promised:
+        raise InputError(
+            f"its header promises {promised:,} bytes, but it has {size:,}: "
+            "is it cut short or damaged?"
+        )
+    return np.lib.format.open_memmap(path, mode="r")
 
 
 def read_vecs(path: Path, dtype: str) -> NDArray[Any]:
@@ -72,9 +84,7 @@ def read_npz(path: Path, request: Request) -> Items:
 
         def shape(member: str) -> tuple[int, ...]:
             with archive.open(member) as file:
-                if np.lib.format.read_magic(file) == (1, 0):
-                    return np.lib.format.read_array_header_1_0(file)[0]
-                return np.lib.format.read_array_header_2_0(file)[0]
+                return _npy_header(file)[0]
 
         def load(name: str) -> NDArray[Any]:
             _check_room(name, archive.getinfo(f"{name}.npy").file_size)
