@@ -11,6 +11,8 @@ from functools import partial, wraps
 from traceback import walk_tb
 from typing import Any, Generic, ParamSpec, TypeVar
 
+from annidx.storage.locks import no_fork
+
 _Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 _Result = TypeVar("_Result")
@@ -35,6 +37,9 @@ def interruptible(function: Callable[_Arguments, _Value]) -> Callable[_Arguments
             return function(*arguments, **keywords)
         except (KeyboardInterrupt, SystemExit) as interrupt:
             clear_our_frames(interrupt)  # Python then closes the generators that they held.
+            # Python 3.14 can be interrupted between taking a lock and entering its `with` block.
+            with suppress(RuntimeError):
+                no_fork.release()
             raise
 
     return call

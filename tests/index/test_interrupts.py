@@ -53,6 +53,7 @@ def test_an_interrupt_leaves_the_index_ready_for_the_next_write(write, place, pa
     for step in itertools.count():
         interrupt = interrupted(lambda: write(index, path), step)
         assert not locks._held
+        assert not locks.no_fork._is_owned()
         assert not index._store.drafts
         with index.transaction():
             pass
