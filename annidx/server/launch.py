@@ -2,8 +2,11 @@
 
 import gc
 import json
+import multiprocessing
 import os
+import signal
 import sys
+import threading
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -84,7 +87,15 @@ def _tune_process() -> None:
     system.share_heaps()
 
 
+def _stop_with_parent() -> None:
+    """A parent that is killed cannot stop its workers, and they would keep its port."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        system.signal_self(signal.SIGTERM)
+
+
 def _worker_app() -> FastAPI:
     _tune_process()
+    threading.Thread(target=_stop_with_parent, daemon=True).start()
     path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
     return create_app(annidx.open(path, writable=writable), token=token, writable=writable)

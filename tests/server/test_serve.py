@@ -53,6 +53,19 @@ def test_workers_serve_one_index_while_it_is_written_and_rebuilt(
         assert post(port, "/search", vector=[0, 0, 0])["ids"] == ["new"]
 
 
+def test_workers_end_when_their_parent_is_killed(index, tmp_path):
+    index.save(tmp_path / "index")
+    code = f"import annidx.server as s; s.serve({str(tmp_path / 'index')!r}, port=0, workers=2)"
+    command = [sys.executable, "-c", code]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            started = (line for line in process.stderr if "startup complete" in line)
+            next(started), next(started)
+        finally:
+            process.kill()
+        assert process.communicate(timeout=60)[1].count("Finished server process") == 2
+
+
 @needs_posix("on Windows, sending SIGTERM kills a process outright")
 def test_sigterm_ends_it_despite_a_stalled_upload_and_a_thread_at_work(index, tmp_path):
     index.save(tmp_path / "index")
