@@ -121,7 +121,10 @@ def test_forking_beside_a_busy_writer(path):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_a_batch_between_slices(threads, monkeypatch):
+def test_ctrl_c_stops_a_batch_between_slices(threads, monkeypatch, request):
+    # A shell's background job starts with Ctrl-C ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     index, slices, search = annidx.build(points(50), kind="flat"), [], Flat.search
     stopped = threading.Event()
 
