@@ -22,7 +22,7 @@ def timed(what):
 
 
 def show(title, search):
-    search()  # The first call loads the kernels, or compiles them.
+    search()  # The first call reads the pages that it needs.
     print()
     with timed(title):
         result = search()
@@ -47,7 +47,6 @@ def main():
         {"name": town["name"], "country": town["countrycode"], "people": town["population"]}
         for town in towns
     )
-    print("The very first run also compiles the kernels, which takes some seconds.")
     with timed(f"Built and stored {PATH}, of {len(towns):,} towns,"):
         ids = [town["geonameid"] for town in towns]
         annidx.build(
@@ -55,6 +54,8 @@ def main():
         ).close()
     with timed("Reopened it"):
         index = annidx.open(PATH)
+    with timed("Compiled or loaded its kernels"):
+        annidx.warm(index, writes=False)
 
     here = index.get([home["geonameid"]]).vectors[0]
     abroad = {"country": {"$ne": home["countrycode"]}, "people": {"$gte": 1_000_000}}
