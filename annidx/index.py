@@ -69,12 +69,10 @@ class Index(Reading):
     def update(self, ids: Ids, payloads: Payloads, *, replace: bool = False) -> None:
         """Set these top-level keys on each item's payload, or `replace` it. The vector stays."""
         with self._writing() as (store, draft):
-            old = draft.snapshot
-            rows = rows_of(old, ids, "raise")
-            updates = Updates(old, rows, payloads, replace)
+            updates = Updates(draft.snapshot, ids, payloads, replace)
             if updates.count:
-                pieces, count = updates.pieces(), updates.count
-                draft.snapshot = merging.add_rows(old.without(rows), pieces, count, store.keep)
+                rest = draft.snapshot.without(updates.rows)
+                draft.snapshot = merging.add_rows(rest, updates.pieces(), updates.count, store.keep)
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:

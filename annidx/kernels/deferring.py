@@ -98,13 +98,17 @@ interpreted = partial(stand_in, None)
 """Let a kernel's own source stand in for it. It must mean the same in Python, and use no SIMD."""
 
 
-def is_due(kernel: Any, *arguments: object) -> bool:
-    """Whether even the cheapest call with arguments like these would go to the kernel itself."""
-    return not hasattr(kernel, "deferral") or kernel.deferral.is_due(_types_of(kernel, arguments))
+def entry_finder(kernel: _Function, *arguments: object) -> Callable[[], _Function | None]:
+    """`entry_for`, to be asked again and again. Finding the types is most of its cost."""
+    dispatcher, signature = cast(Any, kernel), _types_of(kernel, arguments)
+
+    def find() -> _Function | None:
+        is_due = not hasattr(kernel, "deferral") or dispatcher.deferral.is_due(signature)
+        return dispatcher.compile(signature) if is_due else None
+
+    return find
 
 
 def entry_for(kernel: _Function, *arguments: object) -> _Function | None:
     """The kernel as compiled for arguments like these, if it is due. It checks no types."""
-    if not is_due(kernel, *arguments):
-        return None
-    return cast(Any, kernel).compile(_types_of(kernel, arguments))
+    return entry_finder(kernel, *arguments)()

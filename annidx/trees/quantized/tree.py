@@ -7,7 +7,7 @@ import numpy as np
 
 from annidx.kernels.collector import BYTES, DISTANCES, Collector, new_collector
 from annidx.kernels.compiler import Array
-from annidx.kernels.deferring import entry_for
+from annidx.kernels.deferring import entry_finder
 from annidx.kernels.distances import prepare
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import ALL_ROWS, scan
@@ -71,6 +71,7 @@ class QuantizedTree:
         self.coarse_dim = (self.codes.quantizers.shape[1] - BLOCK) // 2
         sizes = _height(nodes[:branches]), branches, int(nodes[branches:, COUNT].max())
         self._run: Callable[..., None] | None = None  # Spares each call a check of its types.
+        self._find_entry: Callable[[], Callable[..., None] | None] | None = None
         self._fixed = metric.code, tuple(self.transform), tuple(self.codes), *sizes, vectors
         affordable = min(_SEEN_FLAGS_PER_CALL // len(nodes), _VALUES_PER_CALL // vectors.size)
         self.batch_size = max(1, min(_QUERIES_PER_CALL, affordable))
@@ -92,7 +93,10 @@ class QuantizedTree:
         (self._run or self._compile(queries, best))(eligible, queries, best, 0.0, *probing)
 
     def _compile(self, queries: Array, best: Collector) -> Callable[..., None]:
-        entry = entry_for(search, *self._fixed, ALL_ROWS, queries, best, 0.0, *_PROVING)
+        if self._find_entry is None:  # Every write asks, for as long as calibration waits.
+            arguments = *self._fixed, ALL_ROWS, queries, best, 0.0, *_PROVING
+            self._find_entry = entry_finder(search, *arguments)
+        entry = self._find_entry()
         self._run = entry and partial(entry, *self._fixed)
         return self._run or partial(search, *self._fixed)
 
