@@ -12,14 +12,17 @@ radius range. Distances are between prepared points, so chords under cosine and 
 - `room`: the size of the stack that a search needs.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
 from annidx.errors import require
 from annidx.kernels.collector import Collector
 from annidx.kernels.compiler import Array
+from annidx.kernels.deferring import entry_for
 from annidx.kernels.distances import SAME_DIRECTION, prepare
+from annidx.kernels.scan import ALL_ROWS
 from annidx.metrics import COSINE, HAMMING, HAVERSINE, L2, Metric
 from annidx.trees.ball.search import LANES, UNDERFLOW, measure_radii, search_ball_tree
 
@@ -65,10 +68,16 @@ class BallTree:
         # Many times the relative error of a distance, which under hamming has none.
         self._rounding_margin = 0.0 if metric.code == HAMMING else (vectors.shape[1] + 8) * 2.0**-49
         self._room = int(arrays["room"][0])
-        self._rules = metric.code, space_of(metric), self._rounding_margin, voronoi, self._room
+        rules = metric.code, space_of(metric), self._rounding_margin, voronoi, self._room
+        self._fixed = *rules, vectors, *self._arrays
+        self._search: Callable[..., None] | None = None  # Spares each call a check of its types.
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
-        search_ball_tree(*self._rules, self._vectors, *self._arrays, eligible, queries, best, eps)
+        if self._search is None:
+            entry = entry_for(search_ball_tree, *self._fixed, ALL_ROWS, queries, best, eps)
+            self._search = entry and partial(entry, *self._fixed)
+        run = self._search or partial(search_ball_tree, *self._fixed)
+        run(eligible, queries, best, eps)
 
     def at_most(self, smaller: Array, larger: Array | float) -> Array:
         """Compare distances, allowing for the rounding of the machine that built the tree."""
