@@ -96,7 +96,7 @@ def _workers(path: Path, searches: list[bytes], turns: int) -> Table:
     return Table(
         "One worker against two",
         f"The same searches with no writer, in {turns} turns of a second each, on {cpus} CPUs. "
-        "The clients need a CPU too, so the target applies from three.",
+        "The clients run on those CPUs too.",
         ["workers", "requests a second", "p50 ms", "p99 ms", "of one worker"],
         [
             [1, *_speeds(alone, turns), None],

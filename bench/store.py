@@ -69,14 +69,13 @@ def _single_adds(run: Run) -> Table:
             raise BenchError("an added row was not found")
         index.close()
         add, bare_commit = statistics.median(adds), statistics.median(commits)
-        share = at_most(add / (3 * bare_commit + 1), 1)
+        share = at_most(add / bare_commit, round(3 + 1 / bare_commit, 1))  # 3 commits and 1 ms.
         rows.append([f"{len(data.train):,} rows", bare_commit, add, share, max(adds)])
     return Table(
         "Adding one row",
         f"{ADDS:,} durable adds to an index of sift, alternating with bare synced LMDB commits of "
-        "the same vectors. The allowance is 3 such commits plus 1 ms. The worst add is one that "
-        "flushes the write buffer.",
-        ["index", "LMDB commit, ms", "median add, ms", "÷ allowance", "worst add, ms"],
+        "the same vectors. The worst add is one that flushes the write buffer.",
+        ["index", "LMDB commit, ms", "median add, ms", "÷ commit", "worst add, ms"],
         rows,
     )
 
