@@ -17,7 +17,7 @@ from annidx.kernels.compiler import Array
 from annidx.kernels.deferring import entry_for
 from annidx.kernels.scan import ALL_ROWS
 from annidx.metrics import Metric
-from annidx.trees.calibration import MOST_STEPS, Method, Trial
+from annidx.trees.calibration import FAR_SHORT, MOST_STEPS, Method, Trial
 from annidx.trees.exam import Exam
 from annidx.trees.quantized.tree import distances_cost
 
@@ -100,7 +100,7 @@ class ProximityGraph:
             yield k_, doubted, cost, budget, most, min(0.5, cost / trial.exact_cost)
             if trial.is_over(missed):
                 return
-            budget *= 2.0 if missed > 0.2 else 1.5
+            budget *= 2.0 if missed > FAR_SHORT else 1.5
 
     @property
     def _node_cost(self) -> float:

@@ -24,7 +24,10 @@ AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
 Climb = Callable[[Exam, int], Iterator[tuple[float, ...]]]
 """Gives the rows of a table for one k."""
 
-MOST_STEPS, _LEAST_MISSED = 18, 0.006
+MOST_STEPS, _LEAST_MISSED = 24, 0.006
+FAR_SHORT = 0.75
+"""Steps may be long only while more than this is missed. Misses start to fall slowly, so a line
+between two distant steps promises too much."""
 _STANDARD_ERRORS = 2.0
 WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
 _HOPELESS_MISSED, _HOPELESS_COST = 0.85, 0.1
@@ -119,7 +122,7 @@ def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
                 trim_misses() <= missed * _TRIM_SHARE
             )
             budget, trim = (
-                budget * (4.0 if missed > 0.3 else 2.0),
+                budget * (4.0 if missed > FAR_SHORT else 2.0),
                 _TRIMS[allowed].max(initial=0.0),
             )
 

@@ -8,6 +8,7 @@ from annidx.graph import layout
 from annidx.graph.graph import NODES
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND
 from annidx.kinds import graph as graph_kind
+from annidx.trees.calibration import BUDGET, MISSED, K
 from tests.graph import twins
 from tests.kinds.harness import build, calibrated, frozen, search
 from tests.kinds.test_quantized import embeddings
@@ -54,6 +55,16 @@ def test_a_walk_takes_few_hops_and_a_larger_budget_finds_more(index):
     assert 10 < hops(index, near) < 50 < hops(index, far) < 200
     assert far.tally[:, DISTANCES].mean() < 25
     assert near.tally[:, BYTES].mean() < exact.tally[:, BYTES].mean() / 4
+
+
+@pytest.mark.parametrize(("method", "longest"), [("probes", 2.0), ("walks", 1.5)])
+def test_calibration_takes_short_steps_through_the_recalls_that_may_be_asked(method, longest):
+    noise = np.random.default_rng(0).standard_normal((8200, DIM), np.float32)
+    table = calibrated(build("graph", noise[200:]), "graph", noise[:200]).arrays[method]
+    before, after = table[:-1], table[1:]
+    asked = (before[:, K] == after[:, K]) & (before[:, MISSED] < 0.7)
+    assert before[asked, MISSED].max() > 0.4
+    assert (after[asked, BUDGET] / before[asked, BUDGET]).max() == pytest.approx(longest)
 
 
 def test_a_walk_gives_up_early_where_no_row_is_eligible(index):
