@@ -18,33 +18,33 @@ from annidx.errors import ReadOnlyError as ReadOnlyError
 from annidx.errors import StorageError as StorageError
 
 if TYPE_CHECKING:
+    from annidx.api.diagnosis import Diagnosis as Diagnosis
+    from annidx.api.diagnosis import diagnose as diagnose
+    from annidx.api.opening import build as build
+    from annidx.api.opening import create as create
+    from annidx.api.opening import open as open
+    from annidx.api.warming import warm as warm
     from annidx.classify.classifier import Decision as Decision
     from annidx.classify.classifier import KNNClassifier as KNNClassifier
     from annidx.classify.condensing import condense as condense
     from annidx.classify.editing import edit as edit
     from annidx.classify.evaluation import Evaluation as Evaluation
     from annidx.classify.evaluation import evaluate as evaluate
-    from annidx.diagnosis import Diagnosis as Diagnosis
-    from annidx.diagnosis import diagnose as diagnose
     from annidx.index import Index as Index
     from annidx.kinds.contract import Kind as Kind
     from annidx.kinds.registry import register_kind as register_kind
-    from annidx.opening import build as build
-    from annidx.opening import create as create
-    from annidx.opening import open as open
     from annidx.search.results import Items as Items
     from annidx.search.results import Pairs as Pairs
     from annidx.search.results import Ranking as Ranking
     from annidx.search.results import Result as Result
     from annidx.search.results import TextStatistics as TextStatistics
-    from annidx.warming import warm as warm
 
 __version__ = "0.2.0"
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {
-    "Diagnosis": "annidx.diagnosis",
-    "diagnose": "annidx.diagnosis",
+    "Diagnosis": "annidx.api.diagnosis",
+    "diagnose": "annidx.api.diagnosis",
     "Decision": "annidx.classify.classifier",
     "KNNClassifier": "annidx.classify.classifier",
     "Evaluation": "annidx.classify.evaluation",
@@ -57,12 +57,12 @@ _HOMES = {
     "Ranking": "annidx.search.results",
     "Result": "annidx.search.results",
     "TextStatistics": "annidx.search.results",
-    "build": "annidx.opening",
-    "create": "annidx.opening",
-    "open": "annidx.opening",
+    "build": "annidx.api.opening",
+    "create": "annidx.api.opening",
+    "open": "annidx.api.opening",
     "Kind": "annidx.kinds.contract",
     "register_kind": "annidx.kinds.registry",
-    "warm": "annidx.warming",
+    "warm": "annidx.api.warming",
 }
 
 if not TYPE_CHECKING:  # Type checkers go by the imports above.

@@ -1,4 +1,4 @@
-"""The `Index`: it checks arguments and commits writes. `annidx.reading` has its reads."""
+"""The `Index`: it checks arguments and commits writes. `annidx.api.reading` has its reads."""
 
 import copy
 from collections.abc import Iterable, Iterator, Mapping
@@ -10,27 +10,27 @@ from typing import Any, Self, TypeAlias, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from annidx.engine import merging, records
+from annidx.api.checks import arguments
+from annidx.api.checks.ids import check_new_ids
+from annidx.api.checks.intake import Intake, check_payloads
+from annidx.api.checks.sample import with_sample
+from annidx.api.checks.selection import check_where, rows_of
+from annidx.api.checks.texts import with_text
+from annidx.api.checks.updates import Updates
+from annidx.api.checks.vectors import Vectors
+from annidx.api.reading import Ids, Reading, Where
+from annidx.engine import builder, records
 from annidx.engine.components import CALIBRATION, POSTINGS
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import id_dtype
-from annidx.engine.merger import Change, Merger
+from annidx.engine.merge.scheduler import Change, Merger
 from annidx.engine.segment import Keep
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
 from annidx.errors import AnnidxError, InputError, ReadOnlyError
-from annidx.inputs import arguments
-from annidx.inputs.ids import check_new_ids
-from annidx.inputs.intake import Intake, check_payloads
-from annidx.inputs.sample import with_sample
-from annidx.inputs.selection import check_where, rows_of
-from annidx.inputs.texts import with_text
-from annidx.inputs.updates import Updates
-from annidx.inputs.vectors import Vectors
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
-from annidx.reading import Ids, Reading, Where
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
@@ -72,7 +72,7 @@ class Index(Reading):
             updates = Updates(draft.snapshot, ids, payloads, replace)
             if updates.count:
                 rest = draft.snapshot.without(updates.rows)
-                draft.snapshot = merging.add_rows(rest, updates.pieces(), updates.count, store.keep)
+                draft.snapshot = builder.add_rows(rest, updates.pieces(), updates.count, store.keep)
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
@@ -88,7 +88,7 @@ class Index(Reading):
                 raise InputError("an empty filter would delete everything; clear() does that")
             before = draft.snapshot.count
             if len(rows):
-                draft.snapshot = merging.delete_rows(draft.snapshot, rows)
+                draft.snapshot = builder.delete_rows(draft.snapshot, rows)
             return before - draft.snapshot.count
 
     @interruptible
@@ -117,8 +117,8 @@ class Index(Reading):
             settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
             with building(old.count, threads, progress):
                 if settings.kind is old.settings.kind:
-                    return merging.compact(old, keep)
-                return merging.convert(old, settings, keep)
+                    return builder.compact(old, keep)
+                return builder.convert(old, settings, keep)
 
         self._rebuild(change)
 
@@ -130,7 +130,7 @@ class Index(Reading):
             if queries is None and old.settings.sample_queries is None:
                 return replace(old, had_gaps=False) if old.had_gaps else old
             settings = with_sample(old.settings, queries, "queries")
-            return merging.remake(replace(old, settings=settings), [CALIBRATION], keep)
+            return builder.remake(replace(old, settings=settings), [CALIBRATION], keep)
 
         self._rebuild(change)
 
@@ -145,7 +145,7 @@ class Index(Reading):
             new = replace(old, settings=with_text(old.settings, named, language, "fields"))
             if new.buffer:
                 new = new.extended([])  # A write buffer keeps the settings that it was made with.
-            return merging.remake(new, [POSTINGS], keep)
+            return builder.remake(new, [POSTINGS], keep)
 
         self._rebuild(change)
 
@@ -191,7 +191,7 @@ class Index(Reading):
                 return np.empty(0, id_dtype(id_type))
             intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
             pieces, count = intake.pieces(), intake.count
-            draft.snapshot = merging.add_rows(intake.snapshot, pieces, count, store.keep)
+            draft.snapshot = builder.add_rows(intake.snapshot, pieces, count, store.keep)
             return intake.ids(0, len(given))
 
     # The index as a whole
@@ -204,7 +204,7 @@ class Index(Reading):
         """Store a consistent, compact copy. Later writes to this index do not reach it."""
         read, location = self._store.read, arguments.check_path(path)
         # Reading only once the path is locked means that saving an index over itself loses nothing.
-        publish(location, lambda keep: merging.compact_copy(read(), keep), overwrite)
+        publish(location, lambda keep: builder.compact_copy(read(), keep), overwrite)
 
     def verify(self) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import annidx
-from annidx import zero_embeddings
 from annidx.errors import InputError, needs_extra
-from annidx.vector_stores import open_or_create, relevance
+from annidx.vector_stores import zero_embeddings
+from annidx.vector_stores.common import open_or_create, relevance
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document

@@ -9,9 +9,9 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 import annidx
-from annidx import zero_embeddings
 from annidx.errors import InputError, needs_extra
-from annidx.vector_stores import open_or_create, relevance
+from annidx.vector_stores import zero_embeddings
+from annidx.vector_stores.common import open_or_create, relevance
 
 with needs_extra("llamaindex"):
     from llama_index.core.bridge.pydantic import PrivateAttr

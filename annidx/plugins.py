@@ -1,7 +1,7 @@
 """What a kind of your own is written with. docs/plugins.md has the contract."""
 
+from annidx.jit.decorators import helper, kernel
 from annidx.kernels.collector import Collector, discard, is_eligible, measure, relax, threshold
-from annidx.kernels.compiler import helper, kernel
 from annidx.kinds.contract import SEED, Kind, Option, require
 from annidx.kinds.query import Query
 

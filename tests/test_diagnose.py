@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import annidx
-from annidx import diagnosis
+from annidx.api import diagnosis
+from annidx.kernels.metrics import find_metric
 from annidx.kinds import auto
-from annidx.metrics import find_metric
 from tests import naive
 
 

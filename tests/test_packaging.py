@@ -5,51 +5,51 @@ import os
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
 MODULES = sorted(path.relative_to(ROOT) for path in ROOT.glob("annidx/**/*.py"))
+INNER_MODULES = [module for module in MODULES if module != Path("annidx/__init__.py")]
 
 # From the bottom up. A part may import from its own layer and those below.
 LAYERS = [
     {"errors"},
-    {"metrics", "everyday", "fields", "fusion"},
+    {"jit"},
     {"kernels"},
-    {"quantize"},
-    {"trees"},
-    {"graph"},
-    {"kinds"},
-    {"plugins"},
     {"text"},
     {"payloads"},
+    {"kinds"},
+    {"plugins"},
     {"storage"},
     {"engine"},
     {"search"},
-    {"inputs"},
-    {"reading"},
-    {"index", "piecemeal"},
-    {"opening", "diagnosis", "warming"},
+    {"api", "index"},
     {"classify"},
-    {"hits", "shaping", "vector_stores", "zero_embeddings"},
+    {"files", "vector_stores"},
     {"cli", "server", "sklearn", "langchain", "llamaindex", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
-PRIVATE = {
-    "kernels",
-    "quantize",
-    "trees",
-    "graph",
-    "search",
-    "kinds",
-    "text",
-    "payloads",
-    "storage",
-    "engine",
-    "inputs",
+# Beside the public API, the ways in may use these rules, which hold no state of an index.
+SHARED = (
+    "annidx.errors.",
+    "annidx.api.lazy_reads.",
+    "annidx.kernels.metrics.",
+    "annidx.payloads.conversion.",
+    "annidx.payloads.paths.",
+    "annidx.payloads.projection.",
+    "annidx.search.fusion.",
+    "annidx.search.merging.",
+    "annidx.storage.system.",
+)
+ONLY_IMPORTERS = {
+    "lmdb": {"storage"},
+    "msgpack": {"storage"},
+    "numba": {"jit", "kernels"},
+    "llvmlite": {"jit", "kernels"},
 }
-ONLY_IMPORTER = {"lmdb": "storage", "msgpack": "storage", "numba": "kernels", "llvmlite": "kernels"}
 
 
 def python(*arguments, cwd, path):
@@ -71,24 +71,38 @@ def imports_of(module):
 
 def breaches(module):
     part = Path(module.parts[1]).stem
-    is_client = LEVEL[part] > LEVEL["opening"]
+    is_way_in = LEVEL[part] > LEVEL["api"]
     for name in imports_of(module):
         package, target, *_ = [*name.split("."), None]
         if package != "annidx":
-            allowed = ONLY_IMPORTER.get(package, part) == part
-        elif name.startswith("annidx.storage.system"):  # It knows nothing of indexes.
-            allowed = LEVEL[part] >= LEVEL["storage"]
-        elif target in LEVEL:
-            allowed = LEVEL[target] <= LEVEL[part] and not (is_client and target in PRIVATE)
-        else:  # The public API, which is above everything that it is made of.
-            allowed = is_client or target == "__version__"
+            allowed = part in ONLY_IMPORTERS.get(package, {part})
+        elif target not in LEVEL:  # The public API, which is above everything that it is made of.
+            allowed = is_way_in or target == "__version__"
+        elif is_way_in and LEVEL[target] <= LEVEL["api"]:
+            allowed = f"{name}.".startswith(SHARED)
+        else:
+            allowed = LEVEL[target] <= LEVEL[part]
         if not allowed:
             yield f"{module} imports {name}"
 
 
 def test_imports_point_down():
-    modules = [module for module in MODULES if module != Path("annidx/__init__.py")]
-    assert [breach for module in modules for breach in breaches(module)] == []
+    assert [breach for module in INNER_MODULES for breach in breaches(module)] == []
+
+
+def test_no_imports_form_a_circle():
+    def dotted(module):
+        return ".".join(module.with_suffix("").parts).removesuffix(".__init__")
+
+    known = set(map(dotted, INNER_MODULES))
+    needs = {
+        dotted(module): {
+            name if name in known else name.rpartition(".")[0] for name in imports_of(module)
+        }
+        for module in INNER_MODULES
+    }
+    order = list(TopologicalSorter(needs).static_order())  # It raises an error that names a circle.
+    assert order.index("annidx.engine.segment") < order.index("annidx.index")
 
 
 def test_one_module_knows_the_operating_system():

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import annidx
+from annidx.kernels.metrics import find_metric
 from annidx.kinds import registry
 from annidx.kinds.contract import build_kind
-from annidx.metrics import find_metric
 
 ROOT = Path(__file__).parent.parent
 EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]

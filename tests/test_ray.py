@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import annidx
-from annidx import hits
+from annidx.search import merging
 from bench._local_ray import local_cluster
 from tests import naive
 
@@ -154,7 +154,7 @@ def test_pages_of_tied_items_never_overlap():
     def page(offset):
         tops = [np.array(ids[: offset + 1]) for ids in shards]
         answers = [annidx.Ranking(np.ones(len(ids)), ids, [None] * len(ids)) for ids in tops]
-        return hits.merged(answers, None, hits.ranks(1, offset))[0].id
+        return merging.merged(answers, None, merging.ranks(1, offset))[0].id
 
     assert sorted(map(page, range(4))) == [1, 3, 5, 7]
 

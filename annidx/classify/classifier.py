@@ -22,7 +22,7 @@ from annidx.classify.settings import (
 from annidx.classify.training import TrainingSet
 from annidx.classify.voting import Poll, class_shares, distance_weights
 from annidx.errors import InputError, NotFittedError
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,7 +16,7 @@ from annidx.classify.examples import read_examples, read_row_numbers
 from annidx.classify.features import Array
 from annidx.classify.settings import check_choice, make_random
 from annidx.errors import InputError
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 
 # Up to this many new prototypes are scanned.
 _FEW = 24

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from annidx.errors import InputError
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 
 
 def check_whole(name: str, value: Any, lowest: int) -> None:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, Literal, cast
 from typer import Argument, Option
 
 from annidx.errors import InputError
-from annidx.metrics import METRICS
+from annidx.kernels.metrics import METRICS
 
 _LONGEST_RANGE = 100_000
 

@@ -8,21 +8,19 @@ reader scans and the merger rebuilds the segment. A newly written segment has no
 
 from collections.abc import Callable
 from contextlib import suppress
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple, Protocol
 
 from annidx.engine.payload_table import encoded_reader
+from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
-from annidx.fields import text_of
-from annidx.kernels.deferring import compiling
-from annidx.kinds.cluster import Cluster
-from annidx.kinds.contract import settle_options
+from annidx.jit.fallback import compiling
+from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.contract import Kind, settle_options
+from annidx.payloads.paths import text_of
 from annidx.payloads.runs import build_in_pieces
-from annidx.storage.arrays import Array
+from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
 from annidx.text.indexing import build_postings
-
-if TYPE_CHECKING:
-    from annidx.engine.segment import Segment
 
 KIND = "kind"
 PUT_OFF = 0
@@ -30,20 +28,35 @@ PUT_OFF = 0
 _VALUES_OF_A_SMALL_BUILD = 1 << 24
 
 
+class Source(Protocol):
+    """The segment that a component is made from."""
+
+    arrays: Arrays
+    kind: type[Kind]
+    settings: Settings
+    vectors: Array
+
+    @property
+    def payload_arrays(self) -> Arrays | None: ...
+
+    @property
+    def searcher(self) -> Kind: ...
+
+
 class Component(NamedTuple):
     name: str
     layout: int
-    make: Callable[["Segment"], dict[str, Array]]
+    make: Callable[[Source], dict[str, Array]]
 
 
-def _columns(segment: "Segment") -> dict[str, Array]:
+def _columns(segment: Source) -> dict[str, Array]:
     if segment.payload_arrays is None:
         return {}
     read, starts = encoded_reader(segment.payload_arrays), segment.arrays.checked("payload_starts")
     return build_in_pieces(starts, lambda rows: decode_payloads(map(read, rows)))
 
 
-def _postings(segment: "Segment") -> dict[str, Array]:
+def _postings(segment: Source) -> dict[str, Array]:
     fields, read = segment.settings.text_fields, encoded_reader(segment.payload_arrays)
     if not fields:
         return {}
@@ -51,14 +64,14 @@ def _postings(segment: "Segment") -> dict[str, Array]:
     return build_postings((text_of(one, fields) for one in payloads), segment.settings.language)
 
 
-def _calibration(segment: "Segment") -> dict[str, Array]:
+def _calibration(segment: Source) -> dict[str, Array]:
     settings, kind = segment.settings, segment.kind
     options = settle_options(kind, settings.options_of(kind))
     with compiling():  # It is the kernels that are calibrated.
         return segment.searcher.calibrate(settings.sample_queries, options)
 
 
-def can_calibration_wait(segment: "Segment") -> bool:
+def can_calibration_wait(segment: Source) -> bool:
     """A small build would take far longer to compile the kernel than to do all else.
 
     Searches by recall are exact meanwhile, as they would be anyway without the kernel.
@@ -68,12 +81,12 @@ def can_calibration_wait(segment: "Segment") -> bool:
     return searcher is not None and not searcher.has_kernel()
 
 
-def is_worth_putting_off(segment: "Segment") -> bool:
+def is_worth_putting_off(segment: Source) -> bool:
     """Calibrating is most of the work on a small segment, which a stream soon merges away."""
     return _with_small_exam(segment) is not None
 
 
-def _with_small_exam(segment: "Segment") -> Cluster | None:
+def _with_small_exam(segment: Source) -> Cluster | None:
     if segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD:
         with suppress(CorruptIndexError):  # Whatever goes on to use the segment reports that.
             searcher = segment.searcher

@@ -5,11 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from annidx.engine import texts
+from annidx.engine import packed_strings
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import objects
-from annidx.kernels.compiler import Array, brief_kernel, helper, kernel
-from annidx.kernels.deferring import interpreted
+from annidx.jit.decorators import Array, brief_kernel, helper, kernel
+from annidx.jit.fallback import interpreted
 from annidx.storage.arrays import Arrays
 
 ABSENT = -1
@@ -40,7 +40,7 @@ def id_arrays(ids: Array) -> dict[str, Array]:
     if ids.dtype != object:
         return {"ids": ids, "id_order": np.argsort(ids)}
     encoded = [name.encode() for name in ids]
-    text, starts = texts.pack(encoded)
+    text, starts = packed_strings.pack(encoded)
     order = np.array(sorted(range(len(encoded)), key=encoded.__getitem__), np.int64)
     return {"id_text": text, "id_starts": starts, "id_order": order}
 
@@ -90,7 +90,7 @@ class IntIds:
 class TextIds:
     def __init__(self, arrays: Arrays) -> None:
         self._text, self._starts = arrays.checked("id_text"), arrays.checked("id_starts")
-        self._arrays, self.read = arrays, texts.reader(self._text, self._starts)
+        self._arrays, self.read = arrays, packed_strings.reader(self._text, self._starts)
 
     def take(self, rows: Array) -> Array:
         return _decoded(self.read, rows)
@@ -98,7 +98,7 @@ class TextIds:
     def find(self, wanted: Array) -> Array:
         rows = np.empty(len(wanted), np.int64)
         order = self._arrays.checked("id_order")
-        text, starts = texts.pack([name.encode() for name in wanted])
+        text, starts = packed_strings.pack([name.encode() for name in wanted])
         _bisect_texts(self._text, self._starts, order, text, starts, rows)
         return rows
 
@@ -127,10 +127,10 @@ def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Arra
 
 def text_reader(tables: list[TextIds], bases: list[int]) -> Callable[[Array], Array]:
     """Like `int_reader`, for strings."""
-    return partial(_decoded, texts.chained([table.read for table in tables], bases))
+    return partial(_decoded, packed_strings.chained([table.read for table in tables], bases))
 
 
-def _decoded(read: texts.Reader, rows: Array) -> Array:
+def _decoded(read: packed_strings.Reader, rows: Array) -> Array:
     return objects(map(bytes.decode, map(read, rows.tolist())))
 
 

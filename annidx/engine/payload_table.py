@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from annidx.engine import texts
+from annidx.engine import packed_strings
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import objects
 from annidx.storage.arrays import Array, Arrays
@@ -12,11 +12,11 @@ from annidx.storage.codec import decode_payloads
 PAYLOAD_ARRAYS = "payload_text", "payload_starts"
 
 
-def encoded_reader(arrays: Arrays | None) -> texts.Reader:
+def encoded_reader(arrays: Arrays | None) -> packed_strings.Reader:
     """Gives a row's encoded payload, from the `PAYLOAD_ARRAYS` of a segment that has them."""
     if arrays is None:
         return lambda row: b""
-    return texts.reader(*map(arrays.checked, PAYLOAD_ARRAYS))
+    return packed_strings.reader(*map(arrays.checked, PAYLOAD_ARRAYS))
 
 
 def decoded_at(arrays: Arrays | None, row: int) -> dict[str, Any] | None:
@@ -40,7 +40,7 @@ class PayloadTable:
         return decode_payloads(map(self._encoded, rows.tolist()))
 
     @lazy
-    def _encoded(self) -> texts.Reader | None:
+    def _encoded(self) -> packed_strings.Reader | None:
         if not any(self._by_segment):
             return None
-        return texts.chained(list(map(encoded_reader, self._by_segment)), self._bases)
+        return packed_strings.chained(list(map(encoded_reader, self._by_segment)), self._bases)

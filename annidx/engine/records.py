@@ -14,12 +14,12 @@ from annidx.engine.rows import Rows, objects
 from annidx.engine.segment import Segment
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
-from annidx.engine.upgrades import upgraded
+from annidx.kernels.metrics import METRICS
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import Kind
 from annidx.kinds.registry import find_stored_kind, provider
-from annidx.metrics import METRICS
 from annidx.storage.arrays import Array, Arrays
+from annidx.storage.upgrades import upgraded
 
 Record: TypeAlias = dict[str, Any]
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from annidx.engine import texts
+from annidx.engine import packed_strings
 from annidx.engine.components import (
     CALIBRATION,
     COLUMNS,
@@ -210,5 +210,5 @@ def _reordered(rows: Rows, order: Array) -> Rows:
 def row_arrays(rows: Rows) -> dict[str, Array]:
     arrays = {"vectors": rows.vectors, **id_arrays(rows.ids)}
     if rows.payloads is not None and any(rows.payloads):
-        arrays["payload_text"], arrays["payload_starts"] = texts.pack(rows.payloads)
+        arrays["payload_text"], arrays["payload_starts"] = packed_strings.pack(rows.payloads)
     return arrays

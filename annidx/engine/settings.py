@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from annidx.kernels.compiler import Array
+from annidx.jit.decorators import Array
+from annidx.kernels.metrics import HAMMING, Metric
 from annidx.kinds.contract import Kind
-from annidx.metrics import HAMMING, Metric
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -12,7 +12,7 @@ from annidx.engine.claims import Claims, MemoryClaims
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
-from annidx.kernels.forks import register_at_fork
+from annidx.jit.forks import register_at_fork
 from annidx.storage.arrays import Array, Arrays
 
 LOCK_TIMEOUT = 30.0

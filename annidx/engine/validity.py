@@ -7,10 +7,10 @@ import numpy as np
 
 from annidx.engine.limits import MAX_MAGNITUDE
 from annidx.errors import InputError, Remedy
-from annidx.kernels.compiler import Array, lean_kernel
-from annidx.kernels.deferring import stand_in
+from annidx.jit.decorators import Array, lean_kernel
+from annidx.jit.fallback import stand_in
 from annidx.kernels.distances import prepare
-from annidx.metrics import COSINE, HAMMING, HAVERSINE, Metric
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, Metric
 
 # A right angle that was rounded to float32 is a little more than π/2.
 _MAX_LATITUDE, _MAX_LONGITUDE = math.pi / 2 + 1e-6, 2 * math.pi + 1e-6

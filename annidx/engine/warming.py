@@ -9,8 +9,8 @@ from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.rows import objects
 from annidx.engine.settings import Settings
 from annidx.engine.validity import to_stored
-from annidx.kernels.deferring import compiling
-from annidx.metrics import HAMMING, METRICS
+from annidx.jit.fallback import compiling
+from annidx.kernels.metrics import HAMMING, METRICS
 from annidx.storage.arrays import Arrays
 
 

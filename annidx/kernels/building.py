@@ -11,7 +11,7 @@ from typing import Any
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
-from annidx.kernels.forks import register_at_fork
+from annidx.jit.forks import register_at_fork
 from annidx.kernels.threads import in_slices, usable_cpus
 
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.jit.decorators import Array, helper, kernel, routine
+from annidx.jit.fallback import interpreted
 from annidx.kernels import heap
-from annidx.kernels.compiler import Array, helper, kernel, routine
-from annidx.kernels.deferring import interpreted
 from annidx.kernels.distances import distance
-from annidx.metrics import IP
+from annidx.kernels.metrics import IP
 
 
 class Collector(NamedTuple):

@@ -15,9 +15,9 @@ import numpy as np
 from numba.core import types
 from numba.extending import overload
 
+from annidx.jit.decorators import HELPER_FLAGS, Array, helper, lean_kernel, routine
 from annidx.kernels import simd
-from annidx.kernels.compiler import HELPER_FLAGS, Array, helper, lean_kernel, routine
-from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF, Metric
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF, Metric
 
 # Normalising one direction twice can differ in the last bits; a chord this short counts as 0.
 SAME_DIRECTION = 1e-14

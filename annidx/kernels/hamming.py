@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from annidx.jit.decorators import Array, helper, kernel
 from annidx.kernels import simd
 from annidx.kernels.collector import Collector, is_eligible, measure, offer, spend, threshold
-from annidx.kernels.compiler import Array, helper, kernel
+from annidx.kernels.metrics import HAMMING
 from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.scan import scan
-from annidx.metrics import HAMMING
 
 _MOST_BITS = 0x3FFF  # A count leaves a bit of its field for the comparison, and one for the sign.
 _EACH_FIELD = 0x0001_0001_0001_0001

@@ -1,6 +1,6 @@
 """A binary max-heap over two parallel arrays, ordered by key and then by item."""
 
-from annidx.kernels.compiler import Array, helper, routine
+from annidx.jit.decorators import Array, helper, routine
 
 
 @helper

@@ -9,8 +9,8 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from annidx.kernels.simd import I32, Vector, address, call, intrinsic, pick, spread
-from annidx.kernels.targets import instruction_set
+from annidx.jit.intrinsics import I32, Vector, address, call, intrinsic, pick, spread
+from annidx.jit.targets import instruction_set
 
 _I8, _I16 = ir.IntType(8), ir.IntType(16)
 _WORDS, _HALVES, _BYTES = ir.VectorType(I32, 16), ir.VectorType(_I16, 32), ir.VectorType(_I8, 64)

@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from annidx.kernels.compiler import Array
-from annidx.kernels.deferring import Declined, stand_in
+from annidx.jit.decorators import Array
+from annidx.jit.fallback import Declined, stand_in
+from annidx.jit.targets import assembly
 from annidx.kernels.distances import SAME_DIRECTION, to_sphere
-from annidx.kernels.targets import assembly
-from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF
 
 TINY_SQUARE = 1e-190  # A little above where kernels enlarge a row.
 _MULTIPLY_ADD = """

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from annidx.jit.decorators import Array
+from annidx.jit.fallback import Declined, stand_in
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND, THRESHOLD, TIGHTENS, Collector
-from annidx.kernels.compiler import Array
-from annidx.kernels.deferring import Declined, stand_in
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L2
 from annidx.kernels.numpy_distances import TINY_SQUARE, angles, distances, on_globe
-from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L2
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 

@@ -9,14 +9,14 @@ import math
 
 import numpy as np
 
+from annidx.jit.decorators import Array, helper, kernel, routine
+from annidx.jit.targets import IS_ARM
 from annidx.kernels import simd
 from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
-from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.kernels.distances import dot
+from annidx.kernels.metrics import COSINE, IP
 from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.simd import Lanes
-from annidx.kernels.targets import IS_ARM
-from annidx.metrics import COSINE, IP
 
 _SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15  # Between these, float32 products keep their precision.
 _TILE_BYTES = 1 << 17

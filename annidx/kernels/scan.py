@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from annidx.jit.decorators import Array, kernel, lean_kernel
 from annidx.kernels.collector import Collector, is_eligible, measure
-from annidx.kernels.compiler import Array, kernel, lean_kernel
 from annidx.kernels.distances import fetch_row
 from annidx.kernels.numpy_scan import scanned_until_compiled
 

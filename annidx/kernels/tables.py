@@ -5,9 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
+from annidx.jit.intrinsics import I32, Vector, call, intrinsic
+from annidx.jit.targets import instruction_set
 from annidx.kernels.nibbles import joined, split, sum_of_products
-from annidx.kernels.simd import I32, Vector, call, intrinsic
-from annidx.kernels.targets import instruction_set
 
 _SHUFFLES = {
     "avx512vnni": ("llvm.x86.avx512.pshuf.b.512", 64),

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from itertools import pairwise
 
-from annidx.kernels.forks import register_at_fork
+from annidx.jit.forks import register_at_fork
 
 _MAX_THREADS = 256
 _pool: ThreadPoolExecutor

@@ -7,11 +7,11 @@ data of many sizes, dimensions and intrinsic dimensions.
 import math
 from collections.abc import Callable
 
-from annidx.kernels.compiler import Array
+from annidx.jit.decorators import Array
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF, Metric
 from annidx.kinds.contract import Kind
 from annidx.kinds.registry import find_kind
-from annidx.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF, Metric
-from annidx.trees.survey import sample_rows, survey
+from annidx.kinds.survey import sample_rows, survey
 
 SAMPLE_ROWS, _PROBES = 4096, 48
 _TINY = 256  # Up to this many rows, a scan takes a few microseconds.

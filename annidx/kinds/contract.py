@@ -8,12 +8,12 @@ import numpy as np
 
 from annidx.errors import InputError
 from annidx.errors import require as require
+from annidx.jit.decorators import Array
 from annidx.kernels.collector import Collector
-from annidx.kernels.compiler import Array
 from annidx.kernels.memory import aligned_empty
+from annidx.kernels.metrics import HAMMING, Metric
 from annidx.kernels.scan import scan, scan_rows
 from annidx.kinds.query import Query
-from annidx.metrics import HAMMING, Metric
 
 # A kernel cannot be interrupted, so one call should at worst compare about this many values.
 _VALUES_PER_CALL = 1 << 30

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
+from annidx.jit.decorators import Array, kernel
 from annidx.kernels.collector import THRESHOLD, Collector, discard, relax, threshold
-from annidx.kernels.compiler import Array, kernel
 from annidx.kernels.scan import scan_rows
 
 

@@ -9,16 +9,16 @@ from pkgutil import resolve_name
 from typing import TypeVar
 
 from annidx.errors import FormatVersionError, InputError, MissingExtraError
+from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.contract import Kind, Option
-from annidx.metrics import METRICS, Metric
 
 # Named rather than imported, so that a process loads only the kinds that it uses.
 BUILT_IN = {
-    "flat": "annidx.kinds.flat:Flat",
-    "bbd": "annidx.kinds.bbd:BBD",
-    "cluster": "annidx.kinds.cluster:Cluster",
-    "graph": "annidx.kinds.graph:Graph",
-    "ring": "annidx.kinds.ring:Ring",
+    "flat": "annidx.kinds.flat.kind:Flat",
+    "bbd": "annidx.kinds.bbd.kind:BBD",
+    "cluster": "annidx.kinds.cluster.kind:Cluster",
+    "graph": "annidx.kinds.graph.kind:Graph",
+    "ring": "annidx.kinds.ring.kind:Ring",
 }
 _ENTRY_POINTS = "annidx.kinds"
 _PACKAGE = "annidx"

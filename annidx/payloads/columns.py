@@ -28,7 +28,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.fields import values_at
+from annidx.payloads.paths import values_at
 from annidx.payloads.values import Payload
 
 MAX_PATH_LENGTH = 256

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from annidx.errors import InputError, concerning
-from annidx.everyday import plain
 from annidx.payloads import times
 from annidx.payloads.columns import (
     MAX_PATH_LENGTH,
@@ -24,6 +23,7 @@ from annidx.payloads.columns import (
     fingerprint,
     runs_of,
 )
+from annidx.payloads.conversion import plain
 
 MAX_FILTER_DEPTH = 64
 """Levels of filters within filters."""

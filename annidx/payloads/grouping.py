@@ -4,15 +4,15 @@ from collections.abc import Hashable, Set
 
 import numpy as np
 
-from annidx.fields import group_key
 from annidx.payloads.columns import Columns, Mask, Tag, fingerprint
+from annidx.payloads.paths import group_key
 
 _ALONE = -1
 _TAGS = len(Tag)
 
 
 class Grouping:
-    """Gives the keys of `annidx.fields.group_of`, without decoding a payload for each."""
+    """Gives the keys of `annidx.payloads.paths.group_of`, without decoding a payload for each."""
 
     def __init__(self, columns: Columns, field: str) -> None:
         self._columns, self._field = columns, field

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from annidx.errors import InputError
-from annidx.everyday import plain
+from annidx.payloads.conversion import plain
 
 MAX_PAYLOAD_BYTES = 16 << 20
 """Counting the UTF-8 bytes of every key and string, and 8 for every value."""

@@ -13,7 +13,7 @@ import ray
 
 import annidx
 from annidx.errors import InputError, StorageError
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 from annidx.ray.arrays import read_array
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.datasets import read_dataset

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import annidx
-from annidx.everyday import plain
+from annidx.payloads.conversion import plain
 
 
 def nearest(results: Sequence[annidx.Result], k: int | None) -> annidx.Result:

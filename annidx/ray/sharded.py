@@ -17,14 +17,14 @@ from ray.exceptions import RayError
 from tqdm import tqdm
 
 import annidx
-from annidx import hits
-from annidx.fusion import default_depth
 from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
 from annidx.ray.pairs import pairs_within
 from annidx.ray.rows import column_names, framed
 from annidx.ray.shard import start_shard
+from annidx.search import merging
+from annidx.search.fusion import default_depth
 
 _Done = TypeVar("_Done")
 _Filter = dict[str, Any] | None
@@ -76,8 +76,8 @@ class ShardedIndex:
         if exclude is None and group_by is None and type(offset) is int and not offset:
             return merge.nearest(self._ask("search", k=k, **options), k)
         options |= {"exclude": _sendable(exclude), "group_by": group_by}
-        found, proved = self._by_vector(hits.ranks(k, offset), options)
-        return hits.as_result(found, proved, self.id_type, np.ndim(q) == 1)
+        found, proved = self._by_vector(merging.ranks(k, offset), options)
+        return merging.as_result(found, proved, self.id_type, np.ndim(q) == 1)
 
     def neighbors(
         self,
@@ -91,7 +91,7 @@ class ShardedIndex:
         **options: Any,
     ) -> annidx.Result:
         """`search` from stored items, each left out of its own answer. One id is one query."""
-        wanted, single = hits.ranks(k, offset), isinstance(ids, str | int | np.integer | UUID)
+        wanted, single = merging.ranks(k, offset), isinstance(ids, str | int | np.integer | UUID)
         items, options = self.get([ids] if single else ids), {"eps": eps, **_all_sendable(options)}
         found, proved = [], []
         with _counting(len(items), progress) as bar:
@@ -102,7 +102,7 @@ class ShardedIndex:
                 found += batch[0]
                 proved += batch[1]
                 bar.update(len(own))
-        return hits.as_result(found, proved, self.id_type, single)
+        return merging.as_result(found, proved, self.id_type, single)
 
     def pairs(
         self,
@@ -122,9 +122,9 @@ class ShardedIndex:
 
     def search_text(self, text: Any, k: int = 10, *, offset: int = 0, **options: Any) -> Any:
         """The best k by BM25, with the statistics of all shards, so that scores are one index's."""
-        wanted, options = hits.ranks(k, offset), _all_sendable(options)
+        wanted, options = merging.ranks(k, offset), _all_sendable(options)
         found = self._by_text(text := _sendable(text), wanted, options)
-        rankings = [hits.as_ranking(each, self.id_type) for each in found]
+        rankings = [merging.as_ranking(each, self.id_type) for each in found]
         return rankings[0] if isinstance(text, str) else rankings
 
     def search_hybrid(
@@ -141,14 +141,14 @@ class ShardedIndex:
         **options: Any,
     ) -> Any:
         """Both searches are merged over all shards, and then fused."""
-        text, wanted = _sendable(text), hits.ranks(k, offset)
+        text, wanted = _sendable(text), merging.ranks(k, offset)
         options = {"exclude": None, **_all_sendable(options)}
         with annidx.create(kind="flat", text_fields=[""], **self._settings()) as empty:
             empty.search_hybrid(q, text, weight=weight, depth=depth)  # It checks the arguments.
         deep, group_by = slice(depth or default_depth(wanted.stop)), options.get("group_by")
         near, _ = self._by_vector(deep, options | {"q": q, "eps": eps, "recall": recall})
         rankings = [
-            hits.as_ranking(hits.fused(first, second, group_by, weight)[wanted], self.id_type)
+            merging.as_ranking(merging.fused(first, second, group_by, weight)[wanted], self.id_type)
             for first, second in zip(near, self._by_text(text, deep, options), strict=True)
         ]
         return rankings[0] if isinstance(text, str) else rankings
@@ -347,18 +347,20 @@ class ShardedIndex:
 
     def _by_vector(
         self, wanted: slice, options: dict[str, Any]
-    ) -> tuple[list[list[hits.Hit]], list[float]]:
+    ) -> tuple[list[list[merging.Hit]], list[float]]:
         """For each query, the hits and the eps that was proved."""
         job = partial(selection.search_each, k=wanted.stop, **options)
         by_query = list(zip(*self._each(job), strict=True))
-        found = [hits.merged(results, options.get("group_by"), wanted) for results in by_query]
+        found = [merging.merged(results, options.get("group_by"), wanted) for results in by_query]
         return found, [max(result.eps for result in results) for results in by_query]
 
-    def _by_text(self, text: Any, wanted: slice, options: dict[str, Any]) -> list[list[hits.Hit]]:
+    def _by_text(
+        self, text: Any, wanted: slice, options: dict[str, Any]
+    ) -> list[list[merging.Hit]]:
         statistics = self.text_statistics(text)
         found = self._ask("search_text", text, wanted.stop, statistics=statistics, **options)
         by_query = [found] if isinstance(text, str) else zip(*found, strict=True)
-        return [hits.merged(each, options.get("group_by"), wanted) for each in by_query]
+        return [merging.merged(each, options.get("group_by"), wanted) for each in by_query]
 
     def _each(self, work: Callable[[annidx.Index], Any]) -> list[Any]:
         def ask(shards: _Shards) -> list[Any]:

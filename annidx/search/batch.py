@@ -10,8 +10,8 @@ import numpy as np
 from annidx.engine.limits import MAX_RESULT_ITEMS
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_prepared
+from annidx.jit.decorators import Array
 from annidx.kernels.collector import FOUND, Collector, finish, new_collector
-from annidx.kernels.compiler import Array
 from annidx.kernels.threads import in_slices, usable_cpus
 from annidx.search import locality
 from annidx.search.oversize import refuse_if_hopeless, too_large

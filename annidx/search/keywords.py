@@ -8,9 +8,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from annidx.engine.snapshot import Part, Snapshot
-from annidx.fusion import fuse
 from annidx.kernels.threads import in_slices, usable_cpus
 from annidx.search.batch import check_result_size
+from annidx.search.fusion import fuse
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Ranking, TextStatistics
 from annidx.search.selection import Finder, Hits, Selection

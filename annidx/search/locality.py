@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from annidx.kernels.compiler import Array, kernel
+from annidx.jit.decorators import Array, kernel
 
 MOST_QUERIES = 1 << 16
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
+from annidx.jit.decorators import brief_kernel
+from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import DISCARDED, Collector
-from annidx.kernels.compiler import brief_kernel
-from annidx.kernels.deferring import interpreted
 from annidx.kernels.scan import ALL_ROWS, scan_rows
 from annidx.payloads.filters import Filter
 from annidx.search.filter_keys import cache_key

@@ -8,11 +8,11 @@ import numpy as np
 
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import first_invalid, refuse_query
+from annidx.jit.decorators import Array, brief_kernel
+from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import FOUND, Collector, finish_one, new_collector
-from annidx.kernels.compiler import Array, brief_kernel
-from annidx.kernels.deferring import interpreted
 from annidx.kernels.distances import to_sphere
-from annidx.metrics import COSINE, HAMMING, HAVERSINE
+from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
 

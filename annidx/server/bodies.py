@@ -6,7 +6,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticS
 from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
-from annidx.piecemeal import MAX_DIM
+from annidx.api.lazy_reads import MAX_DIM
 
 MAX_BODY_BYTES = 64 << 20
 MAX_NUMBERS = 20_000_000  # In the vectors of one batch.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import annidx
-from annidx.piecemeal import MAX_ID_BYTES, Unread
+from annidx.api.lazy_reads import MAX_ID_BYTES, Unread
 from annidx.server import bodies
 from annidx.server.job import Job
 from annidx.server.refusals import bad_field, blaming

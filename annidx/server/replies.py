@@ -7,11 +7,11 @@ from itertools import islice
 from typing import Any
 
 import annidx
-from annidx.piecemeal import Unread, decode_in_steps, decode_payloads, encoded_payloads
+from annidx.api.lazy_reads import Unread, decode_in_steps, decode_payloads, encoded_payloads
+from annidx.payloads.projection import shaper
 from annidx.server import bodies
 from annidx.server.job import Job
 from annidx.server.parsing import MOST_GROWTH
-from annidx.shaping import shaper
 
 _ITEMS_AT_ONCE, _VALUES_AT_ONCE, _PAYLOAD_BYTES_AT_ONCE = 512, 16_384, 32 << 10
 _PER_VECTOR_VALUE = 80

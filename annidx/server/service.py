@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import HTTPException
 
 import annidx
-from annidx.piecemeal import Unread
+from annidx.api.lazy_reads import Unread
 from annidx.server import bodies, finding
 from annidx.server.job import Job
 from annidx.server.refusals import bad_field, blaming

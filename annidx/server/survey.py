@@ -8,7 +8,7 @@ import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from annidx.piecemeal import MAX_DIM
+from annidx.api.lazy_reads import MAX_DIM
 from annidx.server import bodies
 from annidx.server.refusals import bad_field, invalid_json, too_large
 

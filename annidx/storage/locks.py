@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 from annidx.errors import LockTimeoutError, StorageError
-from annidx.kernels.forks import register_at_fork
+from annidx.jit.forks import register_at_fork
 from annidx.storage import system
 
 _POLL_SECONDS = 0.001

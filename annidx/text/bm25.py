@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.jit.decorators import Array, helper, kernel, routine
 from annidx.kernels import heap
 from annidx.kernels.collector import is_eligible
-from annidx.kernels.compiler import Array, helper, kernel, routine
 from annidx.text.layout import (
     WHOLE_SHARE,
     Lists,

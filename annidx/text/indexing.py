@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from annidx.kernels.compiler import Array, kernel
+from annidx.jit.decorators import Array, kernel
 from annidx.text.layout import (
     DENSE_BUCKET_BITS,
     PADDING,

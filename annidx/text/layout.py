@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
-from annidx.kernels.compiler import Array, helper, routine
 
 DENSE_BUCKET_BITS = 10
 WHOLE_SHARE = 255

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annidx.kernels.compiler import Array, brief_kernel
+from annidx.jit.decorators import Array, brief_kernel
 from annidx.kernels.scan import ALL_ROWS
 from annidx.text.bm25 import NO_DOCUMENT, count_deleted, find_best
 from annidx.text.layout import Lists

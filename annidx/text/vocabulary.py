@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annidx.kernels.compiler import Array, helper, kernel
+from annidx.jit.decorators import Array, helper, kernel
 from annidx.text.words import CJK, fold, stems
 
 UNKNOWN = -1

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 from bench.harness.errors import BenchError
 from bench.harness.sources import SOURCES
 

@@ -8,13 +8,13 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.patches import Annulus, Circle, Rectangle
 
-from annidx.kinds.bbd import BBD
-from annidx.kinds.ring import Ring
-from annidx.metrics import METRICS
-from annidx.trees.ball import search as ball_tree
-from annidx.trees.bbd import cells
-from annidx.trees.bbd.invariants import levels
-from annidx.trees.hierarchy import grow
+from annidx.kernels.metrics import METRICS
+from annidx.kinds.ball import search as ball_tree
+from annidx.kinds.bbd import cells
+from annidx.kinds.bbd.invariants import levels
+from annidx.kinds.bbd.kind import BBD
+from annidx.kinds.cluster.hierarchy import grow
+from annidx.kinds.ring.kind import Ring
 
 COLOURS = colormaps["tab10"].colors
 INK, ACCENT = "0.25", COLOURS[3]

@@ -7,8 +7,8 @@ from sklearn import datasets, neighbors
 
 import annidx
 from annidx import InputError, KNNClassifier, NotFittedError
+from annidx.kernels.metrics import METRICS
 from annidx.kinds.registry import BUILT_IN, find_kind
-from annidx.metrics import METRICS
 from tests.classify import twins
 from tests.classify.data import PEOPLE, SEXES, STRANGERS, blobs, for_metric, on_a_line
 

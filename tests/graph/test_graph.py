@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.graph import layout
-from annidx.graph.graph import NODES
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND
 from annidx.kinds import graph as graph_kind
-from annidx.trees.calibration import BUDGET, MISSED, K
+from annidx.kinds.calibration.tables import BUDGET, MISSED, K
+from annidx.kinds.graph import layout
+from annidx.kinds.graph.graph import NODES
 from tests.graph import twins
 from tests.kinds.harness import build, calibrated, frozen, search
 from tests.kinds.test_quantized import embeddings

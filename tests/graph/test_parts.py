@@ -6,13 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from annidx.graph import edges, estimate, layout, nearest, partition, prune, queue
-from annidx.graph.build import build_nodes
-from annidx.graph.space import choose_space, place
-from annidx.graph.walk import new_walk
+from annidx.jit.decorators import lean_kernel
 from annidx.kernels import simd
-from annidx.kernels.compiler import lean_kernel
-from annidx.metrics import IP, L2, METRICS
+from annidx.kernels.metrics import IP, L2, METRICS
+from annidx.kinds.graph import edges, estimate, layout, nearest, partition, prune, queue
+from annidx.kinds.graph.build import build_nodes
+from annidx.kinds.graph.space import choose_space, place
+from annidx.kinds.graph.walk import new_walk
 from tests.graph import twins
 from tests.kinds.test_quantized import embeddings
 

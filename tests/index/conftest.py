@@ -1,7 +1,7 @@
 import pytest
 
 import annidx
-from annidx.engine import merging
+from annidx.engine import builder
 
 
 @pytest.fixture
@@ -25,4 +25,4 @@ def index(place):
 
 @pytest.fixture
 def short_buffer(monkeypatch):
-    monkeypatch.setattr(merging, "BUFFER_ROWS", 4)
+    monkeypatch.setattr(builder, "BUFFER_ROWS", 4)

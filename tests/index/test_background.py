@@ -13,10 +13,11 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.engine import merger, merging, pacing, schedule
+from annidx.engine import builder
 from annidx.engine.components import CALIBRATION
-from annidx.kinds.cluster import Cluster
-from annidx.kinds.flat import Flat
+from annidx.engine.merge import pacing, policy, scheduler
+from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.flat.kind import Flat
 from tests.stores import contents, count_files, exit_code, fork, in_child, points
 
 
@@ -35,18 +36,18 @@ class Gate:
 
 @pytest.fixture
 def gate(monkeypatch):
-    gate, rebuilt = Gate(), merging.rebuilt
+    gate, rebuilt = Gate(), builder.rebuilt
 
     def held(snapshot, parts, *more):
         after = rebuilt(snapshot, parts, *more)
         if threading.current_thread().name == "annidx merger" and os.getpid() == gate.process:
-            gate.arrivals.put(schedule.rows_of(parts))
+            gate.arrivals.put(policy.rows_of(parts))
             gate.open.wait(120)
         return after
 
-    monkeypatch.setattr(merging, "rebuilt", held)
-    monkeypatch.setattr(merger, "SMALL_INDEX_BYTES", 0)
-    monkeypatch.setattr(schedule, "_WORTH_INDEXING", 0)
+    monkeypatch.setattr(builder, "rebuilt", held)
+    monkeypatch.setattr(scheduler, "SMALL_INDEX_BYTES", 0)
+    monkeypatch.setattr(policy, "_WORTH_INDEXING", 0)
     yield gate
     gate.open.set()
     for thread in threading.enumerate():
@@ -139,7 +140,7 @@ def test_long_writes_let_others_write_and_undo_nothing(name, write, place, monke
 
 def test_rows_that_overtake_index_text_are_searched_by_the_new_fields(path, monkeypatch):
     index = annidx.build(points(9), path=path, kind="flat", text_fields=["old"])
-    reader, remake = annidx.open(path), merging.remake
+    reader, remake = annidx.open(path), builder.remake
 
     def overtaken(*arguments):
         with annidx.open(path, writable=True) as other:
@@ -148,8 +149,8 @@ def test_rows_that_overtake_index_text_are_searched_by_the_new_fields(path, monk
         assert len(reader.search_text("plum", k=999).ids) == 203
         return remake(*arguments)
 
-    monkeypatch.setattr(merging, "remake", overtaken)
-    monkeypatch.setattr(merger.Merger, "_after", lambda *_: None)
+    monkeypatch.setattr(builder, "remake", overtaken)
+    monkeypatch.setattr(scheduler.Merger, "_after", lambda *_: None)
     index.index_text(["new"])
     assert index.info()["unindexed"] == 200
     for each in index, reader:
@@ -237,7 +238,9 @@ def test_the_next_writer_takes_up_what_a_killed_one_left(gate, path):
 _FRESH_PROCESS = """
 import sys, threading, numpy as np, annidx
 from numba.core import event
-from annidx.engine import merger, merging, schedule
+from annidx.engine.merge import scheduler
+from annidx.engine import builder
+from annidx.engine.merge import policy
 
 class Watch(event.Listener):
     def on_start(self, _):
@@ -255,12 +258,12 @@ for id_type, path in (str, None), (int, sys.argv[1]):
     index.compact()
 assert loads and not any(loads), loads
 
-def after_the_main_thread(*arguments, rebuilt=merging.rebuilt):
+def after_the_main_thread(*arguments, rebuilt=builder.rebuilt):
     threading.main_thread().join()
     return rebuilt(*arguments)
 
-merger.SMALL_INDEX_BYTES = schedule._WORTH_INDEXING = 0
-merging.rebuilt = after_the_main_thread
+scheduler.SMALL_INDEX_BYTES = policy._WORTH_INDEXING = 0
+builder.rebuilt = after_the_main_thread
 index.add(rows)
 assert index.info()["unindexed"] == 400
 """
@@ -279,7 +282,7 @@ def test_a_failed_merge_is_reported_and_blocks_no_write(gate, path, monkeypatch,
     index = annidx.build(points(20_000), path=path, kind="flat")
     with monkeypatch.context() as patch:
         patch.setattr(Flat, "build", fail)
-        patch.setattr(merger, "MOST_UNINDEXED", 4)
+        patch.setattr(scheduler, "MOST_UNINDEXED", 4)
         for _ in range(12):
             index.add(points(200))
             for thread in index._merger._running():
@@ -325,7 +328,7 @@ def test_a_damaged_segment_keeps_no_new_row_from_being_indexed(path):
 
 
 def test_a_long_transaction_keeps_few_segments(index, monkeypatch):
-    monkeypatch.setattr(merger, "MOST_UNINDEXED", 4)
+    monkeypatch.setattr(scheduler, "MOST_UNINDEXED", 4)
     with index.transaction():
         for _ in range(20):
             index.add(points(130, 1))
@@ -352,7 +355,7 @@ def slept(monkeypatch):
 
 
 def test_each_write_waits_a_little_longer_as_the_backlog_grows(gate, slept, monkeypatch):
-    monkeypatch.setattr(schedule, "BACKLOG_SEGMENTS", 3)
+    monkeypatch.setattr(policy, "BACKLOG_SEGMENTS", 3)
     monkeypatch.setattr(pacing, "_MOST_PRESSURE", 8)
     monkeypatch.setattr(pacing.Pace, "record", lambda *_: None)
     index, waits = merging_index(gate)[0], []
@@ -367,7 +370,7 @@ def many_small_segments(monkeypatch):
     """One of 2,000 rows and 48 of 200, all indexed."""
     index = annidx.build(points(2000), kind="flat")
     with monkeypatch.context() as patch:
-        patch.setattr(schedule, "_due", lambda *_: [])
+        patch.setattr(policy, "_due", lambda *_: [])
         for seed in range(48):
             index.add(points(200, seed=seed))
     return index._store.read()
@@ -376,14 +379,14 @@ def many_small_segments(monkeypatch):
 def test_small_segments_merge_beside_a_job_that_a_whole_merge_would_outgrow(monkeypatch):
     snapshot = many_small_segments(monkeypatch)
     for most, rows in (math.inf, 11_600), (11_000, 9600), (1100, 1000), (700, 0):
-        job = schedule.next_job(snapshot, list(snapshot.flushed), most, eager=False)
-        assert schedule.rows_of(job) == rows
+        job = policy.next_job(snapshot, list(snapshot.flushed), most, eager=False)
+        assert policy.rows_of(job) == rows
 
 
 def test_segments_that_await_a_merge_are_a_backlog_though_they_are_indexed(monkeypatch):
     snapshot = many_small_segments(monkeypatch)
     small = list(snapshot.flushed[1:])
-    backlogs = [schedule.backlog(snapshot, small[:count]) for count in (3, 24, 48)]
+    backlogs = [policy.backlog(snapshot, small[:count]) for count in (3, 24, 48)]
     assert backlogs == [0, 1, 16]
 
 

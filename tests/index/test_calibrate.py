@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.kinds.cluster import Cluster
+from annidx.kinds.cluster.kind import Cluster
 from tests.stores import contents, every_kind, points
 
 

@@ -14,8 +14,8 @@ import pytest
 
 import annidx
 from annidx.engine.components import CALIBRATION
-from annidx.kernels import compiler
-from annidx.trees.quantized import tree
+from annidx.jit import decorators
+from annidx.kinds.quantize.search import tree
 from tests.kinds import inputs
 
 CASES = [
@@ -43,7 +43,7 @@ def loaded_kernels():
     modules = [module for name, module in sys.modules.items() if name.startswith("annidx.")]
     values = [value for module in modules for value in vars(module).values()]
     kernels = [
-        one for one in values if isinstance(vars_of(one).get("_cache"), compiler.KernelCache)
+        one for one in values if isinstance(vars_of(one).get("_cache"), decorators.KernelCache)
     ]
     return {f"{one.__name__}{types}" for one in kernels for types in one.signatures}
 

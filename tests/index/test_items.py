@@ -11,8 +11,8 @@ import pytest
 
 import annidx
 from annidx import IdNotFoundError, InputError
+from annidx.api.checks import updates
 from annidx.engine.snapshot import Part
-from annidx.inputs import updates
 
 
 def test_update_sets_keys_or_replaces_and_keeps_the_vector(index):

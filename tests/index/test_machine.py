@@ -22,7 +22,8 @@ from hypothesis.stateful import (
 )
 
 import annidx
-from annidx.engine import folder_store, merger, merging, schedule
+from annidx.engine import builder, folder_store
+from annidx.engine.merge import policy, scheduler
 from annidx.kinds.registry import kind_names
 from tests import naive
 from tests.naive_filter import matches
@@ -210,12 +211,12 @@ class MachineWithMerges(Machine):
         store = self.index._store
         claims, before = store.claims(), store.read()
         if what == "compact":
-            after = merging.compact(before, claims.keep)
+            after = builder.compact(before, claims.keep)
         elif what == "settings":
             other = replace(before.settings, columns=None if before.settings.columns else [*"xyz"])
-            after = merging.convert(before, other, claims.keep)
-        elif parts := schedule.next_job(before, list(before.flushed), math.inf, eager=True):
-            after = merging.rebuilt(before, parts, claims.keep, hurried=True)
+            after = builder.convert(before, other, claims.keep)
+        elif parts := policy.next_job(before, list(before.flushed), math.inf, eager=True):
+            after = builder.rebuilt(before, parts, claims.keep, hurried=True)
         else:
             return
         self.rebuilds.append((claims, before, after))
@@ -235,11 +236,11 @@ class MachineWithMerges(Machine):
 
 def test_an_index_behaves_like_a_dict_with_merges_in_flight(monkeypatch):
     monkeypatch.setattr("os.fsync", lambda descriptor: None)
-    monkeypatch.setattr(merging, "BUFFER_ROWS", 10)
-    monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
+    monkeypatch.setattr(builder, "BUFFER_ROWS", 10)
+    monkeypatch.setattr(builder, "SEGMENT_ROWS", 40)
     monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
-    monkeypatch.setattr(merger, "MOST_UNINDEXED", 3)
-    monkeypatch.setattr(merger.Merger, "_after", lambda *_: None)
+    monkeypatch.setattr(scheduler, "MOST_UNINDEXED", 3)
+    monkeypatch.setattr(scheduler.Merger, "_after", lambda *_: None)
     monkeypatch.setattr(MachineWithMerges, "published", published := [], raising=False)
     # What Hypothesis draws depends on the modules that are loaded, so one round may not be enough.
     for number in range(20):
@@ -254,8 +255,8 @@ def test_an_index_behaves_like_a_dict_with_merges_in_flight(monkeypatch):
 
 @pytest.mark.parametrize("kind", [*kind_names(), "auto"])
 def test_an_index_behaves_like_a_dict(kind, monkeypatch):
-    monkeypatch.setattr(merging, "BUFFER_ROWS", 10)
-    monkeypatch.setattr(merging, "SEGMENT_ROWS", 40)
+    monkeypatch.setattr(builder, "BUFFER_ROWS", 10)
+    monkeypatch.setattr(builder, "SEGMENT_ROWS", 40)
     monkeypatch.setattr(folder_store, "LONGEST_LOG", 3)
     run_state_machine_as_test(
         lambda: Machine(kind), settings=settings(max_examples=16, stateful_step_count=30)

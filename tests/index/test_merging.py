@@ -7,21 +7,21 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.engine import merging
-from annidx.inputs import intake
+from annidx.api.checks import intake
+from annidx.engine import builder
 from tests.stores import points
 
 
 @pytest.fixture
 def flushed(monkeypatch):
     """The size of each segment that is built."""
-    sizes, flush = [], merging.flush
+    sizes, flush = [], builder.flush
 
     def counting(pieces, *more, **options):
         sizes.append(sum(map(len, pieces)))
         return flush(pieces, *more, **options)
 
-    monkeypatch.setattr(merging, "flush", counting)
+    monkeypatch.setattr(builder, "flush", counting)
     return sizes
 
 
@@ -59,7 +59,7 @@ def test_a_mostly_deleted_segment_gives_its_space_back(path):
 
 
 def test_full_segments_are_left_alone(flushed, monkeypatch):
-    monkeypatch.setattr(merging, "SEGMENT_VECTOR_BYTES", 1000 * 16)
+    monkeypatch.setattr(builder, "SEGMENT_VECTOR_BYTES", 1000 * 16)
     index = annidx.build(points(2400), kind="flat")
     index.compact()
     index.add(points(9000))
@@ -70,7 +70,7 @@ def test_full_segments_are_left_alone(flushed, monkeypatch):
 
 
 def test_large_payloads_flush_the_write_buffer_and_split_segments(flushed, monkeypatch):
-    monkeypatch.setattr(merging, "SEGMENT_TEXT_BYTES", 3 << 20)
+    monkeypatch.setattr(builder, "SEGMENT_TEXT_BYTES", 3 << 20)
     monkeypatch.setattr(intake, "PIECE_BYTES", 1 << 20)
     index, payload = annidx.create(kind="flat"), {"text": "x" * (1 << 20)}
     index.add(points(7), payloads=[payload] * 7)
@@ -79,7 +79,7 @@ def test_large_payloads_flush_the_write_buffer_and_split_segments(flushed, monke
 
 
 def test_a_memory_map_is_built_in_bounded_memory(tmp_path, path, monkeypatch):
-    monkeypatch.setattr(merging, "SEGMENT_VECTOR_BYTES", 1 << 20)
+    monkeypatch.setattr(builder, "SEGMENT_VECTOR_BYTES", 1 << 20)
     monkeypatch.setattr(intake, "PIECE_BYTES", 1 << 17)
     np.save(tmp_path / "wide.npy", points(100_000, 64).astype(np.float16))
     mapped = np.load(tmp_path / "wide.npy", mmap_mode="r")

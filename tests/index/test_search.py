@@ -7,9 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import annidx
-from annidx.kinds.flat import Flat
+from annidx.kernels.metrics import METRICS
+from annidx.kinds.flat.kind import Flat
 from annidx.kinds.registry import BUILT_IN, find_kind
-from annidx.metrics import METRICS
 from annidx.search import batch, plan
 from tests import naive
 from tests.stores import every_kind, on_a_line, points, small_leaves

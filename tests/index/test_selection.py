@@ -7,9 +7,9 @@ import pytest
 
 import annidx
 from annidx import InputError
-from annidx.fields import group_of
-from annidx.inputs import selection
-from annidx.kinds.flat import Flat
+from annidx.api.checks import selection
+from annidx.kinds.flat.kind import Flat
+from annidx.payloads.paths import group_of
 from annidx.search import batch, nearest
 from tests.naive_text import first_of_each_group
 from tests.stores import every_kind, on_a_line, points

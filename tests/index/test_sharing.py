@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import annidx
-from annidx.kinds.flat import Flat
+from annidx.kinds.flat.kind import Flat
 from tests.stores import CAN_FORK, exit_code, fork, in_child, needs_posix, points
 
 

@@ -11,17 +11,17 @@ import pytest
 from filelock import FileLock
 from numba.core.compiler import CompileResult
 
-from annidx.kernels import cache
+from annidx.jit import cache
 
 PART = """
-from annidx.kernels.compiler import helper
+from annidx.jit.decorators import helper
 
 @helper
 def step():
     return {}
 """
 WHOLE = """
-from annidx.kernels.compiler import kernel
+from annidx.jit.decorators import kernel
 from toy_part import step
 
 def times(factor):

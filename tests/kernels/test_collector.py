@@ -3,9 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from annidx.jit.decorators import kernel
 from annidx.kernels.collector import FOUND, THRESHOLD, discard, finish, new_collector, offer, relax
-from annidx.kernels.compiler import kernel
-from annidx.metrics import IP, L2
+from annidx.kernels.metrics import IP, L2
 
 gap_lists = st.lists(st.sampled_from([-2.0, 0.0, 1.0, 1.5, 3.0]) | st.floats(-4, 4), max_size=30)
 

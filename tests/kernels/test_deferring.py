@@ -5,11 +5,11 @@ import numba
 import pytest
 
 import annidx
-from annidx.kernels.deferring import compiling, entry_for
+from annidx.jit.fallback import compiling, entry_for
 
 SOURCE = """
-from annidx.kernels.compiler import kernel
-from annidx.kernels.deferring import Declined, stand_in
+from annidx.jit.decorators import kernel
+from annidx.jit.fallback import Declined, stand_in
 
 def slowly(seconds):
     if seconds < 0:

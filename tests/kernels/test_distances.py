@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from annidx.jit.decorators import kernel
+from annidx.jit.fallback import Declined
 from annidx.kernels import numpy_distances
-from annidx.kernels.compiler import kernel
-from annidx.kernels.deferring import Declined
 from annidx.kernels.distances import distance, from_chord, prepare, to_chord, to_sphere
-from annidx.metrics import COSINE, HAVERSINE, L1, METRICS
+from annidx.kernels.metrics import COSINE, HAVERSINE, L1, METRICS
 from tests import naive
 
 DIMS = [1, 2, 15, 16, 17, 48, 1000]

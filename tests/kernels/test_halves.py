@@ -4,10 +4,10 @@ import pytest
 from llvmlite import binding, ir
 from numpy.testing import assert_array_equal
 
+from annidx.jit.decorators import kernel
+from annidx.jit.halves import has_instruction, widen
+from annidx.jit.targets import assembly
 from annidx.kernels import simd
-from annidx.kernels.compiler import kernel
-from annidx.kernels.halves import has_instruction, widen
-from annidx.kernels.targets import assembly
 
 EVERY_HALF = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
 X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"

@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 from annidx.kernels.collector import FOUND
 from annidx.kernels.hamming import scan_bits
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 from tests import naive
 from tests.kinds.harness import frozen, search
 

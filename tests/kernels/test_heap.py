@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from annidx.jit.decorators import kernel
 from annidx.kernels import heap
-from annidx.kernels.compiler import kernel
 
 PUSH, REPLACE, POP, SORT = range(4)
 entries = st.tuples(st.sampled_from([-np.inf, -1.0, 0.0, 2.5, np.inf]), st.integers(0, 9))

@@ -5,9 +5,9 @@ from collections import Counter
 import pytest
 from llvmlite import binding, ir
 
+from annidx.jit.targets import assembly, best_form
 from annidx.kernels.nibbles import sum_of_products
 from annidx.kernels.tables import entries_at
-from annidx.kernels.targets import assembly, best_form
 
 LINUX, MAC = "aarch64-unknown-linux-gnu", "arm64-apple-darwin23.0.0"
 # LLVM finds no feature on a Mac, and on Linux none that tells of `sdot`.

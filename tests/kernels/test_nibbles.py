@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from annidx.jit.decorators import kernel
 from annidx.kernels import simd
-from annidx.kernels.compiler import kernel
 from annidx.kernels.nibbles import dot_nibbles
 
 

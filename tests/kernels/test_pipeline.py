@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from annidx.jit.decorators import HELPER_FLAGS, helper, kernel
 from annidx.kernels import simd
-from annidx.kernels.compiler import HELPER_FLAGS, helper, kernel
 
 pytestmark = pytest.mark.skipif("pipeline_class" not in HELPER_FLAGS, reason="an untested Numba")
 
@@ -25,7 +25,7 @@ def shuffle(cube, flags, out):
 
 
 def test_indexing_allocating_and_extremes():
-    from annidx.kernels.pipeline import KernelCompiler
+    from annidx.jit.pipeline import KernelCompiler
 
     shuffle.__module__ = "annidx"  # Only the package's own kernels take them.
     compiled = numba.njit(pipeline_class=KernelCompiler)(shuffle)

@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 
 from annidx.kernels.collector import new_collector
 from annidx.kernels.distances import prepare
+from annidx.kernels.metrics import METRICS
 from annidx.kernels.products import scan_products
 from annidx.kernels.scan import scan
-from annidx.metrics import METRICS
 from tests.kinds.harness import frozen
 
 

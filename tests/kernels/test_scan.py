@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from annidx.kernels.collector import BYTES, DISTANCES
+from annidx.kernels.metrics import L1, METRICS
 from annidx.kernels.scan import scan, scan_rows
-from annidx.metrics import L1, METRICS
 from tests import naive
 from tests.kinds.harness import frozen, search
 

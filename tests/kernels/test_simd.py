@@ -3,8 +3,8 @@ import pytest
 from numba.core.errors import TypingError
 from numpy.testing import assert_allclose, assert_array_equal
 
+from annidx.jit.decorators import kernel, lean_kernel
 from annidx.kernels import simd
-from annidx.kernels.compiler import kernel, lean_kernel
 
 AT = 3  # Nothing is aligned there.
 

@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+from annidx.jit.decorators import kernel
 from annidx.kernels import simd
-from annidx.kernels.compiler import kernel
 from annidx.kernels.tables import dot_fours, look_up
 
 

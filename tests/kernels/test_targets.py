@@ -8,7 +8,7 @@ from pathlib import Path
 import llvmlite.binding
 import pytest
 
-from annidx.kernels.targets import IS_ARM
+from annidx.jit.targets import IS_ARM
 
 ROOT = Path(__file__).parents[2]
 TESTS = [
@@ -22,7 +22,7 @@ TESTS = [
 ]
 REPORT = (
     "from numba.core.registry import cpu_target as target;"
-    "from annidx.kernels.targets import instruction_set;"
+    "from annidx.jit.targets import instruction_set;"
     "print(instruction_set(target.target_context.codegen()))"
 )
 

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.jit.fallback import Declined
 from annidx.kernels.collector import DISCARDED, FOUND, TIGHTENS, finish, finish_one, new_collector
-from annidx.kernels.deferring import Declined
 from annidx.kernels.distances import prepare
+from annidx.kernels.metrics import find_metric
 from annidx.kernels.numpy_scan import scan_in_numpy
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import build_kind, rows_for, settle_options
 from annidx.kinds.registry import find_kind
-from annidx.metrics import find_metric
 
 
 def frozen(array):

@@ -3,8 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from annidx.metrics import find_metric
-from annidx.trees.ball.tree import BallTree, ball_tree_arrays, to_space
+from annidx.kernels.metrics import find_metric
+from annidx.kinds.ball.tree import BallTree, ball_tree_arrays, to_space
 from tests import naive
 from tests.kinds.harness import frozen, search
 

@@ -10,11 +10,11 @@ from numpy.testing import assert_array_equal
 
 from annidx.errors import CorruptIndexError
 from annidx.kernels.collector import BYTES, DISTANCES
-from annidx.kinds.bbd import BBD
-from annidx.metrics import METRICS
-from annidx.trees.bbd import cells, shortlist
-from annidx.trees.bbd.cells import AXIS, BOX, CHILD, START, STOP
-from annidx.trees.bbd.invariants import levels
+from annidx.kernels.metrics import METRICS
+from annidx.kinds.bbd import cells, shortlist
+from annidx.kinds.bbd.cells import AXIS, BOX, CHILD, START, STOP
+from annidx.kinds.bbd.invariants import levels
+from annidx.kinds.bbd.kind import BBD
 from tests import naive
 from tests.kinds import harness, inputs
 

@@ -18,10 +18,10 @@ from numpy.testing import assert_array_equal
 import annidx
 from annidx.kernels.collector import BYTES, DISCARDED, FOUND, THRESHOLD, finish, new_collector
 from annidx.kernels.distances import prepare
+from annidx.kernels.metrics import find_metric
 from annidx.kernels.scan import ALL_ROWS, scan
 from annidx.kinds.contract import Kind, build_kind
 from annidx.kinds.registry import BUILT_IN, find_kind, kind_names
-from annidx.metrics import find_metric
 from tests import naive
 from tests.kinds import harness, inputs
 from tests.kinds.test_quantized import embeddings

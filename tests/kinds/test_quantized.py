@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from annidx import CorruptIndexError
 from annidx.kernels.collector import BYTES, DISTANCES
+from annidx.kinds.quantize import layout, spec
+from annidx.kinds.quantize.verify import row_spans
 from annidx.kinds.registry import BUILT_IN
-from annidx.quantize import layout, spec
-from annidx.quantize.verify import row_spans
 from tests import naive
 from tests.kinds.harness import build, frozen, search
 

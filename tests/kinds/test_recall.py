@@ -3,7 +3,7 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import BYTES
-from annidx.trees.calibration import interpolate
+from annidx.kinds.calibration.tables import interpolate
 from tests import naive
 from tests.kinds.harness import Found, build, calibrated, search
 from tests.kinds.test_quantized import embeddings

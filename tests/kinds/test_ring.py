@@ -5,9 +5,9 @@ import pytest
 
 from annidx.errors import CorruptIndexError
 from annidx.kernels.collector import DISTANCES
-from annidx.kinds.ring import Ring
-from annidx.trees.ball.search import COUNT, FIRST, START, STOP
-from annidx.trees.ball.tree import ball_tree_arrays
+from annidx.kinds.ball.search import COUNT, FIRST, START, STOP
+from annidx.kinds.ball.tree import ball_tree_arrays
+from annidx.kinds.ring.kind import Ring
 from tests import naive
 from tests.kinds.harness import build, frozen, search
 

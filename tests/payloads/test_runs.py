@@ -8,7 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 import annidx
-from annidx.engine import texts
+from annidx.engine import packed_strings
 from annidx.payloads import runs
 from annidx.payloads.columns import build_columns
 from tests.stores import points
@@ -52,10 +52,10 @@ def test_many_rows_and_terms_give_the_same_arrays():
 
 
 def test_texts_are_packed_alike_one_by_one(monkeypatch):
-    monkeypatch.setattr(texts, "_JOINED_AT_ONCE", 7)
+    monkeypatch.setattr(packed_strings, "_JOINED_AT_ONCE", 7)
     strings = [b"x" * (n % 5) * n for n in range(30)]
-    text, starts = texts.pack(strings)
-    assert list(map(texts.reader(text, starts), range(30))) == strings
+    text, starts = packed_strings.pack(strings)
+    assert list(map(packed_strings.reader(text, starts), range(30))) == strings
     assert not text.flags.writeable
 
 

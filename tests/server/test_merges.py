@@ -1,7 +1,7 @@
 from fastapi.testclient import TestClient
 
 import annidx
-from annidx.kinds.flat import Flat
+from annidx.kinds.flat.kind import Flat
 from annidx.server import create_app
 from tests.stores import points
 

@@ -16,14 +16,14 @@ import numpy as np
 import pandas as pd
 
 import annidx
-from annidx.engine.merger import Merger
-from annidx.kernels.deferring import compiling
-from annidx.kinds.cluster import Cluster
+from annidx.engine.merge.scheduler import Merger
+from annidx.jit.fallback import compiling
+from annidx.kernels.metrics import METRICS
+from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.quantize import spec
+from annidx.kinds.quantize.search.tree import QuantizedTree
 from annidx.kinds.registry import BUILT_IN, find_kind
-from annidx.metrics import METRICS
-from annidx.quantize import spec
 from annidx.storage.codec import FORMAT_VERSION
-from annidx.trees.quantized.tree import QuantizedTree
 from tests.storage.samples import FIXTURES, SHAPES, expect, payload, store
 
 LARGE = {"flat": 1100, "cluster": 10_000, "graph": 16_400}

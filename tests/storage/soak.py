@@ -15,7 +15,7 @@ from itertools import count
 import numpy as np
 
 import annidx
-from annidx.engine import merger
+from annidx.engine.merge import scheduler
 from tests import naive
 from tests.stores import CAN_FORK, PROCESSES, count_files, points, started
 
@@ -61,7 +61,7 @@ def load_kernels(kind, ready):
 
 
 def write(path, first, shared, ready):
-    merger.SMALL_INDEX_BYTES = 0  # As in a large index.
+    scheduler.SMALL_INDEX_BYTES = 0  # As in a large index.
     index = annidx.open(path, writable=True)
     load_kernels(index.kind, ready)
     for step in count(first):

@@ -6,7 +6,7 @@ import pytest
 
 import annidx
 from annidx.engine import components, segment
-from annidx.kinds.cluster import Cluster
+from annidx.kinds.cluster.kind import Cluster
 from tests.stores import contents, points
 
 

@@ -13,8 +13,8 @@ from types import SimpleNamespace
 import pytest
 
 import annidx
-from annidx.engine import merging
-from annidx.engine.merger import Merger
+from annidx.engine import builder
+from annidx.engine.merge.scheduler import Merger
 from annidx.storage import disk, system
 from tests.storage.samples import FIXTURES
 from tests.stores import contents, count_files, exit_code, fork, in_child, needs_posix, points
@@ -148,7 +148,7 @@ def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original,
 def test_a_merge_that_fails_at_any_step_keeps_the_writes_made_meanwhile(
     failure, original, tmp_path, monkeypatch
 ):
-    path, rebuilt, marker = tmp_path / "copy", merging.rebuilt, tmp_path / "acknowledged"
+    path, rebuilt, marker = tmp_path / "copy", builder.rebuilt, tmp_path / "acknowledged"
     with monkeypatch.context() as patch:
         patch.setattr(Merger, "_after", lambda *_: None)
         annidx.open(original, writable=True).add(points(500))
@@ -171,7 +171,7 @@ def test_a_merge_that_fails_at_any_step_keeps_the_writes_made_meanwhile(
         shutil.copytree(original, path)
         marker.unlink(missing_ok=True)
         with monkeypatch.context() as patch:
-            patch.setattr(merging, "rebuilt", overtaken)
+            patch.setattr(builder, "rebuilt", overtaken)
             failed = fail_at(number, failure, lambda: annidx.open(path, writable=True).close())
         found = contents(annidx.open(path))
         assert found == contents(finished) or (found == old and not marker.exists())

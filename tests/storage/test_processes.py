@@ -6,12 +6,13 @@ import time
 import pytest
 
 import annidx
-from annidx.engine import merger, merging, schedule
+from annidx.engine import builder
+from annidx.engine.merge import policy, scheduler
 from tests.stores import PROCESSES, count_files, points, started
 
 
 def create_and_add(path, ready):
-    merging.BUFFER_ROWS = 4
+    builder.BUFFER_ROWS = 4
     ready.wait(600)
     with annidx.create(path=path, kind="flat", exist_ok=True) as index:
         for _ in range(20):
@@ -30,12 +31,12 @@ def test_processes_may_create_and_write_at_once(tmp_path):
 
 
 def stop_in_a_merge_and_a_transaction(path, ready):
-    def held(*arguments, rebuilt=merging.rebuilt):
+    def held(*arguments, rebuilt=builder.rebuilt):
         rebuilt(*arguments)
         ready.release()
         time.sleep(600)
 
-    merging.rebuilt, merger.SMALL_INDEX_BYTES, schedule._WORTH_INDEXING = held, 0, 0
+    builder.rebuilt, scheduler.SMALL_INDEX_BYTES, policy._WORTH_INDEXING = held, 0, 0
     index = annidx.open(path, writable=True)
     index.add(points(400))
     with index.transaction():

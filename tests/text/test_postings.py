@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from annidx.kernels.compiler import kernel
+from annidx.jit.decorators import kernel
 from annidx.kernels.scan import ALL_ROWS
 from annidx.storage.arrays import Arrays
 from annidx.text.indexing import build_postings

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 
 import annidx
 from annidx import InputError
-from annidx.engine import merging
-from annidx.fusion import fuse
+from annidx.engine import builder
 from annidx.search import batch
+from annidx.search.fusion import fuse
 from annidx.text import postings
 from annidx.text.bm25 import WINDOW
 from tests.naive_text import bm25, first_of_each_group
@@ -63,7 +63,7 @@ def test_scores_are_a_naive_bm25_after_any_history(history, query, k):
     fields, language, held = ["title", "in.body"], None, {}
     index = annidx.create(1, kind="flat", dtype="float32", text_fields=fields)
     for write, what in history:
-        with patch.object(merging, "BUFFER_ROWS", 4):
+        with patch.object(builder, "BUFFER_ROWS", 4):
             if write == "upsert":
                 index.upsert([[0]] * len(what), ids=list(what), payloads=list(what.values()))
                 held |= what
@@ -124,7 +124,7 @@ def test_common_words_are_mostly_skipped(corpus, monkeypatch):
 
 
 def test_equal_scores_go_to_the_smaller_id_in_any_segment(monkeypatch):
-    monkeypatch.setattr(merging, "BUFFER_ROWS", 4)
+    monkeypatch.setattr(builder, "BUFFER_ROWS", 4)
     index = annidx.create(1, kind="flat", dtype="float32", id_type=str, text_fields=["body"])
     for names in "zyxwvutsrqponm", "cdefg", "hb":
         index.add([[0]] * len(names), ids=list(names), payloads=[{"body": "same"}] * len(names))

@@ -10,7 +10,7 @@ from annidx.cli.layout import Layout, Names
 from annidx.cli.options import Reading, parse_object
 from annidx.cli.terminal import Report, counted, listed, say
 from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
-from annidx.shaping import shaper
+from annidx.payloads.projection import shaper
 
 if TYPE_CHECKING:
     from annidx.cli.readers.items import Items

@@ -17,7 +17,7 @@ from annidx.cli.readers.items import Items, Request
 from annidx.cli.readers.zeros import drop_zero_vectors
 from annidx.cli.terminal import counted, listed, progress, say
 from annidx.errors import InputError
-from annidx.metrics import find_metric
+from annidx.kernels.metrics import find_metric
 from annidx.storage.system import temporary_path
 
 __all__ = ["Items", "Request", "prepare", "read_items", "read_lines"]

@@ -11,11 +11,11 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from annidx.api.lazy_reads import MAX_DIM
 from annidx.cli.layout import Names
 from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
 from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
-from annidx.piecemeal import MAX_DIM
 from annidx.storage.system import temporary_path
 
 _BYTES_A_BATCH = 1 << 24

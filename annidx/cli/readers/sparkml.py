@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from annidx.api.lazy_reads import MAX_DIM
 from annidx.errors import InputError
-from annidx.piecemeal import MAX_DIM
 
 _FIELDS = {
     "type": pa.int8(),  # 0 is sparse, and 1 dense.

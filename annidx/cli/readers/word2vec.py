@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from annidx.api.lazy_reads import MAX_DIM
 from annidx.cli.options import Reading
 from annidx.cli.readers.table import Batch, Table
 from annidx.cli.readers.text import decompressed
 from annidx.errors import InputError
-from annidx.piecemeal import MAX_DIM
 
 _COUNTS = re.compile(rb"([0-9]{1,18}) ([0-9]{1,18}) ?\n").match
 _LONGEST_WORD = 4096

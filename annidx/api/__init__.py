@@ -1,0 +1,1 @@
+"""The public calls beside `Index`'s writes, and the checks of their arguments."""

@@ -1,0 +1,56 @@
+"""Reads that copy and decode nothing until asked, for a caller that must bound its memory."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from annidx.api.checks.selection import rows_of
+from annidx.api.reading import Reading, rows_of_page
+from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES
+from annidx.engine.snapshot import Snapshot
+from annidx.search.results import Ranking, Result
+from annidx.storage.arrays import Array
+from annidx.storage.codec import decode_in_steps, decode_payloads, encode_payloads
+
+__all__ = [
+    "MAX_DIM",
+    "MAX_ID_BYTES",
+    "Unread",
+    "decode_in_steps",
+    "decode_payloads",
+    "encoded_payloads",
+]
+
+
+class Unread(NamedTuple):
+    """What `Items` would hold."""
+
+    snapshot: Snapshot
+    rows: Array
+
+    @staticmethod
+    def get(index: Reading, ids: object, missing: str) -> "Unread":
+        snapshot = index._store.read()
+        return Unread(snapshot, rows_of(snapshot, ids, missing))
+
+    @staticmethod
+    def page(index: Reading, where: object, limit: int, after: object) -> "Unread":
+        snapshot = index._store.read()
+        return Unread(snapshot, rows_of_page(snapshot, where, limit, after))
+
+    def ids(self) -> Array:
+        return self.snapshot.ids_at(self.rows)
+
+    def vectors(self, values: int) -> Iterator[Array]:
+        """About so many values at a time."""
+        step = 1 + values // (self.snapshot.settings.dim or 1)
+        for start in range(0, len(self.rows), step):
+            yield self.snapshot.vectors_at(self.rows[start : start + step])
+
+    def encoded_payloads(self) -> Iterator[bytes]:
+        return self.snapshot.payloads_at(self.rows, encoded=True)
+
+
+def encoded_payloads(found: Result | Ranking) -> Iterator[bytes]:
+    """Those of an index's answer, one query after another."""
+    source: Any = found._payloads
+    return source(encoded=True) if callable(source) else iter(encode_payloads(source))

@@ -1,0 +1,151 @@
+"""Making and opening an index."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from annidx.api.checks import arguments
+from annidx.api.checks.ids import check_new_ids
+from annidx.api.checks.intake import Intake
+from annidx.api.checks.sample import with_sample
+from annidx.api.checks.texts import with_text
+from annidx.api.checks.vectors import Vectors
+from annidx.api.reading import Ids
+from annidx.engine.builder import build_rows
+from annidx.engine.folder_store import FolderStore, publish
+from annidx.engine.segment import Keep
+from annidx.engine.settings import Settings
+from annidx.engine.snapshot import Snapshot
+from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
+from annidx.errors import IndexExistsError, InputError, ReadOnlyError
+from annidx.index import Index, Location, Payloads
+from annidx.kernels.building import building
+from annidx.payloads.values import clean_metadata
+from annidx.storage.arrays import Arrays
+
+
+def build(
+    vectors: ArrayLike,
+    *,
+    path: Location | None = None,
+    kind: str = "auto",
+    metric: str = "l2",
+    ids: Ids | None = None,
+    payloads: Payloads | None = None,
+    dtype: DTypeLike | None = None,
+    options: Mapping[str, int] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    threads: int | None = None,
+    progress: bool = False,
+    sample_queries: ArrayLike | None = None,
+    text_fields: Iterable[str] | None = None,
+    language: str | None = None,
+) -> Index:
+    """A writable index of these vectors. A build that fails leaves the path as it was.
+
+    Args:
+        vectors: Any 2-D array-like, also a memory map larger than RAM.
+        path: The folder to store the index in. None keeps it in memory.
+        kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
+        metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
+        ids: All integers or all strings. By default they count up from 0.
+        payloads: A dict of JSON values, or None, for each vector.
+        dtype: How rows are stored: float64, float32, float16, int8 or uint8. By default, float32
+            if that holds the input's type exactly, and otherwise float64.
+        options: The kind's own settings, such as `leaf_size` and `seed`.
+        metadata: The caller's own JSON values for the whole index.
+        overwrite: Whether to replace an index that is at the path.
+        threads: The most threads to use.
+        progress: Whether to show a progress bar on standard error.
+        sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
+        text_fields: The payload fields that `search_text` looks in.
+        language: The Snowball stemmer for them, such as "english". None stems nothing.
+    """
+    given, threads = Vectors(vectors), arguments.positive_or_none("threads", threads)
+    if not len(given):
+        raise InputError("vectors is empty; annidx.create makes an empty index")
+    checked = None if ids is None else check_new_ids(ids, None, len(given))
+    id_type = str if checked is not None and checked.dtype == object else int
+    settings = arguments.check_settings(kind, metric, options, id_type, None, dtype)
+    settings = with_text(settings, text_fields, language, "text_fields")
+    if sample_queries is not None:
+        settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
+    intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
+
+    def make(keep: Keep) -> Snapshot:
+        with building(intake.count, threads, progress):
+            return build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
+
+    return _new_index(make, path, overwrite)
+
+
+def create(
+    dim: int | None = None,
+    *,
+    path: Location | None = None,
+    kind: str = "auto",
+    metric: str = "l2",
+    id_type: type[int] | type[str] = int,
+    dtype: DTypeLike | None = None,
+    options: Mapping[str, int] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
+    exist_ok: bool = False,
+    text_fields: Iterable[str] | None = None,
+    language: str | None = None,
+) -> Index:
+    """An empty writable index. The first vectors settle `dim` and `dtype` if they are left out.
+
+    With `exist_ok`, an index that is at the path is opened instead, unless its settings differ.
+    The other arguments are those of `build`.
+    """
+    if overwrite and exist_ok:
+        raise InputError("give either overwrite or exist_ok, not both")
+    settings = arguments.check_settings(kind, metric, options, id_type, dim, dtype)
+    settings = with_text(settings, text_fields, language, "text_fields")
+    empty = Snapshot(settings, clean_metadata(metadata))
+    try:
+        return _new_index(lambda keep: empty, path, overwrite)
+    except IndexExistsError:
+        if exist_ok and path is not None:
+            with suppress(FileNotFoundError):  # The path is taken by something else.
+                return _check_same(open(path, writable=True), settings)
+        raise
+
+
+def open(path: Location, *, writable: bool = False, lock_timeout: float = LOCK_TIMEOUT) -> Index:
+    """The index stored at this path. A write waits up to `lock_timeout` seconds for its turn."""
+    store = FolderStore(arguments.check_path(path), arguments.check_timeout(lock_timeout))
+    if writable and not os.access(store.path, os.W_OK):
+        raise ReadOnlyError(f"there is no permission to write to {store.path}")
+    return Index(store, bool(writable))
+
+
+def _new_index(make: Callable[[Keep], Snapshot], path: Location | None, overwrite: bool) -> Index:
+    if path is None:
+        return Index(MemoryStore(make(Arrays)), writable=True)
+    location = arguments.check_path(path)
+    publish(location, make, overwrite)
+    return open(location, writable=True)
+
+
+def _check_same(index: Index, wanted: Settings) -> Index:
+    """What is left out, or not yet settled, agrees with anything."""
+    info = index.info()
+    for name, stored, asked in (
+        ("dim", info["dim"], wanted.dim),
+        ("kind", info["requested_kind"], wanted.kind_name),
+        ("metric", info["metric"], wanted.metric.name),
+        ("id_type", info["id_type"], wanted.id_type.__name__),
+        ("dtype", info["dtype"], None if wanted.dtype is None else wanted.dtype.name),
+        ("options", info["options"], wanted.options or None),
+        ("text_fields", info["text_fields"], list(wanted.text_fields) or None),
+        ("language", info["language"] or "", wanted.language),
+    ):
+        if stored is not None and asked is not None and stored != asked:
+            raise InputError(f"the index at {info['path']} has {name} {stored!r}, not {asked!r}")
+    return index

@@ -1,0 +1,92 @@
+"""Compiling now what an index would otherwise compile when it came to pay."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from annidx.api.opening import build
+from annidx.errors import InputError
+from annidx.index import Index
+from annidx.jit.fallback import compiling
+from annidx.kinds.graph.kind import FEWEST_DIM, FEWEST_ROWS
+from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH
+from annidx.kinds.registry import BUILT_IN
+from annidx.search import locality
+
+# Kernels depend on types and not on sizes, so a small scratch index needs the same as a large one.
+_ROWS, _FEW_ROWS, _MOST_DIM = 1100, 100, 128
+_MOST_BYTES = 2048  # Under hamming, the kernel does depend on the width, up to this.
+_SAMPLE = 32
+
+
+def warm(index: Index, *, writes: bool = True) -> None:
+    """Compile or load the kernels that searching this index, and writing to it, will need.
+
+    The index is not changed. With `writes=False`, what only writing needs is left out.
+    """
+    if not isinstance(index, Index):
+        raise InputError(f"warm takes an open index, not {type(index).__name__}")
+    with compiling(), index.snapshot() as view:
+        info = view.info()
+        if len(view):
+            _search(view)
+            _survey_masks(view)
+        dim = view.dim or {"haversine": 2}.get(view.metric, _MOST_DIM)
+        if locality.is_ever_ordered(dim):
+            queries = np.zeros((2, dim))
+            locality.scatter(queries, locality.z_order(queries), queries.copy())
+        dtype = info["dtype"] or {"hamming": "uint8"}.get(view.metric, "float32")
+        like: tuple[Any, ...] = dim, dtype, view.metric, view.id_type, bool(info["text_fields"])
+        _exercise("flat", _FEW_ROWS, *like)  # As new rows are searched, until they are indexed.
+        if writes:
+            kinds = {info["requested_kind"], view.kind} & {"auto", *BUILT_IN}
+            for kind in kinds - {"flat"} or kinds:  # What `auto` keeps flat is too small to code.
+                _exercise(kind, FEWEST_ROWS if kind == "graph" else _ROWS, *like)
+
+
+def _search(index: Index) -> None:
+    """Each sort of search once."""
+    sample = index.page(limit=_SAMPLE)
+    batch = np.resize(sample.vectors, (FEWEST_IN_A_BATCH, sample.vectors.shape[1]))
+    for queries in batch[0], batch:
+        index.search(queries, 1)
+        index.search(queries, 1, recall=0.8)
+    for among in sample.ids[:1], sample.ids:
+        index.search(batch[0], 1, among=among, recall=0.8)
+    index.get(sample.ids)
+    if index.info()["text_fields"]:
+        index.search_text("a")
+
+
+def _survey_masks(index: Index) -> None:
+    """As a search by recall does under a wide filter, which no short list of ids can stand for."""
+    for part in index._store.read().flushed:
+        part.segment.searcher.has_gaps(part.without(np.arange(1)).live)
+
+
+@cache
+def _exercise(
+    kind: str, rows: int, dim: int, dtype: str, metric: str, id_type: type, has_text: bool
+) -> None:
+    """Build, change and search a scratch index."""
+    most = _MOST_BYTES if metric == "hamming" else FEWEST_DIM if kind == "graph" else _MOST_DIM
+    dim = min(dim, most)
+    # Rows near a line: of noise, codes would rule out so little that a scan was compiled instead.
+    rng = np.random.default_rng(0)
+    values = 1 + 90 * rng.random((rows + 2, 1)) + 9 * rng.random((rows + 2, dim))
+    vectors = (values / 100 if np.dtype(dtype).kind == "f" else values).astype(dtype)
+    ids = list(map(id_type, range(rows + 2)))
+    texts = [{"text": "a"}] * rows if has_text else None
+    with build(
+        vectors[:rows],
+        kind=kind,
+        metric=metric,
+        dtype=None if metric == "hamming" else dtype,
+        ids=ids[:rows],
+        payloads=texts,
+        text_fields=["text"] if has_text else None,
+    ) as scratch:
+        scratch.add(vectors[rows:], ids=ids[rows:])
+        scratch.delete(ids[:1])
+        _search(scratch)

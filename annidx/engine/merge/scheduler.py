@@ -1,0 +1,314 @@
+"""Indexing and merging segments outside the writer's lock, mostly on threads of their own.
+
+A write stores its rows unindexed. A *job* claims some segments, rebuilds them from a snapshot, and
+publishes the result in one short commit, so every state that is stored is whole. All that is owed
+can be told from the newest snapshot, and whoever writes next takes up what a dead process left.
+"""
+
+import logging
+import math
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from time import monotonic, sleep
+from typing import Any, NamedTuple, TypeAlias
+
+from annidx.engine import builder
+from annidx.engine.claims import Claims
+from annidx.engine.merge import policy
+from annidx.engine.merge.pacing import Pace
+from annidx.engine.merge.rebase import carried_over
+from annidx.engine.segment import Keep
+from annidx.engine.settings import Settings
+from annidx.engine.snapshot import Part, Snapshot
+from annidx.engine.store import LOCK_TIMEOUT, Store
+from annidx.engine.transaction import Draft
+from annidx.engine.warming import warm_for_writes
+from annidx.errors import AnnidxError, LockTimeoutError
+from annidx.jit.forks import register_at_fork
+from annidx.kernels.building import blas_limited
+from annidx.storage.interrupts import clear_our_frames, interruptible
+
+Change: TypeAlias = Callable[[Snapshot, Keep], Snapshot]
+
+# In an index this small the writer does the work, which keeps its results free of any race.
+SMALL_INDEX_BYTES = 1 << 20
+THREADS = 3
+RETRY_SECONDS = 30.0
+# Each segment costs a descriptor, and neither a transaction nor a failing job lets them merge.
+MOST_UNINDEXED = 48
+_SHARE_BESIDE = 1 / 2  # Of a running job's rows, which a job beside it may have.
+_PUBLISHING_SECONDS = 2.0
+_POLL_SECONDS = 0.005
+
+_log = logging.getLogger("annidx")
+_mergers: "weakref.WeakSet[Merger]" = weakref.WeakSet()
+
+
+class _Failure(NamedTuple):
+    message: str
+    retry_at: float
+
+
+class Merger:
+    """The writes and rebuilds of one open index. Its threads end as soon as nothing is due."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._pace = store, Pace()
+        self._failed: dict[Hashable, _Failure] = {}
+        self._failures = 0
+        self._is_closed = self._is_stopped = False
+        self._start_afresh()
+        _mergers.add(self)
+
+    def _start_afresh(self) -> None:
+        self._has_written = False
+        self._planning = threading.Lock()
+        self._jobs: dict[Claims, list[Part]] = {}
+        self._threads: list[threading.Thread] = []
+
+    @contextmanager
+    def write(self) -> Iterator[Draft]:
+        """`Store.write`, and then whatever its commit makes due."""
+        store, commits = self._store, list[tuple[Snapshot, ...]]()
+        warm_for_writes(store.read().settings)
+        with store.write(self._lock_timeout(), lambda *pair: commits.append(pair)) as draft:
+            before = draft.snapshot
+            yield draft
+            if draft.snapshot is not before and draft in store.drafts:
+                draft.snapshot = self._with_few_unindexed(draft.snapshot)
+        for old, new in commits:
+            self._after(old, new)
+
+    def rebuild(self, change: Change) -> None:
+        """Rebuild the whole index on this thread, while others go on writing to it."""
+        store, is_done = self._store, False
+        while not is_done:
+            with self._claiming() as claims:
+                before = self._claim_all(claims)
+                after = change(before, claims.keep)
+                is_done = after is before or self._publish(claims, before, after, patient=False)
+        if after is not before:
+            self._after(newest := store.read(), newest)
+
+    def settle(self) -> None:
+        """Do all that is due, and wait for the jobs of this index's threads."""
+        self._failed = {}
+        while True:
+            self._work(eager=True)
+            if not (threads := self._running()):
+                return
+            threads[0].join()
+
+    def close(self, *, finish: bool) -> None:
+        """Settle a stored index, if asked to finish. Otherwise start nothing more."""
+        self._is_closed = True
+        try:
+            if finish and self._store.path and self._owes_work():
+                with self._store.write(self._lock_timeout()) as draft:
+                    if draft.outer:
+                        return  # No job could publish before the caller's transaction ends.
+                self.settle()
+        except AnnidxError as error:
+            _log.warning("%s is closed with merges left for its next writer: %s", self, error)
+        finally:
+            self._is_stopped = True
+
+    def describe(self, snapshot: Snapshot) -> dict[str, Any]:
+        failures = [self._failed.get(part.identity) for part in snapshot.flushed]
+        return {
+            "unindexed": policy.rows_of(policy.unindexed(snapshot.flushed)),
+            "merging": len(self._jobs),
+            "merge_failures": self._failures,
+            "merge_error": next((failure.message for failure in failures if failure), None),
+        }
+
+    def __str__(self) -> str:
+        return f"the index at {self._store.path}" if self._store.path else "an index in memory"
+
+    # On a writer's thread
+
+    def _lock_timeout(self) -> float:
+        """A lone writer that never waits must not be turned away by its own merges."""
+        return max(self._store.lock_timeout, _PUBLISHING_SECONDS if self._running() else 0)
+
+    def _running(self) -> list[threading.Thread]:
+        return [thread for thread in self._threads[:] if thread.is_alive()]
+
+    def _owes_work(self) -> bool:
+        snapshot = self._store.read()
+        inherited = any(not part.segment.layouts for part in snapshot.flushed)
+        due = (self._has_written or inherited) and self._plan(snapshot, set(), eager=True)
+        return bool(due or self._running() or self._failed)
+
+    def _with_few_unindexed(self, snapshot: Snapshot) -> Snapshot:
+        if len(parts := policy.unindexed(snapshot.flushed)) <= MOST_UNINDEXED:
+            return snapshot
+        with self._store.claims() as claims, suppress(AnnidxError):  # Damage must block no write.
+            free = [part for part in parts if claims.take(part.identity)]
+            if len(free) > MOST_UNINDEXED:
+                return builder.join_smallest(snapshot, free, self._store.keep)
+        return snapshot
+
+    def _after(self, old: Snapshot, new: Snapshot) -> None:
+        self._has_written = True
+        if self._plan(new, self._set_aside(), eager=True):
+            is_small = sum(map(policy.cost, new.flushed)) <= SMALL_INDEX_BYTES
+            if is_small or new.count > 2 * old.count:  # The write is most of the index.
+                self._work(eager=True)
+            elif self._plan(new, self._set_aside(), eager=False):
+                self._start(new.settings)
+        self._pace.wait(new.bases[-1] - old.bases[-1], self._backlog)
+
+    def _start(self, settings: Settings) -> None:
+        # Numba compiles one thing at a time, so a later write could wait on a job, with the lock.
+        warm_for_writes(settings, insist=True)
+        with self._planning:
+            self._threads = self._running()
+            if len(self._threads) >= THREADS:
+                return
+            # Python waits for it at exit: a daemon would be torn down in the middle of a kernel.
+            thread = threading.Thread(
+                target=self._work_in_background, name="annidx merger", daemon=False
+            )
+            self._threads.append(thread)
+            # Finding BLAS for the first time can deadlock beside an import, so it is done here.
+            with blas_limited(1), suppress(RuntimeError):
+                thread.start()
+        if thread.ident is None:  # The system has no thread to give.
+            self._work(eager=True)
+
+    def _backlog(self) -> float:
+        with suppress(AnnidxError):
+            snapshot, set_aside = self._store.read(), self._set_aside()
+            parts = [part for part in snapshot.flushed if part.identity not in set_aside]
+            return policy.backlog(snapshot, parts)
+        return 0.0
+
+    def _claim_all(self, claims: Claims) -> Snapshot:
+        """Outwait the jobs of all processes. The snapshot lacks only rows that came meanwhile."""
+        mine: set[Hashable] = set()
+        first = {part.identity for part in self._store.read().flushed}
+        while True:
+            snapshot = self._store.read()
+            others = [part for part in snapshot.flushed if part.identity not in mine]
+            mine.update(part.identity for part in others if claims.take(part.identity))
+            taken = [part for part in others if part.identity not in mine]
+            if not any(part.identity in first or part.segment.layouts for part in taken):
+                flushed = tuple(part for part in snapshot.flushed if part not in taken)
+                return replace(snapshot, flushed=flushed)
+            sleep(_POLL_SECONDS)
+
+    # Jobs
+
+    def _set_aside(self) -> set[Hashable]:
+        now = monotonic()
+        return {key for key, failure in self._failed.items() if failure.retry_at > now}
+
+    def _plan(self, snapshot: Snapshot, excluded: set[Hashable], *, eager: bool) -> list[Part]:
+        jobs = list(self._jobs.values())
+        excluded = excluded.union(part.identity for job in jobs for part in job)
+        free = [part for part in snapshot.flushed if part.identity not in excluded]
+        most = _SHARE_BESIDE * min(map(policy.rows_of, jobs), default=math.inf)
+        return policy.next_job(snapshot, free, most, eager=eager)
+
+    def _work_in_background(self) -> None:
+        with blas_limited(1):  # OpenBLAS can hang if a thread forks while its own are busy.
+            self._work(eager=False)
+
+    @interruptible
+    def _work(self, *, eager: bool) -> None:
+        taken: set[Hashable] = set()
+        while not self._is_stopped:
+            parts: list[Part] = []
+            try:
+                with self._claiming() as claims:
+                    with self._planning:
+                        snapshot = self._store.read()
+                        parts = self._plan(snapshot, taken | self._set_aside(), eager=eager)
+                        self._jobs[claims] = parts
+                        if not parts:
+                            del self._jobs[claims]
+                            return
+                    if lost := [p.identity for p in parts if not claims.take(p.identity)]:
+                        taken.update(lost)
+                    else:
+                        self._run(claims, parts, patient=not eager)
+            except LockTimeoutError:
+                return  # The writer that has the lock will find the work still due.
+            except Exception as error:
+                self._report(error, parts)
+                if not parts:
+                    return
+
+    def _run(self, claims: Claims, planned: list[Part], *, patient: bool) -> None:
+        before, started = self._store.read(), monotonic()
+        current = {part.identity: part for part in before.flushed}
+        if any(part.identity not in current for part in planned):
+            claims.close()
+            self._sweep()
+            return
+        parts = [current[part.identity] for part in planned]
+        after = builder.rebuilt(before, parts, claims.keep, patient)
+        self._pace.record(policy.rows_of(parts), monotonic() - started)
+        self._publish(claims, before, after, patient=patient)
+
+    @contextmanager
+    def _claiming(self) -> Iterator[Claims]:
+        claims = self._store.claims()
+        try:
+            with claims:
+                yield claims
+        except BaseException:
+            self._sweep()
+            raise
+        finally:
+            self._jobs.pop(claims, None)
+
+    def _sweep(self) -> None:
+        """Every write removes what is no longer claimed. If the lock is taken, its holder will."""
+        with suppress(AnnidxError), self._store.write(0):
+            pass
+
+    def _publish(self, claims: Claims, before: Snapshot, after: Snapshot, *, patient: bool) -> bool:
+        """Whether the rebuild still applied. A patient one outwaits any transaction."""
+        store, started = self._store, monotonic()
+        while True:
+            try:
+                # The claims end under the lock, so that this write sweeps what it has replaced.
+                timeout = _PUBLISHING_SECONDS if patient else self._lock_timeout()
+                with store.write(timeout, lambda *_: claims.close()) as draft:
+                    merged = carried_over(before, after, draft.snapshot)
+                    if merged is None or not claims.are_in(store.path):
+                        claims.close()
+                        return False
+                    draft.snapshot = merged
+                return True
+            except LockTimeoutError:
+                is_awaited = self._is_closed or not threading.main_thread().is_alive()
+                waited = monotonic() - started
+                if not patient or (is_awaited and waited > min(store.lock_timeout, LOCK_TIMEOUT)):
+                    raise
+
+    def _report(self, error: Exception, parts: list[Part]) -> None:
+        """Set the job's segments aside for a while; only the old ones, if it had any."""
+        # A handler may keep the record, which must not keep the merge's memory and files.
+        _log.error("a merge of %s failed, and nothing is lost", str(self), exc_info=error)
+        clear_our_frames(error)
+        failure = _Failure(f"{type(error).__name__}: {error}", monotonic() + RETRY_SECONDS)
+        blamed = [part for part in parts if part.segment.has_current_kind] or parts
+        with self._planning:
+            kept = self._set_aside()
+            recent = {key: earlier for key, earlier in self._failed.items() if key in kept}
+            self._failed = recent | {part.identity: failure for part in blamed}
+            self._failures += 1
+
+
+def _after_fork() -> None:
+    for merger in _mergers:
+        merger._start_afresh()
+
+
+register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,1 @@
+"""Decorators, the cache and the fallback: all that knows how Numba compiles."""

@@ -1,0 +1,1 @@
+"""Learning how much searching reaches each recall, and planning a search from that."""

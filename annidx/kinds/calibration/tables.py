@@ -1,0 +1,162 @@
+"""Learning how much searching reaches each recall (after Toyama, Kudo and Imai).
+
+For a few values of k, the queries of an exam are searched with a larger and larger budget. A table
+records each step: float64, with the columns below and then the method's own settings, of which the
+first is the budget. It is sorted by k and then by budget, and a search interpolates in it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from annidx.jit.decorators import Array
+from annidx.kernels.building import in_parallel
+from annidx.kernels.collector import new_collector
+from annidx.kinds.calibration.query_sets import Exam
+from annidx.kinds.quantize.search.tree import QuantizedTree
+
+K, MISSED, COST, BUDGET = range(4)
+AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
+
+Climb = Callable[[Exam, int], Iterator[tuple[float, ...]]]
+"""Gives the rows of a table for one k."""
+
+MOST_STEPS, _LEAST_MISSED = 24, 0.006
+FAR_SHORT = 0.75
+"""Steps may be long only while more than this is missed. Misses start to fall slowly, so a line
+between two distant steps promises too much."""
+_STANDARD_ERRORS = 2.0
+WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
+_HOPELESS_MISSED, _HOPELESS_COST = 0.85, 0.1
+_QUERIES_PER_CALL = 64
+_FIRST_PROBE_BUDGET, _USUAL_SHARE = 0.01, 0.8
+_TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
+_TRIM_K, _TRIM_QUERIES = 10, 256
+_TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on trimming.
+
+
+class Method(NamedTuple):
+    """A way to search by recall."""
+
+    search: Callable[..., list[int] | None]
+    """Takes queries, a collector, a mask and the settings. Returns any queries that it gave up."""
+    cost: Callable[[Array], float]
+    """The likely nanoseconds for a tally."""
+    thinning: float = 0.5
+    """The cost grows as this power of the rows for each one that a filter admits."""
+    tolerance: float = 0.005
+    """The recall that two standard errors of sampling noise may cost."""
+
+
+class Trial:
+    """Searches that do more each time, so a query that missed nothing need not run again."""
+
+    def __init__(self, method: Method, exam: Exam, k: int, most: int | None = None) -> None:
+        self._method, self._exam, self._k = method, exam, k
+        self.answers = exam.answers[k][:most]
+        self._misses = np.ones(len(self.answers))
+        self.exact_cost = float(exam.costs[exam.costs[:, 0] == k, 1].item())
+        self._costs = np.zeros(len(self.answers))
+
+    def search(self, asked: Array, *settings: float) -> tuple[Array, Array]:
+        """The distances found for these queries of the exam, and their costs."""
+        queries, best = self._exam.queries[asked], new_collector(len(asked), self._k)
+        best.distances[:] = np.inf
+
+        def work(some: slice) -> None:
+            self._method.search(queries[some], best.part(some), self._exam.eligible, *settings)
+
+        in_parallel(work, len(asked), _QUERIES_PER_CALL)
+        return best.distances, np.asarray(self._method.cost(best.tally.T))
+
+    def step(self, *settings: float) -> tuple[float, tuple[float, ...]]:
+        """The share of the neighbours that these settings miss, and their row of the table."""
+        short = np.flatnonzero(self._misses)
+        found, costs = self.search(short, *settings)
+        self._misses[short] = (found > self.answers[short, None]).mean(axis=1)
+        # Those that did not run again would have grown dearer much as the others did.
+        self._costs *= costs.sum() / (self._costs[short].sum() or 1.0)
+        self._costs[short] = costs
+        count, missed = len(self._misses), float(self._misses.mean())
+        noise = _STANDARD_ERRORS * math.sqrt(self._misses.var() / count)
+        doubt = max(0.0, noise - self._method.tolerance) + 0.5 / (count * self._k)
+        return missed, (self._k, missed + doubt, self._costs.mean(), *settings)
+
+    def is_over(self, missed: float) -> bool:
+        """Whether a further step would be needless, or not worthwhile."""
+        share = self._costs.mean() / self.exact_cost
+        is_hopeless = missed > _HOPELESS_MISSED and share > _HOPELESS_COST
+        return bool(missed <= _LEAST_MISSED or share > WORTHWHILE or is_hopeless)
+
+
+def _usual_radius(tree: QuantizedTree, exam: Exam, k: int) -> float:
+    radii = tree.radii(exam.queries[: len(exam.answers[k])], exam.answers[k])
+    return float(np.quantile(radii, _USUAL_SHARE)) or math.inf
+
+
+def _trim_misses(tree: QuantizedTree, exam: Exam) -> Array:
+    """What each trim misses, of what a probe without any would find."""
+    trial = Trial(Method(tree.probe, tree.cost), exam, _TRIM_K, _TRIM_QUERIES)
+    usual, asked = _usual_radius(tree, exam, _TRIM_K), np.arange(len(trial.answers))
+    trial.answers = trial.search(asked, 1.0, 0.0, usual)[0].max(axis=1)
+    return np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS])
+
+
+def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
+    trim_misses = cache(partial(_trim_misses, tree, ordinary))
+
+    def climb(exam: Exam, k: int) -> Iterator[tuple[float, ...]]:
+        trial, usual = Trial(Method(tree.probe, tree.cost), exam, k), _usual_radius(tree, exam, k)
+        budget, trim, missed = _FIRST_PROBE_BUDGET, _TRIMS[0], 1.0
+        for _ in range(MOST_STEPS):
+            before, (missed, row) = missed, trial.step(budget, trim, usual)
+            yield row
+            if trial.is_over(missed):
+                return
+            # Where a larger budget does not help, it is the trim that misses.
+            is_stuck = missed > 0.9 * before and budget > 1.0
+            allowed = (trim > _TRIMS if is_stuck else trim >= _TRIMS) & (
+                trim_misses() <= missed * _TRIM_SHARE
+            )
+            budget, trim = (
+                budget * (4.0 if missed > FAR_SHORT else 2.0),
+                _TRIMS[allowed].max(initial=0.0),
+            )
+
+    return climb
+
+
+def tabulate(name: str, climb: Climb, exams: list[Exam]) -> dict[str, Array]:
+    """A method's table for each exam, as the arrays that the planner looks for."""
+    tables: list[Array] = []
+    for exam in exams:
+        # What is hopeless in the ordinary exam is no better at a gap.
+        if tables and tables[0][:, MISSED].min() > _HOPELESS_MISSED:
+            tables.append(tables[0])
+        else:
+            tables.append(np.array([row for k in exam.answers for row in climb(exam, k)]))
+    return dict(zip((name, name + AT_GAPS), tables, strict=True))
+
+
+def interpolate(table: Array, k: float, recall: float) -> Array | None:
+    """The cost and the settings that reach this recall, or None if the table does not tell.
+
+    Past its largest k, those of that k.
+    """
+    ks = np.unique(table[:, K])
+    k = min(k, ks[-1])
+    around, rows = np.unique([ks[ks <= k][-1], ks[ks >= k][0]]), []
+    for steps in (table[table[:, K] == each][::-1] for each in around):
+        # A step is trusted no further than any later one.
+        missed = np.maximum.accumulate(steps[:, MISSED])
+        if 1.0 - recall < missed[0]:
+            return None
+        # Misses fall nearly as a power of the budget and of the cost.
+        columns = [*np.log(steps[:, COST : BUDGET + 1].T), *steps[:, BUDGET + 1 :].T]
+        rows.append([np.interp(math.log(1.0 - recall), np.log(missed), own) for own in columns])
+    powers = [np.interp(math.log(k), np.log(around), own) for own in np.transpose(rows)[:2]]
+    # The other settings are all safer when they are smaller.
+    return np.append(np.exp(powers), np.min(rows, axis=0)[2:])

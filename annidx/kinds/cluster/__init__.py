@@ -1,0 +1,1 @@
+"""The cluster tree, and the k-means that builds it."""

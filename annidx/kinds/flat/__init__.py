@@ -1,0 +1,1 @@
+"""The flat index, which looks at every row."""

@@ -1,0 +1,69 @@
+"""The cluster tree, with a proximity graph (`annidx.kinds.graph`) for search by recall.
+
+Whatever needs a proof is the tree's, and so is any search for which the graph would be dearer.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from annidx.jit.decorators import Array
+from annidx.kernels.collector import Collector
+from annidx.kernels.metrics import Metric
+from annidx.kinds.calibration.query_sets import Exam
+from annidx.kinds.calibration.tables import Method, tabulate
+from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.graph.build import build_nodes
+from annidx.kinds.graph.graph import NODES, STORED_SPACE, ProximityGraph
+from annidx.kinds.graph.layout import MOST_DIM
+from annidx.kinds.graph.space import choose_space
+
+# With fewer rows or dimensions, the tree is about as quick.
+FEWEST_ROWS, FEWEST_DIM = 16_384, 17
+_ROWS_PER_NEIGHBOUR = 16  # Below this, most of the rows of a scan would be reranked anyway.
+
+
+class Graph(Cluster):
+    name = "graph"
+    metrics = frozenset({"l2", "cosine", "ip"})
+    bulk = Cluster.bulk | {NODES}
+
+    def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
+        self._graph = ProximityGraph(vectors, arrays, metric) if NODES in arrays else None
+        super().__init__(vectors, arrays, metric)
+
+    def _methods(self) -> dict[str, Method]:
+        return super()._methods() | ({"walks": self._graph.method} if self._graph else {})
+
+    def _tabulate(
+        self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
+    ) -> dict[str, Array]:
+        tables, (size, dim) = super()._tabulate(exams, queries, rng), self.vectors.shape
+        if size < FEWEST_ROWS or not FEWEST_DIM <= dim <= MOST_DIM:
+            return tables
+        space = choose_space(self.metric, self.vectors, queries, rng)
+        nodes = build_nodes(self.metric, space, self.vectors, self._tree.leaves, rng)
+        arrays = {NODES: nodes, **dict(zip(STORED_SPACE, space, strict=True))}
+        for array in arrays.values():
+            array.flags.writeable = False  # As they will be once stored, so kernels compile once.
+        graph = ProximityGraph(self.vectors, arrays, self.metric)
+        return tables | arrays | tabulate("walks", graph.climb, exams)
+
+    def search_rows_probably(
+        self, queries: Array, best: Collector, rows: Array, recall: float
+    ) -> bool | None:
+        k = best.rows.shape[1]
+        # The codes are fine enough for these rows if walking by them has been seen to pay.
+        if (
+            self._graph
+            and len(rows) > _ROWS_PER_NEIGHBOUR * k
+            and self._planner.pays("walks", k, recall)
+        ):
+            self._graph.scan(queries, best, rows)
+            return False
+        return super().search_rows_probably(queries, best, rows, recall)
+
+    def verify(self) -> None:
+        super().verify()
+        if self._graph:
+            self._graph.verify()

@@ -1,0 +1,155 @@
+"""What one call of the search kernel works on."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from annidx.jit.decorators import Array, helper
+from annidx.kernels.collector import Collector, relax, threshold
+from annidx.kinds.quantize.layout import Codes
+from annidx.kinds.quantize.transform import Transform, to_radius
+
+QueryState = np.dtype(
+    [
+        # The first three are distances in the space of the codes.
+        ("radius", float),  # Rows beyond this cannot enter the answer.
+        ("relaxed", float),  # Eps lets regions beyond this be skipped.
+        ("skipped", float),  # The smallest bound of a region between the two that was skipped.
+        ("margin", float),  # This and the next are from `place_query`.
+        ("score", float),
+        ("credit", float),  # What a probe adds to a squared bound, for each product of rest norms.
+    ]
+)
+
+_MOST_CREDIT = 1.8  # Rests at right angles would add 2.
+
+
+class Probing(NamedTuple):
+    """How a search by recall cuts corners."""
+
+    probe_budget: float  # See `branches.probe`. It is negative in a search that proves its answer.
+    trim: float  # The share of the squared radius that the rest is assumed to take.
+    usual_radius: float  # The most for which the other two were calibrated.
+
+
+class Visits(NamedTuple):
+    """Leaves about to be scanned. Preparing several together hides the latency of each."""
+
+    pairs: Array
+    # The rest are from `quantize_query`.
+    weights: Array
+    constants: Array
+    dot_units: Array
+
+
+class Scanned(NamedTuple):
+    """The leaf whose blocks were scanned last."""
+
+    factors: Array
+    dots: Array  # By visit and row.
+    marks: Array  # By visit: a bit for each row, set if it survives.
+    kept_factors: Array  # Those of one visit's survivors, side by side.
+    kept_dots: Array
+
+
+class LevelRun(NamedTuple):
+    """A run of candidates whose next level has been read."""
+
+    sums: Array  # For each, 16 parts of the squared gap on that level.
+    trailers: Array  # The level's last word.
+    # The rest are those of each one's query.
+    rest_norms: Array
+    credits: Array
+    radii: Array
+
+
+class Candidates(NamedTuple):
+    """Rows that their coarse codes did not rule out, waiting to be refined."""
+
+    pairs: Array
+    squares: Array  # A floor under the squared gap on the coordinates read so far.
+    nearness: Array  # Minus the squared lower bound, so that the best is the largest.
+
+
+class Traversal(NamedTuple):
+    """Where the search has been in the tree, and where it has yet to go."""
+
+    seen: Array  # By query and node: whether the probe scanned this leaf.
+    promise: Array  # By branch: minus the distance to each child that the probe has not taken.
+    queue_keys: Array  # The probe's heap, of each open branch's best child.
+    queue_items: Array
+    path: Array  # By depth of the sweep: the columns of `branches`.
+    active: Array  # By depth: the queries that entered.
+    bounds: Array  # By depth and active query: the bound of each child.
+
+
+class Job(NamedTuple):
+    metric: int
+    transform: Transform
+    codes: Codes
+    vectors: Array
+    eligible: Array
+    queries: Array
+    best: Collector
+    eps: float
+    probing: Probing
+    error_share: float  # Of the codes' error bounds, to allow for. Only 1 is safe.
+    points: Array  # The queries in the space of the codes.
+    rest_norms: Array  # By query: after the coarse coordinates, and after each level.
+    states: Array  # Of QueryState.
+    visits: Visits
+    scanned: Scanned
+    run: LevelRun
+    candidates: Candidates
+    seeds: Candidates  # The best candidates, sent ahead to set a first threshold.
+    traversal: Traversal
+
+
+@helper
+def pair(place: int, owner: int) -> int:
+    """One integer for a row or node, and the query or branch that wants it."""
+    return place << 32 | owner
+
+
+@helper
+def as_index(number: int) -> int:
+    """The lowest 31 bits. The compiler then knows not to allow for a negative index."""
+    return number & 0x7FFFFFFF
+
+
+@helper
+def place_of(both: int) -> int:
+    return as_index(both >> 32)
+
+
+@helper
+def owner_of(both: int) -> int:
+    return as_index(both)
+
+
+@helper
+def follow_threshold(job: Job, query: int) -> None:
+    """Bring the query's state up to date with the collector."""
+    state, last = job.states[query], threshold(job.best, query)
+    state.radius = to_radius(job.metric, job.transform, state.margin, state.score, last)
+    state.relaxed = state.radius
+    if job.probing.trim > 0.0 and last < math.inf:
+        # What makes a query unusually far from its neighbours may lie in the coarse part alone.
+        usual = min(state.radius, job.probing.usual_radius)
+        credit = job.probing.trim * (usual / max(job.rest_norms[query, 0], 1e-30)) ** 2
+        state.credit = min(credit, _MOST_CREDIT)
+    if job.eps > 0.0 and last < math.inf:
+        relaxed = relax(job.metric, last, job.eps)
+        state.relaxed = to_radius(job.metric, job.transform, state.margin, state.score, relaxed)
+
+
+@helper
+def skips(job: Job, query: int, bound: float) -> bool:
+    """Whether to skip a region with this bound, which is recorded if only eps allows it."""
+    state = job.states[query]
+    if bound <= state.relaxed:
+        return False
+    if bound <= state.radius:
+        state.skipped = min(state.skipped, bound)
+    return True

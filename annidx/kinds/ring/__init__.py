@@ -1,0 +1,1 @@
+"""The ring-cover tree: a ball tree with particular splits."""

@@ -1,1 +1,0 @@
-"""The structures that kinds are made of: how each is built, searched and checked."""

@@ -1,1 +1,0 @@
-"""The splits that make a ball tree a ring-cover tree."""

@@ -1,0 +1,1 @@
+"""What the vector stores for LangChain and LlamaIndex share."""
