@@ -1,8 +1,9 @@
 """What a kind of your own is written with. docs/plugins.md has the contract."""
 
+from annidx.errors import require
 from annidx.jit.decorators import helper, kernel
 from annidx.kernels.collector import Collector, discard, is_eligible, measure, relax, threshold
-from annidx.kinds.contract import SEED, Kind, Option, require
+from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.query import Query
 
 __all__ = [

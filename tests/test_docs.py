@@ -1,27 +1,12 @@
 """The examples of the README and the docs run, and their links lead somewhere."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
-from textwrap import dedent
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.manual import BLOCK, ROOT, run_python, script_of
+
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^( *<!-- not run -->\n)? *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
-
-
-def script_of(page):
-    """The page's Python blocks as one program, each line where the page has it."""
-    script = ""
-    for block in BLOCK.finditer(page):
-        if not block[1]:
-            script += "\n" * (page.count("\n", 0, block.start(2)) - script.count("\n"))
-            script += dedent(block[2])
-    return script
 
 
 def read(page):
@@ -36,10 +21,7 @@ def test_blocks_are_found_in_place():
 
 @pytest.mark.parametrize("page", [page for page in PAGES if script_of(read(page))])
 def test_examples_run(page, tmp_path):
-    # In a process of its own, since an example may register a kind or start a cluster.
-    (tmp_path / "examples.py").write_text(script_of(read(page)), "utf-8")
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    subprocess.run([sys.executable, "examples.py"], cwd=tmp_path, env=environment, check=True)
+    run_python(read(page), tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -57,17 +57,6 @@ def test_the_example_passes_the_exam(site):
     assert exam.returncode == 0, exam.stdout
 
 
-def test_the_example_of_the_first_release_still_works(site):
-    released = ROOT / "tests/release/fixtures/release-0.1.0-plugin.txt"
-    (site / "annidx_slabs.py").write_text(released.read_text())
-    annidx.register_kind(importlib.import_module("annidx_slabs").Slabs)
-    index = annidx.build(POINTS, kind="slabs", options={"leaf_size": 20})
-    index.verify()
-    true = np.linalg.norm(POINTS - POINTS[7], axis=1).argsort()[:5].tolist()
-    for found in index.search(POINTS[7], 5), index.search(POINTS[7], 5, recall=0.9):
-        assert (found.ids.tolist(), found.eps) == (true, 0)
-
-
 def test_an_entry_point_serves_another_process_and_is_named_once_gone(site, tmp_path):
     record, path = offer(site, "annidx-slabs", "slabs = annidx_slabs:Slabs"), tmp_path / "index"
     annidx.build(POINTS, path=path, kind="slabs", options={"leaf_size": 20}).close()

@@ -34,8 +34,8 @@ class Evaluation:
     """From each row to its nearest other row, in scaled units."""
     bayes_bounds: tuple[float, float]
     """Where the lowest possible error lies, if the sample is large."""
-    _codes: Array | None = field(default=None, repr=False)
-    """The class of each row, and then of its neighbours. Older pickles lack it."""
+    _codes: Array = field(repr=False)
+    """The class of each row, and then of its neighbours."""
 
     def thresholds(
         self, k: int, *, error: float | None = None, reject_rate: float | None = None
@@ -46,7 +46,7 @@ class Evaluation:
         while rejecting at most `reject_rate`. A rule that is not needed is 0 or infinity.
         """
         check_whole("k", k, 1)
-        if self._codes is None or k > max(self.error):
+        if k > max(self.error):
             raise InputError(
                 f"k = {k} was not evaluated; call evaluate with it in ks", argument="k"
             )

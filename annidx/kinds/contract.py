@@ -7,7 +7,6 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from annidx.errors import InputError
-from annidx.errors import require as require
 from annidx.jit.decorators import Array
 from annidx.kernels.collector import Collector
 from annidx.kernels.memory import aligned_empty

@@ -1,7 +1,7 @@
-"""Stores indexes, pickles and classifiers with a release, for every later version to open.
+"""Stores a release's indexes, classifiers and manual, for every later version to open and run.
 
-Install the release, and run `python -m tests.release.make_fixtures` in a folder that holds only a
-link to `tests`. It refuses to replace a fixture.
+Install the release, and run `python -m tests.release.make_fixtures` in a folder that holds only
+links to `tests`, `README.md`, `docs` and `examples`. It refuses to replace a fixture.
 """
 
 import os
@@ -18,7 +18,7 @@ import annidx
 from tests.classify import make_fixture as models
 from tests.storage.samples import FIXTURES, expect, payload, store
 
-PICKLES = Path(__file__).with_name("fixtures")
+RECORDS = Path(__file__).with_name("fixtures")
 
 
 @contextmanager
@@ -56,15 +56,13 @@ def store_pickles(folder):
     index.index_text(["more.author.name"])
     index.add(vectors[290:], ids=ids[290:], payloads=payloads[290:])
     index.delete([ids[5], ids[295]])
-    for name, value in {
-        "index": index,
-        "result": index.search([5.25], k=3),
-        "items": index.get(ids[:2]),
-        "ranking": index.search_hybrid([1], "1", k=2, depth=1),
-        "pairs": index.pairs(1, where={"n": {"$lt": 3}}),
-        "statistics": index.text_statistics("author"),
-    }.items():
-        (folder / f"{name}.pickle").write_bytes(pickle.dumps(value))
+    (folder / "index.pickle").write_bytes(pickle.dumps(index))
+
+
+def store_manual(folder):
+    shutil.copy("README.md", folder)
+    shutil.copytree("examples", folder / "examples")
+    shutil.copytree("docs", folder / "docs", ignore=shutil.ignore_patterns("figures"))
 
 
 def main():
@@ -74,8 +72,10 @@ def main():
             store(folder / kind, kind, "l2", id_type, None if kind == "flat" else {"leaf_size": 16})
     with archived(FIXTURES, "calibrated") as folder:
         store_calibrated(folder / "l2")
-    with archived(PICKLES, "pickles") as folder:
+    with archived(RECORDS, "pickles") as folder:
         store_pickles(folder)
+    with archived(RECORDS, "manual") as folder:
+        store_manual(folder)
     with archived(models.FIXTURES, "models") as folder:
         models.store(folder)
 

@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from annidx.errors import require
 from annidx.jit.decorators import Array
 from annidx.jit.fallback import entry_for
 from annidx.kernels.collector import Collector
@@ -22,7 +23,7 @@ from annidx.kinds.bbd.invariants import as_built, check_cells
 from annidx.kinds.bbd.rdist import drift_of
 from annidx.kinds.bbd.search import search_wide_nodes
 from annidx.kinds.bbd.wide_nodes import pack
-from annidx.kinds.contract import SEED, Kind, Option, require
+from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.quantize.transform import chunks
 
 _VALUES_PER_SEARCH = 1 << 32  # Should nothing be pruned, Ctrl-C waits a second or two.

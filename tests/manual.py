@@ -1,0 +1,38 @@
+"""Finds the examples on a page of the manual, and runs them."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^( *<!-- not run -->\n)? *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+_COMMANDS = re.compile(
+    r"(?<!<!-- not run -->\n)^```sh\n([^`]*)^```\n(?:\n```text\n([^`]*)^```)?", re.MULTILINE
+)
+
+
+def script_of(page):
+    """The page's Python blocks as one program, each line where the page has it."""
+    script = ""
+    for block in BLOCK.finditer(page):
+        if not block[1]:
+            script += "\n" * (page.count("\n", 0, block.start(2)) - script.count("\n"))
+            script += dedent(block[2])
+    return script
+
+
+def run_python(page, folder):
+    # In a process of its own, since an example may register a kind or start a cluster.
+    (folder / "examples.py").write_text(script_of(page), "utf-8")
+    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+    subprocess.run([sys.executable, "examples.py"], cwd=folder, env=environment, check=True)
+
+
+def run_commands(page, run):
+    """Yields what each group of commands is shown to print, and the last one's outcome."""
+    for script, shown in _COMMANDS.findall(page):
+        if outcomes := [run(line) for line in re.findall(r"^annidx (.*)", script, re.MULTILINE)]:
+            yield shown, outcomes[-1]

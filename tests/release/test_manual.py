@@ -1,0 +1,51 @@
+"""A program that follows a release's manual keeps working: its examples run on today's code."""
+
+import tarfile
+
+import pytest
+
+from tests.cli.conftest import run  # noqa: F401 (a fixture)
+from tests.manual import ROOT, run_commands, run_python, script_of
+from tests.release.make_fixtures import RECORDS
+
+MANUALS = sorted(RECORDS.glob("*-manual.tar.xz"))
+
+
+def pages_of(manual):
+    with tarfile.open(manual) as archive:
+        pages = (name for name in archive.getnames() if name.endswith(".md"))
+        return {name: archive.extractfile(name).read().decode() for name in pages}
+
+
+def changed_examples():
+    """Those that today's manual still holds, line for line, are run by the tests of the docs."""
+
+    def code(page):
+        return list(filter(None, script_of(page).splitlines()))
+
+    today = [
+        code(page.read_text("utf-8")) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    ]
+    return [
+        pytest.param(page, id=f"{manual.name}/{name}")
+        for manual in MANUALS
+        for name, page in pages_of(manual).items()
+        if code(page) and code(page) not in today
+    ]
+
+
+@pytest.mark.parametrize("page", changed_examples())
+def test_python_examples_still_run(page, tmp_path):
+    run_python(page, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/cli.md"])
+@pytest.mark.parametrize("manual", MANUALS, ids=lambda file: file.name)
+def test_commands_still_print_their_data(manual, name, run, tmp_path):  # noqa: F811
+    with tarfile.open(manual) as archive:
+        archive.extractall(tmp_path, filter="data")
+    outcomes = list(run_commands(pages_of(manual)[name], run))
+    assert outcomes
+    for shown, outcome in outcomes:
+        # The notes on standard error are for people, and their wording may change.
+        assert not shown or not outcome.out or shown in outcome.out or shown.endswith(outcome.out)
