@@ -24,7 +24,7 @@ from annidx.engine.components import CALIBRATION, POSTINGS
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import id_dtype
 from annidx.engine.merge.scheduler import Change, Merger
-from annidx.engine.segment import Keep
+from annidx.engine.segment import SegmentWriter
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
@@ -113,7 +113,7 @@ class Index(Reading):
         """
         threads = arguments.positive_or_none("threads", threads)
 
-        def change(old: Snapshot, keep: Keep) -> Snapshot:
+        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
             settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
             with building(old.count, threads, progress):
                 if settings.kind is old.settings.kind:
@@ -126,7 +126,7 @@ class Index(Reading):
     def calibrate(self, queries: ArrayLike | None) -> None:
         """Make `recall` hold for queries like these 100 or more, or with None like the items."""
 
-        def change(old: Snapshot, keep: Keep) -> Snapshot:
+        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
             if queries is None and old.settings.sample_queries is None:
                 return replace(old, had_gaps=False) if old.had_gaps else old
             settings = with_sample(old.settings, queries, "queries")
@@ -139,7 +139,7 @@ class Index(Reading):
         """Make these payload fields the text that `search_text` looks in. [] removes the text."""
         named = with_text(self._store.read().settings, fields, language, "fields").text_fields
 
-        def change(old: Snapshot, keep: Keep) -> Snapshot:
+        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
             if (named, language) == (old.settings.text_fields, old.settings.language):
                 return old
             new = replace(old, settings=with_text(old.settings, named, language, "fields"))

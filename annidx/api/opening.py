@@ -16,7 +16,7 @@ from annidx.api.checks.vectors import Vectors
 from annidx.api.reading import Ids
 from annidx.engine.builder import build_rows
 from annidx.engine.folder_store import FolderStore, publish
-from annidx.engine.segment import Keep
+from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
@@ -76,7 +76,7 @@ def build(
         settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
     intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
 
-    def make(keep: Keep) -> Snapshot:
+    def make(keep: SegmentWriter) -> Snapshot:
         with building(intake.count, threads, progress):
             return build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
 
@@ -125,7 +125,9 @@ def open(path: Location, *, writable: bool = False, lock_timeout: float = LOCK_T
     return Index(store, bool(writable))
 
 
-def _new_index(make: Callable[[Keep], Snapshot], path: Location | None, overwrite: bool) -> Index:
+def _new_index(
+    make: Callable[[SegmentWriter], Snapshot], path: Location | None, overwrite: bool
+) -> Index:
     if path is None:
         return Index(MemoryStore(make(Arrays)), writable=True)
     location = arguments.check_path(path)

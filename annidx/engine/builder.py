@@ -12,13 +12,13 @@ from typing import TypeAlias
 
 from annidx.engine.components import Component
 from annidx.engine.rows import Rows
-from annidx.engine.segment import Keep, Segment, flush, store_rows
+from annidx.engine.segment import Segment, SegmentWriter, flush, store_rows
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.building import report_finished
 from annidx.storage.arrays import Array
 
-_Make: TypeAlias = Callable[[list[Rows], Settings, Keep], Segment]
+_Make: TypeAlias = Callable[[list[Rows], Settings, SegmentWriter], Segment]
 
 # Every search scans the write buffer, and every process holds its own copy.
 BUFFER_ROWS, BUFFER_VECTOR_BYTES, BUFFER_TEXT_BYTES = 128, 256 << 10, 1 << 20
@@ -26,7 +26,9 @@ BUFFER_ROWS, BUFFER_VECTOR_BYTES, BUFFER_TEXT_BYTES = 128, 256 << 10, 1 << 20
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
 
 
-def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
+def add_rows(
+    snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: SegmentWriter
+) -> Snapshot:
     """Buffer the rows if they fit, or else store them and the buffer's, unindexed."""
     buffer = snapshot.buffer
     held, held_text = (len(buffer.segment), buffer.segment.text_bytes) if buffer else (0, 0)
@@ -37,7 +39,7 @@ def add_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep)
     return _replaced(snapshot, [buffer] if buffer else [], keep, pieces, count, make=store_rows)
 
 
-def join_smallest(snapshot: Snapshot, unindexed: list[Part], keep: Keep) -> Snapshot:
+def join_smallest(snapshot: Snapshot, unindexed: list[Part], keep: SegmentWriter) -> Snapshot:
     """With the smaller half of these parts joined, and still unindexed."""
     growing = [part for part in unindexed if not is_full(part, snapshot.settings)]
     parts = sorted(growing, key=lambda part: part.count)[: len(unindexed) // 2]
@@ -54,12 +56,14 @@ def delete_rows(snapshot: Snapshot, rows: Array) -> Snapshot:
     return snapshot
 
 
-def build_rows(snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: Keep) -> Snapshot:
+def build_rows(
+    snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: SegmentWriter
+) -> Snapshot:
     """Fill an empty snapshot, buffering none of the rows."""
     return _merged(snapshot, [], keep, pieces, count)
 
 
-def rebuilt(snapshot: Snapshot, parts: list[Part], keep: Keep, hurried: bool) -> Snapshot:
+def rebuilt(snapshot: Snapshot, parts: list[Part], keep: SegmentWriter, hurried: bool) -> Snapshot:
     """With these parts merged and indexed. One that only lacks a component keeps its tree.
 
     A hurried merge may leave the calibration to a later job.
@@ -72,7 +76,7 @@ def rebuilt(snapshot: Snapshot, parts: list[Part], keep: Keep, hurried: bool) ->
     return snapshot.rearranged(flushed, snapshot.buffer)
 
 
-def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
+def compact(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
     """With no deleted row, no write buffer, and every component in its present layout."""
     snapshot = _without_loose(snapshot, keep)
     if any(part.segment.due or not part.segment.has_current_kind for part in snapshot.flushed):
@@ -80,7 +84,7 @@ def compact(snapshot: Snapshot, keep: Keep) -> Snapshot:
     return snapshot
 
 
-def _without_loose(snapshot: Snapshot, keep: Keep) -> Snapshot:
+def _without_loose(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
     """A full segment is rebuilt only if that saves one."""
     settings = snapshot.settings
     loose = [part for part in snapshot.parts if part.deleted or not is_full(part, settings)]
@@ -96,12 +100,12 @@ def _without_loose(snapshot: Snapshot, keep: Keep) -> Snapshot:
     return _merged(snapshot, loose, keep)
 
 
-def convert(snapshot: Snapshot, settings: Settings, keep: Keep) -> Snapshot:
+def convert(snapshot: Snapshot, settings: Settings, keep: SegmentWriter) -> Snapshot:
     """With all the live rows in new segments, built under other settings."""
     return _merged(replace(snapshot, settings=settings), list(snapshot.parts), keep)
 
 
-def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
+def compact_copy(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
     """Like `compact`, but the segments that need no rebuilding go to `keep` as well."""
     compacted, copies = compact(snapshot, keep), []
     for part in compacted.flushed:
@@ -112,7 +116,7 @@ def compact_copy(snapshot: Snapshot, keep: Keep) -> Snapshot:
     return compacted.rearranged(copies, None)
 
 
-def remake(snapshot: Snapshot, components: Collection[Component], keep: Keep) -> Snapshot:
+def remake(snapshot: Snapshot, components: Collection[Component], keep: SegmentWriter) -> Snapshot:
     """With these components of every segment made again, and any that it lacks."""
     if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
         snapshot = _merged(snapshot, outdated, keep)
@@ -141,7 +145,7 @@ def _is_full_of_text(part: Part) -> bool:
 def _merged(
     snapshot: Snapshot,
     parts: list[Part],
-    keep: Keep,
+    keep: SegmentWriter,
     pieces: Iterable[Rows] = (),
     count: int = 0,
     *,
@@ -155,7 +159,7 @@ def _merged(
 def _replaced(
     snapshot: Snapshot,
     parts: list[Part],
-    keep: Keep,
+    keep: SegmentWriter,
     pieces: Iterable[Rows] = (),
     count: int = 0,
     *,
@@ -177,7 +181,7 @@ def _verified_pieces(part: Part) -> Iterator[Rows]:
 
 
 def _flush_all(
-    pieces: Iterable[Rows], count: int, settings: Settings, keep: Keep, make: _Make
+    pieces: Iterable[Rows], count: int, settings: Settings, keep: SegmentWriter, make: _Make
 ) -> Iterator[Segment]:
     """Flush `count` rows in segments of equal size, or smaller where payloads are large."""
     if not count:

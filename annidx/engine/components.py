@@ -77,20 +77,20 @@ def can_calibration_wait(segment: Source) -> bool:
     Searches by recall are exact meanwhile, as they would be anyway without the kernel.
     """
     is_plain = segment.kind is Cluster and segment.settings.sample_queries is None
-    searcher = _with_small_exam(segment) if is_plain else None
+    searcher = _small_cluster(segment) if is_plain else None
     return searcher is not None and not searcher.has_kernel()
 
 
 def is_worth_putting_off(segment: Source) -> bool:
     """Calibrating is most of the work on a small segment, which a stream soon merges away."""
-    return _with_small_exam(segment) is not None
+    return _small_cluster(segment) is not None
 
 
-def _with_small_exam(segment: Source) -> Cluster | None:
+def _small_cluster(segment: Source) -> Cluster | None:
     if segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD:
         with suppress(CorruptIndexError):  # Whatever goes on to use the segment reports that.
             searcher = segment.searcher
-            if isinstance(searcher, Cluster) and searcher.is_worth_an_exam():
+            if isinstance(searcher, Cluster) and searcher.is_worth_calibrating():
                 return searcher
     return None
 

@@ -11,7 +11,7 @@ from typing import cast
 
 from annidx.engine import records
 from annidx.engine.claims import Claims, FolderClaims
-from annidx.engine.segment import Keep
+from annidx.engine.segment import SegmentWriter
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
 from annidx.engine.transaction import own_draft
@@ -131,7 +131,7 @@ class FolderStore(Store):
 
 
 @interruptible
-def publish(path: Path, make: Callable[[Keep], Snapshot], overwrite: bool) -> None:
+def publish(path: Path, make: Callable[[SegmentWriter], Snapshot], overwrite: bool) -> None:
     """Store a new index, all at once or not at all."""
     with folder.claiming(path, overwrite, LOCK_TIMEOUT) as home:
         _checkpoint(home, make(partial(_keep, home)))

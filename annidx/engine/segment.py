@@ -31,7 +31,7 @@ from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, aligned_empty
 from annidx.text.postings import Postings
 
-Keep: TypeAlias = Callable[[dict[str, Array]], Arrays]
+SegmentWriter: TypeAlias = Callable[[dict[str, Array]], Arrays]
 """Gives a new segment's arrays their home, in memory or in a file."""
 
 
@@ -144,7 +144,7 @@ class Segment:
         self,
         components: Collection[Component],
         settings: Settings,
-        keep: Keep,
+        keep: SegmentWriter,
         hurried: bool = False,
     ) -> "Segment":
         """A copy in which these components, and any that are due, are made for the settings."""
@@ -172,7 +172,9 @@ class Segment:
         return group
 
 
-def flush(pieces: list[Rows], settings: Settings, keep: Keep, hurried: bool = False) -> Segment:
+def flush(
+    pieces: list[Rows], settings: Settings, keep: SegmentWriter, hurried: bool = False
+) -> Segment:
     """Index some rows. This empties `pieces`, so that at most two copies are ever alive."""
     rows = join(pieces)
     pieces.clear()
@@ -185,7 +187,7 @@ def flush(pieces: list[Rows], settings: Settings, keep: Keep, hurried: bool = Fa
     return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep, hurried)
 
 
-def store_rows(pieces: list[Rows], settings: Settings, keep: Keep) -> Segment:
+def store_rows(pieces: list[Rows], settings: Settings, keep: SegmentWriter) -> Segment:
     """Like `flush`, but with no component, so it is quick and compiles nothing."""
     rows = join(pieces)
     pieces.clear()

@@ -8,7 +8,7 @@ import numpy as np
 from annidx.engine.limits import MAX_MAGNITUDE
 from annidx.errors import InputError, Remedy
 from annidx.jit.decorators import Array, lean_kernel
-from annidx.jit.fallback import stand_in
+from annidx.jit.fallback import with_fallback
 from annidx.kernels.distances import prepare
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, Metric
 
@@ -26,7 +26,7 @@ def _first_invalid_in_numpy(metric: int, rows: Array) -> int:
     return -1 if valid.all() else int(valid.argmin())
 
 
-@stand_in(_first_invalid_in_numpy, lambda call: 3e-9 * call.rows.size + 1e-7 * len(call.rows))
+@with_fallback(_first_invalid_in_numpy, lambda call: 3e-9 * call.rows.size + 1e-7 * len(call.rows))
 @lean_kernel
 def first_invalid(metric: int, rows: Array) -> int:
     """The number of the first row of numbers that is not valid, or −1."""

@@ -1,7 +1,7 @@
 """Compiling a kernel only when it pays.
 
-A kernel may have a *stand-in*: Python that does just what it does, more slowly. Unless the kernel
-is loaded or cached, calls go to the stand-in, until their cost adds up to that of compiling. Costs
+A kernel may have a *fallback*: Python that does just what it does, more slowly. Unless the kernel
+is loaded or cached, calls go to the fallback, until their cost adds up to that of compiling. Costs
 are in seconds, but come from sizes and not from a clock. Numba comes here only for types that it
 has no code for, so a compiled kernel pays nothing.
 """
@@ -29,12 +29,12 @@ _insisting: list[None] = []
 
 
 class Declined(Exception):
-    """A stand-in cannot be sure of doing what its kernel would."""
+    """A fallback cannot be sure of doing what its kernel would."""
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """Use no stand-in during the block. That holds on every thread, since work is handed on."""
+    """Use no fallback during the block. That holds on every thread, since work is handed on."""
     _insisting.append(None)
     try:
         yield
@@ -78,12 +78,12 @@ def _types_of(kernel: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(map(kernel.typeof_pyval, arguments))
 
 
-def stand_in(
+def with_fallback(
     substitute: Callable[..., Any] | None, cost: Cost, price: float = _SMALL_KERNEL
 ) -> Callable[[_Function], _Function]:
-    """Give a kernel a stand-in. `price` is about how long the kernel takes to compile.
+    """Give a kernel a fallback. `price` is about how long the kernel takes to compile.
 
-    To leave a call to the kernel, a stand-in changes nothing and raises `Declined`.
+    To leave a call to the kernel, a fallback changes nothing and raises `Declined`.
     """
 
     def attach(kernel: Any) -> Any:
@@ -94,8 +94,8 @@ def stand_in(
     return attach
 
 
-interpreted = partial(stand_in, None)
-"""Let a kernel's own source stand in for it. It must mean the same in Python, and use no SIMD."""
+interpreted = partial(with_fallback, None)
+"""Let a kernel's own source be its fallback. It must mean the same in Python, and use no SIMD."""
 
 
 def entry_finder(kernel: _Function, *arguments: object) -> Callable[[], _Function | None]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from annidx.jit.decorators import Array
-from annidx.jit.fallback import Declined, stand_in
+from annidx.jit.fallback import Declined, with_fallback
 from annidx.jit.targets import assembly
 from annidx.kernels.distances import SAME_DIRECTION, to_sphere
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF
@@ -140,4 +140,4 @@ def _cost_to_sphere(call: Any) -> float:
     return call.rows.shape[1] * (2e-6 + len(call.rows) * per_value)
 
 
-stand_in(_to_sphere, _cost_to_sphere, price=1.0)(to_sphere)
+with_fallback(_to_sphere, _cost_to_sphere, price=1.0)(to_sphere)

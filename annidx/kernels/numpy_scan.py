@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from annidx.jit.decorators import Array
-from annidx.jit.fallback import Declined, stand_in
+from annidx.jit.fallback import Declined, with_fallback
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND, THRESHOLD, TIGHTENS, Collector
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L2
 from annidx.kernels.numpy_distances import TINY_SQUARE, angles, distances, on_globe
@@ -105,7 +105,7 @@ def scanned_until_compiled(
 ) -> Callable[[_Function], _Function]:
     """Let `scan_in_numpy` stand in for a search kernel, whose arguments it finds by their names.
 
-    The stand-in returns how many queries it has answered, which is all of them.
+    The fallback returns how many queries it has answered, which is all of them.
     """
 
     def parts(named: dict[str, Any]) -> tuple[int, Array, Any, Array, Collector]:
@@ -130,6 +130,6 @@ def scanned_until_compiled(
             scan_in_numpy(*given, in_order)
             return len(given[3])
 
-        return stand_in(search, cost, price)(kernel)
+        return with_fallback(search, cost, price)(kernel)
 
     return attach

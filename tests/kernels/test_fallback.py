@@ -9,14 +9,14 @@ from annidx.jit.fallback import compiling, entry_for
 
 SOURCE = """
 from annidx.jit.decorators import kernel
-from annidx.jit.fallback import Declined, stand_in
+from annidx.jit.fallback import Declined, with_fallback
 
 def slowly(seconds):
     if seconds < 0:
         raise Declined
-    return "stand-in"
+    return "fallback"
 
-@stand_in(slowly, lambda call: call.seconds, price=10)
+@with_fallback(slowly, lambda call: call.seconds, price=10)
 @kernel
 def work(seconds):
     return 1
@@ -41,9 +41,9 @@ def fresh(tmp_path, monkeypatch):
 def test_it_is_compiled_once_that_pays_and_from_then_on_used_at_once(fresh):
     work = fresh()
     assert entry_for(work, 0) is None
-    assert [work(4), work(4), work(4), work(0)] == ["stand-in", "stand-in", 1, 1]
+    assert [work(4), work(4), work(4), work(0)] == ["fallback", "fallback", 1, 1]
     assert entry_for(work, 0)(0) == 1
-    assert [fresh()(0), fresh()(0.0)] == [1, "stand-in"]
+    assert [fresh()(0), fresh()(0.0)] == [1, "fallback"]
 
 
 @pytest.mark.parametrize("seconds", [11, -1], ids=["too long", "declined"])
@@ -55,7 +55,7 @@ def test_compiling_can_be_insisted_on(fresh, monkeypatch):
     work = fresh()
     with compiling():
         assert work(0) == 1
-    assert work(0.0) == "stand-in"
+    assert work(0.0) == "fallback"
     monkeypatch.setenv("ANNIDX_COMPILE", "yes")
     with pytest.raises(annidx.InputError, match="ANNIDX_COMPILE must be 'auto' or 'always'"):
         work(0.0)

@@ -107,7 +107,7 @@ def store_states():
         store_unfinished(Path(folder, "unfinished"))
         with (  # As a process without the kernel leaves it: neither calibrated nor measured.
             mock.patch.object(QuantizedTree, "has_kernel", return_value=False),
-            mock.patch.object(Cluster, "is_worth_an_exam", return_value=True),
+            mock.patch.object(Cluster, "is_worth_calibrating", return_value=True),
         ):
             store(Path(folder, "uncalibrated"), "cluster", "cosine", int, {"leaf_size": 16})
         print(shutil.make_archive(FIXTURES / f"format-{FORMAT_VERSION}-states", "xztar", folder))

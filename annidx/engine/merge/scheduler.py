@@ -20,7 +20,7 @@ from annidx.engine.claims import Claims
 from annidx.engine.merge import policy
 from annidx.engine.merge.pacing import Pace
 from annidx.engine.merge.rebase import carried_over
-from annidx.engine.segment import Keep
+from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
@@ -31,7 +31,7 @@ from annidx.jit.forks import register_at_fork
 from annidx.kernels.building import blas_limited
 from annidx.storage.interrupts import clear_our_frames, interruptible
 
-Change: TypeAlias = Callable[[Snapshot, Keep], Snapshot]
+Change: TypeAlias = Callable[[Snapshot, SegmentWriter], Snapshot]
 
 # In an index this small the writer does the work, which keeps its results free of any race.
 SMALL_INDEX_BYTES = 1 << 20

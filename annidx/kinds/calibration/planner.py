@@ -17,7 +17,9 @@ from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH, QuantizedTree
 
 _OVERDRAFT = 0.05  # Of a batch's exact cost: what may be lost in finding that nothing is saved.
 _GROWTH = 8
-_MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one in the exam.
+_MISSES_AT_GAPS = (
+    0.4  # Of those allowed. A real gap may be harder than the one in the calibration set.
+)
 # There are gaps if the leaves' eligible shares vary by this many times what chance would give, plus
 # what emptying this share of the leaves would.
 _UNLIKELY, _UNEVEN = 1.5, 0.01

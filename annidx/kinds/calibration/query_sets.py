@@ -4,8 +4,8 @@ They are the caller's sample or, without one, stored rows. A fresh query has no 
 so those rows are hidden, along with their exact and near copies.
 
 Deletions and filters can leave a query with no eligible row anywhere near it. Its neighbours are
-then spread thinly over many leaves, and take far more finding. A second exam makes such a *gap*, by
-hiding half of the leaves.
+then spread thinly over many leaves, and take far more finding. A second set of queries falls into
+such a *gap*, which is made by hiding half of the leaves.
 """
 
 from typing import NamedTuple
@@ -33,7 +33,7 @@ _GAP_PER_COPY = 0.15
 _SCOUTS, _SCOUTED_ROWS = 16, 1024
 
 
-class Exam(NamedTuple):
+class CalibrationSet(NamedTuple):
     queries: Array
     eligible: Array
     answers: dict[int, Array]
@@ -102,7 +102,9 @@ def _hide_half(tree: QuantizedTree, rng: np.random.Generator) -> tuple[Array, Ar
     return prepare(tree.metric, tree.vectors[asked]), eligible
 
 
-def _answer(tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[int, int]) -> Exam:
+def _answer(
+    tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[int, int]
+) -> CalibrationSet:
     answers, costs, known = {}, [], np.empty((0, max(counts)))
     for k in sorted(counts, reverse=True):
         if k * _ROWS_PER_NEIGHBOUR <= len(tree.vectors):
@@ -112,17 +114,19 @@ def _answer(tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[i
             known = np.vstack([known[:first, :k], best.distances])
             answers[k] = known[:, -1]
             costs.append((k, *tree.exact_costs(best.tally.mean(axis=0))))
-    return Exam(queries, eligible, dict(sorted(answers.items())), np.array(costs[::-1]))
+    return CalibrationSet(queries, eligible, dict(sorted(answers.items())), np.array(costs[::-1]))
 
 
-def is_worth_an_exam(tree: QuantizedTree) -> bool:
+def is_worth_calibrating(tree: QuantizedTree) -> bool:
     size, dim = tree.vectors.shape
     return size >= max(_FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim))
 
 
-def set_exams(tree: QuantizedTree, sample: Array | None, rng: np.random.Generator) -> list[Exam]:
-    """The ordinary exam and the one with a gap, unless there are too few distinct rows."""
-    if not is_worth_an_exam(tree):
+def calibration_sets(
+    tree: QuantizedTree, sample: Array | None, rng: np.random.Generator
+) -> list[CalibrationSet]:
+    """The ordinary set and the one with a gap, unless there are too few distinct rows."""
+    if not is_worth_calibrating(tree):
         return []
     in_gap, around_gap = _hide_half(tree, rng)
     if sample is None:

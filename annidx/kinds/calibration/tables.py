@@ -1,6 +1,6 @@
 """Learning how much searching reaches each recall (after Toyama, Kudo and Imai).
 
-For a few values of k, the queries of an exam are searched with a larger and larger budget. A table
+For a few values of k, a calibration set is searched with a larger and larger budget. A table
 records each step: float64, with the columns below and then the method's own settings, of which the
 first is the budget. It is sorted by k and then by budget, and a search interpolates in it.
 """
@@ -15,13 +15,13 @@ import numpy as np
 from annidx.jit.decorators import Array
 from annidx.kernels.building import in_parallel
 from annidx.kernels.collector import new_collector
-from annidx.kinds.calibration.query_sets import Exam
+from annidx.kinds.calibration.query_sets import CalibrationSet
 from annidx.kinds.quantize.search.tree import QuantizedTree
 
 K, MISSED, COST, BUDGET = range(4)
 AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
 
-Climb = Callable[[Exam, int], Iterator[tuple[float, ...]]]
+Climb = Callable[[CalibrationSet, int], Iterator[tuple[float, ...]]]
 """Gives the rows of a table for one k."""
 
 MOST_STEPS, _LEAST_MISSED = 24, 0.006
@@ -54,20 +54,22 @@ class Method(NamedTuple):
 class Trial:
     """Searches that do more each time, so a query that missed nothing need not run again."""
 
-    def __init__(self, method: Method, exam: Exam, k: int, most: int | None = None) -> None:
-        self._method, self._exam, self._k = method, exam, k
-        self.answers = exam.answers[k][:most]
+    def __init__(
+        self, method: Method, query_set: CalibrationSet, k: int, most: int | None = None
+    ) -> None:
+        self._method, self._query_set, self._k = method, query_set, k
+        self.answers = query_set.answers[k][:most]
         self._misses = np.ones(len(self.answers))
-        self.exact_cost = float(exam.costs[exam.costs[:, 0] == k, 1].item())
+        self.exact_cost = float(query_set.costs[query_set.costs[:, 0] == k, 1].item())
         self._costs = np.zeros(len(self.answers))
 
     def search(self, asked: Array, *settings: float) -> tuple[Array, Array]:
-        """The distances found for these queries of the exam, and their costs."""
-        queries, best = self._exam.queries[asked], new_collector(len(asked), self._k)
+        """The distances found for these queries of the calibration set, and their costs."""
+        queries, best = self._query_set.queries[asked], new_collector(len(asked), self._k)
         best.distances[:] = np.inf
 
         def work(some: slice) -> None:
-            self._method.search(queries[some], best.part(some), self._exam.eligible, *settings)
+            self._method.search(queries[some], best.part(some), self._query_set.eligible, *settings)
 
         in_parallel(work, len(asked), _QUERIES_PER_CALL)
         return best.distances, np.asarray(self._method.cost(best.tally.T))
@@ -92,24 +94,27 @@ class Trial:
         return bool(missed <= _LEAST_MISSED or share > WORTHWHILE or is_hopeless)
 
 
-def _usual_radius(tree: QuantizedTree, exam: Exam, k: int) -> float:
-    radii = tree.radii(exam.queries[: len(exam.answers[k])], exam.answers[k])
+def _usual_radius(tree: QuantizedTree, query_set: CalibrationSet, k: int) -> float:
+    radii = tree.radii(query_set.queries[: len(query_set.answers[k])], query_set.answers[k])
     return float(np.quantile(radii, _USUAL_SHARE)) or math.inf
 
 
-def _trim_misses(tree: QuantizedTree, exam: Exam) -> Array:
+def _trim_misses(tree: QuantizedTree, query_set: CalibrationSet) -> Array:
     """What each trim misses, of what a probe without any would find."""
-    trial = Trial(Method(tree.probe, tree.cost), exam, _TRIM_K, _TRIM_QUERIES)
-    usual, asked = _usual_radius(tree, exam, _TRIM_K), np.arange(len(trial.answers))
+    trial = Trial(Method(tree.probe, tree.cost), query_set, _TRIM_K, _TRIM_QUERIES)
+    usual, asked = _usual_radius(tree, query_set, _TRIM_K), np.arange(len(trial.answers))
     trial.answers = trial.search(asked, 1.0, 0.0, usual)[0].max(axis=1)
     return np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS])
 
 
-def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
+def probe_climber(tree: QuantizedTree, ordinary: CalibrationSet) -> Climb:
     trim_misses = cache(partial(_trim_misses, tree, ordinary))
 
-    def climb(exam: Exam, k: int) -> Iterator[tuple[float, ...]]:
-        trial, usual = Trial(Method(tree.probe, tree.cost), exam, k), _usual_radius(tree, exam, k)
+    def climb(query_set: CalibrationSet, k: int) -> Iterator[tuple[float, ...]]:
+        trial, usual = (
+            Trial(Method(tree.probe, tree.cost), query_set, k),
+            _usual_radius(tree, query_set, k),
+        )
         budget, trim, missed = _FIRST_PROBE_BUDGET, _TRIMS[0], 1.0
         for _ in range(MOST_STEPS):
             before, (missed, row) = missed, trial.step(budget, trim, usual)
@@ -129,15 +134,15 @@ def probe_climber(tree: QuantizedTree, ordinary: Exam) -> Climb:
     return climb
 
 
-def tabulate(name: str, climb: Climb, exams: list[Exam]) -> dict[str, Array]:
-    """A method's table for each exam, as the arrays that the planner looks for."""
+def tabulate(name: str, climb: Climb, query_sets: list[CalibrationSet]) -> dict[str, Array]:
+    """A method's table for each calibration set, as the arrays that the planner looks for."""
     tables: list[Array] = []
-    for exam in exams:
-        # What is hopeless in the ordinary exam is no better at a gap.
+    for query_set in query_sets:
+        # What is hopeless in the ordinary calibration set is no better at a gap.
         if tables and tables[0][:, MISSED].min() > _HOPELESS_MISSED:
             tables.append(tables[0])
         else:
-            tables.append(np.array([row for k in exam.answers for row in climb(exam, k)]))
+            tables.append(np.array([row for k in query_set.answers for row in climb(query_set, k)]))
     return dict(zip((name, name + AT_GAPS), tables, strict=True))
 
 

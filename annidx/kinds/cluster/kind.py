@@ -17,7 +17,11 @@ from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.ball.tree import BallTree, ball_tree_arrays
 from annidx.kinds.calibration.planner import Planner
-from annidx.kinds.calibration.query_sets import Exam, is_worth_an_exam, set_exams
+from annidx.kinds.calibration.query_sets import (
+    CalibrationSet,
+    calibration_sets,
+    is_worth_calibrating,
+)
 from annidx.kinds.calibration.tables import EXACT_COSTS, Method, probe_climber, tabulate
 from annidx.kinds.cluster.hierarchy import grow
 from annidx.kinds.contract import SEED, Kind, Option
@@ -67,22 +71,22 @@ class Cluster(Kind):
         open_new(stored, arrays, metric)
         return order, arrays
 
-    def is_worth_an_exam(self) -> bool:
-        return is_worth_an_exam(self._tree)
+    def is_worth_calibrating(self) -> bool:
+        return is_worth_calibrating(self._tree)
 
     def has_kernel(self) -> bool:
         return self._tree.has_kernel()
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])
-        exams = set_exams(self._tree, queries, rng)
-        return self._tabulate(exams, queries, rng) if exams else {}
+        query_sets = calibration_sets(self._tree, queries, rng)
+        return self._tabulate(query_sets, queries, rng) if query_sets else {}
 
     def _tabulate(
-        self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
+        self, query_sets: list[CalibrationSet], queries: Array | None, rng: np.random.Generator
     ) -> dict[str, Array]:
-        tables = tabulate("probes", probe_climber(self._tree, exams[0]), exams)
-        return {EXACT_COSTS: exams[0].costs, **tables}
+        tables = tabulate("probes", probe_climber(self._tree, query_sets[0]), query_sets)
+        return {EXACT_COSTS: query_sets[0].costs, **tables}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         self._tree.search(queries, best, eligible, eps)

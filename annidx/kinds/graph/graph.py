@@ -12,7 +12,7 @@ from annidx.jit.fallback import entry_for
 from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import Metric
 from annidx.kernels.scan import ALL_ROWS
-from annidx.kinds.calibration.query_sets import Exam
+from annidx.kinds.calibration.query_sets import CalibrationSet
 from annidx.kinds.calibration.tables import FAR_SHORT, MOST_STEPS, Method, Trial
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.layout import CHUNK, DEGREE
@@ -43,7 +43,7 @@ class ProximityGraph:
     def method(self) -> Method:
         """Not kept, since a cycle would hold the segment's file until Python next collects."""
         cost = functools.partial(distances_cost, self._vectors, per_byte=_SCATTERED_BYTE)
-        # A hidden row leaves a hole just where its query goes, so such exams understate the recall.
+        # A hidden row leaves a hole just where its query goes, which understates the recall.
         return Method(self.walk, cost, thinning=0.8, tolerance=0.01 if len(self._absent) else 0.0)
 
     def _new_walk(self) -> Walk:
@@ -90,10 +90,10 @@ class ProximityGraph:
         room = np.empty(len(rows), np.float32), np.empty(len(rows), np.int32)
         scan_codes(self._metric.code, self._space, walk, self._vectors, rows, queries, best, *room)
 
-    def climb(self, exam: Exam, k: int) -> Iterator[tuple[float, ...]]:
+    def climb(self, query_set: CalibrationSet, k: int) -> Iterator[tuple[float, ...]]:
         """The rows of the table for `walk`."""
-        examined = ProximityGraph(self._vectors, self._arrays, self._metric, ~exam.eligible)
-        trial, budget = Trial(examined.method, exam, k), _FIRST_BUDGET * k**0.25
+        tested = ProximityGraph(self._vectors, self._arrays, self._metric, ~query_set.eligible)
+        trial, budget = Trial(tested.method, query_set, k), _FIRST_BUDGET * k**0.25
         most = min(_MOST_NODES, max(2 * k, trial.exact_cost / self._node_cost))
         for _ in range(MOST_STEPS):
             missed, (k_, doubted, cost, *_) = trial.step(budget, most, 0.0)

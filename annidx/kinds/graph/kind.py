@@ -10,7 +10,7 @@ import numpy as np
 from annidx.jit.decorators import Array
 from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import Metric
-from annidx.kinds.calibration.query_sets import Exam
+from annidx.kinds.calibration.query_sets import CalibrationSet
 from annidx.kinds.calibration.tables import Method, tabulate
 from annidx.kinds.cluster.kind import Cluster
 from annidx.kinds.graph.build import build_nodes
@@ -36,9 +36,9 @@ class Graph(Cluster):
         return super()._methods() | ({"walks": self._graph.method} if self._graph else {})
 
     def _tabulate(
-        self, exams: list[Exam], queries: Array | None, rng: np.random.Generator
+        self, query_sets: list[CalibrationSet], queries: Array | None, rng: np.random.Generator
     ) -> dict[str, Array]:
-        tables, (size, dim) = super()._tabulate(exams, queries, rng), self.vectors.shape
+        tables, (size, dim) = super()._tabulate(query_sets, queries, rng), self.vectors.shape
         if size < FEWEST_ROWS or not FEWEST_DIM <= dim <= MOST_DIM:
             return tables
         space = choose_space(self.metric, self.vectors, queries, rng)
@@ -47,7 +47,7 @@ class Graph(Cluster):
         for array in arrays.values():
             array.flags.writeable = False  # As they will be once stored, so kernels compile once.
         graph = ProximityGraph(self.vectors, arrays, self.metric)
-        return tables | arrays | tabulate("walks", graph.climb, exams)
+        return tables | arrays | tabulate("walks", graph.climb, query_sets)
 
     def search_rows_probably(
         self, queries: Array, best: Collector, rows: Array, recall: float

@@ -12,7 +12,7 @@ from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.layout import fetch
 from annidx.kinds.graph.space import Space, place
-from annidx.kinds.graph.walk import Aims, Walk, admit, explore, floor_of, next_copy
+from annidx.kinds.graph.walk import SearchParameters, Walk, admit, explore, floor_of, next_copy
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
 _NODES_PER_BUDGET = 20  # Few walks end sooner.
@@ -64,10 +64,10 @@ def _walk(
     walk, k = by_reference(whole), best.rows.shape[1]
     for query in range(start, len(queries)):
         bias, ceiling = _place_query(metric, space, walk, queries, query, best)
-        aims = Aims(
+        parameters = SearchParameters(
             k, budget, int(_NODES_PER_BUDGET * budget), most, fewest_eligible, ceiling, _WALK_DOUBT
         )
-        taken, last = explore(walk, bias, eligible, aims)
+        taken, last = explore(walk, bias, eligible, parameters)
         # The entry nodes are always in cache, and cost about a quarter.
         spend(best, query, 0, (taken + (len(walk.nodes) - walk.size >> 2)) * walk.nodes.strides[0])
         if not last < np.inf:

@@ -45,7 +45,7 @@ class Walk(NamedTuple):
     nearest_rows: Array
 
 
-class Aims(NamedTuple):
+class SearchParameters(NamedTuple):
     k: int
     budget: float
     fewest_counted: int  # Until so many, the rule is that for so many. It keeps the queue short.
@@ -124,7 +124,9 @@ def floor_of(node: Array, score: np.float32, doubt: float) -> float:
 
 
 @routine
-def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tuple[int, float]:
+def explore(
+    walk: Walk, own_bias: np.float32, eligible: Array, parameters: SearchParameters
+) -> tuple[int, float]:
     """Walk for `walk.point`. Returns how many nodes were taken, and the score to beat.
 
     That is infinite if the walk was given up.
@@ -151,7 +153,7 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
     end, best, last = BUCKETS, np.inf, np.inf
     products = simd.on_stack(4, np.float32)  # Of the nodes that await their expansion.
     while True:
-        while taken - checked < _AWAITING_CHECK and taken < aims.most:
+        while taken - checked < _AWAITING_CHECK and taken < parameters.most:
             lowest = queue.first_bucket(own, lowest, end)
             if lowest >= end:
                 break
@@ -167,23 +169,29 @@ def explore(walk: Walk, own_bias: np.float32, eligible: Array, aims: Aims) -> tu
             products[checked & 3] = product(node, weights)
             score = node_score(node, products[checked & 3], own_bias)
             walk.floors[np.uint64(checked)], checked = (
-                floor_of(node, score, aims.doubt),
+                floor_of(node, score, parameters.doubt),
                 checked + 1,
             )
             counted += is_eligible(eligible, row)
             while score < last:
                 if is_eligible(eligible, row):
-                    held, best = admit(walk, float(score), aims.k, held), min(best, float(score))
-                    kth = walk.nearest[0] if held == aims.k else np.inf
-                    last = min(kth, max(best, aims.ceiling))
+                    held, best = (
+                        admit(walk, float(score), parameters.k, held),
+                        min(best, float(score)),
+                    )
+                    kth = walk.nearest[0] if held == parameters.k else np.inf
+                    last = min(kth, max(best, parameters.ceiling))
                 row = next_copy(walk, row)
                 if not row:
                     break
-            if checked >= _FIRST_JUDGED and counted + 1 < aims.fewest_eligible * checked:
+            if checked >= _FIRST_JUDGED and counted + 1 < parameters.fewest_eligible * checked:
                 last = np.inf
                 break
             if last < np.inf:
-                lag = aims.budget / np.sqrt(np.float32(max(counted, aims.fewest_counted))) - _LEAD
+                lag = (
+                    parameters.budget / np.sqrt(np.float32(max(counted, parameters.fewest_counted)))
+                    - _LEAD
+                )
                 end = queue.bucket_of(np.float32(last + abs(last) * lag), top) + 1
         elif expanded == checked:
             break

@@ -7,7 +7,7 @@ goes in storage order, and reads each node once for the whole batch.
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, lean_kernel, routine
-from annidx.jit.fallback import stand_in
+from annidx.jit.fallback import with_fallback
 from annidx.kernels import heap, simd
 from annidx.kernels.collector import spend
 from annidx.kinds.quantize.coarse import dot_block, lanes, less_error, quantize_query, score_block
@@ -87,7 +87,7 @@ def _leaf_shares_in_numpy(leaves: Array, eligible: Array) -> tuple[float, float]
     return mean, square - mean * mean
 
 
-@stand_in(_leaf_shares_in_numpy, lambda call: 1e-8 * len(call.eligible))
+@with_fallback(_leaf_shares_in_numpy, lambda call: 1e-8 * len(call.eligible))
 @lean_kernel
 def leaf_shares(leaves: Array, eligible: Array) -> tuple[float, float]:
     mean = square = 0.0
