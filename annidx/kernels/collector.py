@@ -3,6 +3,9 @@
 A kind asks `threshold` how near a row must be to matter, `offer`s the rows that may be, and reports
 through `discard` the bound of any region that only eps let it skip. The same three calls serve a
 top-k search, a radius search and a count, and carry one threshold across all segments.
+
+Rows are ranked by distance and then by number, so an exact search has one order whatever its k and
+whichever row it meets first. The threshold therefore lies just past the k-th distance.
 """
 
 from typing import NamedTuple
@@ -64,6 +67,27 @@ def threshold(best: Collector, query: int) -> float:
 
 
 @helper
+def threshold_from(best: Collector, query: int, row: int) -> float:
+    """The threshold for the rows from this one on, which may be too late to win a tie."""
+    if _is_full(best, query) and best.base + row > best.rows[query, 0]:
+        return best.distances[query, 0]
+    return threshold(best, query)
+
+
+@helper
+def _is_full(best: Collector, query: int) -> bool:
+    """Whether the top of the heap is the k-th best row, and sets the threshold."""
+    return best.tally[query, FOUND] >= best.rows.shape[1] > 0 and best.tally[query, TIGHTENS] != 0
+
+
+@helper
+def _just_past(gap: float) -> float:
+    """The next larger float. No distance is −0."""
+    bits = np.float64(gap).view(np.int64)
+    return np.int64(bits + (1 if bits >= 0 else -1)).view(np.float64)
+
+
+@helper
 def relax(metric: int, reach: float, eps: float) -> float:
     """The bound from which eps allows a region to be skipped, given the threshold."""
     if metric == IP:
@@ -77,11 +101,11 @@ def _accept(best: Collector, query: int, gap: float, row: int) -> None:
     k, found = len(distances), int(tally[FOUND])
     if found < k:
         heap.push(distances, rows, found, gap, best.base + row)
-    elif k > 0 and gap < distances[0]:
+    elif k > 0 and heap.is_above(distances[0], rows[0], gap, best.base + row):
         heap.replace_top(distances, rows, k, gap, best.base + row)
     tally[FOUND] = found + 1
     if found + 1 >= k and tally[TIGHTENS]:
-        tally[THRESHOLD] = distances[0]
+        tally[THRESHOLD] = _just_past(distances[0])
 
 
 @helper
@@ -128,8 +152,9 @@ def finish_one(metric: int, best: Collector, query: int, eps: float) -> float:
     Pass the eps that was asked for, or infinity after a search by recall.
     """
     distances, rows, tally = best.distances, best.rows, best.tally
+    last = distances[query, 0] if _is_full(best, query) else tally[query, THRESHOLD]
     heap.sort(distances[query], rows[query], min(int(tally[query, FOUND]), distances.shape[1]))
-    last, bound = tally[query, THRESHOLD], tally[query, DISCARDED]
+    bound = tally[query, DISCARDED]
     if bound >= last or (metric != IP and last <= 0.0):
         return 0.0
     if metric == IP:

@@ -2,7 +2,8 @@
 
 Every distance that a search reports comes from `distance`, so a radius taken from one answer
 includes that same item in the next, whichever kind or segment holds it. A narrow row widens
-exactly, so it gives the same bits as its values would in float64.
+exactly, so it gives the same bits as its values would in float64. No product is fused with its sum,
+so every processor and NumPy round alike, and ties stay ties.
 
 A *prepared* query is a unit vector under cosine and haversine (see `to_sphere`), bytes under
 hamming, and otherwise the query itself in float64.
@@ -56,7 +57,7 @@ def squared_gap(row: Array, factor: float, query: Array) -> float:
         sums = simd.splat(0.0, 16)
         for j in range(0, whole, 16):
             gap = _sixteen(row, j) * factors - _sixteen(query, j)
-            sums = simd.multiply_add(gap, gap, sums)
+            sums += gap * gap
         result = simd.total(sums)
     for j in range(whole, len(row)):
         step = row[j] * factor - query[j]
@@ -70,7 +71,7 @@ def dot(a: Array, b: Array) -> float:
     if whole:
         sums = simd.splat(0.0, 16)
         for j in range(0, whole, 16):
-            sums = simd.multiply_add(_sixteen(a, j), _sixteen(b, j), sums)
+            sums += _sixteen(a, j) * _sixteen(b, j)
         result = simd.total(sums)
     for j in range(whole, len(a)):
         result += np.float64(a[j]) * b[j]

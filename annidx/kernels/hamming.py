@@ -11,7 +11,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, kernel
 from annidx.kernels import simd
-from annidx.kernels.collector import Collector, is_eligible, measure, offer, spend, threshold
+from annidx.kernels.collector import Collector, is_eligible, measure, offer, spend, threshold_from
 from annidx.kernels.metrics import HAMMING
 from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.scan import scan
@@ -23,9 +23,9 @@ _TILE_BYTES = 1 << 15
 
 
 @helper
-def _tripwire(best: Collector, query: int) -> int:
+def _tripwire(best: Collector, query: int, row: int) -> int:
     """What to add to four counts so that bit 14 of each is set unless it is under the threshold."""
-    reach = int(np.ceil(min(max(threshold(best, query), 0.0), _MOST_BITS)))
+    reach = int(np.ceil(min(max(threshold_from(best, query, row), 0.0), _MOST_BITS)))
     return (_MOST_BITS + 1 - reach) * _EACH_FIELD
 
 
@@ -33,7 +33,7 @@ def _tripwire(best: Collector, query: int) -> int:
 def _scanner(lanes: int) -> Callable[[Array, Array, Array, Collector], None]:
     step = 8 * lanes
 
-    @scanned_until_compiled(2.0, in_order=True)
+    @scanned_until_compiled(2.0)
     @kernel
     def scan_words(vectors: Array, eligible: Array, queries: Array, best: Collector) -> None:
         width = vectors.shape[1]
@@ -48,7 +48,7 @@ def _scanner(lanes: int) -> Callable[[Array, Array, Array, Collector], None]:
             for query in range(len(queries)):
                 for j in range(width):
                     point[j] = queries[query, j]
-                tripwire = _tripwire(best, query)
+                tripwire = _tripwire(best, query, start)
                 for first in range(start, min(start + tile, whole), 4):
                     sums = simd.splat(0, lanes)
                     for j in range(0, padded, step):
@@ -66,7 +66,7 @@ def _scanner(lanes: int) -> Callable[[Array, Array, Array, Collector], None]:
                         for i in range(4):
                             if is_eligible(eligible, first + i):
                                 offer(best, query, float(counts >> 16 * i & _MOST_BITS), first + i)
-                        tripwire = _tripwire(best, query)
+                        tripwire = _tripwire(best, query, first + 4)
         for query in range(len(queries)):
             spend(best, query, whole, whole * width)
             for last in range(whole, len(vectors)):

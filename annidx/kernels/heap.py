@@ -4,7 +4,7 @@ from annidx.jit.decorators import Array, helper, routine
 
 
 @helper
-def _above(key: float, item: int, other_key: float, other_item: int) -> bool:
+def is_above(key: float, item: int, other_key: float, other_item: int) -> bool:
     return (key > other_key) | ((key == other_key) & (item > other_item))
 
 
@@ -14,7 +14,7 @@ def push(keys: Array, items: Array, size: int, key: float, item: int) -> None:
     at = size
     while at > 0:
         parent = (at - 1) >> 1
-        if not _above(key, item, keys[parent], items[parent]):
+        if not is_above(key, item, keys[parent], items[parent]):
             break
         keys[at], items[at] = keys[parent], items[parent]
         at = parent
@@ -28,8 +28,8 @@ def replace_top(keys: Array, items: Array, size: int, key: float, item: int) -> 
     while 2 * at + 1 < size:
         child = 2 * at + 1
         if child + 1 < size:
-            child += _above(keys[child + 1], items[child + 1], keys[child], items[child])
-        if not _above(keys[child], items[child], key, item):
+            child += is_above(keys[child + 1], items[child + 1], keys[child], items[child])
+        if not is_above(keys[child], items[child], key, item):
             break
         keys[at], items[at] = keys[child], items[child]
         at = child
@@ -49,7 +49,7 @@ def sort(keys: Array, items: Array, size: int) -> None:
     """Turn a heap into ascending order. One that was filled largest first is only reversed."""
     descends = True
     for at in range(1, size):
-        descends &= _above(keys[at - 1], items[at - 1], keys[at], items[at])
+        descends &= is_above(keys[at - 1], items[at - 1], keys[at], items[at])
     if descends:
         for low in range(size >> 1):
             high = size - 1 - low

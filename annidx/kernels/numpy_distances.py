@@ -1,10 +1,10 @@
-"""`distances` in NumPy, for many rows at once. It rounds as they do, so every bit agrees.
+"""`distances` in NumPy, for many rows at once. It adds in the same order, so every bit agrees.
 
-Values so small that their products underflow are left to the kernels.
+Under cosine, rows so small that their squares underflow are left to the kernels.
 """
 
 import math
-from functools import cache, reduce
+from functools import reduce
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,18 +12,10 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.jit.fallback import Declined, with_fallback
-from annidx.jit.targets import assembly
 from annidx.kernels.distances import SAME_DIRECTION, to_sphere
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L1, L2, LINF
 
 TINY_SQUARE = 1e-190  # A little above where kernels enlarge a row.
-_MULTIPLY_ADD = """
-declare double @llvm.fmuladd.f64(double, double, double)
-define double @trial(double %a, double %b, double %c) {
-  %sum = call double @llvm.fmuladd.f64(double %a, double %b, double %c)
-  ret double %sum
-}
-"""
 # Kernels call the C library, as `math` does. NumPy's own functions may differ in the last bit.
 _C_LIBRARY = SimpleNamespace(
     cos=np.vectorize(math.cos, [float]),
@@ -32,64 +24,18 @@ _C_LIBRARY = SimpleNamespace(
 )
 
 
-@cache
-def _fuses() -> bool:
-    """Whether `simd.multiply_add` rounds only once."""
-    kernel: Any = to_sphere
-    return "fmadd" in assembly(_MULTIPLY_ADD, *kernel.targetctx.codegen().magic_tuple())
-
-
-def _decline(*_: object) -> None:
-    raise Declined
-
-
-def _halves(values: Array) -> tuple[Array, Array]:
-    scaled = values * (2.0**27 + 1)
-    high = scaled - (scaled - values)
-    return high, values - high
-
-
-def _product_errors(a: Array, b: Array, products: Array) -> Array:
-    """Just what rounding took from each product (Dekker)."""
-    with np.errstate(under="call", call=_decline):
-        a_high, a_low = _halves(a)
-        b_high, b_low = (a_high, a_low) if b is a else _halves(b)
-        return a_high * b_high - products + a_high * b_low + a_low * b_high + a_low * b_low
-
-
-def _sum_and_error(a: Array, b: Array) -> tuple[Array, Array]:
-    sums = a + b
-    of_b = sums - a
-    return sums, (a - (sums - of_b)) + (b - of_b)
-
-
-def _fused(sums: Array, products: Array, errors: Array) -> Array:
-    """The three added with one rounding, by rounding the small parts to odd (Boldo, Melquiond)."""
-    high, low = _sum_and_error(sums, products)
-    low, lost = _sum_and_error(low, errors)
-    is_even = (lost != 0) & (low.view(np.int64) & 1 == 0)
-    return high + np.where(is_even, np.nextafter(low, np.copysign(np.inf, lost)), low)
-
-
-def _sums(terms: Array, errors: Array | None = None) -> Array:
+def _sums(terms: Array) -> Array:
     """Of each row: in sixteen lanes, which are folded in halves, and then what is left over."""
     lanes, whole = np.zeros((len(terms), 16)), terms.shape[1] & -16
     for at in range(0, whole, 16):
-        own = np.s_[:, at : at + 16]
-        lanes = lanes + terms[own] if errors is None else _fused(lanes, terms[own], errors[own])
+        lanes += terms[:, at : at + 16]
     for half in 8, 4, 2, 1:
         lanes = lanes[:, :half] + lanes[:, half:]
     return reduce(np.add, terms.T[whole:], lanes[:, 0])
 
 
-def _dots(a: Array, b: Array) -> Array:
-    products = a * b
-    errors = _product_errors(a, b, products) if a.shape[1] >= 16 and _fuses() else np.zeros(0)
-    return _sums(products, errors if errors.any() else None)
-
-
 def _squares(rows: Array) -> Array:
-    return _dots(rows, rows)
+    return _sums(rows * rows)
 
 
 def _directions(rows: Array) -> Array:
@@ -122,7 +68,7 @@ def distances(metric: int, rows: Array, query: Array) -> Array:
         chords = _squares(_directions(rows) - query)
         return np.where(chords < SAME_DIRECTION * SAME_DIRECTION, 0.0, np.fmin(2.0, 0.5 * chords))
     if metric == IP:
-        return 0.0 - _dots(rows, query)
+        return 0.0 - _sums(rows * query)
     if metric == L1:
         return _sums(np.abs(rows - query))
     if metric == LINF:

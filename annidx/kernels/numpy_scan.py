@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from annidx.jit.decorators import Array
-from annidx.jit.fallback import Declined, with_fallback
+from annidx.jit.fallback import with_fallback
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND, THRESHOLD, TIGHTENS, Collector
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L2
 from annidx.kernels.numpy_distances import TINY_SQUARE, angles, distances, on_globe
@@ -68,16 +68,11 @@ def _measured(metric: int, vectors: Array, rows: Array, query: Array) -> Array:
 
 
 def scan_in_numpy(
-    metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector, in_order: bool
+    metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector
 ) -> None:
-    """Offer the eligible rows, given as a mask or a list, to every query.
-
-    Of rows that tie for the last place, a search keeps those that it meets first. Unless it is
-    known to go `in_order`, this then declines.
-    """
-    if eligible.dtype != np.bool_:
-        rows, in_order = eligible, in_order and bool((eligible[:-1] < eligible[1:]).all())
-    else:
+    """Offer the eligible rows, given as a mask or a list, to every query."""
+    rows = eligible
+    if eligible.dtype == np.bool_:
         rows = np.flatnonzero(eligible) if len(eligible) else np.arange(len(vectors))
     k, after = best.rows.shape[1], [array.copy() for array in best[:3]]
     candidates = _candidates(metric, vectors, rows, queries, best)
@@ -91,18 +86,14 @@ def scan_in_numpy(
         near = np.append(heap_rows[:held], best.base + near[within].astype(np.int64))
         order = np.lexsort((near, gaps))
         if tally[TIGHTENS] and len(order) >= k > 0:
-            tally[THRESHOLD] = last = gaps[order[k - 1]]
-            if not in_order and (gaps[order[k : k + 1]] == last).any():
-                raise Declined
+            tally[THRESHOLD] = np.nextafter(gaps[order[k - 1]], np.inf)
         order = order[:k][::-1]  # Largest first is a heap.
         heap[: len(order)], heap_rows[: len(order)] = gaps[order], near[order]
     for array, new in zip(best[:3], after, strict=True):
         array[...] = new
 
 
-def scanned_until_compiled(
-    price: float, in_order: bool = False
-) -> Callable[[_Function], _Function]:
+def scanned_until_compiled(price: float) -> Callable[[_Function], _Function]:
     """Let `scan_in_numpy` stand in for a search kernel, whose arguments it finds by their names.
 
     The fallback returns how many queries it has answered, which is all of them.
@@ -127,7 +118,7 @@ def scanned_until_compiled(
 
         def search(*arguments: Any) -> int:
             given = parts(dict(zip(names, arguments, strict=True)))
-            scan_in_numpy(*given, in_order)
+            scan_in_numpy(*given)
             return len(given[3])
 
         return with_fallback(search, cost, price)(kernel)

@@ -82,7 +82,7 @@ def _is_beyond(metric: int, product: float, norm: float, own_norm: float, reach:
     return (norm * norm + own_norm * own_norm) * (1 - 1e-11) - 2 * product > reach * reach
 
 
-@scanned_until_compiled(3.0, in_order=True)
+@scanned_until_compiled(3.0)
 @kernel
 def scan_products(
     metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector

@@ -15,7 +15,7 @@ ALL_ROWS = np.empty(0, np.bool_)
 ALL_ROWS.flags.writeable = False
 
 
-@scanned_until_compiled(2.0, in_order=True)
+@scanned_until_compiled(2.0)
 @lean_kernel
 def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Collector) -> None:
     """Offer every eligible row to every query."""
@@ -27,7 +27,7 @@ def scan(metric: int, vectors: Array, eligible: Array, queries: Array, best: Col
                     measure(metric, vectors, row, queries, query, best)
 
 
-@scanned_until_compiled(2.0, in_order=True)
+@scanned_until_compiled(2.0)
 @kernel
 def scan_rows(metric: int, vectors: Array, rows: Array, queries: Array, best: Collector) -> None:
     """Offer the listed rows, which are valid and distinct, to every query."""

@@ -5,8 +5,8 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND
-from annidx.kinds import graph as graph_kind
 from annidx.kinds.calibration.tables import BUDGET, MISSED, K
+from annidx.kinds.graph import kind as graph_kind
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.graph import NODES
 from tests.graph import twins

@@ -5,7 +5,7 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import new_collector
-from annidx.kinds import graph
+from annidx.kinds.graph import kind as graph
 from annidx.search.plan import plan_for
 
 TOLERANCE = 0.015

@@ -41,7 +41,9 @@ def nearest(gaps, k, radius=np.inf, base=0):
 def test_the_k_nearest_are_kept_and_ties_go_to_the_first_offered(gaps, k):
     best = new_collector(2, k)._replace(base=100)
     assert collect(best, gaps) == (nearest(gaps, k, base=100), 0.0)
-    assert best.tally[-1, THRESHOLD] == (sorted(gaps)[k - 1] if len(gaps) >= k else np.inf)
+    assert best.tally[-1, THRESHOLD] == np.nextafter(
+        sorted(gaps)[k - 1] if len(gaps) >= k else np.inf, np.inf
+    )
 
 
 @given(gap_lists, st.integers(0, 8), st.sampled_from([-2.0, 0.0, 1.5, np.inf]))

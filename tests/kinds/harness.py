@@ -71,8 +71,7 @@ def _assert_same_in_numpy(index, queries, mask, own, best):
     for at, tally in enumerate(own.tally):
         one, held = slice(at, at + 1), min(k, int(best.tally[at, FOUND]))
         given = metric, index.vectors, mask, queries[one], own.part(one)
-        is_settled = _answers(*given, in_order=False)
-        if not (is_settled or _answers(*given, in_order=True)):
+        if not _answers(*given):
             values = np.append(index.vectors, queries[at])
             assert np.abs(values[values != 0]).min() < 1e-90
             continue
@@ -80,12 +79,12 @@ def _assert_same_in_numpy(index, queries, mask, own, best):
         assert min(k, tally[FOUND]) == held
         assert tally[TIGHTENS] or tally[FOUND] == best.tally[at, FOUND]
         assert own.distances[at, :held].tolist() == best.distances[at, :held].tolist()
-        if is_settled and (tally[TIGHTENS] or tally[FOUND] <= k):
+        if tally[TIGHTENS] or tally[FOUND] <= k:
             assert own.rows[at, :held].tolist() == best.rows[at, :held].tolist()
 
 
-def _answers(*given, in_order):
+def _answers(*given):
     with suppress(Declined), np.errstate(all="ignore"):
-        scan_in_numpy(*given, in_order)
+        scan_in_numpy(*given)
         return True
     return False

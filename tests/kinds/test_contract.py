@@ -294,8 +294,8 @@ def test_an_index_is_sound_on_a_system_that_rounds_otherwise(kind, metric, dtype
 
     rows = inputs.ordinary(metric, 1500).astype(dtype)
     with monkeypatch.context() as patch:
-        for module in "kinds.bbd", "trees.ball.tree", "quantize.transform":
-            patch.setattr(f"annidx.{module}.prepare", rounded_up)
+        for module in "bbd.kind", "ball.tree", "quantize.transform":
+            patch.setattr(f"annidx.kinds.{module}.prepare", rounded_up)
         index = annidx.build(rows, kind=kind, metric=metric, dtype=dtype)
     index.verify()
     assert not index.search(rows[:100], 1).distances.any()

@@ -12,6 +12,7 @@ from annidx.kernels.collector import (
     relax,
     spend,
     threshold,
+    threshold_from,
 )
 from annidx.kernels.distances import distance, from_chord, to_chord
 from annidx.kernels.numpy_scan import scanned_until_compiled
@@ -91,7 +92,7 @@ def search_ball_tree(
         _wait(stack, 0, 0, distance(space, centres[0], queries[query]), 0.0, 0.0)
         top, skipped, known = 1, np.inf, -1.0
         reach = relaxed = np.inf
-        while top and threshold(best, query) > 0.0:
+        while top:
             if threshold(best, query) != known:
                 known = threshold(best, query)
                 reach = to_chord(metric, known)
@@ -99,13 +100,16 @@ def search_ball_tree(
             top -= 1
             node, away, bound = int(stack[top, _NODE]), stack[top, _AWAY], stack[top, _BOUND]
             first, count = nodes[node, FIRST], nodes[node, COUNT]
+            tied = threshold_from(best, query, nodes[node, START])
+            if tied <= (bound if space == metric else 0.0):
+                continue  # At best its rows tie with the k-th, and they come after it.
             if bound >= relaxed:
                 skipped = min(skipped, bound)
             elif count == 0:
                 start, stop = nodes[node, START], nodes[node, STOP]
                 band = reach + rounding_margin * (away + radius_ranges[node, 1]) + UNDERFLOW
                 for block in range(start, stop, LANES):
-                    if threshold(best, query) <= 0.0:
+                    if threshold_from(best, query, block) <= 0.0:
                         break  # A leaf of copies can be of any size.
                     offsets = simd.load(pivot_distances, block, LANES) - simd.splat(away, LANES)
                     near = simd.at_most(simd.magnitude(offsets), simd.splat(band, LANES))

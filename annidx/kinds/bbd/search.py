@@ -19,6 +19,7 @@ from annidx.kernels.collector import (
     relax,
     spend,
     threshold,
+    threshold_from,
 )
 from annidx.kernels.distances import distance
 from annidx.kernels.numpy_scan import scanned_until_compiled
@@ -60,7 +61,7 @@ def _fetch_leaf(leaves: Array, child: Array, dim: int) -> None:
 def _offer_twins(best: Collector, query: int, shared: float, eligible: Array, rows: range) -> None:
     """Offer rows that are all at one distance, for as long as they are taken."""
     for row in rows:
-        if shared >= threshold(best, query):
+        if shared >= threshold_from(best, query, row):
             break
         if is_eligible(eligible, row):
             offer(best, query, shared, row)

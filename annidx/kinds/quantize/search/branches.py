@@ -120,7 +120,7 @@ def probe(job: Job, query: int, probe_budget: float, most_leaves: int) -> None:
             queued = _open_branch(job, node, query, queued)
             continue
         share = _eligible_share(job.eligible, nodes[node])
-        if share == 0.0:
+        if share == 0.0 or nodes[node, FIRST] > job.states[query].last_row:
             continue
         for j in range(0, min(quantizers.shape[1], _FIRST_WORDS), BLOCK):
             simd.prefetch(quantizers, node * quantizers.shape[1] + j)
@@ -160,7 +160,7 @@ def sweep(job: Job, count: int) -> None:
                 continue
             if nodes[node, IS_LEAF]:
                 job.visits.pairs[visits] = pair(node, query)
-                visits += 1
+                visits += nodes[node, FIRST] <= job.states[query].last_row
                 if visits == SWEEP_VISITS:
                     held, visits = scan_leaves(job, visits, held, SWEEP_CANDIDATES), 0
             else:

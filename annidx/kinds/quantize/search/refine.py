@@ -17,9 +17,9 @@ def _keep_within_radius(states: Array, candidates: Candidates, held: int) -> int
     pairs, squares, nearness, kept = candidates.pairs, candidates.squares, candidates.nearness, 0
     for i in range(held):
         both, square, near = pairs[i], squares[i], nearness[i]
-        radius = states[owner_of(both)].radius
+        state = states[owner_of(both)]
         pairs[kept], squares[kept], nearness[kept] = both, square, near
-        kept += -near < radius * radius
+        kept += (-near < state.radius * state.radius) & (place_of(both) <= state.last_row)
     return kept
 
 
@@ -59,8 +59,10 @@ def _rerank(job: Job, candidates: Candidates, held: int) -> None:
         place, near = take_largest(nearness, held)
         following = -1
         if place >= 0:
-            radius = job.states[owner_of(pairs[place])].radius
-            if -near <= radius * radius:
+            state = job.states[owner_of(pairs[place])]
+            if place_of(pairs[place]) > state.last_row:
+                continue
+            if -near <= state.radius * state.radius:
                 following = pairs[place]
                 fetch_row(vectors, place_of(following))
             elif several_queries:

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.jit.decorators import Array, helper
-from annidx.kernels.collector import Collector, relax, threshold
+from annidx.kernels.collector import Collector, relax, threshold_from
+from annidx.kernels.metrics import IP
 from annidx.kinds.quantize.layout import Codes
 from annidx.kinds.quantize.transform import Transform, to_radius
 
@@ -19,6 +20,7 @@ QueryState = np.dtype(
         ("margin", float),  # This and the next are from `place_query`.
         ("score", float),
         ("credit", float),  # What a probe adds to a squared bound, for each product of rest norms.
+        ("last_row", np.int64),  # No later row can enter the answer.
     ]
 )
 
@@ -131,7 +133,13 @@ def owner_of(both: int) -> int:
 @helper
 def follow_threshold(job: Job, query: int) -> None:
     """Bring the query's state up to date with the collector."""
-    state, last = job.states[query], threshold(job.best, query)
+    state, best, size = job.states[query], job.best, len(job.vectors)
+    last = threshold_from(best, query, size)
+    state.last_row = size
+    if job.probing.probe_budget < 0.0:  # Only a proof must find every tie that comes earlier.
+        if last == 0.0 and job.metric != IP:  # Nothing is nearer, and copies can be many.
+            state.last_row = best.rows[query, 0] - best.base
+        last = threshold_from(best, query, 0)
     state.radius = to_radius(job.metric, job.transform, state.margin, state.score, last)
     state.relaxed = state.radius
     if job.probing.trim > 0.0 and last < math.inf:
