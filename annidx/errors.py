@@ -1,7 +1,7 @@
 """Every error that annidx raises. Each is also the built-in that a caller would expect."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from typing import Any, Self, SupportsIndex
 
@@ -94,7 +94,10 @@ class LockTimeoutError(AnnidxError, TimeoutError):
 
 
 class StorageError(AnnidxError, OSError):
-    """The file system refused an operation, as a full disk does. The index is unchanged."""
+    """The file system refused an operation, as a full disk does.
+
+    The index is unchanged, unless the message says that the write may stand.
+    """
 
 
 class CorruptIndexError(AnnidxError, OSError):
@@ -117,9 +120,23 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         raise MissingExtraError(
             f"this needs {error.name}, which comes with the '{extra}' extra: "
-            f"install annidx[{extra}]",
+            f"{_how_to_install(extra)}",
             name=error.name,
         ) from error
+
+
+def _how_to_install(extra: str) -> str:
+    """Never by the project's name, which on PyPI is not ours."""
+    from importlib import metadata  # Here, so that importing annidx stays quick.
+
+    advice = f'in a clone, run pip install ".[{extra}]"'
+    with suppress(metadata.PackageNotFoundError):
+        listed = (each.partition(";") for each in metadata.requires("annidx") or ())
+        needed = [
+            name for name, _, marker in listed if extra in marker.replace('"', "'").split("'")
+        ]
+        advice += "; anywhere else, pip install " + " ".join(f'"{name}"' for name in needed)
+    return advice
 
 
 @contextmanager

@@ -50,7 +50,8 @@ def test_python_m():
 def test_a_missing_extra_is_named(run, module, arguments, extra):
     process = start(arguments, without(module))
     [message] = process.communicate()[1].decode().splitlines()
-    assert f"annidx[{extra}]" in message
+    assert f'pip install ".[{extra}]"; anywhere else, pip install "' in message
+    assert "annidx[" not in message
     assert process.returncode == 1
 
 
