@@ -37,6 +37,7 @@ SHARED = (
     "annidx.errors.",
     "annidx.api.lazy_reads.",
     "annidx.kernels.metrics.",
+    "annidx.kernels.resources.",
     "annidx.payloads.conversion.",
     "annidx.payloads.paths.",
     "annidx.payloads.projection.",

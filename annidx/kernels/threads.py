@@ -1,6 +1,5 @@
 """Spreading a batch over threads, which kernels let run side by side."""
 
-import os
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,10 +19,6 @@ def _start_afresh() -> None:
 
 _start_afresh()
 register_at_fork(after_in_child=_start_afresh)  # A child inherits the pool but not its threads.
-
-
-def usable_cpus() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def in_slices(work: Callable[[slice], None], count: int, longest: int, threads: int) -> None:

@@ -12,7 +12,8 @@ from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_prepared
 from annidx.jit.decorators import Array
 from annidx.kernels.collector import FOUND, Collector, finish, new_collector
-from annidx.kernels.threads import in_slices, usable_cpus
+from annidx.kernels.resources import usable_cpus
+from annidx.kernels.threads import in_slices
 from annidx.search import locality
 from annidx.search.oversize import refuse_if_hopeless, too_large
 from annidx.search.plan import SearchPlan

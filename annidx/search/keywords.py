@@ -8,7 +8,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from annidx.engine.snapshot import Part, Snapshot
-from annidx.kernels.threads import in_slices, usable_cpus
+from annidx.kernels.resources import usable_cpus
+from annidx.kernels.threads import in_slices
 from annidx.search.batch import check_result_size
 from annidx.search.fusion import fuse
 from annidx.search.plan import SearchPlan

@@ -1,7 +1,6 @@
 """The application: its routes, the status of each error, and its OpenAPI document."""
 
 import logging
-import os
 from collections.abc import Collection
 from functools import partial
 from typing import Any
@@ -11,6 +10,7 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
 
 import annidx
+from annidx.kernels.resources import usable_cpus
 from annidx.server import bodies, monitoring
 from annidx.server.guard import Guard, check_token
 from annidx.server.memory import Memory
@@ -21,7 +21,7 @@ from annidx.server.threads import Threads
 _logger = logging.getLogger("annidx.server")
 
 # A few more than the cores, so that quick searches get past slow ones.
-_READING_THREADS = min(32, (os.cpu_count() or 1) + 4)
+_READING_THREADS = min(32, usable_cpus() + 4)
 _LEAST_PATIENCE = 2.0  # With a `lock_timeout` of 0, the server's own writes still take turns.
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {

@@ -22,6 +22,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from annidx.kernels.resources import usable_memory
+
 WRITER = "annidx.writer"
 """The file that is locked in place of its folder, where that cannot be."""
 
@@ -192,7 +194,7 @@ def prefer_huge_pages(mapped: mmap.mmap) -> None:
     megabytes, which pays only if the file can stay in memory."""
     if sys.platform == "linux":
         with suppress(AttributeError, OSError):  # Not every build has them.
-            if len(mapped) < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4:
+            if len(mapped) < usable_memory() / 4:
                 mapped.madvise(mmap.MADV_HUGEPAGE)
 
 

@@ -28,7 +28,7 @@ from annidx.engine.transaction import Draft
 from annidx.engine.warming import warm_for_writes
 from annidx.errors import AnnidxError, LockTimeoutError
 from annidx.jit.forks import register_at_fork
-from annidx.kernels.building import blas_limited
+from annidx.kernels.blas import blas_limited, find_blas
 from annidx.storage.interrupts import clear_our_frames, interruptible
 
 Change: TypeAlias = Callable[[Snapshot, SegmentWriter], Snapshot]
@@ -175,7 +175,8 @@ class Merger:
             )
             self._threads.append(thread)
             # Finding BLAS for the first time can deadlock beside an import, so it is done here.
-            with blas_limited(1), suppress(RuntimeError):
+            find_blas()
+            with suppress(RuntimeError):
                 thread.start()
         if thread.ident is None:  # The system has no thread to give.
             self._work(eager=True)
