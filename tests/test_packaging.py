@@ -39,6 +39,7 @@ SHARED = (
     "annidx.kernels.metrics.",
     "annidx.kernels.resources.",
     "annidx.payloads.conversion.",
+    "annidx.payloads.frames.",
     "annidx.payloads.paths.",
     "annidx.payloads.projection.",
     "annidx.search.fusion.",

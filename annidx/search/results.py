@@ -1,10 +1,12 @@
 """What reads return."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
+from annidx.payloads.frames import hit_columns, to_frame
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
 
@@ -47,6 +49,11 @@ class Result(_WithPayloads):
     def __iter__(self) -> Iterator[Array]:
         return iter((self.distances, self.ids))
 
+    def to_frame(self) -> Any:
+        """A pandas frame of the hits: `query` (for a batch), `rank`, `id`, `distance`, payload."""
+        payloads = chain.from_iterable(self.payloads) if self.ids.ndim == 2 else self.payloads
+        return to_frame({**hit_columns(self.ids), "distance": self.distances.ravel()}, payloads)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Result, (self.distances, self.ids, self.eps, self.payloads)
 
@@ -68,6 +75,10 @@ class Ranking(_WithPayloads):
     def __iter__(self) -> Iterator[Array]:
         return iter((self.scores, self.ids))
 
+    def to_frame(self) -> Any:
+        """A pandas frame of the hits: `rank`, `id`, `score`, and the keys of the payloads."""
+        return to_frame({**hit_columns(self.ids), "score": self.scores}, self.payloads)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Ranking, (self.scores, self.ids, self.payloads)
 
@@ -75,12 +86,31 @@ class Ranking(_WithPayloads):
         return f"Ranking(scores={self.scores!r}, ids={self.ids!r})"
 
 
-class Pairs(NamedTuple):
-    """Ids with first < second, sorted by the two, and the distance between each two."""
-
+class _PairFields(NamedTuple):
     first: Array
     second: Array
     distances: Array
+
+
+class Pairs(_PairFields):
+    """Ids with first < second, sorted by the two, and the distance between each two.
+
+    It unpacks as `first, second, distances`, and its `len` is the number of pairs.
+    """
+
+    __module__ = "annidx"
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    @classmethod
+    def _make(cls, iterable: Iterable[Any]) -> Self:  # type: ignore[override]
+        return cls(*iterable)  # A named tuple's own would count its fields with `len`.
+
+    def to_frame(self) -> Any:
+        """A pandas frame with the columns `first`, `second` and `distance`."""
+        return to_frame({"first": self.first, "second": self.second, "distance": self.distances})
 
 
 @dataclass(frozen=True)
@@ -103,9 +133,6 @@ class TextStatistics:
         )
 
 
-Pairs.__module__ = "annidx"
-
-
 @dataclass(frozen=True, eq=False)
 class Items:
     """Stored items, as copies that the caller may keep and change."""
@@ -118,3 +145,7 @@ class Items:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def to_frame(self) -> Any:
+        """A pandas frame of the items: `id`, `vector`, and the keys of the payloads."""
+        return to_frame({"id": self.ids, "vector": list(self.vectors)}, self.payloads)

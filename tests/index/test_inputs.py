@@ -71,7 +71,6 @@ BAD_BUILDS = {
     "2 vectors but 1 payloads": {"payloads": lambda: iter([None])},
     "2 vectors but more payloads": {"payloads": lambda: iter([None] * 3)},
     "payloads must be a list .* not dict": {"payloads": {"a": 1, "b": 2}},
-    "convert the table's rows": {"payloads": pd.DataFrame(TWO)},
     "row 1, at key 'x'": {"payloads": [{}, {"x": object()}]},
     "metadata must be a dict": {"metadata": [1]},
 }

@@ -13,6 +13,7 @@ from annidx.engine.rows import PIECE_BYTES, Rows, objects
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_stored
 from annidx.errors import InputError, Remedy, concerning
+from annidx.payloads.frames import FrameRows
 from annidx.payloads.values import clean_payload
 from annidx.storage.arrays import Array
 from annidx.storage.codec import encode_payloads
@@ -98,7 +99,7 @@ class Intake:
 def check_payloads(payloads: object, count: int, each: str = "vector") -> Iterable[object]:
     """What can be checked without reading any. `each` names what there are `count` of."""
     if hasattr(payloads, "columns"):  # Iterating over a data frame gives its column names.
-        raise InputError("payloads must be a list of dicts: convert the table's rows to dicts")
+        payloads = FrameRows(payloads)
     if isinstance(payloads, Mapping | Set | str | bytes) or not np.iterable(payloads):
         raise InputError(
             f"payloads must be a list with a dict or None for each {each}, "
