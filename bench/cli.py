@@ -19,8 +19,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 import annidx
-from annidx.cli.options import Reading
-from annidx.cli.readers import Items, Request, read_items
+from annidx.files.items import FileItems, ReadRequest
+from annidx.files.options import ReadOptions
+from annidx.files.reading import read_items
 from bench.harness.report import Table, at_most
 from bench.harness.run import Run
 from bench.harness.timing import Side, cost_of, race
@@ -83,9 +84,9 @@ def _write_table(path: Path, rows: int, numbers: int, text: bool) -> None:
     pyarrow.csv.write_csv(pa.table(columns), path, pyarrow.csv.WriteOptions(quoting_style="none"))
 
 
-def read(path: Path) -> Items:
+def read(path: Path) -> FileItems:
     with redirect_stderr(io.StringIO()):
-        return read_items(path, Request(Reading(), payloads=True))
+        return read_items(path, ReadRequest(ReadOptions(), payloads=True))
 
 
 def _read_to_objects(path: Path) -> None:
@@ -116,7 +117,7 @@ def _reading(run: Run) -> Table:
         elapsed = race({r: Side(r, [path]) for r in readers[:2]}, run.seconds).values()
         results.append([name, ours, theirs, at_most(ours / theirs, 4), as_objects, *elapsed])
     return Table(
-        f"Reading a CSV file of {rows:,} rows",
+        f"ReadOptions a CSV file of {rows:,} rows",
         "CPU seconds until every cell is checked and converted, beside `pandas.read_csv`. Ids and "
         'payloads are then in columns, as in pandas; "with objects" includes making a Python '
         "object of each, as a build goes on to. pandas may use several threads and annidx uses "

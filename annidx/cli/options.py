@@ -2,9 +2,8 @@
 
 import dataclasses
 import json
-import re
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import fields, is_dataclass
 from functools import partial, wraps
 from inspect import Parameter, Signature, signature
 from itertools import chain
@@ -16,12 +15,6 @@ from typer import Argument, Option
 from annidx.errors import InputError
 from annidx.kernels.metrics import METRICS
 
-_LONGEST_RANGE = 100_000
-
-InputFormat = Literal[
-    "csv", "jsonl", "xlsx", "parquet", "glove", "word2vec", "npy", "npz", "hdf5",
-    "fvecs", "bvecs", "ivecs", "fbin", "u8bin", "i8bin",
-]  # fmt: skip
 OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "npz"]
 DType = Literal["float32", "float64", "float16", "int8", "uint8"]
 
@@ -60,43 +53,33 @@ OUTPUT = flag("Write .csv, .tsv, .json, .jsonl or .npz.", "--output", "-o", meta
 FORMAT = flag("The output's format, whatever its name.", "--format")
 
 
-@dataclass(frozen=True)
-class Reading:
-    """What the user says about a file. Whatever is None is worked out from the file."""
-
-    id_column: str | None = _name("The ids; by default a column named id.")
-    no_id_column: bool | None = flag("Count the ids instead.", "--no-id-column")
-    vector_columns: list[str] | None = _names(
+# The flag of each field of `ReadOptions`.
+_READ_FLAGS = {
+    "id_column": _name("The ids; by default a column named id."),
+    "no_id_column": flag("Count the ids instead.", "--no-id-column"),
+    "vector_columns": _names(
         "The vector: x,y or first..last, by name or by number from 1.",
         "--vector-columns",
         "--columns",
-    )
-    vector_column: str | None = _name("One column that holds whole vectors.")
-    payload_columns: list[str] | None = _names("The payload; by default, the other columns.")
-    ignore_columns: list[str] | None = _names("Leave these out.")
-    degrees: bool | None = flag("For haversine: the angles are in degrees.", "--degrees")
-    skip_zero_vectors: bool | None = flag(
+    ),
+    "vector_column": _name("One column that holds whole vectors."),
+    "payload_columns": _names("The payload; by default, the other columns."),
+    "ignore_columns": _names("Leave these out."),
+    "degrees": flag("For haversine: the angles are in degrees.", "--degrees"),
+    "skip_zero_vectors": flag(
         "Leave out rows of zeros, which cosine refuses.", "--skip-zero-vectors"
-    )
-
-    input_format: InputFormat | None = flag("The file's format, whatever its name.")
-    encoding: str | None = _name("Such as utf-8, utf-16, cp1252 or cp932.")
-    delimiter: str | None = flag("What separates cells; also tab or space.", metavar="CHAR")
-    decimal: Literal[".", ",", "point", "comma"] | None = flag(
-        "The decimal mark, point or comma: it settles 1,234.", metavar="MARK"
-    )
-    header: bool | None = flag("Whether a row names the columns.", "--header/--no-header")
-    skip_rows: int | None = flag("Leave out the first N lines.", metavar="N")
-    ignore_lines: str | None = flag("Leave out these lines, such as 2,1040.", metavar="LINES")
-    sheet: str | None = _name("The sheet of a workbook.")
-    orient: Literal["columns", "index"] | None = flag(
-        "What the outer keys of pandas's to_json name: the columns, or the rows."
-    )
-    dataset: str | None = _name("The array of an .npz or HDF5 file.")
-
-    def given(self) -> list[str]:
-        """The names of the fields that were set."""
-        return [name for name, value in vars(self).items() if value not in (None, [])]
+    ),
+    "input_format": flag("The file's format, whatever its name."),
+    "encoding": _name("Such as utf-8, utf-16, cp1252 or cp932."),
+    "delimiter": flag("What separates cells; also tab or space.", metavar="CHAR"),
+    "decimal": flag("The decimal mark, point or comma: it settles 1,234.", metavar="MARK"),
+    "header": flag("Whether a row names the columns.", "--header/--no-header"),
+    "skip_rows": flag("Leave out the first N lines.", metavar="N"),
+    "ignore_lines": flag("Leave out these lines, such as 2,1040.", metavar="LINES"),
+    "sheet": _name("The sheet of a workbook."),
+    "orient": flag("What the outer keys of pandas's to_json name: the columns, or the rows."),
+    "dataset": _name("The array of an .npz or HDF5 file."),
+}
 
 
 def for_typer(command: Callable[..., None]) -> Callable[..., None]:
@@ -104,7 +87,12 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
     own = signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
     parameters = [parameter for parameter in own if parameter.name not in groups] + [
-        Parameter(field.name, Parameter.KEYWORD_ONLY, default=field, annotation=field.type)
+        Parameter(
+            field.name,
+            Parameter.KEYWORD_ONLY,
+            default=field if field.metadata else _READ_FLAGS[field.name],
+            annotation=field.type,
+        )
         for field in chain.from_iterable(map(fields, groups.values()))
     ]
     for at, parameter in enumerate(parameters):
@@ -132,19 +120,6 @@ def parse_object(text: str, option: str, example: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise InputError(f"{option} takes a JSON object, such as '{example}', not {text[:80]!r}")
     return value
-
-
-def parse_numbers(text: str, option: str) -> list[int]:
-    """Whole numbers and ranges, such as 2,5..9."""
-    numbers: list[int] = []
-    for part in text.split(","):
-        if not (match := re.fullmatch(r"\s*([0-9]+)(?:(?:\.\.|-)([0-9]+))?\s*", part)):
-            raise InputError(f"{option} takes whole numbers, such as 2,5..9, not {text!r}")
-        span = range(int(match[1]), int(match[2] or match[1]) + 1)
-        if not 0 < span.stop - span.start <= _LONGEST_RANGE:
-            raise InputError(f"a range of {option} takes 1 to {_LONGEST_RANGE:,} numbers")
-        numbers += span
-    return numbers
 
 
 def exactly_one(given: dict[str, object]) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import annidx
-from annidx.cli.writers import Destination
+from annidx.cli.output import Destination
 from annidx.errors import needs_extra
 
 

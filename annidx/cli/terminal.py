@@ -1,34 +1,17 @@
 """What people see: messages and progress on standard error, tables on standard output."""
 
-import json
 import math
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
-# Control codes, line separators, the marks that reorder text, and undecodable bytes of a path.
-_UNPRINTABLE = re.compile("[\0-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-_NAMES_SHOWN = 12
+from annidx.files.wording import Report, printable, to_json
+
 _NARROWEST_COLUMN = 12
 _CELL_CHARACTERS = 200
 
-Report = Callable[[float], None]
-"""Is told what share of some work is done."""
-
 _bars = ExitStack()
-
-
-def printable(text: str) -> str:
-    """The text with escapes in place of whatever a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
-def to_json(value: object) -> str:
-    """One line of JSON, which is also safe to show on a terminal."""
-    text = json.dumps(value, ensure_ascii=False, allow_nan=False)
-    return _UNPRINTABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def finite_or_none(number: float) -> float | None:
@@ -38,18 +21,6 @@ def finite_or_none(number: float) -> float | None:
 
 def say(message: str) -> None:
     print(printable(message), file=sys.stderr)
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
-
-
-def listed(names: Iterable[str]) -> str:
-    """Names for a message, without the middle of a long list."""
-    names = [name[:_CELL_CHARACTERS] for name in names]
-    if len(names) <= _NAMES_SHOWN:
-        return ", ".join(names)
-    return f"{', '.join(names[: _NAMES_SHOWN - 2])}, ... {names[-1]} ({len(names):,} in all)"
 
 
 @contextmanager

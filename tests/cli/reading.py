@@ -4,8 +4,9 @@ import pytest
 
 from annidx import InputError
 from annidx.cli.commands.common import as_list
-from annidx.cli.options import Reading
-from annidx.cli.readers import Request, read_items
+from annidx.files.items import ReadRequest
+from annidx.files.options import ReadOptions
+from annidx.files.reading import read_items
 
 
 def write(path, content, encoding="utf-8"):
@@ -15,7 +16,7 @@ def write(path, content, encoding="utf-8"):
 
 
 def read(path, **options):
-    return read_items(path, Request(Reading(**options), payloads=True))
+    return read_items(path, ReadRequest(ReadOptions(**options), payloads=True))
 
 
 def contents(path, **options):

@@ -6,8 +6,8 @@ import pyarrow as pa
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annidx.cli.readers.cells import matches, to_arrow, trimmed
-from annidx.cli.readers.columns import Column
+from annidx.files.cells import matches, to_arrow, trimmed
+from annidx.files.columns import Column
 
 columns = st.lists(st.none() | st.text("a7[ \t\u00a0\u3000é花", max_size=3), min_size=1, max_size=5)
 

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from annidx.cli.readers import text
+from annidx.files import text
 from tests.cli.reading import contents, read, refusal, write
 from tests.stores import needs_posix
 

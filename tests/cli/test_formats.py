@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import annidx
-from annidx.cli.options import Reading
-from annidx.cli.readers import Request, parquet, read_items, text, word2vec
+from annidx.files import parquet, text, word2vec
+from annidx.files.items import ReadRequest
+from annidx.files.options import ReadOptions
+from annidx.files.reading import read_items
 from tests.cli.reading import contents, read, refusal, write
 
 NAMES = ["name", "height", "weight", "town"]
@@ -422,7 +424,7 @@ def test_skipping_keeps_ids_payloads_labels_and_lines_together(fail, tmp_path):
     path = write(tmp_path / "a.csv", "id,x,tag\na,-0.0,p\nb,1,q\n\nc,0,r\nb,2,s\n")
     expected = (["b", "b"], [[1], [2]], [{"tag": "q"}, {"tag": "s"}])
     assert contents(path, skip_zero_vectors=True) == expected
-    request = Request(Reading(skip_zero_vectors=True), labels="required")
+    request = ReadRequest(ReadOptions(skip_zero_vectors=True), labels="required")
     assert read_items(path, request).labels == ["q", "s"]
     assert "of line 3 is repeated in line 6" in fail("build a.csv a --skip-zero-vectors")
     assert "all its vectors are zero" in refusal(write(path, "x\n0\n"), skip_zero_vectors=True)

@@ -12,13 +12,13 @@ def table(tmp_path):
     return write(tmp_path / "a.csv", TABLE)
 
 
-def test_the_choice_is_reported(table, capsys):
-    read(table, id_column="name", ignore_columns=["year"])
-    assert capsys.readouterr().err.splitlines()[1:] == [
-        "  vector: a, b, c",
-        "  id: name",
-        "  payload: note (text)",
-        "  not used: year",
+def test_the_choice_is_reported(table):
+    notes = read(table, id_column="name", ignore_columns=["year"]).notes
+    assert notes == [
+        "vector: a, b, c",
+        "id: name",
+        "payload: note (text)",
+        "not used: year",
     ]
 
 

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from annidx.cli.readers import sparkml
+from annidx.files import sparkml
 from tests.cli.reading import contents, read, refusal, write
 
 VECTOR = pa.struct(

@@ -10,19 +10,21 @@ from typer import Argument
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
-from annidx.cli.layout import Names
-from annidx.cli.options import Reading, flag
-from annidx.cli.terminal import counted, listed, progress, say
+from annidx.cli.options import flag
+from annidx.cli.terminal import progress, say
 from annidx.errors import InputError
+from annidx.files.layout import Names
+from annidx.files.options import ReadOptions
+from annidx.files.wording import counted, listed
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.items import Items
+    from annidx.files.items import FileItems
 
 
 def build(
     file: options.File,
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     metric: str | None = options.METRIC,
     kind: str = options.KIND,
     dtype: options.DType | None = options.DTYPE,
@@ -55,7 +57,7 @@ def build(
     fields = [names.find(name) or name for name in common.split_names(text_fields)]
     if sample_queries:
         like = {"like": items.layout, "dim": items.vectors.shape[1], "metric": items.metric}
-        asked = Reading(skip_zero_vectors=reading.skip_zero_vectors)
+        asked = ReadOptions(skip_zero_vectors=reading.skip_zero_vectors)
         sample = common.read(sample_queries, asked, queries=True, **like).vectors
     with items.rows_as_lines():
         index = annidx.build(
@@ -84,7 +86,7 @@ def build(
 def add(
     file: options.File,
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     upsert: bool = flag("Replace the items whose ids are present.", "--upsert", default=False),
 ) -> None:
     """Add the rows of a file to an index: all of them, or none.
@@ -113,7 +115,7 @@ def add(
 
 def delete(
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The ids.")] = None,
     more_ids: list[str] | None = flag("An id. May be repeated.", "--id", metavar="ID"),
     ids_file: Path | None = flag("A .txt file of one id a line, or a table.", metavar="FILE"),
@@ -143,7 +145,7 @@ def delete(
 
 def update(
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     ids: Annotated[list[str] | None, Argument(metavar="[ID]...", help="The ids.")] = None,
     where: str | None = options.WHERE,
     change: str | None = flag("""The keys to set, as '{"seen": true}'.""", "--set", metavar="JSON"),
@@ -201,7 +203,7 @@ def index_text(
 
 def calibrate(
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="100 or more queries.")] = None,
     remove: bool | None = flag("Calibrate for queries like the items again.", "--remove"),
 ) -> None:
@@ -256,16 +258,18 @@ def backup(
         say(f"Copied {counted(len(copy), 'item')} from {path} to {destination}.")
 
 
-def _ids_in(file: Path, reading: Reading, index: "annidx.Index") -> list[Any]:
+def _ids_in(file: Path, reading: ReadOptions, index: "annidx.Index") -> list[Any]:
     is_plain = str(file) == "-" or file.suffix.lower() == ".txt"
     if is_plain and set(reading.given()) <= {"encoding"}:
-        from annidx.cli.readers import read_lines
+        from annidx.files.reading import read_lines
 
         return common.typed_ids(read_lines(file, reading.encoding), index)
     return common.as_list(_with_ids(file, reading, index, payloads=False).ids)
 
 
-def _with_ids(file: Path, reading: Reading, index: "annidx.Index", payloads: bool) -> "Items":
+def _with_ids(
+    file: Path, reading: ReadOptions, index: "annidx.Index", payloads: bool
+) -> "FileItems":
     """A table's rows without their vectors."""
     like, of_type = common.layout_of(index), index.id_type
     items = common.read(file, reading, like=like, id_type=of_type, vectors=False, payloads=payloads)

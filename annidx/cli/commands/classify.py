@@ -11,14 +11,17 @@ from typer import Argument
 import annidx
 from annidx.cli import options, plots
 from annidx.cli.commands import common
-from annidx.cli.layout import Layout
-from annidx.cli.options import Reading, flag
-from annidx.cli.terminal import Report, counted, listed, print_table, progress, say, to_json
-from annidx.cli.writers import Destination, Row
+from annidx.cli.options import flag
+from annidx.cli.output import Destination
+from annidx.cli.terminal import print_table, progress, say
 from annidx.errors import InputError
+from annidx.files.layout import Layout
+from annidx.files.options import ReadOptions, parse_numbers
+from annidx.files.wording import Report, counted, listed, to_json
+from annidx.files.writing import Row
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.items import Items
+    from annidx.files.items import FileItems
 
 _DEFAULT_K = 5
 _ROWS_A_STEP = 2000
@@ -65,7 +68,7 @@ def train(
     file: options.File,
     path: ModelPath,
     rules: _Rules,
-    reading: Reading,
+    reading: ReadOptions,
     label_column: str | None = _LABEL_COLUMN,
     k: int | None = flag("How many vote: 5, or 1 with --condense.", "-k", "--k", min=1),
     metric: str | None = options.METRIC,
@@ -136,7 +139,7 @@ def train(
 def predict(
     path: ModelPath,
     rules: _Rules,
-    reading: Reading,
+    reading: ReadOptions,
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="Rows to classify; - is standard input.")
     ] = None,
@@ -183,7 +186,7 @@ def predict(
 
 def evaluate(
     file: options.File,
-    reading: Reading,
+    reading: ReadOptions,
     label_column: str | None = _LABEL_COLUMN,
     ks: str = flag(
         "The k to try, such as 1,3,5 or 1..15.", "-k", "--ks", default="1..15", metavar="LIST"
@@ -202,7 +205,7 @@ def evaluate(
     """
     import numpy as np
 
-    picture, sizes = plots.plot_file(plot), options.parse_numbers(ks, "-k")
+    picture, sizes = plots.plot_file(plot), parse_numbers(ks, "-k")
     items = common.read(file, reading, metric=metric, labels="required", label_column=label_column)
     possible = [k for k in sizes if k < len(items.vectors)] or sizes
     space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
@@ -265,7 +268,7 @@ def _spelling(label: object) -> str:
 
 def _predictions(
     model: "annidx.KNNClassifier",
-    items: "Items",
+    items: "FileItems",
     proba: bool,
     outcomes: Counter[_Outcome],
     report: Report,

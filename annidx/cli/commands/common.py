@@ -6,23 +6,34 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import annidx
-from annidx.cli.layout import Layout, Names
-from annidx.cli.options import Reading, parse_object
-from annidx.cli.terminal import Report, counted, listed, say
+from annidx.cli.options import parse_object
+from annidx.cli.terminal import progress, say
 from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
+from annidx.files.layout import Layout, Names
+from annidx.files.options import ReadOptions
+from annidx.files.wording import Report, counted, listed
 from annidx.payloads.projection import shaper
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.items import Items
+    from annidx.files.items import FileItems
 
 
-def read(file: Path, reading: Reading, **wishes: Any) -> "Items":
-    """Read a file. `wishes` are the fields of a `Request`."""
-    from annidx.cli.readers import Request, read_items
+def read(file: Path, reading: ReadOptions, **wishes: Any) -> "FileItems":
+    """Read a file. `wishes` are the fields of a `ReadRequest`."""
+    from annidx.files.items import ReadRequest
+    from annidx.files.reading import read_items
 
     if is_index(file):
         raise InputError(f"{file} is an index, not data: `annidx export` writes out its items")
-    return read_items(file, Request(reading, **wishes))
+    request = ReadRequest(reading, **wishes)
+    with progress("Reading") as report:
+        items = read_items(file, request, report)
+    if request.vectors:
+        rows, dim = items.vectors.shape
+        say(f"{items.name}: {counted(rows, 'row')} of {counted(dim, 'number')}")
+        for note in items.notes:
+            say(f"  {note}")
+    return items
 
 
 def matching(index: "annidx.Index", layout: Layout | None = None) -> dict[str, Any]:
@@ -66,12 +77,13 @@ def open_index(path: Path, writable: bool = False) -> "annidx.Index":
 
 
 def typed_queries(
-    texts: list[str], reading: Reading, like: Layout, dim: int | None, metric: str
-) -> "Items":
+    texts: list[str], reading: ReadOptions, like: Layout, dim: int | None, metric: str
+) -> "FileItems":
     """The vectors that were given with --vector."""
     import numpy as np
 
-    from annidx.cli.readers import Items, prepare
+    from annidx.files.items import FileItems
+    from annidx.files.reading import prepare
 
     rows = []
     for text in texts:
@@ -89,13 +101,13 @@ def typed_queries(
                 f"--vector has {counted(len(row), 'number')}, but the index holds {dim}{columns}"
             )
         rows.append(row)
-    return Items(prepare(np.array(rows), metric, bool(reading.degrees or like.degrees)))
+    return FileItems(prepare(np.array(rows), metric, bool(reading.degrees or like.degrees)))
 
 
-def stored_items(ids: list[Any], index: "annidx.Index") -> "Items":
-    from annidx.cli.readers import Items
+def stored_items(ids: list[Any], index: "annidx.Index") -> "FileItems":
+    from annidx.files.items import FileItems
 
-    return Items(index.get(ids).vectors, ids)
+    return FileItems(index.get(ids).vectors, ids)
 
 
 def typed_ids(texts: Iterable[str], index: "annidx.Index") -> list[Any]:

@@ -9,14 +9,17 @@ from typer import Argument
 import annidx
 from annidx.cli import options, plots
 from annidx.cli.commands import common
-from annidx.cli.layout import Layout
-from annidx.cli.options import Reading, flag
-from annidx.cli.terminal import Report, counted, finite_or_none, listed, print_facts, progress, say
-from annidx.cli.writers import Destination, with_payload
+from annidx.cli.options import flag
+from annidx.cli.output import Destination
+from annidx.cli.terminal import finite_or_none, print_facts, progress, say
 from annidx.errors import InputError
+from annidx.files.layout import Layout
+from annidx.files.options import ReadOptions
+from annidx.files.wording import Report, counted, listed
+from annidx.files.writing import with_payload
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.items import Items
+    from annidx.files.items import FileItems
 
 _MODEL_SETTINGS = ("k", "scale", "weights", "reject_distance", "reject_ties", "min_confidence")
 
@@ -162,7 +165,7 @@ def warm(path: options.IndexPath) -> None:
 
 def diagnose(
     file: Annotated[Path, Argument(metavar="FILE", help="A file of vectors, or an index.")],
-    reading: Reading,
+    reading: ReadOptions,
     metric: str | None = options.METRIC,
     plot: Path | None = options.PLOT,
     as_json: bool = options.JSON,
@@ -196,11 +199,11 @@ def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[An
         report((done := done + len(batch.ids)) / count)
 
 
-def _stored(path: Path, metric: str | None) -> "Items":
-    from annidx.cli.readers.items import Items, VectorSpool
+def _stored(path: Path, metric: str | None) -> "FileItems":
+    from annidx.files.items import FileItems, VectorSpool
 
     with annidx.open(path) as live, live.snapshot() as index:
         if not len(index):
             raise InputError(f"{path} is empty")
         vectors = VectorSpool(batch.vectors for batch in index.items()).mapped()
-        return Items(vectors, metric=metric or index.metric)
+        return FileItems(vectors, metric=metric or index.metric)

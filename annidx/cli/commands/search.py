@@ -13,13 +13,16 @@ from typer import Argument
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
-from annidx.cli.options import Reading, flag
-from annidx.cli.terminal import Report, finite_or_none, progress, say
-from annidx.cli.writers import Destination, Row, with_payload
+from annidx.cli.options import flag
+from annidx.cli.output import Destination
+from annidx.cli.terminal import finite_or_none, progress, say
 from annidx.errors import InputError
+from annidx.files.options import ReadOptions
+from annidx.files.wording import Report
+from annidx.files.writing import Row, with_payload
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.items import Items
+    from annidx.files.items import FileItems
 
 _DEFAULT_K = 10
 _NEIGHBOURS_A_STEP = 20_000
@@ -28,7 +31,7 @@ _RADIUS_QUERIES_A_STEP = 64
 
 def search(
     path: options.IndexPath,
-    reading: Reading,
+    reading: ReadOptions,
     file: Annotated[
         Path | None, Argument(metavar="[FILE]", help="Queries; - is standard input.")
     ] = None,
@@ -204,7 +207,7 @@ class _Searcher:
     own_exclusions: list[list[Any]] = field(default_factory=list)
     """For each query, if there are any."""
 
-    def answers(self, items: "Items", report: Report) -> Iterator[_Answer]:
+    def answers(self, items: "FileItems", report: Report) -> Iterator[_Answer]:
         count = len(items.vectors)
         names = range(count) if items.ids is None else common.as_list(items.ids)
         if self.radius is None:
@@ -227,7 +230,7 @@ class _Searcher:
         )
 
     def fused(
-        self, items: "Items", texts: list[str], weight: float | None, depth: int | None
+        self, items: "FileItems", texts: list[str], weight: float | None, depth: int | None
     ) -> Iterable[_Answer]:
         if len(texts) != len(items.vectors):
             raise InputError(f"give a --text for each of the {len(items.vectors)} queries")

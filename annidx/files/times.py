@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from annidx.cli.readers.cells import matches
 from annidx.errors import InputError
+from annidx.files.cells import matches
 
 _OUT_OF_RANGE = "^(-|0000|[0-9]{5})"
 

@@ -11,36 +11,29 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.cli.readers.faults import naming
-from annidx.cli.readers.formats import read_file
-from annidx.cli.readers.items import Items, Request
-from annidx.cli.readers.zeros import drop_zero_vectors
-from annidx.cli.terminal import counted, listed, progress, say
 from annidx.errors import InputError
+from annidx.files.faults import naming
+from annidx.files.formats import read_file
+from annidx.files.items import FileItems, ReadRequest
+from annidx.files.wording import Report, counted, listed
+from annidx.files.zeros import drop_zero_vectors
 from annidx.kernels.metrics import find_metric
 from annidx.storage.system import temporary_path
 
-__all__ = ["Items", "Request", "prepare", "read_items", "read_lines"]
 
-
-def read_items(path: Path, request: Request) -> Items:
-    """Read the file, and tell the user what was made of it."""
-    with naming(_name(path)), _as_file(path) as file, progress("Reading") as report:
+def read_items(path: Path, request: ReadRequest, report: Report = lambda share: None) -> FileItems:
+    """Read the file. The notes of the result say what was made of it."""
+    with naming(_name(path)), _as_file(path) as file:
         items = read_file(file, request, report)
         _check_and_convert(items, request)
     items.name = _name(path)
-    if request.vectors:
-        rows, dim = items.vectors.shape
-        say(f"{items.name}: {counted(rows, 'row')} of {counted(dim, 'number')}")
-        for note in items.notes:
-            say(f"  {note}")
     return items
 
 
 def read_lines(path: Path, encoding: str | None) -> list[str]:
     """The lines that are not empty, without the spaces around them."""
     with naming(_name(path)), _as_file(path) as file:
-        from annidx.cli.readers.text import TextFile
+        from annidx.files.text import TextFile
 
         runs = TextFile(file, encoding).filled_lines(lambda _: True)
         return [text.strip() for run, _ in runs for text in run.values()]
@@ -82,7 +75,7 @@ def _as_file(path: Path) -> Iterator[Path]:
         yield copy
 
 
-def _check_and_convert(items: Items, request: Request) -> None:
+def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
     if not request.vectors:
         return
     vectors = items.vectors

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annidx.api.lazy_reads import MAX_DIM
-from annidx.cli.layout import Names
-from annidx.cli.readers.items import LABEL_NAMES, Items, Request, VectorSpool
-from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
+from annidx.files.items import LABEL_NAMES, FileItems, ReadRequest, VectorSpool
+from annidx.files.layout import Names
+from annidx.files.wording import Report, listed
 from annidx.storage.system import temporary_path
 
 _BYTES_A_BATCH = 1 << 24
@@ -79,7 +79,7 @@ def bin_shape(path: Path) -> tuple[int, int]:
     return (int(header[0]), int(header[1])) if len(header) == 2 else (0, 0)
 
 
-def read_npz(path: Path, request: Request) -> Items:
+def read_npz(path: Path, request: ReadRequest) -> FileItems:
     with zipfile.ZipFile(path) as archive:
 
         def shape(member: str) -> tuple[int, ...]:
@@ -98,7 +98,7 @@ def read_npz(path: Path, request: Request) -> Items:
         return _from_arrays({name[:-4]: shape(name) for name in members}, load, request)
 
 
-def read_hdf5(path: Path, request: Request, report: Report) -> Items:
+def read_hdf5(path: Path, request: ReadRequest, report: Report) -> FileItems:
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -140,8 +140,8 @@ def _check_room(name: str, size: int) -> None:
 
 
 def _from_arrays(
-    shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], NDArray[Any]], request: Request
-) -> Items:
+    shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], NDArray[Any]], request: ReadRequest
+) -> FileItems:
     """Pick the vectors, ids and labels from among named arrays."""
     reading, names = request.reading, Names(shapes)
     notes = []
@@ -176,7 +176,7 @@ def _from_arrays(
             f"but rows of up to {MAX_DIM:,} numbers are needed"
         )
     notes.append(f"vector: {vectors}")
-    items = Items(load(vectors), notes=notes)
+    items = FileItems(load(vectors), notes=notes)
     if reading.id_column or not (reading.no_id_column or vectors.lower() in _QUERY_NAMES):
         items.ids = keys("id", reading.id_column, ("ids", "id"))
     if request.labels == "required":

@@ -9,12 +9,12 @@ from typing import Any
 import jiter
 import pyarrow as pa
 
-from annidx.cli.options import Reading
-from annidx.cli.readers.cells import to_arrow
-from annidx.cli.readers.frames import frame_records
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import TextFile
 from annidx.errors import InputError
+from annidx.files.cells import to_arrow
+from annidx.files.frames import frame_records
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.text import TextFile
 
 _OPENS_AN_ARRAY_OF_RECORDS = re.compile(r"\s*\[\s*[\[{]").match
 # Lines of words, with nothing of what a record that lost its start would still have.
@@ -25,7 +25,7 @@ _CELLS_A_BATCH = 1 << 20
 class JsonTable(Table):
     typed = True
 
-    def __init__(self, file: TextFile, reading: Reading, is_part: bool = False) -> None:
+    def __init__(self, file: TextFile, reading: ReadOptions, is_part: bool = False) -> None:
         super().__init__(reading)
         self.file = file
         self.notes += file.notes
@@ -53,7 +53,7 @@ class JsonTable(Table):
     def sibling(self, path: Path) -> Table:
         return JsonTable(TextFile(path, self.reading.encoding), self.reading, is_part=True)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         if self.array is not None:
             yield from self._batches(self.array, 1.0)
             return
@@ -76,7 +76,7 @@ class JsonTable(Table):
             fault = str(error).replace("line 1 column", "character") + self.remedy(line)
             raise InputError(f"line {line} is not one JSON value: {fault}") from None
 
-    def _batches(self, records: dict[int, Any], share: float) -> Iterator[Batch]:
+    def _batches(self, records: dict[int, Any], share: float) -> Iterator[TableBatch]:
         """Batches that stay small even if every record has keys of its own."""
         lines: list[int] = []
         rows: list[dict[str, Any]] = []
@@ -91,7 +91,7 @@ class JsonTable(Table):
                 names |= row
             if rows and (len(rows) * len(names) > _CELLS_A_BATCH or count == len(records)):
                 columns = {name: to_arrow([row.get(name) for row in rows]) for name in names}
-                yield Batch(lines, pa.record_batch(columns), share, rows)
+                yield TableBatch(lines, pa.record_batch(columns), share, rows)
                 lines, rows, names = [], [], {}
 
 

@@ -12,12 +12,12 @@ from urllib.parse import unquote
 import numpy as np
 import pyarrow as pa
 
-from annidx.cli.layout import Names
-from annidx.cli.options import Reading
-from annidx.cli.readers.cells import to_arrow
-from annidx.cli.readers.faults import naming
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.terminal import counted
+from annidx.files.cells import to_arrow
+from annidx.files.faults import naming
+from annidx.files.layout import Names
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.wording import counted
 
 _LINES_A_PART = 1 << 40  # A line's number here also tells its part.
 _NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -29,7 +29,11 @@ class FolderTable(Table):
     may_have_totals = False
 
     def __init__(
-        self, folder: Path, parts: list[Path], open_part: Callable[[Path], Table], reading: Reading
+        self,
+        folder: Path,
+        parts: list[Path],
+        open_part: Callable[[Path], Table],
+        reading: ReadOptions,
     ) -> None:
         super().__init__(reading)
         self.folder, self.parts = folder, parts
@@ -51,20 +55,20 @@ class FolderTable(Table):
     def remedy(self, line: int) -> str:
         return ""
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         for at, part in enumerate(self.parts):
             with self._naming(part):
                 for batch in self.model.sibling(part).batches():
                     yield self._widened(batch, at)
 
-    def _widened(self, batch: Batch, at: int) -> Batch:
+    def _widened(self, batch: TableBatch, at: int) -> TableBatch:
         """A batch of one part, as one of the whole table."""
         lines, cells, share, records = batch
         own = Names(cells.column_names)
         added = {name: of[at] for name, of in self.partitions.items() if not own.find(name)}
         for name, value in added.items():
             cells = cells.append_column(name, pa.repeat(to_arrow([value])[0], len(lines)))
-        return Batch(
+        return TableBatch(
             _shifted(lines, at * _LINES_A_PART),
             cells,
             (at + share) / len(self.parts),

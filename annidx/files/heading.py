@@ -11,12 +11,12 @@ from functools import cached_property
 from itertools import chain, pairwise, takewhile
 from math import isclose
 
-from annidx.cli.layout import Names, plain_name
-from annidx.cli.options import Reading
-from annidx.cli.readers import numbers
-from annidx.cli.readers.table import Table
-from annidx.cli.terminal import counted
 from annidx.errors import InputError
+from annidx.files import numbers
+from annidx.files.layout import Names, plain_name
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table
+from annidx.files.wording import counted
 
 HEAD_ROWS = 100
 _YEARS = range(1900, 2100)
@@ -52,7 +52,7 @@ class Row:
         return bool(name and Names(self.cells).find(name))
 
 
-def read_heading(table: Table, rows: Sequence[Row], reading: Reading) -> list[str]:
+def read_heading(table: Table, rows: Sequence[Row], reading: ReadOptions) -> list[str]:
     """The columns' names. Sets whether the table is `named`, and its `first_line` of data."""
     header = reading.header
     if not rows:

@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from annidx.api.lazy_reads import MAX_DIM
-from annidx.cli.options import Reading
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import decompressed
 from annidx.errors import InputError
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.text import decompressed
 
 _COUNTS = re.compile(rb"([0-9]{1,18}) ([0-9]{1,18}) ?\n").match
 _LONGEST_WORD = 4096
@@ -23,14 +23,14 @@ class BinaryWordTable(Table):
     typed = True
     id_column = "word"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
         super().__init__(reading)
         self.path = path
 
     def remedy(self, line: int) -> str:
         return ""
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         with self.path.open("rb") as file, decompressed(self.path, file) as stream:
             if not (counts := _COUNTS(stream.readline(64))):
                 raise InputError("its first line is not a count of words and a dimension")
@@ -50,7 +50,9 @@ class BinaryWordTable(Table):
                 rest = data[end:]
                 if found:
                     lines = range(done + 1, (done := done + len(found)) + 1)
-                    yield Batch(lines, _cells(found, dim), file.tell() / self.path.stat().st_size)
+                    yield TableBatch(
+                        lines, _cells(found, dim), file.tell() / self.path.stat().st_size
+                    )
         if done != promised or rest.strip():
             raise InputError(
                 f"its first line promises {promised:,} words of {dim:,} numbers, but it has "

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from annidx.cli.readers.items import Items, VectorSpool
-from annidx.cli.terminal import counted
 from annidx.errors import InputError
+from annidx.files.items import FileItems, VectorSpool
+from annidx.files.wording import counted
 
 _VALUES_A_STEP = 1 << 22
 
 
-def drop_zero_vectors(items: Items, keep_numbers: bool) -> None:
+def drop_zero_vectors(items: FileItems, keep_numbers: bool) -> None:
     """With `keep_numbers`, rows without ids take their numbers in the whole file as ids."""
     vectors = items.vectors
     step = 1 + _VALUES_A_STEP // vectors.shape[1]

@@ -13,12 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from annidx.cli.layout import ValueType
-from annidx.cli.readers import numbers, sparkml
-from annidx.cli.readers.cells import json_value, matches, to_arrow, trimmed
-from annidx.cli.readers.numbers import Notation
-from annidx.cli.readers.times import holds_times, times_as_text
 from annidx.errors import InputError
+from annidx.files import numbers, sparkml
+from annidx.files.cells import json_value, matches, to_arrow, trimmed
+from annidx.files.layout import ValueType
+from annidx.files.numbers import Notation
+from annidx.files.times import holds_times, times_as_text
 
 _SORTS = {
     "vectors": numbers.BRACKETED_VECTOR,

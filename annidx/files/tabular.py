@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from annidx.cli.layout import Layout, Names, plain_name
-from annidx.cli.readers.columns import Column
-from annidx.cli.readers.items import Items, PayloadSpool, Request, VectorSpool
-from annidx.cli.readers.numbers import Notation
-from annidx.cli.readers.roles import Roles, Tally
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.terminal import Report, listed
 from annidx.errors import InputError
+from annidx.files.columns import Column
+from annidx.files.items import FileItems, PayloadSpool, ReadRequest, VectorSpool
+from annidx.files.layout import Layout, Names, plain_name
+from annidx.files.numbers import Notation
+from annidx.files.roles import Roles, Tally
+from annidx.files.table import Table, TableBatch
+from annidx.files.wording import Report, listed
 
 MAX_COLUMNS = 100_000
 _is_total = re.compile("(grand |sub)?total[es]?|totaal|sum|summe|gesamt|合計|計").fullmatch
@@ -35,7 +35,7 @@ class Conversion(NamedTuple):
     """Of the ids and the labels."""
 
 
-def read_table(table: Table, request: Request, report: Report) -> Items:
+def read_table(table: Table, request: ReadRequest, report: Report) -> FileItems:
     survey, converter = _Survey(), None
     for position, (batch, columns) in enumerate(_batches(table, report)):
         survey.add(batch, columns)
@@ -58,7 +58,7 @@ def read_table(table: Table, request: Request, report: Report) -> Items:
     return converter.items()
 
 
-def _batches(table: Table, report: Report) -> Iterator[tuple[Batch, dict[str, Column]]]:
+def _batches(table: Table, report: Report) -> Iterator[tuple[TableBatch, dict[str, Column]]]:
     for batch in table.batches():
         named = zip(batch.cells.column_names, batch.cells.columns, strict=True)
         yield batch, {name: Column(cells, verbatim=table.typed) for name, cells in named}
@@ -73,7 +73,7 @@ class _Survey:
         self.rows = 0
         self.last_line, self.last_columns = 0, dict[str, Column]()
 
-    def add(self, batch: Batch, columns: dict[str, Column]) -> None:
+    def add(self, batch: TableBatch, columns: dict[str, Column]) -> None:
         self.rows += len(batch.lines)
         self.last_line, self.last_columns = batch.lines[-1], columns
         for name, column in columns.items():
@@ -95,7 +95,7 @@ class _Survey:
         named = any(_is_total(plain_name(cell).strip(":")) for cell in cells)
         return self.last_line if named else None
 
-    def conversion(self, table: Table, request: Request) -> Conversion:
+    def conversion(self, table: Table, request: ReadRequest) -> Conversion:
         if not self.rows:
             raise InputError("it has no rows of data")
         layout = Roles(table, self.tallies, self.rows, request).layout()
@@ -115,7 +115,7 @@ class _Survey:
 class _Converter:
     """Gathers the vectors, ids, labels and payloads of batch after batch."""
 
-    def __init__(self, table: Table, conversion: Conversion, request: Request) -> None:
+    def __init__(self, table: Table, conversion: Conversion, request: ReadRequest) -> None:
         self.table, self.conversion, self.request = table, conversion, request
         self.layout, self.notation, self.key_types = conversion
         self.stored_names = _stored_names(self.layout, request.like)
@@ -123,7 +123,7 @@ class _Converter:
         self.keys: dict[str, list[pa.Array]] = {name: [] for name in self.key_types}
         self.lines: list[Any] = []
 
-    def add(self, batch: Batch, columns: dict[str, Column]) -> None:
+    def add(self, batch: TableBatch, columns: dict[str, Column]) -> None:
         layout, notation, names = self.layout, self.notation, self.stored_names
 
         def read(name: str, method: Callable[..., Any], *arguments: object) -> Any:
@@ -155,10 +155,10 @@ class _Converter:
             types = layout.payload
             self.payloads.add({names[n]: read(n, Column.typed, types[n], notation) for n in names})
 
-    def items(self) -> Items:
+    def items(self) -> FileItems:
         layout = self.layout
         keys = {name: pa.chunked_array(parts) for name, parts in self.keys.items()}
-        return Items(
+        return FileItems(
             self.vectors.mapped(),
             ids=keys[layout.id] if layout.id else None,
             labels=keys[layout.label].to_pylist() if layout.label else None,
@@ -180,7 +180,7 @@ def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:
     return names if len(set(names.values())) == len(names) else {name: name for name in names}
 
 
-def _describe(layout: Layout, request: Request) -> list[str]:
+def _describe(layout: Layout, request: ReadRequest) -> list[str]:
     parts = {
         "vector": listed(layout.vector),
         "id": layout.id or ("none, so ids are counted" if request.payloads else ""),

@@ -12,17 +12,17 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from annidx.cli.layout import Layout
-from annidx.cli.options import Reading
 from annidx.errors import InputError
+from annidx.files.layout import Layout
+from annidx.files.options import ReadOptions
 
 LABEL_NAMES = ("label", "labels", "class", "target")
 _VALUES_A_PIECE = 1 << 21
 
 
 @dataclass(frozen=True)
-class Request:
-    reading: Reading
+class ReadRequest:
+    reading: ReadOptions
     like: Layout | None = None
     """The layout of the index or model that the file must match."""
     dim: int | None = None
@@ -37,7 +37,7 @@ class Request:
 
 
 @dataclass
-class Items:
+class FileItems:
     vectors: NDArray[Any]
     ids: Any = None
     """A list, or an array of NumPy's or Arrow's."""

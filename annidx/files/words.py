@@ -10,12 +10,12 @@ from itertools import islice
 
 import pyarrow as pa
 
-from annidx.cli.options import Reading
-from annidx.cli.readers.heading import HEAD_ROWS
-from annidx.cli.readers.numbers import is_number, is_plain_number
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import TextFile
 from annidx.errors import InputError
+from annidx.files.heading import HEAD_ROWS
+from annidx.files.numbers import is_number, is_plain_number
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.text import TextFile
 
 _split = re.compile("[^ \t\n]+").findall  # Any other space may be part of a word.
 
@@ -24,7 +24,7 @@ class WordTable(Table):
     typed = narrow = True
     id_column = "word"
 
-    def __init__(self, file: TextFile, reading: Reading) -> None:
+    def __init__(self, file: TextFile, reading: ReadOptions) -> None:
         super().__init__(reading)
         self.file = file
         self.notes += file.notes
@@ -46,12 +46,12 @@ class WordTable(Table):
         )
         """Whether it looks like word vectors rather than another kind of text."""
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         count = 0
         for run, share in self.file.filled_lines(self.wants):
             count += len(run)
             words, vectors = zip(*map(self._word_and_numbers, run.values()), strict=True)
-            yield Batch(list(run), pa.record_batch({"word": words, "vector": vectors}), share)
+            yield TableBatch(list(run), pa.record_batch({"word": words, "vector": vectors}), share)
         if self.promised is not None and count + len(self.ignored) < self.promised:
             raise InputError(
                 f"its first line promises {self.promised:,} words, but it has {count:,}; "

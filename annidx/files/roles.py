@@ -9,12 +9,12 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 
-from annidx.cli.layout import Layout, Names, ValueType
-from annidx.cli.readers.heading import UNNAMED
-from annidx.cli.readers.items import LABEL_NAMES, Request
-from annidx.cli.readers.table import Table
-from annidx.cli.terminal import listed
 from annidx.errors import InputError
+from annidx.files.heading import UNNAMED
+from annidx.files.items import LABEL_NAMES, ReadRequest
+from annidx.files.layout import Layout, Names, ValueType
+from annidx.files.table import Table
+from annidx.files.wording import listed
 
 _VECTOR_NAMES = ("vector", "embedding", "embeddings")
 _STRAY_SHARE = 0.01
@@ -38,7 +38,7 @@ class Tally(Counter[str]):
 
 class Roles:
     def __init__(
-        self, table: Table, tallies: dict[str, Tally], rows: int, request: Request
+        self, table: Table, tallies: dict[str, Tally], rows: int, request: ReadRequest
     ) -> None:
         self.table, self.tallies, self.rows, self.request = table, tallies, rows, request
         self.reading = request.reading

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from annidx.cli.readers.cells import matches
+from annidx.files.cells import matches
 
 _SIGN = "[-+−]?"
 _EXPONENT = "(?:[eE][-+]?[0-9]+)?"

@@ -7,20 +7,20 @@ The libraries for tables are imported only when a file needs them.
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from annidx.cli.readers import arrays
-from annidx.cli.readers.items import Items, Request
-from annidx.cli.readers.parts import find_parts
-from annidx.cli.terminal import Report
 from annidx.errors import InputError
+from annidx.files import arrays
+from annidx.files.items import FileItems, ReadRequest
+from annidx.files.parts import find_parts
+from annidx.files.wording import Report
 
 if TYPE_CHECKING:
-    from annidx.cli.readers.table import Table
+    from annidx.files.table import Table
 
 
 class _Format(NamedTuple):
     extensions: tuple[str, ...]
     options: frozenset[str]
-    """The fields of `Reading` that apply to it."""
+    """The fields of `ReadOptions` that apply to it."""
     signature: bytes | None = None
 
 
@@ -56,10 +56,10 @@ _UNREAD = {
 _FASTTEXT_MODEL = (793712314).to_bytes(4, "little")
 
 
-def read_file(path: Path, request: Request, report: Report) -> Items:
+def read_file(path: Path, request: ReadRequest, report: Report) -> FileItems:
     """Or a folder of parts."""
     if path.is_dir():
-        from annidx.cli.readers.tabular import read_table
+        from annidx.files.tabular import read_table
 
         return read_table(_open_folder(path, request), request, report)
     if not path.stat().st_size:
@@ -68,28 +68,28 @@ def read_file(path: Path, request: Request, report: Report) -> Items:
     _check_options(request, _FORMATS[form].options, f"{form} files")
     match form:
         case "npy":
-            return Items(arrays.read_npy(path))
+            return FileItems(arrays.read_npy(path))
         case _ if form in _VECS_TYPES:
-            return Items(arrays.read_vecs(path, _VECS_TYPES[form]))
+            return FileItems(arrays.read_vecs(path, _VECS_TYPES[form]))
         case _ if form in _BIN_TYPES:
-            return Items(arrays.read_bin(path, _BIN_TYPES[form]))
+            return FileItems(arrays.read_bin(path, _BIN_TYPES[form]))
         case "npz":
             return arrays.read_npz(path, request)
         case "hdf5":
             return arrays.read_hdf5(path, request, report)
-    from annidx.cli.readers.tabular import read_table
+    from annidx.files.tabular import read_table
 
     return read_table(_open_table(path, form, request), request, report)
 
 
-def _check_options(request: Request, allowed: frozenset[str], what: str) -> None:
+def _check_options(request: ReadRequest, allowed: frozenset[str], what: str) -> None:
     for option in request.reading.given():
         if option not in allowed:
             raise InputError(f"--{option.replace('_', '-')} does not apply to {what}")
 
 
-def _open_folder(folder: Path, request: Request) -> "Table":
-    from annidx.cli.readers import folders, jsonlines, text
+def _open_folder(folder: Path, request: ReadRequest) -> "Table":
+    from annidx.files import folders, jsonlines, text
 
     reading, parts = request.reading, list[Path]()
     form: str | None = reading.input_format
@@ -114,8 +114,8 @@ def _open_folder(folder: Path, request: Request) -> "Table":
     return folders.FolderTable(folder, parts, open_part, reading)
 
 
-def _open_table(path: Path, form: str, request: Request) -> "Table":
-    from annidx.cli.readers import delimited, jsonlines, parquet, sheets, text, word2vec, words
+def _open_table(path: Path, form: str, request: ReadRequest) -> "Table":
+    from annidx.files import delimited, jsonlines, parquet, sheets, text, word2vec, words
 
     reading = request.reading
     if form == "xlsx":

@@ -9,13 +9,13 @@ from typing import Any
 import pyarrow as pa
 from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
-from annidx.cli.layout import Names
-from annidx.cli.options import Reading
-from annidx.cli.readers.cells import json_value, to_arrow
-from annidx.cli.readers.heading import HEAD_ROWS, Row, has_header, read_heading
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.terminal import listed
 from annidx.errors import InputError
+from annidx.files.cells import json_value, to_arrow
+from annidx.files.heading import HEAD_ROWS, Row, has_header, read_heading
+from annidx.files.layout import Names
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.wording import listed
 
 _CELLS_A_BATCH = 1 << 18
 
@@ -23,7 +23,7 @@ _CELLS_A_BATCH = 1 << 18
 class SheetTable(Table):
     unit = "row"
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
         super().__init__(reading)
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             self.sheet = self._choose_sheet(book, reading.sheet)
@@ -31,13 +31,13 @@ class SheetTable(Table):
                 self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
         self.names = read_heading(self, self._head(self.sheet), reading)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         rows = self._rows(self.sheet, self._columns_with_times())
         height = self.sheet.total_height + 1
         while batch := list(islice(rows, _CELLS_A_BATCH // len(self.names))):
             lines, cells = zip(*batch, strict=True)
             columns = [to_arrow(column) for column in zip(*cells, strict=True)]
-            yield Batch(lines, pa.record_batch(columns, self.names), lines[-1] / height)
+            yield TableBatch(lines, pa.record_batch(columns, self.names), lines[-1] / height)
 
     def _columns_with_times(self) -> set[int]:
         """In these, what the library takes for a date is a midnight."""

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from annidx.cli.options import Reading, parse_numbers
+from annidx.files.options import ReadOptions, parse_numbers
 
 
-class Batch(NamedTuple):
+class TableBatch(NamedTuple):
     """One or more rows."""
 
     lines: Sequence[int]
@@ -39,7 +39,7 @@ class Table(ABC):
     id_column: str | None = None
     """The column that the format itself makes the id."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: ReadOptions) -> None:
         self.reading = reading
         self.notes: list[str] = []
         """What was guessed or left out, for the user to check."""
@@ -67,5 +67,5 @@ class Table(ABC):
         return " (--header takes it as the header)"
 
     @abstractmethod
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         """Every row that is wanted and not empty."""

@@ -17,12 +17,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from annidx.cli.options import Reading
-from annidx.cli.readers.cells import matches, trimmed
-from annidx.cli.readers.heading import HEAD_ROWS, Row, has_header, read_heading
-from annidx.cli.readers.table import Batch, Table
-from annidx.cli.readers.text import MAX_LINE, Lines, TextFile
 from annidx.errors import InputError
+from annidx.files.cells import matches, trimmed
+from annidx.files.heading import HEAD_ROWS, Row, has_header, read_heading
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
+from annidx.files.text import MAX_LINE, Lines, TextFile
 
 _DELIMITERS = "\t;,| "  # In order of preference: the first are the least likely to be text.
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -40,7 +40,7 @@ class _Record(NamedTuple):
 
 
 class DelimitedTable(Table):
-    def __init__(self, file: TextFile, reading: Reading) -> None:
+    def __init__(self, file: TextFile, reading: ReadOptions) -> None:
         super().__init__(reading)
         csv.field_size_limit(MAX_LINE)
         self.file = file
@@ -79,7 +79,7 @@ class DelimitedTable(Table):
         with self.file.open() as lines:
             return "".join(islice(iter(lines.read, ""), self.first_line - 1))
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         with self.file.open() as lines:
             while lines.count + 1 < self.first_line and lines.read():
                 pass
@@ -94,7 +94,7 @@ class DelimitedTable(Table):
                 if not filled.all():
                     numbers, cells = np.asarray(numbers)[filled].tolist(), cells.filter(filled)
                 if numbers:
-                    yield Batch(numbers, cells, lines.share())
+                    yield TableBatch(numbers, cells, lines.share())
 
     def _head(self, delimiter: str) -> list[Row]:
         """The first rows, if this were the delimiter."""

@@ -8,9 +8,9 @@ from typing import IO
 import pyarrow as pa
 import pyarrow.parquet
 
-from annidx.cli.options import Reading
-from annidx.cli.readers.table import Batch, Table
 from annidx.errors import InputError
+from annidx.files.options import ReadOptions
+from annidx.files.table import Table, TableBatch
 
 _VALUES_A_BATCH = 1 << 20
 
@@ -19,7 +19,7 @@ class ParquetTable(Table):
     unit = "row"
     typed = True
 
-    def __init__(self, path: Path, reading: Reading) -> None:
+    def __init__(self, path: Path, reading: ReadOptions) -> None:
         super().__init__(reading)
         self.path = path
 
@@ -29,7 +29,7 @@ class ParquetTable(Table):
     def sibling(self, path: Path) -> Table:
         return ParquetTable(path, self.reading)
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[TableBatch]:
         with self.path.open("rb") as file:
             parquet = _open(file)
             names, about = parquet.schema_arrow.names, parquet.metadata
@@ -42,7 +42,7 @@ class ParquetTable(Table):
             for batch in parquet.iter_batches(size):
                 lines = range(done + 1, (done := done + len(batch)) + 1)
                 cells = pa.record_batch(list(map(_unwrapped, batch.columns)), names)
-                yield Batch(lines, cells, done / about.num_rows)
+                yield TableBatch(lines, cells, done / about.num_rows)
 
 
 def _open(file: IO[bytes]) -> pyarrow.parquet.ParquetFile:

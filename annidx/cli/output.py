@@ -1,9 +1,6 @@
 """Writes results and exports: to standard output, or to a file that appears whole or not at all."""
 
-import csv
 import json
-import re
-import secrets
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,19 +8,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from types import SimpleNamespace
 from typing import IO, Any, Self
 
 import annidx
-from annidx.cli.terminal import clear_progress, print_table, printable, to_json
-from annidx.errors import InputError, needs_extra
-from annidx.storage import system
-
-Row = dict[str, Any]
+from annidx.cli.terminal import clear_progress, print_table
+from annidx.errors import InputError
+from annidx.files import writing
+from annidx.files.wording import to_json
+from annidx.files.writing import Row
 
 _MOST_ROWS_IN_A_TABLE = 2000
 _SYNONYMS = {"ndjson": "jsonl", "pq": "parquet"}
-_is_formula = re.compile(r"(?![-+][0-9.]+$)(\s*[-+=@]|[\t\r])").match
 
 
 @dataclass(frozen=True)
@@ -83,38 +78,15 @@ class Destination:
                 if self.form == "table" or (self.form is None and count <= _MOST_ROWS_IN_A_TABLE):
                     print_table(list(names), list(cells), file)
                     return
-                _write_csv(file, chain([names], cells), "\t" if self.form == "tsv" else ",")
+                writing.write_csv(file, chain([names], cells), "\t" if self.form == "tsv" else ",")
 
     def write_arrays(self, arrays: dict[str, Any]) -> None:
-        import numpy as np
-
-        arrays = {name: np.asarray(values) for name, values in arrays.items()}
-        plain = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()}
         with self.open(binary=True) as file:
-            np.savez(file, allow_pickle=False, **plain)
+            writing.write_npz(file, arrays)
 
     def write_parquet(self, index: "annidx.Index", batches: Iterable[Any]) -> None:
-        """The items of an index. Payloads are JSON, since each may have other keys and types."""
-        with needs_extra("cli"):
-            import pyarrow as pa
-            import pyarrow.parquet
-
-        dim = index.dim or 1
-        schema = pa.schema(
-            {
-                "id": pa.string() if index.id_type is str else pa.int64(),
-                "vector": pa.list_(pa.from_numpy_dtype(index.dtype or "float32"), dim),
-                "payload": pa.json_(),
-            }
-        )
-        with (
-            self.open(binary=True) as file,
-            pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False) as writer,
-        ):
-            for batch in batches:
-                vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), dim)
-                payloads = [None if p is None else to_json(p) for p in batch.payloads]
-                writer.write(pa.record_batch([batch.ids, vectors, payloads], schema))
+        with self.open(binary=True) as file:
+            writing.write_parquet(file, index, batches)
 
     @contextmanager
     def open(self, *, binary: bool = False) -> Iterator[IO[Any]]:
@@ -125,44 +97,5 @@ class Destination:
                 clear_progress()
             yield sys.stdout.buffer if binary else sys.stdout
             return
-        mode, encoding, newline = ("wb", None, None) if binary else ("w", "utf-8", "\n")
-        if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
-            with path.open(mode, encoding=encoding, newline=newline) as file:
-                yield file
-            return
-        path = path.resolve()
-        draft = path.with_name(f".annidx-{secrets.token_hex(6)}.tmp")
-        try:
-            with draft.open(mode, encoding=encoding, newline=newline) as file:
-                yield file
-                file.flush()
-                system.flush(file.fileno())
-            system.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
-
-
-def with_payload(row: Row, payload: Row | None) -> Row:
-    """The row, with a column for each of the payload's keys."""
-    for key, value in (payload or {}).items():
-        clashes = key in row or key.startswith("payload.")
-        row[f"payload.{key}" if clashes else key] = value
-    return row
-
-
-def _write_csv(file: IO[str], rows: Iterable[Iterable[Any]], delimiter: str) -> None:
-    # With its own line end `csv` quotes a cell that holds CR or LF, but shells want LF alone.
-    sink = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
-    on_terminal = file.isatty()
-    csv.writer(sink, delimiter=delimiter).writerows(
-        [_csv_cell(cell, on_terminal) for cell in row] for row in rows
-    )
-
-
-def _csv_cell(value: object, on_terminal: bool) -> object:
-    if isinstance(value, bool | list | dict):
-        return to_json(value)
-    if not isinstance(value, str):
-        return value
-    text = printable(value) if on_terminal else value
-    return f"'{text}" if _is_formula(text) else text
+        with writing.replacing(path, binary=binary) as file:
+            yield file

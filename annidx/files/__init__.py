@@ -1,0 +1,1 @@
+"""Reads and writes users' files. This package is private, and never prints anything."""

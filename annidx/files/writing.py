@@ -1,0 +1,94 @@
+"""Writes CSV, NumPy's archives and Parquet, into files that appear whole or not at all."""
+
+import csv
+import re
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+from typing import IO, Any
+
+import annidx
+from annidx.errors import needs_extra
+from annidx.files.wording import printable, to_json
+from annidx.storage import system
+
+Row = dict[str, Any]
+
+_is_formula = re.compile(r"(?![-+][0-9.]+$)(\s*[-+=@]|[\t\r])").match
+
+
+@contextmanager
+def replacing(path: Path, *, binary: bool = False) -> Iterator[IO[Any]]:
+    """A draft, which takes the place of `path` if the block ends well."""
+    mode, encoding, newline = ("wb", None, None) if binary else ("w", "utf-8", "\n")
+    if path.exists() and not path.is_file():  # A pipe or a device cannot be replaced.
+        with path.open(mode, encoding=encoding, newline=newline) as file:
+            yield file
+        return
+    path = path.resolve()
+    draft = path.with_name(f".annidx-{secrets.token_hex(6)}.tmp")
+    try:
+        with draft.open(mode, encoding=encoding, newline=newline) as file:
+            yield file
+            file.flush()
+            system.flush(file.fileno())
+        system.replace(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_npz(file: IO[bytes], arrays: dict[str, Any]) -> None:
+    import numpy as np
+
+    arrays = {name: np.asarray(values) for name, values in arrays.items()}
+    plain = {name: a.astype(str) if a.dtype == object else a for name, a in arrays.items()}
+    np.savez(file, allow_pickle=False, **plain)
+
+
+def write_parquet(file: IO[bytes], index: "annidx.Index", batches: Iterable[Any]) -> None:
+    """The items of an index. Payloads are JSON, since each may have other keys and types."""
+    with needs_extra("cli"):
+        import pyarrow as pa
+        import pyarrow.parquet
+
+    dim = index.dim or 1
+    schema = pa.schema(
+        {
+            "id": pa.string() if index.id_type is str else pa.int64(),
+            "vector": pa.list_(pa.from_numpy_dtype(index.dtype or "float32"), dim),
+            "payload": pa.json_(),
+        }
+    )
+    with pyarrow.parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
+        for batch in batches:
+            vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), dim)
+            payloads = [None if p is None else to_json(p) for p in batch.payloads]
+            writer.write(pa.record_batch([batch.ids, vectors, payloads], schema))
+
+
+def with_payload(row: Row, payload: Row | None) -> Row:
+    """The row, with a column for each of the payload's keys."""
+    for key, value in (payload or {}).items():
+        clashes = key in row or key.startswith("payload.")
+        row[f"payload.{key}" if clashes else key] = value
+    return row
+
+
+def write_csv(file: IO[str], rows: Iterable[Iterable[Any]], delimiter: str) -> None:
+    # With its own line end `csv` quotes a cell that holds CR or LF, but shells want LF alone.
+    sink = SimpleNamespace(write=lambda line: file.write(line[:-2] + "\n"))
+    on_terminal = file.isatty()
+    csv.writer(sink, delimiter=delimiter).writerows(
+        [_csv_cell(cell, on_terminal) for cell in row] for row in rows
+    )
+
+
+def _csv_cell(value: object, on_terminal: bool) -> object:
+    if isinstance(value, bool | list | dict):
+        return to_json(value)
+    if not isinstance(value, str):
+        return value
+    text = printable(value) if on_terminal else value
+    return f"'{text}" if _is_formula(text) else text
