@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
+from types import EllipsisType
 from typing import Any, Self, TypeAlias, cast
 
 import numpy as np
@@ -14,11 +15,13 @@ from annidx.api.checks import arguments
 from annidx.api.checks.ids import check_new_ids
 from annidx.api.checks.intake import Intake, check_payloads
 from annidx.api.checks.sample import with_sample
-from annidx.api.checks.selection import check_where, rows_of
+from annidx.api.checks.selection import rows_of, warn_of_fields
 from annidx.api.checks.texts import with_text
 from annidx.api.checks.updates import Updates
 from annidx.api.checks.vectors import Vectors
-from annidx.api.reading import Ids, Reading, Where
+from annidx.api.fields import check_destructive
+from annidx.api.reading import Reading
+from annidx.api.searching import Ids, Where
 from annidx.engine import builder, records
 from annidx.engine.components import CALIBRATION, POSTINGS
 from annidx.engine.folder_store import FolderStore, publish
@@ -31,6 +34,7 @@ from annidx.engine.transaction import Draft, owning
 from annidx.errors import AnnidxError, InputError, ReadOnlyError
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
+from annidx.search.options import positive_or_none
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
@@ -82,10 +86,9 @@ class Index(Reading):
                 raise InputError("delete takes either ids or where, and not both")
             if ids is not None:
                 rows = rows_of(draft.snapshot, ids, "skip")
-            elif matches := check_where(draft.snapshot, where):
-                rows = draft.snapshot.matching(matches)
             else:
-                raise InputError("an empty filter would delete everything; clear() does that")
+                checked = check_destructive(Index(MemoryStore(draft.snapshot), False), where)
+                rows = draft.snapshot.matching(checked.condition)
             before = draft.snapshot.count
             if len(rows):
                 draft.snapshot = builder.delete_rows(draft.snapshot, rows)
@@ -111,7 +114,7 @@ class Index(Reading):
 
         Given another `kind`, rebuild the whole index as that. The rest are as in `annidx.build`.
         """
-        threads = arguments.positive_or_none("threads", threads)
+        threads = positive_or_none("threads", threads)
 
         def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
             settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
@@ -135,9 +138,17 @@ class Index(Reading):
         self._rebuild(change)
 
     @interruptible
-    def index_text(self, fields: Iterable[str], language: str | None = None) -> None:
-        """Make these payload fields the text that `search_text` looks in. [] removes the text."""
-        named = with_text(self._store.read().settings, fields, language, "fields").text_fields
+    def index_text(self, fields: Iterable[str], language: str | EllipsisType | None = ...) -> None:
+        """Make these payload fields the text that `search_text` looks in. [] removes the text.
+
+        The index keeps its `language` unless one is given. None turns stemming off.
+        """
+        snapshot = self._store.read()
+        named = with_text(snapshot.settings, fields, None, "fields").text_fields
+        if language is ...:
+            language = snapshot.settings.language if named else None
+        with_text(snapshot.settings, named, language, "fields")
+        warn_of_fields(snapshot, "fields", named)
 
         def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
             if (named, language) == (old.settings.text_fields, old.settings.language):

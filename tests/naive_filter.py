@@ -67,6 +67,8 @@ def _compare(item, name, operand):
         item, operand = map(datetime.fromisoformat, (item, operand))
         if not (item.tzinfo and operand.tzinfo):
             item, operand = item.replace(tzinfo=None), operand.replace(tzinfo=None)
+    elif _is_time(operand, "") and _is_time(item, r"[T ]\d.*"):
+        item = item[:10]  # A date alone means its whole day.
     if item is None and operand is None:
         return COMPARISONS[name](0, 0)
     both_numbers = {type(item), type(operand)} <= {int, float}

@@ -35,15 +35,23 @@ LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 # Beside the public API, the ways in may use these rules, which hold no state of an index.
 SHARED = (
     "annidx.errors.",
+    "annidx.api.coordinates.",
+    "annidx.api.fields.",
     "annidx.api.lazy_reads.",
+    "annidx.api.searching.",
     "annidx.kernels.metrics.",
     "annidx.kernels.resources.",
     "annidx.payloads.conversion.",
     "annidx.payloads.frames.",
+    "annidx.payloads.filter_parser.",
     "annidx.payloads.paths.",
     "annidx.payloads.projection.",
     "annidx.search.fusion.",
     "annidx.search.merging.",
+    "annidx.search.options.",
+    "annidx.search.request.",
+    "annidx.search.results.as_batch.",
+    "annidx.search.results.by_query.",
     "annidx.storage.system.",
 )
 ONLY_IMPORTERS = {

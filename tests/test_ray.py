@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import annidx
-from annidx.search import merging
+from annidx.search.results import by_query
 from bench._local_ray import local_cluster
 from tests import naive
 
@@ -84,14 +84,6 @@ def test_one_query_gives_flat_arrays_and_recall_reaches_the_shards(points):
     assert type(refusal.value) is annidx.InputError
 
 
-def test_the_certificate_is_the_weakest_of_the_shards(sharding):
-    def result(distance, eps):
-        return annidx.Result(np.array([distance]), np.array([int(distance)]), eps, [None])
-
-    # The second shard's answer loses, but it may have missed something at distance 1.
-    assert sharding.merge.nearest([result(2.0, 0.0), result(3.0, 2.0)], 1).eps == 2.0
-
-
 def test_filters_apply_before_the_top_k(points):
     assert sorted(points.search(QUERIES[0], 5, where={"row": {"$gte": 897}}).ids) == [897, 898, 899]
     assert sorted(points.search(QUERIES[0], among=(id_ for id_ in (4, 25, 9999))).ids) == [4, 25]
@@ -125,8 +117,10 @@ def test_neighbors_leave_each_item_out_of_its_own_answer(points, monkeypatch):
             points.neighbors(asked, 4, **options),
             whole.neighbors(asked, 4, **options),
         )
-        np.testing.assert_allclose(list(found), list(expected), rtol=1e-12)
-        assert found.payloads == expected.payloads
+        assert type(found) is type(expected)
+        for one, wanted in zip(by_query(found), by_query(expected), strict=True):
+            np.testing.assert_allclose(list(one), list(wanted), rtol=1e-12)
+            assert one.payloads == wanted.payloads
     with pytest.raises(annidx.IdNotFoundError, match="900"):
         points.neighbors([1, 900])
     with pytest.raises(annidx.InputError, match="3 queries but 2 lists"):
@@ -146,17 +140,6 @@ def test_pairs_span_the_shards(points, monkeypatch, capsys):
     monkeypatch.setattr("annidx.ray.pairs.MAX_PAIRS", len(first) - 1)
     with pytest.raises(annidx.InputError, match="smaller radius"):
         points.pairs(0.9)
-
-
-def test_pages_of_tied_items_never_overlap():
-    shards = [[5, 1], [7, 3]]  # In each shard's own order.
-
-    def page(offset):
-        tops = [np.array(ids[: offset + 1]) for ids in shards]
-        answers = [annidx.Ranking(np.ones(len(ids)), ids, [None] * len(ids)) for ids in tops]
-        return merging.merged(answers, None, merging.ranks(1, offset))[0].id
-
-    assert sorted(map(page, range(4))) == [1, 3, 5, 7]
 
 
 def test_the_class_has_a_public_name(sharding, points):

@@ -11,9 +11,10 @@ from annidx.api.checks import arguments
 from annidx.api.checks.ids import check_new_ids
 from annidx.api.checks.intake import Intake
 from annidx.api.checks.sample import with_sample
+from annidx.api.checks.selection import warn_of_fields
 from annidx.api.checks.texts import with_text
 from annidx.api.checks.vectors import Vectors
-from annidx.api.reading import Ids
+from annidx.api.searching import Ids
 from annidx.engine.builder import build_rows
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.segment import SegmentWriter
@@ -24,6 +25,7 @@ from annidx.errors import IndexExistsError, InputError, ReadOnlyError
 from annidx.index import Index, Location, Payloads
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
+from annidx.search.options import positive_or_none
 from annidx.storage.arrays import Arrays
 
 
@@ -65,7 +67,7 @@ def build(
         text_fields: The payload fields that `search_text` looks in.
         language: The Snowball stemmer for them, such as "english". None stems nothing.
     """
-    given, threads = Vectors(vectors), arguments.positive_or_none("threads", threads)
+    given, threads = Vectors(vectors), positive_or_none("threads", threads)
     if not len(given):
         raise InputError("vectors is empty; annidx.create makes an empty index")
     checked = None if ids is None else check_new_ids(ids, None, len(given))
@@ -78,7 +80,9 @@ def build(
 
     def make(keep: SegmentWriter) -> Snapshot:
         with building(intake.count, threads, progress):
-            return build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
+            built = build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
+        warn_of_fields(built, "text_fields", settings.text_fields)
+        return built
 
     return _new_index(make, path, overwrite)
 

@@ -7,6 +7,9 @@ MAX_ID_BYTES = 4096
 MAX_INT_ID = 2**63 - 1
 MAX_RESULT_ITEMS = 200_000_000
 """Over all the queries of one call."""
+MAX_LISTED, MAX_ITERATED = 100_000_000, 10_000_000
+"""Ids to look up in one call: in a collection, and from an iterator, which may have no end."""
+MAX_TEXT_QUERIES = 1_000_000
 MAX_OFFSET = 1_000_000
 MAX_EXCLUDED = 10_000_000
 """Ids, over all the queries of one call."""

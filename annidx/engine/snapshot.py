@@ -4,7 +4,7 @@ Nothing in a snapshot ever changes; a write makes a new one that shares most of 
 numbered through the segments, largest first, and then through the write buffer.
 """
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, ClassVar, NoReturn
@@ -52,10 +52,7 @@ class Part:
         """A new array that tells which rows are live and match."""
         if where is None:
             return self.live.copy() if self.deleted else np.ones(self.count, np.bool_)
-        mask = where.mask(self.segment.columns)
-        if self.deleted:
-            mask &= self.live
-        return mask
+        return where.mask(self.segment.columns, self.live if self.deleted else None)
 
     def without(self, rows: Array) -> "Part":
         live = self.mask()
@@ -148,14 +145,18 @@ class Snapshot:
             np.add(rows, base, out=found, where=rows != ABSENT)
         return found
 
-    def matching(self, where: Filter) -> Array:
+    def matching(self, where: Filter | None) -> Array:
         """The live rows that match."""
         masks = [part.mask(where) for part in self.parts]
         return np.flatnonzero(np.concatenate([ALL_ROWS, *masks]))
 
-    def has_field(self, field: bytes) -> bool:
-        """Whether any payload has it, counting deleted rows that are not yet reclaimed."""
-        return any(part.segment.columns.groups(field) for part in self.parts)
+    def unknown_fields(self, fields: Iterable[str]) -> list[str]:
+        """Those that no payload has, counting deleted rows that are not yet reclaimed."""
+        return [
+            field
+            for field in fields
+            if not any(part.segment.columns.groups(field.encode()) for part in self.parts)
+        ]
 
     @lazy
     def ids_at(self) -> Callable[[Array], Array]:

@@ -287,6 +287,14 @@ class Group:
         starts = np.asarray(self._row_starts, np.intp)
         return self._rows[starts[0] : starts[-1]], np.arange(self.size).repeat(np.diff(starts))
 
+    def held_by(self, within: Mask | None) -> Mask:
+        """A new array that tells which terms these rows hold. None means all the rows."""
+        held = np.full(self.size, within is None)
+        if within is not None:
+            rows, ranks = self.postings()
+            held[ranks[within[rows]]] = True
+        return held
+
     def _rank_rows(self) -> NDArray[Any]:
         """The term of each row (`size` where it has none); empty if any row has several."""
         if self._ranks is None:

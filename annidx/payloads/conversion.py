@@ -1,6 +1,7 @@
 """The one form that dates and other everyday values take in payloads, metadata and filters."""
 
 import datetime as dt
+import math
 import sys
 from decimal import Decimal
 from pathlib import PurePath
@@ -25,7 +26,7 @@ def plain(value: Any) -> object:
     if isinstance(value, float | np.floating):
         return float(value)
     if isinstance(value, Decimal):
-        return None if value.is_nan() else float(value)
+        return _from_decimal(value)
     if isinstance(value, UUID | PurePath):
         return str(value)
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
@@ -38,6 +39,17 @@ def plain(value: Any) -> object:
         except OverflowError:
             return value
     return value.isoformat() if isinstance(value, dt.date | dt.time) else value
+
+
+def _from_decimal(value: Decimal) -> int | float | None:
+    """A whole number is an integer if it is spelt as one, or if a float would lose digits of it."""
+    if value.is_nan():
+        return None
+    rounded = float(value)
+    if math.isinf(rounded) or value != value.to_integral_value():
+        return rounded
+    is_spelt_whole = value.as_tuple().exponent == 0
+    return int(value) if is_spelt_whole or Decimal(repr(rounded)) != value else rounded
 
 
 def _from_numpy(value: np.datetime64) -> object:

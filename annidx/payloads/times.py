@@ -19,7 +19,8 @@ _SECOND = 10**9
 _DAY = 86_400 * _SECOND
 _LAST_DAY = dt.date.max.toordinal()
 _DATE_BYTES = len("2024-01-31")
-_is_date = re.compile(rb"\d{4}-\d\d-\d\d").fullmatch
+_DATE = re.compile(rb"\d{4}-\d\d-\d\d")
+_is_date, starts_with_date = _DATE.fullmatch, _DATE.match
 _match_clock = re.compile(
     rb"[T ]([01]\d|2[0-3]):([0-5]\d)(?::([0-5]\d)(?:\.(\d{1,9}))?)?"
     rb"(Z|([-+])([01]\d|2[0-3])(?::?([0-5]\d))?)?"
@@ -45,14 +46,18 @@ class Time(NamedTuple):
         return (self.day - day) * _DAY + self.clock
 
 
-def parse_time(text: bytes) -> Time | None:
-    """None unless it is an ISO 8601 date with a time of day."""
-    if not _is_date(text, 0, _DATE_BYTES) or not (clock := _clock(text)):
-        return None
+def parse_day(text: bytes) -> int | None:
+    """Its ordinal, or None unless it is an ISO 8601 date alone."""
     try:
-        return Time(dt.date.fromisoformat(text[:_DATE_BYTES].decode()).toordinal(), *clock)
+        return dt.date.fromisoformat(text.decode()).toordinal() if _is_date(text) else None
     except ValueError:
         return None
+
+
+def parse_time(text: bytes) -> Time | None:
+    """None unless it is an ISO 8601 date with a time of day."""
+    day = parse_day(text[:_DATE_BYTES])
+    return Time(day, *clock) if day and (clock := _clock(text)) else None
 
 
 def _clock(text: bytes) -> tuple[int, int | None] | None:
@@ -84,6 +89,11 @@ def _times_of(group: Group, day: int) -> _Day:
         if table:  # Remembering empty days would let queries fill the memory.
             group.days[day] = found
     return found
+
+
+def ranks_on(group: Group, day: int) -> NDArray[np.int64]:
+    """The ranks of the terms that are times of this day, as they are spelt."""
+    return _times_of(group, day).ranks
 
 
 def leads(group: Group, time: Time) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:

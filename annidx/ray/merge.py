@@ -1,4 +1,4 @@
-"""Makes one answer out of the shards' answers."""
+"""Puts the items that the shards hold in one order."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -8,28 +8,6 @@ import numpy as np
 
 import annidx
 from annidx.payloads.conversion import plain
-
-
-def nearest(results: Sequence[annidx.Result], k: int | None) -> annidx.Result:
-    """The k nearest of all, for one query or a batch. Ties go to the earlier shard.
-
-    The largest of the shards' certificates holds for the whole. If a shard has j of the true i
-    nearest, its own first j answers are within its factor of the farthest of those, and so of the
-    true i-th. Together the shards thus offer i answers within the largest factor.
-    """
-    distances = np.hstack([result.distances for result in results])
-    order = np.argsort(distances, kind="stable")[..., :k]
-    ids = np.hstack([result.ids for result in results])
-    eps = np.max([result.eps for result in results], axis=0)
-
-    def payloads() -> list[Any]:
-        offered = [result.payloads for result in results]
-        if order.ndim == 1:
-            return _pick(offered, order.tolist())
-        return list(map(_pick, zip(*offered, strict=True), order.tolist()))
-
-    distances, ids = (np.take_along_axis(found, order, -1) for found in (distances, ids))
-    return annidx.Result(distances, ids, float(eps) if order.ndim == 1 else eps, payloads)
 
 
 def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.Items:

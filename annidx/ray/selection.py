@@ -1,28 +1,40 @@
-"""Batches in which each query has its own exclusions."""
+"""Searches from stored items, which a shard knows only as vectors and exclusions."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+from uuid import UUID
 
 import numpy as np
+from tqdm import tqdm
 
 import annidx
 from annidx.errors import InputError
+from annidx.search.request import Request
+from annidx.search.results import as_batch, by_query
 
 _QUERIES_AT_ONCE, _IDS_AT_ONCE = 4096, 1 << 20
 
 
-def search_each(index: annidx.Index, q: Any, k: int, **options: Any) -> list[annidx.Result]:
-    """In a shard: a result for each query, none of them cut to the length of another's."""
-    found = index.search(q, k, **options)
-    if found.ids.ndim == 1:
-        return [found]
-    if found.ids.shape[1] == k:
-        return list(map(annidx.Result, *found, found.eps.tolist(), found.payloads))
-    queries = zip(np.asarray(q), _for_each(options.pop("exclude"), len(q)), strict=True)
-    return [index.search(query, k, exclude=ids, **options) for query, ids in queries]
+def from_stored(
+    request: Request, get: Callable[[Any], annidx.Items], answer: Callable[[Request], Any]
+) -> Any:
+    """The answer to a request whose queries are ids, given what answers one of vectors."""
+    if request.radius is not None:
+        raise InputError("shards search by radius only from vectors", argument="radius")
+    single = isinstance(request.ids, str | int | np.integer | UUID)
+    items, results = get([request.ids] if single else request.ids), []
+    with tqdm(
+        total=len(items), desc="Searching", unit=" items", disable=not request.progress
+    ) as bar:
+        for some, own in _without_themselves(items.ids.tolist(), request.exclude):
+            results += by_query(
+                answer(request.changed(ids=None, q=items.vectors[some], exclude=own))
+            )
+            bar.update(len(own))
+    return results[0] if single else as_batch(results)
 
 
-def without_themselves(ids: list[Any], exclude: Any) -> Iterator[tuple[slice, list[list[Any]]]]:
+def _without_themselves(ids: list[Any], exclude: Any) -> Iterator[tuple[slice, list[list[Any]]]]:
     """Stored items as queries, a batch at a time, with what each query must leave out."""
     if exclude is not None and not _is_collection(exclude):
         raise InputError("exclude must be a collection of ids", argument="exclude")

@@ -1,5 +1,6 @@
 """The actor that serves one shard."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -7,11 +8,16 @@ from typing import Any
 import ray
 
 import annidx
+from annidx.api.fields import UnknownFieldWarning
+from annidx.payloads.filter_parser import Where
+from annidx.search.request import Request, ask
 
 
 @ray.remote
 class _Shard:
     def __init__(self, path: Path, writable: bool) -> None:
+        # A field that one shard lacks may be in another, so it is the caller that warns.
+        warnings.simplefilter("ignore", UnknownFieldWarning)
         self._path = path
         self._writable = writable
         self._index: annidx.Index | None = None
@@ -30,6 +36,12 @@ class _Shard:
         index, self._index = self._index, None
         if index:
             index.close()
+
+
+def answer_in_shard(request: Request, index: annidx.Index) -> tuple[Any, set[str]]:
+    """The answer, and the fields that the request expects and this shard lacks."""
+    named = Where(None, tuple(request.expected_fields))
+    return ask(index, request), set(index.unknown_fields(named))  # type: ignore[arg-type]
 
 
 def start_shard(path: Path, writable: bool) -> Any:

@@ -7,8 +7,8 @@ from functools import partial, reduce
 from itertools import islice
 from operator import add, attrgetter, methodcaller
 from pathlib import Path
+from types import EllipsisType
 from typing import Any, NamedTuple, Self, TypeVar
-from uuid import UUID
 
 import numpy as np
 import ray
@@ -17,14 +17,18 @@ from ray.exceptions import RayError
 from tqdm import tqdm
 
 import annidx
+from annidx.api.fields import check_destructive, warn_of_unknown
+from annidx.api.searching import Searching
 from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
 from annidx.ray.pairs import pairs_within
 from annidx.ray.rows import column_names, framed
-from annidx.ray.shard import start_shard
-from annidx.search import merging
-from annidx.search.fusion import default_depth
+from annidx.ray.shard import answer_in_shard, start_shard
+from annidx.search.fusion import hybrid
+from annidx.search.merging import for_each_set, merged
+from annidx.search.options import bounded
+from annidx.search.request import Request
 
 _Done = TypeVar("_Done")
 _Filter = dict[str, Any] | None
@@ -44,7 +48,7 @@ def open(path: str | os.PathLike[str], *, writable: bool = True) -> "ShardedInde
     return ShardedIndex(path, writable=writable)
 
 
-class ShardedIndex:
+class ShardedIndex(Searching):
     """Many indexes used as one. Its methods are those of `Index`; a write is atomic per shard."""
 
     __module__ = "annidx.ray"  # Its public home.
@@ -56,53 +60,18 @@ class ShardedIndex:
         self._shards: _Shards | None = None
         self._settings()  # Starts the actors, so that a missing shard is reported now.
 
-    def search(
-        self,
-        q: Any,
-        k: int = 10,
-        eps: float = 0.0,
-        *,
-        where: _Filter = None,
-        among: Any = None,
-        recall: float | None = None,
-        threads: int | None = None,
-        exclude: Any = None,
-        group_by: str | None = None,
-        offset: int = 0,
-    ) -> annidx.Result:
-        """The k nearest over all shards. `threads` is for each shard."""
-        options: dict[str, Any] = {"where": where, "among": _sendable(among), "threads": threads}
-        options |= {"q": q, "eps": eps, "recall": recall}
-        if exclude is None and group_by is None and type(offset) is int and not offset:
-            return merge.nearest(self._ask("search", k=k, **options), k)
-        options |= {"exclude": _sendable(exclude), "group_by": group_by}
-        found, proved = self._by_vector(merging.ranks(k, offset), options)
-        return merging.as_result(found, proved, self.id_type, np.ndim(q) == 1)
-
-    def neighbors(
-        self,
-        ids: Any,
-        k: int = 10,
-        eps: float = 0.0,
-        *,
-        exclude: Any = None,
-        offset: int = 0,
-        progress: bool = False,
-        **options: Any,
-    ) -> annidx.Result:
-        """`search` from stored items, each left out of its own answer. One id is one query."""
-        wanted, single = merging.ranks(k, offset), isinstance(ids, str | int | np.integer | UUID)
-        items, options = self.get([ids] if single else ids), {"eps": eps, **_all_sendable(options)}
-        found, proved = [], []
-        with _counting(len(items), progress) as bar:
-            for some, own in selection.without_themselves(items.ids.tolist(), _sendable(exclude)):
-                batch = self._by_vector(
-                    wanted, options | {"q": items.vectors[some], "exclude": own}
-                )
-                found += batch[0]
-                proved += batch[1]
-                bar.update(len(own))
-        return merging.as_result(found, proved, self.id_type, single)
+    def _answer(self, request: Request) -> Any:
+        if request.is_hybrid:
+            return hybrid(request, self._answer)
+        if request.ids is not None:
+            return selection.from_stored(request, self.get, self._answer)
+        if request.text is not None and request.statistics is None:
+            request = request.changed(statistics=self.text_statistics(request.text))
+        answers, unknown = zip(
+            *self._each(partial(answer_in_shard, for_each_set(request))), strict=True
+        )
+        warn_of_unknown("the search", sorted(set.intersection(*unknown)))
+        return merged(answers, request)
 
     def pairs(
         self,
@@ -120,59 +89,9 @@ class ShardedIndex:
 
         return self._run(join)
 
-    def search_text(self, text: Any, k: int = 10, *, offset: int = 0, **options: Any) -> Any:
-        """The best k by BM25, with the statistics of all shards, so that scores are one index's."""
-        wanted, options = merging.ranks(k, offset), _all_sendable(options)
-        found = self._by_text(text := _sendable(text), wanted, options)
-        rankings = [merging.as_ranking(each, self.id_type) for each in found]
-        return rankings[0] if isinstance(text, str) else rankings
-
-    def search_hybrid(
-        self,
-        q: Any,
-        text: Any,
-        k: int = 10,
-        eps: float = 0.0,
-        *,
-        weight: float = 0.5,
-        depth: int | None = None,
-        recall: float | None = None,
-        offset: int = 0,
-        **options: Any,
-    ) -> Any:
-        """Both searches are merged over all shards, and then fused."""
-        text, wanted = _sendable(text), merging.ranks(k, offset)
-        options = {"exclude": None, **_all_sendable(options)}
-        with annidx.create(kind="flat", text_fields=[""], **self._settings()) as empty:
-            empty.search_hybrid(q, text, weight=weight, depth=depth)  # It checks the arguments.
-        deep, group_by = slice(depth or default_depth(wanted.stop)), options.get("group_by")
-        near, _ = self._by_vector(deep, options | {"q": q, "eps": eps, "recall": recall})
-        rankings = [
-            merging.as_ranking(merging.fused(first, second, group_by, weight)[wanted], self.id_type)
-            for first, second in zip(near, self._by_text(text, deep, options), strict=True)
-        ]
-        return rankings[0] if isinstance(text, str) else rankings
-
     def text_statistics(self, text: Any) -> annidx.TextStatistics:
         """What BM25 counts for the words of one or more queries, over all shards."""
         return reduce(add, self._ask("text_statistics", _sendable(text)))
-
-    def search_radius(
-        self,
-        q: Any,
-        radius: float,
-        *,
-        k: int | None = None,
-        where: _Filter = None,
-        among: Any = None,
-        threads: int | None = None,
-    ) -> annidx.Result | list[annidx.Result]:
-        """Everything within `radius`, or the nearest k of it: a result for each query."""
-        options = {"where": where, "among": _sendable(among), "threads": threads}
-        found = self._ask("search_radius", q=q, radius=radius, k=k, **options)
-        if isinstance(found[0], list):
-            return [merge.nearest(results, k) for results in zip(*found, strict=True)]
-        return merge.nearest(found, k)
 
     def count_radius(
         self,
@@ -252,7 +171,8 @@ class ShardedIndex:
     def delete(self, ids: Any = None, *, where: _Filter = None) -> int:
         """Delete by `ids` or by `where`. Returns how many went."""
         self._check_writable()
-        return sum(self._ask("delete", ids=_sendable(ids), where=where))
+        checked = None if where is None else check_destructive(self, where)
+        return sum(self._ask("delete", ids=_sendable(ids), where=checked))
 
     def compact(self, *, kind: str | None = None, threads: int | None = None) -> None:
         """Merge each shard's segments and reclaim space, or rebuild it as another `kind`."""
@@ -264,7 +184,7 @@ class ShardedIndex:
         self._check_writable()
         self._ask("calibrate", queries)
 
-    def index_text(self, fields: Any, language: str | None = None) -> None:
+    def index_text(self, fields: Any, language: str | EllipsisType | None = ...) -> None:
         """Make these payload fields the text that `search_text` looks in."""
         self._check_writable()
         self._ask("index_text", _sendable(fields), language)
@@ -345,23 +265,6 @@ class ShardedIndex:
         """What each shard's index returns from the same call."""
         return self._each(methodcaller(method, *values, **named))
 
-    def _by_vector(
-        self, wanted: slice, options: dict[str, Any]
-    ) -> tuple[list[list[merging.Hit]], list[float]]:
-        """For each query, the hits and the eps that was proved."""
-        job = partial(selection.search_each, k=wanted.stop, **options)
-        by_query = list(zip(*self._each(job), strict=True))
-        found = [merging.merged(results, options.get("group_by"), wanted) for results in by_query]
-        return found, [max(result.eps for result in results) for results in by_query]
-
-    def _by_text(
-        self, text: Any, wanted: slice, options: dict[str, Any]
-    ) -> list[list[merging.Hit]]:
-        statistics = self.text_statistics(text)
-        found = self._ask("search_text", text, wanted.stop, statistics=statistics, **options)
-        by_query = [found] if isinstance(text, str) else zip(*found, strict=True)
-        return [merging.merged(each, options.get("group_by"), wanted) for each in by_query]
-
     def _each(self, work: Callable[[annidx.Index], Any]) -> list[Any]:
         def ask(shards: _Shards) -> list[Any]:
             job = ray.put(work)  # Stored once for all shards.
@@ -400,9 +303,5 @@ def _counting(items: int, progress: bool) -> Any:
 def _sendable(values: Any, most: int | None = None) -> Any:
     """Iterators and views of a dict as lists, since they can be neither pickled nor reread."""
     if isinstance(values, Iterator):
-        return list(islice(values, most))
+        return bounded("an iterator", values) if most is None else list(islice(values, most))
     return list(values) if isinstance(values, KeysView | ValuesView) else values
-
-
-def _all_sendable(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: _sendable(value) for name, value in options.items()}

@@ -65,25 +65,26 @@ class Batch:
         return self._result(distances, rows, proved)
 
     def nearest_others(
-        self, own_rows: Array, k: int, eps: float, recall: float | None, single: bool
-    ) -> Result:
-        """Like `nearest`, where each query is a stored row that is left out of its own answer."""
+        self, own_rows: Array, k: int, eps: float, recall: float | None
+    ) -> tuple[Array, Array, Array]:
+        """Distances, rows and certificates, for stored rows that are left out of their own answers.
+
+        More than k rows must be eligible.
+        """
         distances, rows, proved, _ = self.nearest_rows(k + 1, eps, recall)
-        if k >= self._plan.size:
-            k = self._plan.size - self._plan.admits_any(own_rows)
         others = rows != own_rows[:, None]
         others &= others.cumsum(axis=1) <= k
-        distances, rows, shape = distances[others], rows[others], (self._count, k)
-        if single:
-            return self._result(distances, rows, proved.item())
-        return self._result(distances.reshape(shape), rows.reshape(shape), proved)
+        return distances[others].reshape(-1, k), rows[others].reshape(-1, k), proved
 
     def count_within(self, radius: float) -> Array:
         return self._run(0, radius=radius, count=True).counts
 
-    def within(self, radius: float, k: int | None) -> list[Result]:
-        """Count and collect at once, then search again for those queries that ran out of room."""
-        most = min(k or self._plan.size, self._plan.size)
+    def within(self, radius: float, k: int | None, own_rows: Array | None = None) -> list[Result]:
+        """Count and collect at once, then search again for those queries that ran out of room.
+
+        `own_rows` has a row for each query to leave out.
+        """
+        most = min(k + (own_rows is not None) if k else self._plan.size, self._plan.size)
         refuse_if_hopeless(
             lambda some: self._only(some).count_within(radius).clip(max=most),
             self._count,
@@ -95,7 +96,7 @@ class Batch:
         first = self._run(room, radius=radius, count=room < most)
         sizes = np.minimum(first.counts, most)
         check_result_size(int(sizes.sum()))
-        results = self._split(first, np.minimum(sizes, room))
+        results = self._split(first, np.minimum(sizes, room), own_rows, k)
         if sizes.max(initial=0) <= room:
             return results
         # Queries of about the same size share a collector, so at most half of it is wasted.
@@ -103,7 +104,10 @@ class Batch:
         for size_class in np.unique(classes[classes > 0]):
             chosen = np.flatnonzero(classes == size_class)
             again = self._only(chosen)._run(int(sizes[chosen].max()), radius=radius)
-            for query, result in zip(chosen, self._split(again, sizes[chosen]), strict=True):
+            own = None if own_rows is None else own_rows[chosen]
+            for query, result in zip(
+                chosen, self._split(again, sizes[chosen], own, k), strict=True
+            ):
                 results[query] = result
         return results
 
@@ -113,7 +117,7 @@ class Batch:
 
     def nearest_rows(self, k: int, eps: float, recall: float | None) -> _Found:
         k = min(k, self._plan.size)
-        check_result_size(self._count * k)
+        check_result_size(self._count * max(k, 1))
         found = self._run(k, eps, recall)
         short = np.flatnonzero(found.counts < k)
         if len(short):
@@ -175,9 +179,15 @@ class Batch:
         ids = self._snapshot.ids_at(rows.ravel()).reshape(rows.shape)
         return Result(distances, ids, proved, partial(self._snapshot.payloads_at, rows))
 
-    def _split(self, found: _Found, sizes: Array) -> list[Result]:
+    def _split(
+        self, found: _Found, sizes: Array, own_rows: Array | None, k: int | None
+    ) -> list[Result]:
         """An exact result for each query, from its first so many places."""
         filled = np.arange(found.rows.shape[1]) < sizes[:, None]
+        if own_rows is not None:
+            filled &= found.rows != own_rows[:, None]
+            filled &= filled.cumsum(axis=1) <= min(k or math.inf, filled.shape[1])
+            sizes = filled.sum(axis=1)
         distances, rows = found.distances[filled], found.rows[filled]
         ids, stops = self._snapshot.ids_at(rows), sizes.cumsum().tolist()
         return [

@@ -11,16 +11,16 @@ _LARGEST_KEY_BYTES = 16 << 10
 
 
 def cache_key(where: Filter) -> Hashable:
-    """The filter's own key or, if that would keep much memory alive, a digest of it."""
-    waiting: list[object] = [where.key]
+    """The filter itself or, if that would keep much memory alive, a digest of it."""
+    waiting: list[object] = [where]
     size = 0
     while waiting:
         value = waiting.pop()
         size += getsizeof(value)
         if size > _LARGEST_KEY_BYTES:
-            return hashlib.blake2b(pickle.dumps(where.key)).digest()
+            return hashlib.blake2b(pickle.dumps(where)).digest()
         if isinstance(value, tuple | frozenset):
             waiting += value
         elif isinstance(value, Filter):
             waiting += vars(value).values()
-    return where.key
+    return where

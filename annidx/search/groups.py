@@ -9,6 +9,7 @@ import numpy as np
 from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Snapshot
 from annidx.payloads.grouping import Grouping
+from annidx.search.results import Ranking, Result
 from annidx.storage.arrays import Array
 
 _CACHED_FIELDS = 4
@@ -25,6 +26,10 @@ class Groups:
         part = bisect_right(self._bases, row) - 1
         key = self._by_part[part].key(row - self._bases[part])
         return (None, row) if key is None else key
+
+    def keys(self, found: Result | Ranking) -> list[Hashable]:
+        """Those of an answer that has rows in place of ids."""
+        return list(map(self.key, found.ids.tolist()))
 
     def around(self, rows: Iterable[int]) -> Array:
         """The rows that share a value with one of these."""

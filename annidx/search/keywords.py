@@ -1,8 +1,5 @@
-"""The text search as a `Finder`, and its fusion with the vector search."""
+"""The text search as a `Finder`."""
 
-from collections.abc import Hashable, Iterable
-from dataclasses import replace
-from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,11 +7,9 @@ import numpy as np
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.resources import usable_cpus
 from annidx.kernels.threads import in_slices
-from annidx.search.batch import check_result_size
-from annidx.search.fusion import fuse
 from annidx.search.plan import SearchPlan
-from annidx.search.results import Ranking, TextStatistics
-from annidx.search.selection import Finder, Hits, Selection
+from annidx.search.results import TextStatistics
+from annidx.search.selection import Hits
 from annidx.storage.arrays import Array
 from annidx.text.postings import LiveCounts, Weighting, joined
 
@@ -63,11 +58,6 @@ class TextFinder:
         in_slices(search, len(queries), _QUERIES_PER_SLICE, self._threads or usable_cpus())
         return [found[query] for query in queries]
 
-    def ranking(self, plan: SearchPlan, k: int) -> Ranking:
-        """For the first query, with nothing to leave out."""
-        hits = self._best(self._queries[0], plan, k)
-        return _ranking(self._snapshot, -hits.values, hits.rows)
-
     def _look_up(self, words: list[str]) -> tuple[list[Array], Weighting]:
         """What each segment calls the words, and what they count together."""
         text, frequencies = joined(words), np.zeros(len(words), np.int64)
@@ -94,31 +84,3 @@ class TextFinder:
                 best = np.lexsort((self._snapshot.ids_at(rows), values))[:k]
                 hits = Hits(values[best], rows[best])
         return hits or Hits(np.empty(0), np.empty(0, np.int64))
-
-
-def select_text(selection: Selection, finder: TextFinder) -> list[Ranking]:
-    check_result_size(len(selection.excluded) * selection.k)
-    return [_ranking(selection.snapshot, -hits.values, hits.rows) for hits in selection.run(finder)]
-
-
-def select_hybrid(
-    selection: Selection, by_vector: Finder, by_text: Finder, weight: float, depth: int
-) -> list[Ranking]:
-    """With groups, each search ranks `depth` groups, and it is groups that are fused."""
-    check_result_size(len(selection.excluded) * selection.k)
-    deep, groups, rankings = replace(selection, offset=0, stop=depth), selection.groups, []
-
-    def keys(rows: Iterable[int]) -> list[Hashable]:
-        return list(map(groups.key, rows) if groups else rows)
-
-    for near, matching in zip(deep.run(by_vector), deep.run(by_text), strict=True):
-        first, second = near.rows.tolist(), matching.rows.tolist()
-        fused = fuse(keys(first), keys(second), weight, selection.stop)[selection.offset :]
-        both = first + second
-        rows = np.array([both[place] for _, place in fused], np.int64)
-        rankings.append(_ranking(selection.snapshot, np.array([one[0] for one in fused]), rows))
-    return rankings
-
-
-def _ranking(snapshot: Snapshot, scores: Array, rows: Array) -> Ranking:
-    return Ranking(scores, snapshot.ids_at(rows), partial(snapshot.payloads_at, rows))

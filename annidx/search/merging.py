@@ -1,74 +1,66 @@
-"""One answer, with its groups and offset, from searches of disjoint sets of items."""
+"""One answer from the answers that disjoint sets of items, such as shards, give to one request.
 
-import heapq
+The largest of the sets' certificates holds for the whole. If a set has j of the true i nearest, its
+own first j answers are within its factor of the farthest of those, and so of the true i-th.
+Together the sets thus offer i answers within the largest factor.
+"""
+
 from collections.abc import Hashable, Sequence
-from numbers import Integral
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from annidx.errors import InputError
 from annidx.payloads.paths import group_of
-from annidx.search.fusion import fuse
-from annidx.search.results import Ranking, Result
+from annidx.search.request import Request
+from annidx.search.results import Ranking, Result, as_batch, by_query
 
 
-class Hit(NamedTuple):
-    value: float
-    """A distance, or a negated score."""
-    id: Any
-    payload: Any
+def for_each_set(request: Request) -> Request:
+    """What to ask each set. Any one may hold all the wanted ranks, and all those before them."""
+    return request.changed(k=request.ranks.stop, offset=0, progress=False)
 
 
-def ranks(k: Any, offset: Any) -> slice:
-    """The ranks that are wanted. Any one set may hold them all, so each is asked for all before."""
-    for name, value, least in ("k", k, 1), ("offset", offset, 0):
-        if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-            problem = f"{name} must be a whole number of at least {least}, not {value!r}"
-            raise InputError(problem, argument=name)
-    return slice(int(offset), int(offset + k))
+def merged(answers: Sequence[Any], request: Request) -> Any:
+    """The answer to a request by vector or by text, from the sets' answers to `for_each_set`."""
+    is_ragged = any(isinstance(answer, list) for answer in answers)
+    if is_ragged or (request.group_by is not None and answers[0].ids.ndim == 2):
+        each = [merged(own, request) for own in zip(*map(by_query, answers), strict=True)]
+        return as_batch(each) if request.text is None and request.radius is None else each
+    values, ids = map(np.hstack, zip(*answers, strict=True))
+    # Each order depends on no k, so pages never overlap: text ties go by id, and others by set.
+    is_ranking = isinstance(answers[0], Ranking)
+    order = np.lexsort((ids, -values)) if is_ranking else np.argsort(values, kind="stable")
+    if request.group_by is not None:
+        keys = [key for answer in answers for key in group_keys(request.group_by, answer)]
+        firsts: dict[Hashable, int] = {}
+        for place in order.tolist():
+            firsts.setdefault(keys[place], place)
+        order = np.array(list(firsts.values()), np.intp)
+    order = order[..., request.ranks]
+    values, ids = (np.take_along_axis(found, order, -1) for found in (values, ids))
+    if is_ranking:
+        return Ranking(values, ids, lambda: payloads_at(answers, order))
+    eps = np.max([answer.eps for answer in answers], axis=0)
+    eps = float(eps) if order.ndim == 1 else eps
+    return Result(values, ids, eps, lambda: payloads_at(answers, order))
 
 
-def merged(answers: Sequence[Any], group_by: str | None, wanted: slice) -> list[Hit]:
-    """From each set's `Result` or `Ranking` for one query."""
-    firsts: dict[Hashable, Hit] = {}
-    # Unlike sorting, this keeps each answer's own order of ties, so pages never overlap.
-    for hit in heapq.merge(*map(_hits, answers)):  # Ids differ, so payloads are never compared.
-        firsts.setdefault(_key(hit, group_by), hit)
-    return list(firsts.values())[wanted]
+def group_keys(field: str, answer: Result | Ranking) -> list[Hashable]:
+    """For each item that one query found, a key that is equal for the items of one group."""
+    groups = (group_of(payload, field) for payload in answer.payloads)
+    items = zip(groups, answer.ids.tolist(), strict=True)
+    return [(None, id_) if group is None else group for group, id_ in items]
 
 
-def fused(near: list[Hit], matching: list[Hit], group_by: str | None, weight: float) -> list[Hit]:
-    by_vector, by_text = ([_key(hit, group_by) for hit in hits] for hits in (near, matching))
-    both = near + matching
-    return [both[place]._replace(value=-score) for score, place in fuse(by_vector, by_text, weight)]
+def payloads_at(answers: Sequence[Any], places: NDArray[np.intp]) -> list[Any]:
+    """The payloads at these places of the answers, when those are laid end to end."""
 
+    def picked(lists: Sequence[list[Any]], own: list[int]) -> list[Any]:
+        return list(map(list(chain.from_iterable(lists)).__getitem__, own))
 
-def as_ranking(hits: list[Hit], id_type: type) -> Ranking:
-    values, ids, payloads = _columns(hits, id_type)
-    return Ranking(-values, ids, payloads)
-
-
-def as_result(by_query: list[list[Hit]], eps: Any, id_type: type, single: bool) -> Result:
-    if single:
-        distances, ids, payloads = _columns(by_query[0], id_type)
-        return Result(distances, ids, eps[0], payloads)
-    k = min(map(len, by_query), default=0)
-    distances, ids, _ = _columns([hit for hits in by_query for hit in hits[:k]], id_type)
-    shape, payloads = (len(by_query), k), [[hit.payload for hit in hits[:k]] for hits in by_query]
-    return Result(distances.reshape(shape), ids.reshape(shape), np.array(eps), payloads)
-
-
-def _hits(answer: Any) -> list[Hit]:
-    values = -answer.scores if isinstance(answer, Ranking) else answer.distances
-    return list(map(Hit, values.tolist(), answer.ids.tolist(), answer.payloads))
-
-
-def _key(hit: Hit, group_by: str | None) -> Hashable:
-    group = None if group_by is None else group_of(hit.payload, group_by)
-    return (None, hit.id) if group is None else group
-
-
-def _columns(hits: list[Hit], id_type: type) -> tuple[Any, Any, list[Any]]:
-    ids = np.array([hit.id for hit in hits], np.int64 if id_type is int else object)
-    return np.array([hit.value for hit in hits], float), ids, [hit.payload for hit in hits]
+    offered = [answer.payloads for answer in answers]
+    if places.ndim == 1:
+        return picked(offered, places.tolist())
+    return list(map(picked, zip(*offered, strict=True), places.tolist()))

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError
-from annidx.search.batch import Batch, check_result_size
+from annidx.search.batch import Batch
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
-from annidx.search.selection import SPARE_ROWS, Hits, Report, Selection
+from annidx.search.selection import SPARE_ROWS, Hits, Selection
 from annidx.search.single import nearest_to_one
 from annidx.storage.arrays import Array
 
@@ -79,27 +77,10 @@ def nearest_except(
     selection = Selection(snapshot, plan, 0, k, [set(excluded)], None)
     finder = VectorFinder(snapshot, query[None].__getitem__, True, eps, recall, None)
     if first is None:
-        return select_nearest(selection, finder)
+        return _result(snapshot, *selection.run(finder))
     return _result(snapshot, selection.go_on(finder, first, k + SPARE_ROWS))
 
 
 def _result(snapshot: Snapshot, hits: Hits) -> Result:
     distances, rows, eps = hits
     return Result(distances, snapshot.ids_at(rows), eps, partial(snapshot.payloads_at, rows))
-
-
-def select_nearest(
-    selection: Selection, finder: VectorFinder, report: Report | None = None
-) -> Result:
-    """In a batch, k shrinks to what every query can fill."""
-    snapshot, count, k = selection.snapshot, len(selection.excluded), selection.k
-    check_result_size(count * k)
-    if finder.single:
-        return _result(snapshot, *selection.run(finder, report))
-    distances, rows, proved = np.empty((count, k)), np.empty((count, k), np.int64), np.empty(count)
-    for query, hits in enumerate(selection.run(finder, report)):
-        k = min(k, len(hits.rows))
-        distances[query, :k], rows[query, :k], proved[query] = hits.at(slice(k))
-    distances, rows = np.ascontiguousarray(distances[:, :k]), np.ascontiguousarray(rows[:, :k])
-    ids = snapshot.ids_at(rows.ravel()).reshape(rows.shape)
-    return Result(distances, ids, proved, partial(snapshot.payloads_at, rows))

@@ -132,18 +132,6 @@ class SearchPlan:
         masks = zip(snapshot.parts, np.split(mask, snapshot.bases[1:]), strict=False)
         return SearchPlan([step_over(part.segment, own) for part, own in masks], snapshot)
 
-    def admits_any(self, rows: Array) -> bool:
-        for source, eligible, base in reversed(self._steps):
-            own = rows[rows >= base] - base
-            if isinstance(source, RowScan):
-                admitted = np.isin(own, eligible)
-            else:
-                own = own[own < len(source)]
-                admitted = eligible[own] if len(eligible) else own >= 0
-            if admitted.any():
-                return True
-        return False
-
     def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
         for source, eligible, base in self._steps:

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from annidx.payloads.frames import hit_columns, to_frame
 from annidx.payloads.values import Payload
@@ -59,6 +62,38 @@ class Result(_WithPayloads):
 
     def __repr__(self) -> str:
         return f"Result(distances={self.distances!r}, ids={self.ids!r}, eps={self.eps!r})"
+
+
+def as_batch(results: list[Result], k: int = 0) -> Result | list[Result]:
+    """Each query's result as a row of one, unless their lengths differ.
+
+    `k` is the width of a batch without queries.
+    """
+    if len({len(result.ids) for result in results}) > 1:
+        return results
+    if not results:
+        return Result(np.empty((0, k)), np.empty((0, k), np.int64), np.empty(0), [])
+    distances, ids = (np.array(part) for part in zip(*results, strict=True))
+    proved = np.array([result.eps for result in results])
+    return Result(distances, ids, proved, lambda: [result.payloads for result in results])
+
+
+def by_query(answer: Any) -> list[Any]:
+    """A `Result` or `Ranking` for each query of any answer."""
+    if isinstance(answer, list):
+        return answer
+    if answer.ids.ndim == 1:
+        return [answer]
+    return [
+        Result(distances, ids, proved, partial(_payloads_of, answer, query))
+        for query, (distances, ids, proved) in enumerate(
+            zip(*answer, answer.eps.tolist(), strict=True)
+        )
+    ]
+
+
+def _payloads_of(answer: Result, query: int) -> list[Any]:
+    return answer.payloads[query]
 
 
 class Ranking(_WithPayloads):

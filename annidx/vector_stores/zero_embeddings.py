@@ -4,15 +4,16 @@ Many models give zeros for a text without a known word, and an index refuses the
 stored as all ones, with `MARK` in its payload, and counts as at distance 1 from everything.
 """
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 import annidx
-from annidx.search import merging
-from annidx.search.fusion import default_depth
+from annidx.payloads.filter_parser import both
+from annidx.search.fusion import hybrid
+from annidx.search.merging import for_each_set, merged
+from annidx.search.request import Request, ask
 
 MARK = "_zero_embedding"
 
@@ -37,52 +38,47 @@ def embeddings_of(items: "annidx.Items") -> NDArray[Any]:
     return np.where(marked[:, None], 0, items.vectors)
 
 
+def answer(index: "annidx.Index", request: Request) -> Any:
+    """The answer to a request of one query. A hybrid one with a zero vector goes by its words."""
+    if not _involves_zeros(index, request.q):
+        return ask(index, request)
+    with index.snapshot() as view:
+
+        def by_one(part: Request) -> Any:
+            if part.text is not None:
+                return ask(view, part)
+            return _nearest(view, part.changed(among=[]) if is_wordy else part)
+
+        is_wordy = request.is_hybrid and is_zero(request.q)
+        return hybrid(request, by_one) if request.is_hybrid else by_one(request)
+
+
 def search(index: "annidx.Index", q: Any, k: int, **options: Any) -> "annidx.Result":
     """`Index.search`, for one query."""
-    if not _involves_zeros(index, q):
-        return index.search(q, k, **options)
-    wanted = merging.ranks(k, options.pop("offset", 0))
-    with index.snapshot() as view:
-        found, proved = _nearest(view, q, wanted, **_rereadable(options))
-    return merging.as_result([found], [proved], str, single=True)
+    return answer(index, Request(q=q, k=k, **options))
 
 
 def search_hybrid(
     index: "annidx.Index", q: Any, text: str, k: int, **options: Any
 ) -> "annidx.Ranking":
-    """`Index.search_hybrid`, for one query. A zero query is ranked by its words alone."""
-    if not _involves_zeros(index, q):
-        return index.search_hybrid(q, text, k, **options)
-    options = _rereadable(options)
-    wanted = merging.ranks(k, options.pop("offset", 0))
-    weight, depth = options.pop("weight", 0.5), options.pop("depth", None)
-    accuracy = {name: options.pop(name) for name in ("eps", "recall") if name in options}
-    with index.snapshot() as view:
-        view.search_hybrid(np.ones(len(q)), text, weight=weight, depth=depth, among=[])  # Checks.
-        deep, group_by = slice(depth or default_depth(wanted.stop)), options.get("group_by")
-        near = [] if is_zero(q) else _nearest(view, q, deep, **options, **accuracy)[0]
-        matching = merging.merged([view.search_text(text, deep.stop, **options)], group_by, deep)
-    return merging.as_ranking(merging.fused(near, matching, group_by, weight)[wanted], str)
+    """`Index.search_hybrid`, for one query."""
+    return answer(index, Request(q=q, text=text, k=k, **options))
 
 
 def _involves_zeros(index: "annidx.Index", q: Any) -> bool:
     return index.metric == "cosine" and (is_zero(q) or not index.unknown_fields({MARK: True}))
 
 
-def _nearest(
-    view: "annidx.Index", q: Any, wanted: slice, where: Any = None, **options: Any
-) -> tuple[list[merging.Hit], float]:
-    def among_those(query: Any, condition: dict[str, Any]) -> "annidx.Result":
-        both = {"$and": [{} if where is None else where, condition]}
-        return view.search(query, wanted.stop, where=both, **options)
+def _nearest(view: "annidx.Index", request: Request) -> "annidx.Result":
+    each = for_each_set(request)
 
-    if is_zero(q):
-        answers = [among_those(np.ones(len(q)), {})]
+    def among_those(is_marked: bool) -> "annidx.Result":
+        where = both(each.where, {MARK: {"$exists": is_marked}})
+        return ask(view, each.changed(where=where))
+
+    if is_zero(request.q):
+        answers = [ask(view, each.changed(q=np.ones(len(request.q))))]
     else:
-        answers = [among_those(q, {MARK: {"$ne": True}}), among_those(q, {MARK: True})]
+        answers = [among_those(False), among_those(True)]
     answers[-1].distances = np.ones_like(answers[-1].distances)
-    return merging.merged(answers, options.get("group_by"), wanted), answers[0].eps
-
-
-def _rereadable(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: list(v) if isinstance(v, Iterator) else v for name, v in options.items()}
+    return merged(answers, request)

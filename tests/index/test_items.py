@@ -101,10 +101,12 @@ def test_a_frame_that_has_been_through_parquet(index, tmp_path):
 def test_a_filter_on_id_points_to_among(index):
     with pytest.warns(UserWarning, match="among or exclude"):
         assert len(index.search([0], where={"$or": [{"id": 1}]}).ids) == 0
-    for call in index.count, index.page, index.delete, partial(index.count_radius, [0], 1):
+    for call in index.count, index.page, partial(index.count_radius, [0], 1):
         with pytest.warns(UserWarning, match="among or exclude") as caught:
             call(where={"id": 1})
         assert [warning.filename for warning in caught] == [__file__]
+    with pytest.raises(annidx.InputError, match="pass ids"):
+        index.delete(where={"id": 1})
     assert index.unknown_fields({"n": 1, "$not": {"id": 1, "n.m": 2}}) == ["id", "n.m"]
     index.update([2], [{"id": 1}])
     with warnings.catch_warnings(action="error"):

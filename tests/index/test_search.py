@@ -98,7 +98,8 @@ def test_neighbors_leave_out_only_the_item_itself(kind):
     assert index.neighbors(["a", "d"]).distances.tolist() == [[0, 0, 4], [4, 4, 4]]
     one = index.neighbors("d", among=["a", "b"])
     assert (sorted(one.ids), one.eps) == (["a", "b"], 0.0)
-    assert index.neighbors(["d", "a"], among=["a", "b"]).distances.tolist() == [[4], [0]]
+    ragged = index.neighbors(["d", "a"], among=["a", "b"])
+    assert [one.distances.tolist() for one in ragged] == [[4, 4], [0]]
     assert index.neighbors([]).ids.shape[0] == 0
     with pytest.raises(annidx.IdNotFoundError, match="'e'"):
         index.neighbors(["a", "e"])

@@ -154,7 +154,9 @@ def test_pages_and_shrinking(index):
     assert index.search([0], 3, offset=8).ids.tolist() == [8, 9]
     assert index.search([[0]], 3, offset=10).ids.shape == (1, 0)
     assert index.search([[0], [9]], 2, exclude={0, 9}).ids.tolist() == [[1, 2], [8, 7]]
-    assert index.search([[0], [9]], 5, exclude=[[], range(1, 9)]).ids.tolist() == [[0, 1], [9, 0]]
+    ragged = index.search([[0], [9]], 5, exclude=[[], range(1, 9)])
+    assert [one.ids.tolist() for one in ragged] == [[0, 1, 2, 3, 4], [9, 0]]
+    assert ragged[1].payloads == [{"n": 9}, {"n": 0}]
 
 
 def test_neighbors(index, capsys):
@@ -185,6 +187,7 @@ def test_neighbors(index, capsys):
 )
 def test_bad_selections(options, message, monkeypatch):
     monkeypatch.setattr(selection, "MAX_EXCLUDED", 50)
+    monkeypatch.setattr("annidx.search.request.MAX_EXCLUDED", 50)
     with pytest.raises(InputError, match=message):
         annidx.build(on_a_line([1]), kind="flat").search(**{"q": [[0], [1]]} | options)
 

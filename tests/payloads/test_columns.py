@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from annidx.payloads.columns import Columns, build_columns
-from annidx.payloads.filters import parse_filter
+from tests.payloads.test_filters import parsed
 
 
 def test_the_stored_layout():
@@ -50,9 +50,9 @@ def test_arrays_are_not_touched_until_a_filter_needs_them():
             raise LookupError(name)
 
     columns = Columns(Unreadable(groups=None), 3, None)
-    assert parse_filter({}).mask(columns).all()
+    assert parsed({}).mask(columns).all()
     with pytest.raises(LookupError):
-        parse_filter({"a": 1}).mask(columns)
+        parsed({"a": 1}).mask(columns)
 
 
 def test_long_text_is_not_stored_again():

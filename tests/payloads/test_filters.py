@@ -4,9 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from annidx import InputError
-from annidx.payloads import filters
+from annidx.payloads import filter_parser
 from annidx.payloads.columns import Columns, build_columns, fingerprint
-from annidx.payloads.filters import parse_filter
+from annidx.payloads.filter_parser import parse_filter
+from annidx.payloads.filters import EVERYTHING
 from tests.naive_filter import COMPARISONS, matches
 
 INTEGERS = [-(2**63), -(2**53) - 1, -1, 0, 1, 2, 2**53, 2**53 + 1, 2**63 - 1, 2**63, 2**64 - 1]
@@ -15,6 +16,10 @@ STRINGS = ["", "\0", "1", "a", "a\0", "ab", "b", "é", "\uffff", "\U00010000"]
 STRINGS += ["a" * 200, "a" * 201, "é" * 200, "é" * 200 + "b"]
 SCALARS = [None, True, False, *INTEGERS, *FLOATS, *STRINGS]
 OPERANDS = [*SCALARS, 2**64, -(10**400), 10**400, np.inf, -np.inf, 0.5, "aa"]
+
+
+def parsed(where):
+    return parse_filter(where).condition or EVERYTHING
 
 
 def columns_of(payloads):
@@ -28,7 +33,7 @@ def assert_agrees(wheres, payloads):
     columns = columns_of(payloads)
     for where in wheres:
         expected = [matches(where, payload) for payload in payloads]
-        assert parse_filter(where).mask(columns).tolist() == expected, where
+        assert parsed(where).mask(columns).tolist() == expected, where
 
 
 fields = st.sampled_from(["a", "b", "", "é", "a.a", "a.b", "a.a.b"])
@@ -92,7 +97,7 @@ def test_dotted_keys_and_parts_of_strings():
     ]
     conditions += ["x", "é" * 300, {"$gt": 1}, {"$exists": True}]
     assert_agrees([{key: one} for key in ("a", "a.b", "a.b.c") for one in conditions], payloads)
-    assert parse_filter({"a.b": {"$prefix": "x."}}).mask(columns_of(payloads)).sum() == 3
+    assert parsed({"a.b": {"$prefix": "x."}}).mask(columns_of(payloads)).sum() == 3
 
 
 def test_long_strings_with_one_fingerprint_are_told_apart():
@@ -141,11 +146,11 @@ ROWS = [{"x": 1}, {"x": 1.0}, {"x": True}, {"x": "1"}, {"x": None}, {}, {"x": [1
     ],
 )
 def test_documented_meaning(condition, rows):
-    assert np.flatnonzero(parse_filter({"x": condition}).mask(columns_of(ROWS))).tolist() == rows
+    assert np.flatnonzero(parsed({"x": condition}).mask(columns_of(ROWS))).tolist() == rows
 
 
 def test_masks_are_fresh():
-    columns, where = columns_of(ROWS), parse_filter({"x": 1})
+    columns, where = columns_of(ROWS), parsed({"x": 1})
     where.mask(columns)[:] = False
     assert where.mask(columns).sum() == 3
 
@@ -155,7 +160,7 @@ def test_keys_tell_filters_apart():
     wheres = [{"x": {name: value}} for name in [*COMPARISONS, "$ne"] for value in values]
     wheres += [{"y": 1}, {"x": {"$in": [1, True]}}, {"x": {"$exists": True}}, {}]
     wheres += [{name: [{"x": 1}, {"y": 1}]} for name in ("$and", "$or")]
-    assert len({parse_filter(where).key for where in wheres * 2}) == len(wheres)
+    assert len({parsed(where) for where in wheres * 2}) == len(wheres)
 
 
 def test_a_filter_is_empty_if_it_sets_no_condition():
@@ -167,8 +172,10 @@ def test_a_filter_is_empty_if_it_sets_no_condition():
         {"$or": [{"x": 1}, {}]},
         {"$not": {"$not": {}}},
     ]
-    assert all(parse_filter(where).is_empty for where in empty)
-    assert not any(parse_filter(where).is_empty for where in [{"x": 1}, {"$or": []}, {"$not": {}}])
+    assert all(parse_filter(where).condition is None for where in empty)
+    assert not any(
+        parse_filter(where).condition is None for where in [{"x": 1}, {"$or": []}, {"$not": {}}]
+    )
 
 
 @pytest.mark.parametrize(
@@ -195,20 +202,20 @@ def test_a_filter_is_empty_if_it_sets_no_condition():
         ({"$and": {"x": 1}}, "list of filters"),
         ({"$or": [{}, None]}, "must be a dict"),
         ({"$not": [{"x": 1}]}, "must be a dict"),
-        ({"x": {"$in": range(filters.MAX_FILTER_VALUES + 1)}}, "1,000,000 values"),
-        ({"$or": [{"x": 1}] * filters.MAX_FILTER_PARTS}, "10,000 parts"),
+        ({"x": {"$in": range(filter_parser.MAX_FILTER_VALUES + 1)}}, "1,000,000 values"),
+        ({"$or": [{"x": 1}] * filter_parser.MAX_FILTER_PARTS}, "10,000 parts"),
     ],
 )
 def test_bad_filters_are_refused(where, message):
     with pytest.raises(InputError, match=message):
-        parse_filter(where)
+        parsed(where)
 
 
 def test_the_deepest_filter_works_and_one_deeper_is_refused():
     where = {"x": 1}
-    for _ in range(filters.MAX_FILTER_DEPTH - 1):
+    for _ in range(filter_parser.MAX_FILTER_DEPTH - 1):
         where = {"$or": [where, {"x": None}], "x": {"$exists": True}}
     assert_agrees([where], ROWS)
-    assert len({parse_filter(where).key, parse_filter(where).key}) == 1
+    assert len({parsed(where), parsed(where)}) == 1
     with pytest.raises(InputError, match="nested"):
-        parse_filter({"$not": where})
+        parsed({"$not": where})

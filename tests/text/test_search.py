@@ -144,7 +144,7 @@ def test_text_is_stored_with_the_vectors(tmp_path):
     for index in reader, annidx.open(tmp_path / "b"), pickle.loads(pickle.dumps(reader.snapshot())):
         found = pickle.loads(pickle.dumps(index.search_text("error")))
         assert (found.ids.tolist(), found.payloads[0]["body"]) == ([2], "he runs")
-        assert (index.info()["text_fields"], index.info()["language"]) == (["title"], None)
+        assert (index.info()["text_fields"], index.info()["language"]) == (["title"], "english")
     with pytest.raises(InputError, match="has text_fields"):
         annidx.create(path=tmp_path / "a", kind="flat", text_fields=["body"], exist_ok=True)
     writer.index_text([])
@@ -245,7 +245,7 @@ def test_an_empty_index_finds_nothing():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda index: index.search_text(None), "a string or a list"),
+        (lambda index: index.search_text(None), "must not be None"),
         (lambda index: index.search_text(["a", 1]), "row 1 of the queries must be a string"),
         (lambda index: index.search_text("a" * 100_001), "limit is 100,000"),
         (lambda index: index.search_text(" ".join(map(str, range(1025)))), "limit is 1,024"),
@@ -267,5 +267,5 @@ def test_bad_input_changes_nothing(call, message):
 
 def test_stemming_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "Stemmer", None)
-    with pytest.raises(annidx.MissingExtraError, match=r"annidx\[stemming\]"):
+    with pytest.raises(annidx.MissingExtraError, match=r"\.\[stemming\]"):
         built(["a"], language="english")

@@ -1,11 +1,8 @@
 """Numbers, paths and settings."""
 
-import math
 import os
-import sys
 from collections.abc import Mapping
 from dataclasses import replace
-from numbers import Real
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
@@ -15,90 +12,19 @@ import numpy as np
 from annidx.engine.limits import MAX_DIM
 from annidx.engine.settings import Settings
 from annidx.errors import InputError, concerning
-from annidx.kernels.metrics import HAMMING, HAVERSINE, IP, Metric, find_metric
+from annidx.kernels.metrics import HAMMING, HAVERSINE, Metric, find_metric
 from annidx.kinds.contract import Kind, settle_options
 from annidx.kinds.registry import BUILT_IN, check_serves, find_kind
-from annidx.payloads.columns import MAX_PATH_LENGTH
-from annidx.payloads.filters import Filter, parse_filter
+from annidx.search.options import must_be, positive, real_number
 
 _DTYPES_UNDER = {HAMMING: ("uint8",), HAVERSINE: ("float32", "float64")}
 _AUTO_OPTIONS = ("leaf_size", "seed")
 
 
-def must_be(name: str, wanted: str, value: object) -> InputError:
-    return InputError(f"{name} must be {wanted}, not {brief(value)}", argument=name)
-
-
-def positive(name: str, value: object) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise must_be(name, "a whole number of at least 1", value)
-    return int(value)
-
-
-def positive_or_none(name: str, value: object) -> int | None:
-    return None if value is None else positive(name, value)
-
-
-def _number(value: object) -> float:
-    """NaN for anything else, which then fails every comparison."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        return math.nan
-    try:
-        return float(value)
-    except OverflowError:
-        return math.nan
-
-
-def check_accuracy(eps: object, recall: object) -> tuple[float, float | None]:
-    """`eps`, and `recall` unless it asks for nothing less than the eps."""
-    factor, share = _number(eps), _number(recall)
-    if not 0 <= factor < math.inf:
-        raise must_be("eps", "a finite number of at least 0", eps)
-    if recall is None:
-        return factor, None
-    if not 0 < share <= 1:
-        raise must_be("recall", "a number above 0 and at most 1", recall)
-    if factor:
-        raise InputError("give either eps or recall, not both", argument="recall")
-    return 0.0, share if share < 1 else None
-
-
-def check_radius(radius: object, metric: Metric) -> float:
-    reach = _number(radius)
-    if math.isnan(reach):
-        raise must_be("radius", "a number", radius)
-    if reach < 0 and metric.code != IP:
-        raise InputError(
-            f"radius must not be negative under {metric.name}, but is {reach:g}", argument="radius"
-        )
-    return math.inf if reach == sys.float_info.max else reach  # A search steps just past it.
-
-
 def check_timeout(timeout: object) -> float:
-    if not (seconds := _number(timeout)) >= 0:
+    if not (seconds := real_number(timeout)) >= 0:
         raise must_be("lock_timeout", "at least 0 seconds", timeout)
     return seconds
-
-
-def check_filter(where: object) -> Filter | None:
-    """None if it sets no condition."""
-    parsed = parse_filter(where)
-    return None if parsed.is_empty else parsed
-
-
-def check_field(name: str, field: object) -> str:
-    """A key or a dotted path."""
-    if not isinstance(field, str) or field.encode(errors="replace").decode() != field:
-        raise must_be(name, "the name of a field", field)
-    if "." in field and len(field) > MAX_PATH_LENGTH:
-        raise must_be(name, f"a path of at most {MAX_PATH_LENGTH} characters", field)
-    return str.__str__(field)
-
-
-def check_weight(weight: object) -> float:
-    if not 0 <= (share := _number(weight)) <= 1:
-        raise must_be("weight", "a number from 0 to 1", weight)
-    return share
 
 
 def check_path(path: Any) -> Path:

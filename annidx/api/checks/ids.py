@@ -12,6 +12,7 @@ from annidx.engine.ids import id_dtype
 from annidx.engine.limits import MAX_ID_BYTES, MAX_INT_ID
 from annidx.engine.rows import objects
 from annidx.errors import InputError, concerning
+from annidx.search.options import bounded
 from annidx.storage.arrays import Array
 
 _ID_TYPES = str, int, np.integer, UUID
@@ -21,10 +22,14 @@ def is_one_id(value: object) -> bool:
     return isinstance(value, _ID_TYPES)
 
 
-def check_ids(ids: Any, id_type: type | None, name: str = "ids") -> Array:
+def check_ids(
+    ids: Any, id_type: type | None, name: str = "ids", *, is_bounded: bool = True
+) -> Array:
     """A new array of int64, or of objects that are strings. The first id settles an open type."""
     if is_one_id(ids):
         raise _refusal(name, "must be a collection of ids", f"for one id, pass [{brief(ids)}]")
+    if is_bounded:
+        ids = bounded(name, ids)
     if isinstance(ids, range) and max(abs(ids.start), abs(ids.stop), abs(ids.step)) < 2**62:
         ids = np.arange(ids.start, ids.stop, ids.step)
     if hasattr(ids, "__array__"):
@@ -56,11 +61,13 @@ def check_new_ids(ids: object, id_type: type | None, count: int) -> Array:
         raise InputError(f"ids must be in the order of the vectors, so not a {type(ids).__name__}")
     if isinstance(ids, range) and ids[count:]:
         raise _miscounted(count, (ids[-1] - ids[0]) // ids.step + 1)  # `len` can overflow.
+    if isinstance(ids, np.ndarray) and ids.ndim == 1 and len(ids) != count:
+        raise _miscounted(count, len(ids))
     if isinstance(ids, Iterable) and not isinstance(ids, Sized):
         ids = list(islice(ids, count + 1))
         if len(ids) > count:
             raise _miscounted(count, "more")
-    checked = check_ids(ids, id_type)
+    checked = check_ids(ids, id_type, is_bounded=False)
     if len(checked) != count:
         raise _miscounted(count, len(checked))
     return checked

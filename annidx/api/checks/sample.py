@@ -1,10 +1,12 @@
 """The sample of queries for which `recall` is calibrated."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from annidx.api.checks.vectors import check_queries
+from annidx.api.checks.vectors import check_queries, is_sliceable
 from annidx.engine.settings import Settings
 from annidx.engine.validity import to_prepared
 from annidx.errors import InputError
@@ -12,13 +14,19 @@ from annidx.errors import InputError
 FEWEST_QUERIES = 100
 # Every checkpoint holds the sample.
 _MOST_QUERIES, _MOST_VALUES = 1024, 1 << 20
-_ROWS_PER_CHECK = 4096
+_ROWS_PER_CHECK, _MOST_CHECKED = 4096, 1 << 27
 
 
-def with_sample(settings: Settings, given: object, name: str) -> Settings:
-    """The settings with a bounded sample of these queries, all of which are checked, or none."""
+def with_sample(settings: Settings, given: Any, name: str) -> Settings:
+    """The settings with a bounded sample of these queries, or with none."""
     if given is None:
         return replace(settings, sample_queries=None)
+    chosen = None
+    if is_sliceable(given) and len(given.shape) == 2 and math.prod(given.shape) > _MOST_CHECKED:
+        # Reading them all could take hours, so only those that are kept are checked.
+        count = given.shape[0]
+        chosen = np.sort(np.random.default_rng(0).choice(count, min(count, _MOST_QUERIES), False))
+        given = np.array([given[row] for row in chosen.tolist()])
     try:
         queries = np.atleast_2d(check_queries(given, settings))
         for start in range(0, len(queries), _ROWS_PER_CHECK):
@@ -29,7 +37,7 @@ def with_sample(settings: Settings, given: object, name: str) -> Settings:
             )
     except InputError as error:
         error.argument = name
-        raise
+        raise error if chosen is None else error.renumbered(chosen.__getitem__) from None
     count, dim = queries.shape
     most = min(count, _MOST_QUERIES, max(FEWEST_QUERIES, _MOST_VALUES // dim))
     sample = queries[np.random.default_rng(0).choice(count, most, replace=False)]

@@ -6,10 +6,15 @@ from itertools import islice
 from numbers import Integral
 from typing import Any
 
-from annidx.api.checks.arguments import check_field, must_be
-from annidx.engine.limits import MAX_QUERY_CHARACTERS, MAX_QUERY_WORDS, MAX_TEXT_FIELDS
+from annidx.engine.limits import (
+    MAX_QUERY_CHARACTERS,
+    MAX_QUERY_WORDS,
+    MAX_TEXT_FIELDS,
+    MAX_TEXT_QUERIES,
+)
 from annidx.engine.settings import Settings
 from annidx.errors import InputError
+from annidx.search.options import bounded, check_field, must_be
 from annidx.search.results import TextStatistics
 from annidx.text.words import stems, words
 
@@ -37,7 +42,8 @@ def check_texts(text: object, settings: Settings) -> list[list[str]]:
         return [_query_words(text, settings, "the query")]
     if isinstance(text, bytes | Mapping) or not isinstance(text, Iterable):
         raise must_be("text", "a string or a list of strings", text)
-    return [_query_words(one, settings, row, " of the queries") for row, one in enumerate(text)]
+    texts = bounded("text", text, MAX_TEXT_QUERIES)
+    return [_query_words(one, settings, row, " of the queries") for row, one in enumerate(texts)]
 
 
 def check_statistics(given: object) -> TextStatistics | None:

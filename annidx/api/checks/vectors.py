@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from annidx.api.checks.arguments import check_dim
+from annidx.api.coordinates import has_longitude_first
 from annidx.engine.settings import Settings
 from annidx.errors import InputError, concerning
-from annidx.kernels.metrics import HAMMING
+from annidx.kernels.metrics import HAMMING, HAVERSINE
 from annidx.storage.arrays import Array
 
 _NUMERIC = "fiub"
@@ -23,14 +24,7 @@ class Vectors:
     @concerning("vectors")
     def __init__(self, given: Any, *, or_one: bool = False) -> None:
         self._columns = _column_names(given)
-        sliceable = (
-            isinstance(getattr(given, "dtype", None), np.dtype)
-            and given.dtype.kind in _NUMERIC
-            and hasattr(given, "__array__")
-            and hasattr(given, "__getitem__")
-            and not np.ma.isMaskedArray(given)
-        )
-        self._source = given if sliceable else _numbers(given, "vectors")
+        self._source = given if is_sliceable(given) else _numbers(given, "vectors")
         if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
             self._source, self._columns = np.asarray(self._source)[None], _row_labels(given)
         self._shape = tuple(self._source.shape)
@@ -47,6 +41,8 @@ class Vectors:
     def settle(self, settings: Settings) -> Settings:
         """The same settings, or new ones if these vectors decide some. Refuses a misfit."""
         dim, dtype = self._shape[1], self._source.dtype
+        if _is_reversed(self._columns, settings):
+            self._source, self._columns = _swapped(self._source, self._columns)
         _check_fit(dim, self._columns, settings, "each vector")
         if settings.dtype is None:
             narrow = dtype.kind != "b" and dtype.itemsize <= (4 if dtype.kind == "f" else 2)
@@ -61,6 +57,17 @@ class Vectors:
         return _bytes(rows, start) if settings.metric.code == HAMMING else rows
 
 
+def is_sliceable(given: Any) -> bool:
+    """Whether it is an array of numbers whose rows can be read without reading it all."""
+    return (
+        isinstance(getattr(given, "dtype", None), np.dtype)
+        and given.dtype.kind in _NUMERIC
+        and hasattr(given, "__array__")
+        and hasattr(given, "__getitem__")
+        and not np.ma.isMaskedArray(given)
+    )
+
+
 def check_queries(given: Any, settings: Settings) -> Array:
     """One query or a batch, as an array of numbers of the index's dimension."""
     try:
@@ -70,6 +77,8 @@ def check_queries(given: Any, settings: Settings) -> Array:
             queries, columns = _numbers(given, "queries"), _column_names(given)
             if queries.ndim == 1:
                 columns = _row_labels(given)
+            if _is_reversed(columns, settings):
+                queries, columns = _swapped(queries, columns)
         if not 1 <= queries.ndim <= 2:
             raise InputError(
                 f"q must be one vector or a row for each, not the shape {queries.shape}"
@@ -80,6 +89,14 @@ def check_queries(given: Any, settings: Settings) -> Array:
     except InputError as error:  # Unlike `concerning`, this costs a valid query nothing.
         error.argument = "q"
         raise
+
+
+def _is_reversed(columns: list[str] | None, settings: Settings) -> bool:
+    return settings.metric.code == HAVERSINE and has_longitude_first(columns)
+
+
+def _swapped(pairs: Any, columns: Any) -> tuple[Array, list[str]]:
+    return np.asarray(pairs)[..., ::-1], columns[::-1]
 
 
 def _column_names(given: object) -> list[str] | None:

@@ -1,0 +1,52 @@
+"""Catching misspelt fields: a warning in a read, and a refusal in a write that a filter steers."""
+
+import inspect
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+from annidx.errors import InputError
+from annidx.payloads.filter_parser import Where, parse_filter
+
+_NOT_THE_IDS = "; to choose items by their ids, use among or exclude"
+_BY_IDS = "to delete items by their ids, pass ids"
+_ON_PURPOSE = "if the field may be absent, say so with $exists"
+
+
+class UnknownFieldWarning(UserWarning):
+    """An argument names a field that no payload has."""
+
+
+def warn_of_unknown(subject: str, fields: Iterable[str]) -> None:
+    for field in fields:
+        # Python shows a warning once for each line, so that must be the caller's and not ours.
+        frame, level = inspect.currentframe(), 1
+        while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "annidx":
+            frame, level = frame.f_back, level + 1
+        message = f"{subject} names {field!r}, a field that no payload has"
+        warnings.warn(message + _NOT_THE_IDS * (field == "id"), UnknownFieldWarning, level)
+
+
+def check_destructive(index: Any, where: object) -> Where:
+    """Refuse a filter that cannot mean what its writer wanted, before it deletes from an index.
+
+    The index may be a set of shards. The filter that is returned passes this check in any of them.
+    """
+    if parse_filter(where, blank_is_no_condition=True).condition is None:
+        problem = "an empty filter, or any other that sets no condition, would delete everything"
+        raise InputError(problem, argument="where", remedy="clear() does that")
+    parsed = parse_filter(where)
+    checked = Where(parsed.condition)
+    if parsed.expected and len(index):
+        unknown = index.unknown_fields(parsed)
+        for field in parsed.expected:
+            # A delete that is repeated may find its field only on the items that it has deleted.
+            if field in unknown or (
+                not index.count({field: {"$exists": True}}) and index.count(checked)
+            ):
+                raise InputError(
+                    f"the filter names {field!r}, a field that no item has, so nothing is deleted",
+                    argument="where",
+                    remedy=_BY_IDS if field == "id" else _ON_PURPOSE,
+                )
+    return checked

@@ -1,0 +1,214 @@
+"""The public search methods. Each builds a `Request`, which an index or a set of shards answers."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+from uuid import UUID
+
+from numpy.typing import ArrayLike, NDArray
+
+from annidx.search.options import required
+from annidx.search.request import Request
+from annidx.search.results import Result, TextStatistics
+
+Ids: TypeAlias = Iterable[int] | Iterable[str] | Iterable[UUID] | NDArray[Any]
+Where: TypeAlias = Mapping[str, Any]
+Excluded: TypeAlias = Ids | Iterable[Ids]
+
+
+class Searching(ABC):
+    @abstractmethod
+    def _answer(self, request: Request) -> Any: ...
+
+    def _nearest(self, q: ArrayLike, k: int, eps: float, recall: float | None) -> Result:
+        """The answer to a search with no other option, and with valid values of these."""
+        return self._answer(Request(q=q, k=k, eps=eps, recall=recall))
+
+    def search(
+        self,
+        q: ArrayLike,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        recall: float | None = None,
+        threads: int | None = None,
+        exclude: Excluded | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+    ) -> Result:
+        """The k nearest items to one query, or to each row of a 2-D `q`.
+
+        Args:
+            q: One vector, or a row for each query.
+            k: How many items to return. There are fewer if fewer are eligible.
+            eps: Allows distances up to 1 + eps times the true ones, for speed.
+            where: Only items whose payloads match this filter are eligible.
+            among: Only items with these ids are eligible.
+            recall: In place of eps, the mean share of the true neighbours to find.
+            threads: How many threads search a batch; by default, one for each CPU.
+            exclude: These ids are not eligible. In a batch, a list of lists is one for each query.
+            group_by: Of the items that share a value of this field, only the nearest counts.
+            offset: How many of the nearest to leave out, as on earlier pages.
+
+        Returns:
+            A `Result`. If a batch's queries find different numbers of items, a list of them.
+        """
+        # Making a request takes as long as a search in few dimensions, so the usual call skips it.
+        if (
+            where is None
+            and among is None
+            and exclude is None
+            and group_by is None
+            and threads is None
+            and type(k) is type(offset) is int
+            and k > 0 == offset
+            and type(eps) is float
+            and (
+                0.0 <= eps < math.inf
+                if recall is None
+                else type(recall) is float and eps == 0.0 < recall < 1.0
+            )
+        ):
+            return self._nearest(q, k, eps, recall)
+        return self._answer(
+            Request(
+                q=q,
+                k=required("k", k),
+                eps=eps,
+                recall=recall,
+                where=where,
+                among=among,
+                exclude=exclude,
+                group_by=group_by,
+                offset=offset,
+                threads=threads,
+            )
+        )
+
+    def search_radius(
+        self,
+        q: ArrayLike,
+        radius: float,
+        *,
+        k: int | None = None,
+        where: Where | None = None,
+        among: Ids | None = None,
+        threads: int | None = None,
+    ) -> Any:
+        """Exactly the items at a distance of at most `radius`, or the nearest k of them.
+
+        Returns a `Result` for one query, and a list of them for a 2-D `q`.
+        """
+        radius = required("radius", radius)
+        return self._answer(
+            Request(q=q, radius=radius, k=k, where=where, among=among, threads=threads)
+        )
+
+    def neighbors(
+        self,
+        ids: Ids | int | str | UUID,
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        recall: float | None = None,
+        threads: int | None = None,
+        exclude: Excluded | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        progress: bool = False,
+    ) -> Result:
+        """`search` from stored items, each left out of its own answer. One id is one query."""
+        return self._answer(
+            Request(
+                ids=ids,
+                k=required("k", k),
+                eps=eps,
+                recall=recall,
+                where=where,
+                among=among,
+                exclude=exclude,
+                group_by=group_by,
+                offset=offset,
+                threads=threads,
+                progress=progress,
+            )
+        )
+
+    def search_text(
+        self,
+        text: str | Iterable[str],
+        k: int = 10,
+        *,
+        where: Where | None = None,
+        among: Ids | None = None,
+        exclude: Excluded | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        threads: int | None = None,
+        statistics: TextStatistics | None = None,
+    ) -> Any:
+        """Exactly the best k items by BM25, of those that hold any word of the text.
+
+        Returns a `Ranking`, or a list of them for a list of texts. `statistics` replace the index's
+        own, so that the scores of several indexes compare. The rest are as in `search`.
+        """
+        text = required("text", text)
+        return self._answer(
+            Request(
+                text=text,
+                k=required("k", k),
+                where=where,
+                among=among,
+                exclude=exclude,
+                group_by=group_by,
+                offset=offset,
+                threads=threads,
+                statistics=statistics,
+            )
+        )
+
+    def search_hybrid(
+        self,
+        q: ArrayLike,
+        text: str | Iterable[str],
+        k: int = 10,
+        eps: float = 0.0,
+        *,
+        weight: float = 0.5,
+        depth: int | None = None,
+        recall: float | None = None,
+        where: Where | None = None,
+        among: Ids | None = None,
+        exclude: Excluded | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        threads: int | None = None,
+    ) -> Any:
+        """The best `depth` of `search` and of `search_text`, fused by reciprocal rank.
+
+        `weight` is the share of the vector search. Returns a `Ranking`, or a list of them for a
+        2-D `q` and a list of texts.
+        """
+        q, text = required("q", q), required("text", text)
+        return self._answer(
+            Request(
+                q=q,
+                text=text,
+                k=required("k", k),
+                eps=eps,
+                recall=recall,
+                weight=weight,
+                depth=depth,
+                where=where,
+                among=among,
+                exclude=exclude,
+                group_by=group_by,
+                offset=offset,
+                threads=threads,
+            )
+        )

@@ -1,0 +1,139 @@
+"""One search with all its options, which every way in builds and any index answers.
+
+A request checks all that needs no index, once, when it is made: each value, and which options go
+together. It can then be pickled, sent to shards, and copied with `changed`.
+"""
+
+import copy
+import math
+import sys
+from dataclasses import dataclass
+from typing import Any, Self
+
+from annidx.engine.limits import MAX_EXCLUDED, MAX_OFFSET, MAX_TEXT_QUERIES
+from annidx.errors import InputError
+from annidx.payloads.filter_parser import parse_filter
+from annidx.search import options
+
+DEFAULT_K = 10
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    """The options mean what they do in `Index.search` and its siblings."""
+
+    q: Any = None
+    ids: Any = None
+    """Stored items as the queries, in place of `q`. Each is left out of its own answer."""
+    text: Any = None
+    k: Any = None
+    """None means `DEFAULT_K` or, with a radius, all within it."""
+    radius: Any = None
+    eps: Any = 0.0
+    recall: Any = None
+    where: Any = None
+    among: Any = None
+    exclude: Any = None
+    group_by: Any = None
+    offset: Any = 0
+    weight: Any = None
+    depth: Any = None
+    statistics: Any = None
+    threads: Any = None
+    progress: bool = False
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_combination()
+
+    def changed(self, **values: Any) -> Self:
+        """A copy with other values, which the caller vouches for."""
+        request = copy.copy(self)
+        for name, value in values.items():
+            setattr(request, name, value)
+        return request
+
+    @property
+    def is_hybrid(self) -> bool:
+        return self.text is not None and self.q is not None
+
+    @property
+    def ranks(self) -> slice:
+        """The ranks that are wanted, counted from 0."""
+        return slice(self.offset, None if self.k is None else self.offset + self.k)
+
+    @property
+    def expected_fields(self) -> list[str]:
+        """Those that it names, and that some item should have."""
+        grouped = [] if self.group_by is None else [self.group_by]
+        return [*(() if self.where is None else self.where.expected), *grouped]
+
+    @property
+    def passes_over_items(self) -> bool:
+        """Whether some of the best eligible items may have to be left out."""
+        return self.exclude is not None or self.group_by is not None or self.offset > 0
+
+    def _check_values(self) -> None:
+        # The usual values are recognised without a call, since a search can take microseconds.
+        if self.k is None:
+            self.k = DEFAULT_K if self.radius is None else None
+        elif type(self.k) is not int or self.k < 1:
+            self.k = options.positive("k", self.k)
+        if type(self.eps) is not float or self.eps or self.recall is not None:
+            self.eps, self.recall = options.check_accuracy(self.eps, self.recall)
+        if type(self.offset) is not int or self.offset:
+            if not (options.is_whole(self.offset) and 0 <= self.offset <= MAX_OFFSET):
+                wanted = f"a whole number from 0 to {MAX_OFFSET:,}"
+                raise options.must_be("offset", wanted, self.offset)
+            self.offset = int(self.offset)
+        if self.radius is not None:
+            if math.isnan(reach := options.real_number(self.radius)):
+                raise options.must_be("radius", "a number", self.radius)
+            # A search steps just past the radius.
+            self.radius = math.inf if reach == sys.float_info.max else reach
+        if self.where is not None:
+            self.where = parse_filter(self.where)
+        if self.ids is not None:
+            self.ids = options.bounded("ids", self.ids)
+        if self.text is not None:
+            self.text = options.bounded("text", self.text, MAX_TEXT_QUERIES)
+        if self.among is not None:
+            self.among = options.bounded("among", self.among)
+        if self.exclude is not None:
+            self.exclude = options.bounded("exclude", self.exclude, MAX_EXCLUDED)
+        if self.group_by is not None:
+            self.group_by = options.check_field("group_by", self.group_by)
+        if self.weight is not None:
+            if not 0 <= (share := options.real_number(self.weight)) <= 1:
+                raise options.must_be("weight", "a number from 0 to 1", self.weight)
+            self.weight = share
+        if self.depth is not None:
+            self.depth = options.positive("depth", self.depth)
+        if self.threads is not None:
+            self.threads = options.positive("threads", self.threads)
+
+    def _check_combination(self) -> None:
+        if self.q is not None and self.ids is not None:
+            raise InputError("give either query vectors or stored ids, not both", argument="q")
+        if self.text is None:
+            if self.q is None and self.ids is None:
+                raise InputError("give a query: a vector, a stored id or a text", argument="q")
+            self._refuse("a search without text", "weight", "depth", "statistics")
+        elif self.q is None:
+            unused = "ids", "eps", "recall", "radius", "weight", "depth"
+            self._refuse("a search by text without a vector", *unused)
+        if self.radius is not None:
+            self._refuse(
+                "a search by radius", "eps", "recall", "text", "exclude", "group_by", "offset"
+            )
+
+    def _refuse(self, search: str, *names: str) -> None:
+        for name in names:
+            value = getattr(self, name)
+            if value is not None and (name not in ("eps", "offset") or value):
+                raise InputError(f"{search} takes no {name}", argument=name)
+
+
+def ask(index: Any, request: Request) -> Any:
+    """What the matching public method of this `Index` or `ShardedIndex` would return."""
+    return index._answer(request)
