@@ -49,7 +49,7 @@ def create_app(
         raise annidx.InputError("allowed_hosts must be a list of names, not one string")
 
     service, monitor = Service(index, writable), monitoring.Monitor()
-    service.health()  # Warm now, since a mounted application gets no start-up event.
+    annidx.warm(index, writes=writable)  # Now, since a mounted application has no start-up event.
 
     def metrics() -> Response:
         """Metrics in Prometheus's text format."""

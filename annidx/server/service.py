@@ -22,7 +22,6 @@ class Service:
     def __init__(self, index: annidx.Index, writable: bool) -> None:
         self._index = index
         self._writable = writable
-        self._warm_for: list[Any] | None = None
 
     def search(self, body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
         """The items nearest to one vector, or to a stored item."""
@@ -120,12 +119,8 @@ class Service:
         return {**info, "writable": self._writable}
 
     def health(self) -> bodies.Health:
-        """Answers once the index can be read and its kernels are loaded."""
-        info = self._index.info()
-        shape = [info[key] for key in ("dim", "metric", "kind", "dtype", "segments", "text_fields")]
-        if shape != self._warm_for:
-            annidx.warm(self._index, writes=self._writable)
-            self._warm_for = shape
+        """Answers if the index can be read."""
+        len(self._index)
         return {"status": "ok"}
 
     @contextmanager

@@ -11,7 +11,7 @@ from starlette.types import Receive, Scope, Send
 
 from annidx.server.bodies import MAX_BODY_BYTES
 from annidx.server.job import Encoded, Job
-from annidx.server.refusals import too_large
+from annidx.server.refusals import fault, too_large
 
 STALL_SECONDS = 30.0
 SLOWEST_RATE = 32 << 10
@@ -53,6 +53,8 @@ async def read_body(scope: Scope, receive: Receive, job: Job) -> None:
     # A web page can send the other types without asking the server first.
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise HTTPException(415, "send JSON, with the header 'Content-Type: application/json'")
+    if scope["query_string"]:
+        raise HTTPException(422, [fault([], "options go in the body, and not in the URL")])
     if declared > _UNCLAIMED_BYTES:
         await job.for_body.wait_for(declared, job.deadline)
 

@@ -1,6 +1,7 @@
 """Limits on what never reaches the application."""
 
 import asyncio
+import re
 from contextlib import suppress
 from itertools import count
 
@@ -19,9 +20,17 @@ async def answer(scope, receive, send):
     await send({"type": "http.response.body"})
 
 
-async def replies_to(*pieces):
+async def echo(scope, receive, send):
+    body, message = b"", {"more_body": True}
+    while message["more_body"]:
+        body += (message := await receive())["body"]
+    await send({"type": "http.response.start", "status": 200})
+    await send({"type": "http.response.body", "body": b"<%s>" % body})
+
+
+async def replies_to(*pieces, application=answer):
     """All that comes until the server ends the connection."""
-    config = uvicorn.Config(answer, ws="none", log_config=None, timeout_keep_alive=600)
+    config = uvicorn.Config(application, ws="none", log_config=None, timeout_keep_alive=600)
     loop, received = asyncio.get_running_loop(), b""
     server = await loop.create_server(lambda: Connection(config, ServerState(), {}), "127.0.0.1", 0)
     reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
@@ -58,6 +67,23 @@ async def test_a_long_body_and_a_short_pipeline_are_not():
     upload = HEAD + b"Content-Length: 1000000\r\n\r\n" + b"x" * 1_000_000
     text = upload + (HEAD + b"\r\n") * 16 + HEAD + b"Connection: close\r\n\r\n"
     assert (await replies_to(text)).count(b"HTTP/1.1 204") == 18
+
+
+@pytest.mark.parametrize("protocol", [b"h2c", b"websocket"])
+async def test_an_offer_to_upgrade_is_answered_over_http_1(protocol):
+    head = b"POST / HTTP/1.1\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: %s\r\n" % protocol
+    replies = await replies_to(
+        head + b"Expect: 100-continue\r\nContent-Length: 4\r\n\r\n",
+        None,
+        b"late" + head + b"Transfer-Encoding: chunked\r\n\r\n7\r\nchunked\r\n0\r\n\r\n",
+        head + b"\r\n" + head + b"Connection: close\r\nContent-Length: 4\r\n\r\nlast",
+        application=echo,
+    )
+    assert re.findall(b"<(.*)>", replies) == [b"late", b"chunked", b"", b"last"]
+
+
+async def test_a_tunnel_is_refused():
+    assert (await replies_to(b"CONNECT localhost:1 HTTP/1.1\r\n\r\n")).startswith(b"HTTP/1.1 400")
 
 
 @pytest.mark.parametrize(

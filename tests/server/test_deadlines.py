@@ -140,6 +140,7 @@ async def test_a_stalled_upload_or_reader_is_dropped(index, monkeypatch):
 async def test_a_long_body_is_allowed_the_time_to_parse_it(monkeypatch):
     monkeypatch.setattr(transfer, "monotonic", lambda: 0.0)
     job, scope = Job(Memory(), deadline=30.0), {"headers": [(b"content-type", b"application/json")]}
+    scope["query_string"] = b""
     await transfer.read_body(scope, sending("x" * (2**20 - 2)).get, job)
     assert job.deadline == 30.5
 

@@ -199,7 +199,7 @@ def test_a_lost_index_is_unhealthy_and_its_path_is_not_told(tmp_path):
         assert "secret" not in reply.json()["detail"]
 
 
-def test_it_is_warm_without_lifespan_events_and_warms_again_when_rebuilt(tmp_path, monkeypatch):
+def test_it_is_warm_without_lifespan_events_and_health_never_searches(tmp_path, monkeypatch):
     index = annidx.build([[1.0]], path=tmp_path / "index")
     searched, search = [], annidx.Index.search
 
@@ -211,11 +211,17 @@ def test_it_is_warm_without_lifespan_events_and_warms_again_when_rebuilt(tmp_pat
     client = TestClient(create_app(index))
     assert set(searched) == {"l2"}
     searched.clear()
-    assert client.get("/health").status_code == 200
-    assert not searched
+    segments = index.info()["segments"]
+    index.clear()
+    assert (index.info()["segments"], client.get("/health").status_code) == (segments - 1, 200)
     annidx.build([[1.0, 2.0]], path=tmp_path / "index", metric="cosine", overwrite=True).close()
     assert client.get("/health").status_code == 200
-    assert set(searched) == {"cosine"}
+    assert not searched
+
+
+def test_options_in_the_url_are_refused(client, index):
+    reply = client.post("/items/delete?tenant=a", json={"where": {"odd": True}})
+    assert (reply.status_code, len(index)) == (422, 20)
 
 
 def test_a_mounted_app_serves_guards_and_counts(index):
