@@ -1,8 +1,9 @@
 """A LangChain vector store on an annidx index."""
 
+import asyncio
 import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -12,7 +13,14 @@ from numpy.typing import DTypeLike, NDArray
 import annidx
 from annidx.errors import InputError, needs_extra
 from annidx.vector_stores import zero_embeddings
-from annidx.vector_stores.common import open_or_create, relevance
+from annidx.vector_stores.common import (
+    ensure_text_search,
+    off_the_loop,
+    open_or_create,
+    options_of,
+    refuse_unknown,
+    relevance,
+)
 
 with needs_extra("langchain"):
     from langchain_core.documents import Document
@@ -31,9 +39,10 @@ class AnnidxVectorStore(VectorStore):
 
     A document is an item whose payload is its metadata, plus its text under `text_key`.
     `metric` ("cosine" by default), `dtype` (float32), `kind` and `options` are those of
-    `annidx.create`; an existing index keeps its own. Every search takes `filter` (a `where` filter
-    on the metadata), and the other options of `Index.search`. `text_search` indexes the texts'
-    words, stemmed in `language`.
+    `annidx.create`; an existing index must agree with those that are given.
+
+    Every search takes `filter` (a `where` filter on the metadata), and the other options of
+    `Index.search`. `text_search` indexes the texts' words, stemmed in `language`.
     """
 
     def __init__(
@@ -55,8 +64,8 @@ class AnnidxVectorStore(VectorStore):
         self._index = open_or_create(
             path, metric, writable, kind=kind, dtype=dtype, options=options
         )
-        if (text_search or language) and not self._index.info()["text_fields"]:
-            self._index.index_text([text_key], language)
+        if text_search or language is not None:
+            ensure_text_search(self._index, text_key, language)
 
     @classmethod
     def from_texts(
@@ -70,12 +79,25 @@ class AnnidxVectorStore(VectorStore):
         verbose: bool = False,
         **kwargs: Any,
     ) -> Self:
-        """A store with these texts added. Other arguments go to the constructor.
-
-        `batch_size` and `verbose`, which other stores take, have no effect.
-        """
+        """A store with these texts added, as by `add_texts`. The rest go to the constructor."""
         store = cls(embedding, **kwargs)
-        store.add_texts(texts, metadatas, ids=ids)
+        store.add_texts(texts, metadatas, ids=ids, batch_size=batch_size)
+        return store
+
+    @classmethod
+    async def afrom_texts(
+        cls,
+        texts: list[str],
+        embedding: Embeddings,
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        batch_size: int | None = None,
+        verbose: bool = False,
+        **kwargs: Any,
+    ) -> Self:
+        store = await asyncio.to_thread(cls, embedding, **kwargs)
+        await store.aadd_texts(texts, metadatas, ids=ids, batch_size=batch_size)
         return store
 
     @classmethod
@@ -102,6 +124,9 @@ class AnnidxVectorStore(VectorStore):
     def add_documents(self, documents: list[Document], **kwargs: Any) -> list[str]:
         return super().add_documents(documents, **_with_ids(documents, kwargs))
 
+    async def aadd_documents(self, documents: list[Document], **kwargs: Any) -> list[str]:
+        return await super().aadd_documents(documents, **_with_ids(documents, kwargs))
+
     def add_texts(
         self,
         texts: Iterable[str],
@@ -110,22 +135,36 @@ class AnnidxVectorStore(VectorStore):
         ids: list[str] | None = None,
         **kwargs: Any,
     ) -> list[str]:
-        """Add or replace documents, all or none. One without an id gets a random UUID."""
-        texts = _listed(texts, "texts")
-        given_ids = _one_each(ids, "ids", texts)
-        rows = enumerate(_one_each(metadatas, "metadatas", texts))
-        payloads = [self._payload(row, texts[row], metadata or {}) for row, metadata in rows]
-        ids = [str(uuid.uuid4()) if given in (None, "") else given for given in given_ids]
-        if texts:
-            zero_embeddings.upsert(
-                self._index, self._embedding.embed_documents(texts), ids, payloads
-            )
+        """Add or replace documents, all or none. One without an id gets a random UUID.
+
+        With a `batch_size`, the model embeds that many texts at a time.
+        """
+        batches, ids, payloads = self._prepare(texts, metadatas, ids, **kwargs)
+        vectors = [each for batch in batches for each in self._embedding.embed_documents(batch)]
+        if ids:
+            zero_embeddings.upsert(self._index, vectors, ids, payloads)
+        return ids
+
+    async def aadd_texts(
+        self,
+        texts: Iterable[str],
+        metadatas: list[dict[str, Any]] | None = None,
+        *,
+        ids: list[str] | None = None,
+        **kwargs: Any,
+    ) -> list[str]:
+        batches, ids, payloads = self._prepare(texts, metadatas, ids, **kwargs)
+        embed = self._embedding.aembed_documents
+        vectors = [each for batch in batches for each in await embed(batch)]
+        if ids:
+            await self._off_the_loop(zero_embeddings.upsert, self._index, vectors, ids, payloads)
         return ids
 
     def delete(
         self, ids: list[str] | None = None, *, filter: dict[str, Any] | None = None, **kwargs: Any
     ) -> bool:
         """Delete by `ids` or by `filter`. To delete everything, call `store.index.clear()`."""
+        _check_keywords(kwargs, "delete")
         if (ids is None) == (filter is None):
             raise InputError(
                 "give either ids or filter; to delete everything, call store.index.clear()"
@@ -133,12 +172,18 @@ class AnnidxVectorStore(VectorStore):
         self._index.delete(ids, where=filter)
         return True
 
+    async def adelete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
+        return await self._off_the_loop(self.delete, ids, **kwargs)
+
+    async def aget_by_ids(self, ids: Sequence[str], /) -> list[Document]:
+        return await self._off_the_loop(self.get_by_ids, ids)
+
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         items = self._index.get(ids, missing="skip")
         return self._documents(items.ids, items.payloads)
 
     def calibrate(self, queries: Iterable[str]) -> None:
-        """Make `recall` hold for queries like these 100 or more."""
+        """Calibrate `recall` on a sample of at least 100 queries."""
         embeddings = map(self._embedding.embed_query, _listed(queries, "queries"))
         self._index.calibrate([each for each in embeddings if not zero_embeddings.is_zero(each)])
 
@@ -146,33 +191,30 @@ class AnnidxVectorStore(VectorStore):
         self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
     ) -> list[Document]:
         """`mode` may also be "text" or "hybrid", which is how a retriever asks for those."""
-        if mode == "vector":
-            return self.similarity_search_by_vector(self._embedding.embed_query(query), k, **kwargs)
-        if mode not in ("text", "hybrid"):
-            raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
-        search = self.text_search_with_score if mode == "text" else self.hybrid_search_with_score
-        return [document for document, _ in search(query, k, **kwargs)]
+        embedding = None if mode == "text" else self._embedding.embed_query(query)
+        return [document for document, _ in self._search(mode, query, embedding, k, **kwargs)]
+
+    async def asimilarity_search(
+        self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
+    ) -> list[Document]:
+        embedding = None if mode == "text" else await self._embedding.aembed_query(query)
+        found = await self._off_the_loop(self._search, mode, query, embedding, k, **kwargs)
+        return [document for document, _ in found]
 
     def hybrid_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         """The best by meaning and by keywords together, as in `Index.search_hybrid`."""
         return self.similarity_search(query, k, mode="hybrid", **kwargs)
 
     def hybrid_search_with_score(
-        self, query: str, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
+        self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        embedding = self._embedding.embed_query(query)
-        found = zero_embeddings.search_hybrid(
-            self._index, embedding, query, k, **_options(**kwargs)
-        )
-        return self._scored(found, score_threshold)
+        return self._search("hybrid", query, self._embedding.embed_query(query), k, **kwargs)
 
     def text_search_with_score(
-        self, query: str, k: int = 4, *, score_threshold: float | None = None, **kwargs: Any
+        self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The best by keywords, each with its BM25 score: larger is better."""
-        return self._scored(
-            self._index.search_text(query, k, **_options(**kwargs)), score_threshold
-        )
+        return self._search("text", query, None, k, **kwargs)
 
     def similarity_search_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
@@ -180,12 +222,23 @@ class AnnidxVectorStore(VectorStore):
         found = self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
         return [document for document, _ in found]
 
+    async def asimilarity_search_by_vector(
+        self, embedding: list[float], k: int = 4, **kwargs: Any
+    ) -> list[Document]:
+        return await self._off_the_loop(self.similarity_search_by_vector, embedding, k, **kwargs)
+
     def similarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The nearest documents, each with its distance: smaller is nearer."""
         embedding = self._embedding.embed_query(query)
         return self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
+
+    async def asimilarity_search_with_score(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        embedding = await self._embedding.aembed_query(query)
+        return await self._off_the_loop(self._nearest, self._index, embedding, k, **kwargs)
 
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
@@ -198,6 +251,24 @@ class AnnidxVectorStore(VectorStore):
         return self.max_marginal_relevance_search_by_vector(
             self._embedding.embed_query(query), k, fetch_k, lambda_mult, **kwargs
         )
+
+    async def amax_marginal_relevance_search(
+        self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
+    ) -> list[Document]:
+        return await self.amax_marginal_relevance_search_by_vector(
+            await self._embedding.aembed_query(query), k, fetch_k, lambda_mult, **kwargs
+        )
+
+    async def amax_marginal_relevance_search_by_vector(
+        self,
+        embedding: list[float],
+        k: int = 4,
+        fetch_k: int = 20,
+        lambda_mult: float = 0.5,
+        **kwargs: Any,
+    ) -> list[Document]:
+        search = self.max_marginal_relevance_search_by_vector
+        return await self._off_the_loop(search, embedding, k, fetch_k, lambda_mult, **kwargs)
 
     def max_marginal_relevance_search_by_vector(
         self,
@@ -223,6 +294,30 @@ class AnnidxVectorStore(VectorStore):
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         return partial(relevance, self._index.metric)
 
+    async def _off_the_loop(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return await off_the_loop(self._index, partial(call, *args, **kwargs))
+
+    def _prepare(
+        self,
+        texts: Iterable[str],
+        metadatas: list[dict[str, Any]] | None,
+        ids: list[str] | None,
+        batch_size: int | None = None,
+        **kwargs: Any,
+    ) -> tuple[list[list[str]], list[str], list[dict[str, Any]]]:
+        """The texts in batches for the model, and the documents' ids and payloads."""
+        _check_keywords(kwargs, "add_texts", {"verbose"})
+        if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
+            problem = f"batch_size must be a whole number of at least 1, not {batch_size!r}"
+            raise InputError(problem, argument="batch_size")
+        texts = _listed(texts, "texts")
+        given_ids = _one_each(ids, "ids", texts)
+        rows = enumerate(_one_each(metadatas, "metadatas", texts))
+        payloads = [self._payload(row, texts[row], metadata or {}) for row, metadata in rows]
+        ids = [str(uuid.uuid4()) if given in (None, "") else given for given in given_ids]
+        step = batch_size or len(texts) or 1
+        return [texts[start : start + step] for start in range(0, len(texts), step)], ids, payloads
+
     def _payload(self, row: int, text: str, metadata: dict[str, Any]) -> dict[str, Any]:
         if not isinstance(text, str):
             fault = f": a text must be a str, not {type(text).__name__}"
@@ -231,7 +326,32 @@ class AnnidxVectorStore(VectorStore):
             fault = f": the metadata key {self._text_key!r} is where the text is kept"
             remedy = "rename it, or give the store another text_key"
             raise InputError.at_row(row, fault, argument="metadatas", remedy=remedy)
+        if zero_embeddings.MARK in metadata:
+            fault = f": the metadata key {zero_embeddings.MARK!r} is the store's own"
+            raise InputError.at_row(row, fault, argument="metadatas", remedy="rename it")
         return {**metadata, self._text_key: text}
+
+    def _search(
+        self,
+        mode: str,
+        query: str,
+        embedding: Any,
+        k: int,
+        /,
+        score_threshold: float | None = None,
+        **kwargs: Any,
+    ) -> list[tuple[Document, float]]:
+        index = self._index
+        if mode == "vector":
+            return self._nearest(index, embedding, k, score_threshold=score_threshold, **kwargs)
+        if mode == "text":
+            found = index.search_text(query, k, **_options("search_text", **kwargs))
+        elif mode == "hybrid":
+            options = _options("search_hybrid", **kwargs)
+            found = zero_embeddings.search_hybrid(index, embedding, query, k, **options)
+        else:
+            raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
+        return self._scored(found, score_threshold)
 
     def _nearest(
         self,
@@ -247,7 +367,7 @@ class AnnidxVectorStore(VectorStore):
             problem = f"this search goes by distances, so its mode must be 'vector', not {mode!r}"
             remedy = "use search_type='similarity', which also takes score_threshold"
             raise InputError(problem, argument="mode", remedy=remedy)
-        found = zero_embeddings.search(index, embedding, k, **_options(**kwargs))
+        found = zero_embeddings.search(index, embedding, k, **_options("search", **kwargs))
         return self._scored(found, score_threshold, self._select_relevance_score_fn())
 
     def _scored(
@@ -275,10 +395,17 @@ class AnnidxVectorStore(VectorStore):
         return documents
 
 
-def _options(filter: Any = None, **kwargs: Any) -> dict[str, Any]:
-    """LangChain's arguments as the index takes them."""
+def _options(search: str, /, filter: Any = None, **kwargs: Any) -> dict[str, Any]:
+    """LangChain's arguments as this method of the index takes them."""
     others = {name: value for name, value in kwargs.items() if name not in _NOT_FOR_THE_INDEX}
+    _check_keywords(others, "this search", options_of(search))
     return dict(where=filter, **others)
+
+
+def _check_keywords(kwargs: dict[str, Any], method: str, known: Collection[str] = ()) -> None:
+    if "where" in kwargs:
+        raise InputError("LangChain's name for where= is filter=", argument="where")
+    refuse_unknown(kwargs, method, known)
 
 
 def _directed(vectors: NDArray[Any], spare_axis: int) -> NDArray[Any]:

@@ -1,58 +1,81 @@
 """A LlamaIndex vector store on an annidx index."""
 
-import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpy.typing import DTypeLike
 
 import annidx
 from annidx.errors import InputError, needs_extra
+from annidx.payloads.conversion import plain
 from annidx.vector_stores import zero_embeddings
-from annidx.vector_stores.common import open_or_create, relevance
+from annidx.vector_stores.common import (
+    ensure_text_search,
+    off_the_loop,
+    open_or_create,
+    options_of,
+    refuse_unknown,
+    relevance,
+)
 
 with needs_extra("llamaindex"):
+    from fsspec.implementations.local import LocalFileSystem
     from llama_index.core.bridge.pydantic import PrivateAttr
-    from llama_index.core.schema import BaseNode, MetadataMode
+    from llama_index.core.indices.query.embedding_utils import get_top_k_mmr_embeddings
+    from llama_index.core.schema import BaseNode, ImageNode, IndexNode, MetadataMode
     from llama_index.core.vector_stores.types import (
+        DEFAULT_PERSIST_DIR,
+        DEFAULT_PERSIST_FNAME,
         BasePydanticVectorStore,
-        MetadataFilter,
         MetadataFilters,
         VectorStoreQuery,
         VectorStoreQueryResult,
     )
     from llama_index.core.vector_stores.utils import metadata_dict_to_node, node_to_metadata_dict
+    from pydantic_core import to_jsonable_python
+
+    from annidx.vector_stores.metadata_filters import ids_under, keys_of, translate
 
 __all__ = ["AnnidxVectorStore"]
 
-_TEXT, _DOCUMENT = "_text", "ref_doc_id"
-_OPERATORS = {
-    "==": "$eq",
-    "!=": "$ne",
-    ">": "$gt",
-    ">=": "$gte",
-    "<": "$lt",
-    "<=": "$lte",
-    "in": "$in",
-    "nin": "$nin",
-    "any": "$in",
-    "contains": "$eq",
-    "text_match": "$contains",
+_TEXT, _DOCUMENT, _CONTENT, _TYPE = "_text", "ref_doc_id", "_node_content", "_node_type"
+# A `VectorStoreIndex` keeps its own list of the nodes of these types, and of no others.
+_LISTED_TYPES = ImageNode, IndexNode
+_MMR_CANDIDATES = 1000
+# For each mode, the method of `Index` that searches, and the fields of a query that only it uses.
+_MODES = {
+    "default": ("search", ()),
+    "mmr": ("search", ("mmr_threshold",)),
+    "text_search": ("search_text", ("sparse_top_k",)),
+    "sparse": ("search_text", ("sparse_top_k",)),
+    "hybrid": ("search_hybrid", ("alpha", "sparse_top_k", "hybrid_top_k")),
 }
+_OPTIONAL_FIELDS = (
+    "alpha",
+    "sparse_top_k",
+    "hybrid_top_k",
+    "mmr_threshold",
+    "output_fields",
+    "embedding_field",
+)
 
 
 class AnnidxVectorStore(BasePydanticVectorStore):
     """Nodes in an index at `path`, opened if it is there, or in memory.
 
     `metric` ("cosine" by default), `dtype` (float32), `kind`, `options` and `language` are those of
-    `annidx.create`; an existing index keeps its own. `text_search=False` leaves a new one only the
-    default mode.
+    `annidx.create`; an existing index must agree with those that are given. A new index has text
+    search unless `text_search` is False, and True adds it to an existing one.
     """
 
     stores_text: bool = True
     _index: Any = PrivateAttr()
+    _listed_ids: set[str] = PrivateAttr(default_factory=set)
+    """The ids of the nodes of `_LISTED_TYPES` that were added through this object."""
 
     def __init__(
         self,
@@ -62,15 +85,36 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         kind: str = "auto",
         dtype: DTypeLike | None = None,
         options: dict[str, Any] | None = None,
-        text_search: bool = True,
+        text_search: bool | None = None,
         language: str | None = None,
         writable: bool = True,
     ) -> None:
         super().__init__(stores_text=True)
-        text = {"text_fields": [_TEXT] if text_search else None, "language": language}
+        if language is not None and text_search is False:
+            raise InputError("language needs text search, which is turned off", argument="language")
+        text = {"text_fields": None if text_search is False else [_TEXT], "language": language}
         self._index = open_or_create(
             path, metric, writable, kind=kind, dtype=dtype, options=options, **text
         )
+        if text_search or language is not None:
+            ensure_text_search(self._index, _TEXT, language)
+
+    @classmethod
+    def from_persist_path(cls, persist_path: str | os.PathLike[str], fs: Any = None) -> Self:
+        """Open the store that `persist` saved under this name. Writes go straight to it."""
+        path = _persisted_at(persist_path, fs)
+        annidx.open(path).close()  # The constructor would create a store that is missing.
+        return cls(path, writable=os.access(path, os.W_OK))
+
+    @classmethod
+    def from_persist_dir(
+        cls,
+        persist_dir: str | os.PathLike[str] = DEFAULT_PERSIST_DIR,
+        namespace: str = "default",
+        fs: Any = None,
+    ) -> Self:
+        """Open the store that `StorageContext.persist` saved in this folder."""
+        return cls.from_persist_path(Path(persist_dir, f"{namespace}__{DEFAULT_PERSIST_FNAME}"), fs)
 
     @classmethod
     def class_name(cls) -> str:
@@ -83,12 +127,19 @@ class AnnidxVectorStore(BasePydanticVectorStore):
 
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace nodes, all or none."""
+        refuse_unknown(kwargs, "add")
         ids, vectors = [node.node_id for node in nodes], [node.get_embedding() for node in nodes]
         zero_embeddings.upsert(self.client, vectors, ids, list(map(_payload, nodes)))
+        self._listed_ids.update(node.node_id for node in nodes if isinstance(node, _LISTED_TYPES))
         return ids
 
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
-        self.client.delete(where={_DOCUMENT: ref_doc_id})
+        """Delete the nodes of one document. A node without a source belongs to no document."""
+        refuse_unknown(delete_kwargs, "delete")
+        where = {_DOCUMENT: {"$eq": ref_doc_id}}
+        with self.client.transaction() as index:
+            if ref_doc_id is not None and not index.unknown_fields(where):
+                index.delete(where=where)
 
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
@@ -106,64 +157,211 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         filters: MetadataFilters | None = None,
         **delete_kwargs: Any,
     ) -> None:
-        if node_ids is None:
-            self.client.delete(where=_where(filters))
-            return
+        """Delete the nodes that have these ids and match these filters. `clear` deletes all."""
+        refuse_unknown(delete_kwargs, "delete_nodes")
         with self.client.transaction() as index:
-            index.delete(_matching_ids(index, node_ids, filters))
+            # The index lets a test for a missing field pass, which is what `is_empty` becomes.
+            named = {key: {"$eq": None} for key in keys_of(filters)}
+            if len(index) and (unknown := index.unknown_fields(named)):
+                problem = f"the filters name {unknown[0]!r}, a key that no node has"
+                raise InputError(problem, argument="filters", remedy="nothing was deleted")
+            if node_ids is not None:
+                index.delete(_matching_ids(index, node_ids, filters))
+            elif len(index) or not named:
+                matches = translate(index, filters)
+                index.delete(where=matches.sure)
+                index.delete(matches.passed)
 
     def clear(self) -> None:
         self.client.clear()
 
     def persist(self, persist_path: str, fs: Any = None) -> None:
-        """Save a store that is in memory, under this name with the suffix .annidx."""
-        if fs is not None and "file" not in fs.protocol:
-            raise InputError("an index can be saved only on a local file system", argument="fs")
-        if self.client.info()["path"] is None:
-            path = Path(persist_path).with_suffix(".annidx")
+        """Save a copy under this name, with the suffix .annidx added or in place of .json."""
+        path, own = _persisted_at(persist_path, fs), self.client.info()["path"]
+        if own is None or path.resolve() != Path(own).resolve():
             path.parent.mkdir(exist_ok=True, parents=True)
             self.client.save(path, overwrite=True)
 
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs`, such as `recall` and `group_by`, go to the index's search."""
-        index, k, vector = self.client, query.similarity_top_k, query.query_embedding
-        if vector is None and query.mode in ("default", "hybrid"):
-            if query.query_str != "" or index.metric != "cosine":
-                raise InputError("the query has no embedding", argument="query")
-            vector = [0.0] * (index.dim or 1)  # A retriever does not embed an empty query.
-        documents = {_DOCUMENT: {"$in": query.doc_ids}} if query.doc_ids else None
-        conditions = [*filter(None, (_where(query.filters), documents, kwargs.pop("where", None)))]
-        where = {"$and": conditions} if conditions else None
-        # A retriever passes an empty list when it means every node.
-        options = {"where": where, "among": query.node_ids or None, **kwargs}
-        found: annidx.Result | annidx.Ranking
-        if query.mode == "default":
-            found = zero_embeddings.search(index, vector, k, **options)
-            scores = [relevance(index.metric, distance) for distance in found.distances.tolist()]
-        elif query.mode in ("text_search", "sparse"):
-            found = index.search_text(query.query_str or "", query.sparse_top_k or k, **options)
-            scores = found.scores.tolist()
-        elif query.mode == "hybrid":
-            options.setdefault("weight", 0.5 if query.alpha is None else query.alpha)
+        _check_arguments(query, kwargs)
+        k, text = query.similarity_top_k, query.query_str or ""
+        with self.client.snapshot() as view:
+            options = kwargs | self._eligible(view, query, kwargs)
+            if query.mode in ("text_search", "sparse"):
+                return _result(view.search_text(text, query.sparse_top_k or k, **options))
+            vector = _embedding(view, query)
+            if query.mode == "mmr":
+                options.setdefault("mmr_threshold", query.mmr_threshold)
+                return _diverse(view, vector, k, **options)
+            if query.mode == "default":
+                found = zero_embeddings.search(view, vector, k, **options)
+                return _result(found, [relevance(view.metric, d) for d in found.distances.tolist()])
+            if query.alpha is not None:
+                options["weight"] = query.alpha
             k = query.hybrid_top_k or k
-            found = zero_embeddings.search_hybrid(
-                index, vector, query.query_str or "", k, **options
-            )
-            scores = found.scores.tolist()
-        else:
-            modes = "default, text_search, sparse or hybrid"
-            raise InputError(f"the query's mode must be {modes}, not {query.mode}", argument="mode")
-        return VectorStoreQueryResult(list(map(_node, found.payloads)), scores, found.ids.tolist())
+            if query.sparse_top_k is not None:
+                options["depth"] = max(query.sparse_top_k, query.similarity_top_k, k)
+            return _result(zero_embeddings.search_hybrid(view, vector, text, k, **options))
+
+    async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
+        return await off_the_loop(self.client, partial(self.add, nodes, **kwargs))
+
+    async def adelete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
+        await off_the_loop(self.client, partial(self.delete, ref_doc_id, **delete_kwargs))
+
+    async def aget_nodes(
+        self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
+    ) -> list[BaseNode]:
+        return await off_the_loop(self.client, partial(self.get_nodes, node_ids, filters))
+
+    async def adelete_nodes(
+        self,
+        node_ids: list[str] | None = None,
+        filters: MetadataFilters | None = None,
+        **delete_kwargs: Any,
+    ) -> None:
+        delete = partial(self.delete_nodes, node_ids, filters, **delete_kwargs)
+        await off_the_loop(self.client, delete)
+
+    async def aclear(self) -> None:
+        await off_the_loop(self.client, self.clear)
+
+    async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
+        return await off_the_loop(self.client, partial(self.query, query, **kwargs))
+
+    def _eligible(
+        self, view: "annidx.Index", query: VectorStoreQuery, kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
+        """The `where`, `among` and `exclude` that hold both the query's limits and the caller's."""
+        matches = translate(view, query.filters)
+        documents = None if query.doc_ids is None else {_DOCUMENT: {"$in": query.doc_ids}}
+        parts = [part for part in (matches.possible, documents, kwargs.get("where")) if part]
+        options: dict[str, Any] = {"where": {"$and": parts} if parts else None}
+        if query.node_ids is not None and not self._means_every_node(view, query):
+            among = kwargs.get("among")
+            options["among"] = query.node_ids if among is None else {*query.node_ids} & _set(among)
+        if matches.failed:
+            options["exclude"] = matches.failed | _set(kwargs.get("exclude"))
+        return options
+
+    def _means_every_node(self, view: "annidx.Index", query: VectorStoreQuery) -> bool:
+        """Whether `node_ids` is the list that `as_retriever` passes when it means no limit.
+
+        That is the list of the index's image and index nodes, so it is usually empty. A retriever
+        always gives a `query_str`.
+        """
+        if query.query_str is None:
+            return False
+        given = set(query.node_ids or ())
+        if not given or given == self._listed_ids:
+            return True
+        where = {_TYPE: {"$in": [each.class_name() for each in _LISTED_TYPES]}}
+        if view.unknown_fields(where) or not 0 < (count := view.count(where)) <= len(given):
+            return False
+        types = [each[_TYPE] for each in view.get(given, missing="skip").payloads if each]
+        return len(types) == count and {*types} <= {*where[_TYPE]["$in"]}
+
+
+def _check_arguments(query: VectorStoreQuery, kwargs: dict[str, Any]) -> None:
+    mode = getattr(query.mode, "value", query.mode)
+    if mode not in _MODES:
+        problem = f"the query's mode must be one of {', '.join(_MODES)}, not {mode}"
+        raise InputError(problem, argument="mode")
+    (search, own_fields), method = _MODES[mode], f"a query of the mode {mode!r}"
+    given = [name for name in _OPTIONAL_FIELDS if getattr(query, name) is not None]
+    refuse_unknown(given, method, own_fields)
+    for_mmr = {"mmr_threshold", "mmr_prefetch_k"} if mode == "mmr" else set()
+    refuse_unknown(kwargs, method, options_of(search) | for_mmr)
+    for field, option in ("alpha", "weight"), ("sparse_top_k", "depth"), ("mmr_threshold",) * 2:
+        if field in given and option in kwargs:
+            problem = f"give either the query's {field} or the keyword {option}, not both"
+            raise InputError(problem, argument=option)
+
+
+def _embedding(index: "annidx.Index", query: VectorStoreQuery) -> list[float]:
+    if query.query_embedding is not None:
+        return query.query_embedding
+    if query.query_str != "" or index.metric != "cosine":
+        raise InputError("the query has no embedding", argument="query")
+    return [0.0] * (index.dim or 1)  # A retriever does not embed an empty query.
+
+
+def _diverse(
+    view: "annidx.Index",
+    vector: list[float],
+    k: int,
+    mmr_threshold: float | None,
+    mmr_prefetch_k: int = _MMR_CANDIDATES,
+    **options: Any,
+) -> VectorStoreQueryResult:
+    """LlamaIndex's own maximal marginal relevance, over the nearest nodes."""
+    if mmr_threshold is not None and not 0 <= mmr_threshold <= 1:
+        problem = f"mmr_threshold must be from 0 to 1, not {mmr_threshold}"
+        raise InputError(problem, argument="mmr_threshold")
+    if k < 1:
+        raise InputError(f"similarity_top_k must be at least 1, not {k}", argument="query")
+    items = view.get(zero_embeddings.search(view, vector, max(k, mmr_prefetch_k), **options).ids)
+    if not len(items.ids):
+        return VectorStoreQueryResult([], [], [])
+    vectors = np.vstack([vector, zero_embeddings.embeddings_of(items)]).astype(float)
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    query, *candidates = vectors / np.where(lengths, lengths, 1)
+    scores, places = get_top_k_mmr_embeddings(
+        query, candidates, np.dot, k, mmr_threshold=mmr_threshold
+    )
+    nodes = [_node(items.payloads[place]) for place in places]
+    return VectorStoreQueryResult(nodes, list(map(float, scores)), items.ids[places].tolist())
+
+
+def _result(found: Any, scores: list[float] | None = None) -> VectorStoreQueryResult:
+    scores = found.scores.tolist() if scores is None else scores
+    return VectorStoreQueryResult(list(map(_node, found.payloads)), scores, found.ids.tolist())
+
+
+def _persisted_at(persist_path: str | os.PathLike[str], fs: Any) -> Path:
+    if fs is not None and not isinstance(fs, LocalFileSystem):
+        raise InputError("an index can be kept only on a local file system", argument="fs")
+    path = Path(persist_path)
+    name = path.stem if path.suffix in (".json", ".annidx") else path.name
+    return path.with_name(f"{name}.annidx")
 
 
 def _payload(node: BaseNode) -> dict[str, Any]:
-    if _TEXT in node.metadata:
-        raise InputError(
-            f"node {node.node_id!r} has the metadata key {_TEXT!r}, where text is kept"
-        )
-    record = node_to_metadata_dict(node, remove_text=True)
-    text = node.get_content(MetadataMode.NONE)
-    return {**record, **node.metadata, _DOCUMENT: node.ref_doc_id, _TEXT: text}
+    """The metadata, for filters, beside the whole node as LlamaIndex serializes it."""
+    relationships = {
+        kind: [*map(_serializable, other)] if isinstance(other, list) else _serializable(other)
+        for kind, other in node.relationships.items()
+    }
+    record = node_to_metadata_dict(_serializable(node, relationships=relationships), True)
+    own = {name: record[name] for name in (_CONTENT, _TYPE)}
+    own |= {_DOCUMENT: node.ref_doc_id, _TEXT: node.get_content(MetadataMode.NONE)}
+    return record | _filterable(node.metadata) | own
+
+
+def _serializable(holder: Any, **changes: Any) -> Any:
+    """A copy of a node, or of a link to one, whose metadata holds only JSON values."""
+    metadata = to_jsonable_python(holder.metadata, inf_nan_mode="null", fallback=_from_numpy)
+    return holder.model_copy(update={"metadata": metadata, **changes})
+
+
+def _from_numpy(value: Any) -> Any:
+    converted = value.tolist() if isinstance(value, np.ndarray) else plain(value)
+    if converted is value:
+        problem = f"a node's metadata holds a {type(value).__name__}, which is no JSON value"
+        raise InputError(problem, argument="nodes")
+    return converted
+
+
+def _filterable(value: Any) -> Any:
+    """A payload's own rules come first, so that dates and decimals compare as they do elsewhere."""
+    if isinstance(value, Mapping):
+        return {str(plain(key)): _filterable(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_filterable, value))
+    if isinstance(value := plain(value), str | int | float | None):
+        return value
+    return to_jsonable_python(value, inf_nan_mode="null", fallback=_from_numpy)
 
 
 def _node(payload: Any) -> BaseNode:
@@ -175,27 +373,15 @@ def _matching_ids(
 ) -> list[str]:
     if node_ids is not None and filters is None:
         return node_ids
-    matching = [id_ for items in index.items(_where(filters)) for id_ in items.ids]
-    return matching if node_ids is None else list(filter(set(matching).__contains__, node_ids))
+    matches = translate(index, filters)
+    matching = [id_ for id_ in ids_under(index, matches.possible) if id_ not in matches.failed]
+    if node_ids is None:
+        return matching
+    eligible = _set(node_ids).intersection(matching)
+    return [id_ for id_ in node_ids if id_ in eligible]
 
 
-def _where(filters: MetadataFilters | MetadataFilter | None) -> dict[str, Any]:
-    if isinstance(filters, MetadataFilter):
-        return _condition(filters.key, filters.operator.value, filters.value)
-    if filters is None or not filters.filters:
-        return {}
-    parts = list(map(_where, filters.filters))
-    if filters.condition == "not":
-        return {"$not": {"$or": parts}}
-    return {"$or" if filters.condition == "or" else "$and": parts}
-
-
-def _condition(key: str, operator: str, value: Any) -> dict[str, Any]:
-    if operator in _OPERATORS:
-        return {key: {_OPERATORS[operator]: value}}
-    if operator == "all":
-        return {"$and": [{key: item} for item in (value if isinstance(value, list) else [value])]}
-    if operator == "is_empty":
-        any_value = {"$gt": ""}, {"$gte": -math.inf}, {"$gte": False}
-        return {"$not": {"$or": [{key: condition} for condition in any_value]}}
-    raise InputError(f"the filter on {key!r} has the unsupported operator {operator}")
+def _set(ids: Iterable[str] | None) -> set[str]:
+    if isinstance(ids, str):
+        raise InputError("ids must be given as a list, not as a single str")
+    return set(() if ids is None else ids)

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import pytest
 from langchain_core.documents import Document
@@ -9,6 +10,7 @@ from langchain_tests.integration_tests import VectorStoreIntegrationTests
 
 import annidx
 from annidx.langchain import AnnidxVectorStore
+from tests.server.test_deadlines import locked
 
 
 class TestInMemory(VectorStoreIntegrationTests):
@@ -62,9 +64,79 @@ def test_filters_apply_before_the_top_k_in_every_search():
     assert ids_of(store.similarity_search("1 0", among=["e", "c"], filter={})) == "ce"
 
 
-def test_an_unknown_search_option_is_not_ignored():
-    with pytest.raises(TypeError, match="where"):
-        filled().similarity_search("1 0", where={"rank": 1})
+@pytest.mark.parametrize(
+    ("method", "first", "keywords", "message"),
+    [
+        ("similarity_search", "1 0", {"where": {"rank": 1}}, "where= is filter="),
+        ("similarity_search", "1 0", {"namespace": "n"}, "'namespace'"),
+        ("similarity_search", "1 0", {"mode": "text", "recall": 0.9}, "'recall'"),
+        ("max_marginal_relevance_search", "1 0", {"weight": 1}, "'weight'"),
+        ("add_texts", ["1 1"], {"namespace": "n"}, "'namespace'"),
+        ("add_texts", ["1 1"], {"batch_size": 0}, "batch_size"),
+        ("add_texts", ["1 1"], {"metadatas": [{"_zero_embedding": 1}]}, "store's own"),
+        ("add_documents", [Document("1 1")], {"namespace": "n"}, "'namespace'"),
+        ("delete", ["a"], {"namespace": "n"}, "'namespace'"),
+        ("delete", ["a"], {"where": {"rank": 9}}, "where= is filter="),
+    ],
+)
+def test_no_argument_is_ignored(method, first, keywords, message):
+    store = filled(text_search=True)
+    with pytest.raises(annidx.InputError, match=message):
+        getattr(store, method)(first, **keywords)
+    with pytest.raises(annidx.InputError, match=message):
+        asyncio.run(getattr(store, "a" + method)(first, **keywords))
+    assert len(store.index) == 5
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"language": "english"}, {"kind": "ring"}, {"dtype": "float16"}, {"options": {"leaf": 8}}],
+)
+def test_a_setting_that_an_existing_index_lacks_is_refused(tmp_path, setting):
+    filled(path=tmp_path, text_search=True)
+    with pytest.raises(annidx.InputError, match=next(iter(setting))):
+        AnnidxVectorStore(Coordinates(), path=tmp_path, **setting)
+
+
+class OnlyAsync(Embeddings):
+    embed_query = embed_documents = None
+
+    def __init__(self):
+        self.batches = []
+
+    async def aembed_query(self, text):
+        return Coordinates().embed_query(text)
+
+    async def aembed_documents(self, texts):
+        self.batches.append(len(texts))
+        return Coordinates().embed_documents(texts)
+
+
+async def test_async_methods_use_the_models_own():
+    model, documents = OnlyAsync(), [Document(text, id=text) for text in TEXTS]
+    store = await AnnidxVectorStore.afrom_documents(
+        documents, model, batch_size=2, text_search=True
+    )
+    assert model.batches == [2, 2, 1]
+    for search_type in "similarity", "similarity_score_threshold", "mmr":
+        options = {"k": 1, "score_threshold": 0.5}
+        retriever = store.as_retriever(search_type=search_type, search_kwargs=options)
+        assert ids_of(await retriever.ainvoke("1 1")) == "5 5"
+    assert ids_of(await store.asimilarity_search("5 5", k=1, mode="hybrid")) == "5 5"
+
+
+async def test_async_methods_let_the_loop_run_and_join_a_transaction():
+    store = filled()
+    with locked(store.index):
+        writes = asyncio.gather(store.aadd_texts(["1 1"], ids=["f"]), store.adelete(["a"]))
+        assert ids_of(await store.asimilarity_search("1 0", k=1)) == "a"
+        assert not writes.done()
+    await writes
+    with suppress(ZeroDivisionError), store.index.transaction():
+        await store.adelete(["b"])
+        assert ids_of(await store.aget_by_ids([*"abf"])) == "f"
+        raise ZeroDivisionError
+    assert ids_of(store.get_by_ids([*"abf"])) == "bf"
 
 
 def test_eps_and_recall_reach_the_index():

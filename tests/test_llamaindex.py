@@ -1,14 +1,34 @@
 """The store under a real `VectorStoreIndex`."""
 
+import asyncio
+import enum
+from datetime import date
+
+import numpy as np
 import pytest
-from llama_index.core import Document, StorageContext, VectorStoreIndex
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from llama_index.core import Document, StorageContext, VectorStoreIndex, load_index_from_storage
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.node_parser import TokenTextSplitter
-from llama_index.core.schema import TextNode
-from llama_index.core.vector_stores import MetadataFilter, MetadataFilters
+from llama_index.core.retrievers import VectorIndexRetriever
+from llama_index.core.schema import (
+    ImageDocument,
+    ImageNode,
+    NodeRelationship,
+    RelatedNodeInfo,
+    TextNode,
+)
+from llama_index.core.vector_stores import (
+    MetadataFilter,
+    MetadataFilters,
+    SimpleVectorStore,
+    VectorStoreQuery,
+)
 
 import annidx
 from annidx.llamaindex import AnnidxVectorStore
+from tests.server.test_deadlines import locked
 
 
 class Letters(BaseEmbedding):
@@ -96,10 +116,6 @@ def test_filters():
     ]:
         filters = MetadataFilters(filters=parts, condition=condition)
         assert sources(index, "y", filters=filters) == expected, filters
-    with pytest.raises(annidx.InputError, match="text_match_insensitive"):
-        sources(
-            index, "y", filters=MetadataFilters(filters=[one("n", "text_match_insensitive", "")])
-        )
 
 
 def test_nodes_by_id_and_by_filter_and_persisting(tmp_path):
@@ -129,3 +145,208 @@ def test_a_zero_embedding_and_an_empty_query():
     assert (last.node_id, last.score, last.metadata) == ("blank", 0, {})
     assert store.get_nodes(["blank"])[0].embedding == [0, 0, 0]
     assert [found.score for found in retriever.retrieve("")] == [0] * 5
+
+
+def node(id_, embedding=(1, 0, 0), **metadata):
+    return TextNode(id_=id_, text=id_, embedding=list(embedding), metadata=metadata)
+
+
+def holding(*nodes, **settings):
+    store = AnnidxVectorStore(**settings)
+    store.add(nodes)
+    return store
+
+
+def all_of(*parts, condition="and"):
+    return MetadataFilters(filters=list(parts), condition=condition)
+
+
+def ids_in(store):
+    return "".join(sorted(each.node_id for each in store.get_nodes()))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_deleting_nothing_in_particular_deletes_nothing():
+    foreign = AnnidxVectorStore()
+    foreign.client.add([[1, 0, 0]], ids=["a"])
+    for store in holding(node("a", n=1)), AnnidxVectorStore(), foreign:
+        before = len(store.client)
+        for ref_doc_id in None, "None", "", "absent":
+            store.delete(ref_doc_id)
+        store.delete_nodes([])
+        store.delete_nodes([], all_of())
+        assert len(store.client) == before
+    AnnidxVectorStore().delete_nodes(filters=all_of(one("n", "!=", 1)))
+
+
+@pytest.mark.parametrize("node_ids", [None, ["a"]])
+@pytest.mark.parametrize("typo", [one("m", "!=", 2), one("m", "is_empty"), one("m", "all", [])])
+def test_a_misspelt_key_deletes_nothing(node_ids, typo):
+    store = holding(node("a", n=1))
+    with pytest.raises(annidx.InputError, match="'m'"):
+        store.delete_nodes(node_ids, all_of(one("n", "==", 1), typo))
+    assert ids_in(store) == "a"
+
+
+@pytest.mark.parametrize(
+    "filters",
+    [
+        all_of(),
+        all_of(all_of(), one("n", "==", 2), condition="or"),
+        all_of(one("n", "all", [])),
+    ],
+)
+def test_filters_without_a_condition_delete_nothing(filters):
+    store = holding(node("a", n=1))
+    with pytest.raises(annidx.InputError, match="clear"):
+        store.delete_nodes(filters=filters)
+    assert ids_in(store) == "a"
+
+
+def test_an_empty_list_of_ids_admits_no_node():
+    store = holding(node("a"))
+    for limit in {"doc_ids": []}, {"node_ids": []}:
+        assert store.query(VectorStoreQuery([1, 0, 0], **limit)).ids == []
+
+
+def test_an_image_does_not_hide_the_texts():
+    def texts(retriever):
+        return sorted(found.text for found in retriever.retrieve("x"))
+
+    documents = [Document(text="x"), Document(text="y"), ImageDocument(text="z")]
+    context = StorageContext.from_defaults(vector_store=(store := AnnidxVectorStore()))
+    index = VectorStoreIndex.from_documents(
+        documents, context, embed_model=Letters(), transformations=SPLIT
+    )
+    assert texts(index.as_retriever(similarity_top_k=9)) == ["x", "y", "z"]
+    index.insert_nodes([ImageNode(id_="second", text="zz")])
+    assert texts(index.as_retriever(similarity_top_k=9)) == ["x", "y", "z", "zz"]
+    store._listed_ids.clear()  # As when the index is loaded by another process.
+    assert texts(index.as_retriever(similarity_top_k=9)) == ["x", "y", "z", "zz"]
+    assert texts(VectorIndexRetriever(index, similarity_top_k=9, node_ids=["second"])) == ["zz"]
+
+
+def test_names_with_dots_are_different_stores(tmp_path):
+    for id_ in "12":
+        holding(node(id_)).persist(str(tmp_path / f"notes.v{id_}"))
+    for id_ in "12":
+        assert ids_in(AnnidxVectorStore.from_persist_path(tmp_path / f"notes.v{id_}")) == id_
+    with pytest.raises(annidx.IndexNotFoundError):
+        AnnidxVectorStore.from_persist_path(tmp_path / "notes.v3")
+
+
+@pytest.mark.parametrize("on_disk", [False, True])
+def test_an_index_loads_from_its_persist_dir(tmp_path, on_disk):
+    folder = tmp_path / "saved"
+    filled(AnnidxVectorStore(tmp_path / "own" if on_disk else None)).storage_context.persist(folder)
+    for _ in range(2):
+        store = AnnidxVectorStore.from_persist_dir(folder)
+        context = StorageContext.from_defaults(persist_dir=folder, vector_store=store)
+        index = load_index_from_storage(context, embed_model=Letters(), transformations=SPLIT)
+        assert sources(index, "y") == "bcaa"
+        context.persist(folder)
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+def test_metadata_of_other_types_and_under_the_stores_own_keys():
+    source = RelatedNodeInfo(node_id="d", metadata={"n": np.int64(3)})
+    own = {"_node_content": node("wrong").to_json(), "_node_type": "IndexNode", "_text": "t"}
+    given = node("a", colour=Colour.RED, n=np.int64(3), v=np.arange(2), on=date(2024, 1, 2), **own)
+    given.relationships[NodeRelationship.SOURCE] = source
+    filters = all_of(one("colour", "==", "red"), one("n", ">", 2), one("v", "contains", 1))
+    [found] = holding(given).query(VectorStoreQuery([1, 0, 0], filters=filters)).nodes
+    assert (found.node_id, found.text, found.ref_doc_id) == ("a", "a", "d")
+    assert found.metadata == {"colour": "red", "n": 3, "v": [0, 1], "on": "2024-01-02", **own}
+    with pytest.raises(ValueError, match="object, which is no JSON value"):
+        holding(node("a", thing=object()))
+
+
+VALUES = ["", "a", "ab", "B", None, [], [""], [None], ["a"], ["ab", "b"], [[]]]
+SHAPES = [node(f"{n:02}", (1, n, 0), f=value, n=n) for n, value in enumerate(VALUES)]
+SHAPES.append(node("missing", (1, -1, 0), n=-1))
+WORDS = st.sampled_from(["", "a", "b", "ab"])
+CONDITIONS = st.one_of(
+    st.builds(one, st.just("f"), st.just("contains"), WORDS),
+    st.builds(one, st.just("f"), st.sampled_from(["any", "all"]), st.lists(WORDS, min_size=1)),
+    st.builds(one, st.just("n"), st.sampled_from([">", "!="]), st.integers(0, 9)),
+    st.just(one("f", "is_empty")),
+)
+
+
+@settings(max_examples=80)
+@given(st.lists(CONDITIONS, min_size=1, max_size=3), st.sampled_from(["and", "or", "not"]))
+def test_filters_match_what_they_do_in_the_simple_store(parts, condition):
+    filters, store, simple = (
+        all_of(*parts, condition=condition),
+        holding(*SHAPES),
+        SimpleVectorStore(),
+    )
+    simple.add(SHAPES)
+    query = VectorStoreQuery([1, 0.1, 0], 99, filters=filters)
+    expected = simple.query(query).ids
+    assert store.query(query).ids == expected
+    assert {each.node_id for each in store.get_nodes(filters=filters)} == {*expected}
+    store.delete_nodes(filters=filters)
+    assert {each.node_id for each in store.get_nodes()} == {n.node_id for n in SHAPES} - {*expected}
+
+
+def test_a_match_that_ignores_case():
+    store = holding(node("a", f="Éclair"), node("b", f="cake"), node("c", f=1))
+    [found] = store.get_nodes(filters=all_of(one("f", "text_match_insensitive", "éC")))
+    assert found.node_id == "a"
+
+
+@pytest.mark.parametrize("options", [{}, {"mmr_threshold": 0.2}])
+def test_maximal_marginal_relevance_is_the_simple_stores(options):
+    rows = np.random.default_rng(0).normal(size=(60, 3)).tolist()
+    nodes, simple = [node(str(n), row) for n, row in enumerate(rows)], SimpleVectorStore()
+    simple.add(nodes)
+    query = VectorStoreQuery([1, 2, 3], 5, mode="mmr")
+    found, expected = holding(*nodes).query(query, **options), simple.query(query, **options)
+    assert [each.node_id for each in found.nodes] == found.ids == expected.ids
+    assert found.similarities == pytest.approx(expected.similarities, abs=1e-6)
+    assert AnnidxVectorStore().query(query).ids == []
+
+
+async def test_async_methods_let_the_loop_run_while_another_writer_has_the_lock():
+    store = holding(node("a"), node("b"))
+    with locked(store.client):
+        writes = asyncio.gather(
+            store.async_add([node("c")]), store.adelete_nodes(["a"]), store.adelete("absent")
+        )
+        assert len((await store.aquery(VectorStoreQuery([1, 0, 0], 9))).ids) == 2
+        assert not writes.done()
+    await writes
+    assert ids_in(store) == "bc"
+    with store.client.transaction():
+        await store.aclear()
+        assert await store.aget_nodes() == []
+
+
+def test_no_argument_is_ignored(tmp_path):
+    store = holding(node("a"), node("b"), path=tmp_path)
+
+    def query(kwargs=None, **fields):
+        return store.query(
+            VectorStoreQuery([1, 0, 0], 9, query_str="a b", **fields), **kwargs or {}
+        )
+
+    for call, name in [
+        (lambda: store.add([node("c")], namespace="n"), "namespace"),
+        (lambda: store.delete("d", namespace="n"), "namespace"),
+        (lambda: asyncio.run(store.adelete_nodes(["a"], namespace="n")), "namespace"),
+        (lambda: query({"namespace": "n"}), "namespace"),
+        (lambda: query(alpha=0.3), "alpha"),
+        (lambda: query(embedding_field="title"), "embedding_field"),
+        (lambda: query({"weight": 1}, mode="hybrid", alpha=0), "weight"),
+        (lambda: AnnidxVectorStore(tmp_path, language="english"), "language"),
+        (lambda: AnnidxVectorStore(language="english", text_search=False), "language"),
+        (lambda: AnnidxVectorStore(writable=False), "writable"),
+    ]:
+        with pytest.raises(annidx.InputError, match=name):
+            call()
+    assert ids_in(store) == "ab"
+    assert query({"among": ["a", "b"]}, node_ids=["b"]).ids == ["b"]
