@@ -39,6 +39,7 @@ SHARED = (
     "annidx.api.fields.",
     "annidx.api.lazy_reads.",
     "annidx.api.searching.",
+    "annidx.api.transactions.",
     "annidx.kernels.metrics.",
     "annidx.kernels.resources.",
     "annidx.payloads.conversion.",
