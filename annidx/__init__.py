@@ -24,9 +24,9 @@ if TYPE_CHECKING:
     from annidx.api.opening import create as create
     from annidx.api.opening import open as open
     from annidx.api.warming import warm as warm
-    from annidx.classify.classifier import Decision as Decision
     from annidx.classify.classifier import KNNClassifier as KNNClassifier
     from annidx.classify.condensing import condense as condense
+    from annidx.classify.decision import Decision as Decision
     from annidx.classify.editing import edit as edit
     from annidx.classify.evaluation import Evaluation as Evaluation
     from annidx.classify.evaluation import evaluate as evaluate
@@ -45,7 +45,7 @@ __version__ = "0.2.0"
 _HOMES = {
     "Diagnosis": "annidx.api.diagnosis",
     "diagnose": "annidx.api.diagnosis",
-    "Decision": "annidx.classify.classifier",
+    "Decision": "annidx.classify.decision",
     "KNNClassifier": "annidx.classify.classifier",
     "Evaluation": "annidx.classify.evaluation",
     "evaluate": "annidx.classify.evaluation",

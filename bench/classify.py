@@ -6,6 +6,7 @@ once, and its CPU time is given.
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from imblearn.under_sampling import EditedNearestNeighbours
@@ -51,6 +52,11 @@ def _right(data: Dataset, kept: Array) -> int:
     return int(np.sum(model.predict(data.test) == data.test_labels))
 
 
+def _fit_and_index(model: Any, data: Dataset) -> object:
+    """annidx would otherwise build its index in the first prediction."""
+    return getattr(model.fit(data.train, data.train_labels), "index", None)
+
+
 def _prediction(data: Dataset, quick: bool) -> Table:
     models = {
         "scikit-learn": KNeighborsClassifier(1),
@@ -60,7 +66,7 @@ def _prediction(data: Dataset, quick: bool) -> Table:
     rows: list[list[Cell]] = []
     answers, seconds = {}, {}
     for name, model in models.items():
-        _, fitting = cost_of(partial(model.fit, data.train, data.train_labels))
+        _, fitting = cost_of(partial(_fit_and_index, model, data))
         model.predict(data.test[:100])
         answers[name], (seconds[name], _) = cost_of(partial(model.predict, data.test))
         right = int(np.sum(answers[name] == data.test_labels))

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import sklearn
 from imblearn import over_sampling, under_sampling
@@ -18,6 +19,7 @@ from threadpoolctl import threadpool_limits
 
 import annidx
 from annidx import sklearn as ours
+from annidx.classify.neighbors import Neighbors
 from tests.classify.data import blobs
 
 X, y = blobs(200)
@@ -28,15 +30,23 @@ def both(name, **params):
     return getattr(ours, name)(**params), getattr(theirs, name)(**params)
 
 
+@pytest.fixture
+def as_users_run(monkeypatch):
+    """With the planner choosing, in a process that has nothing compiled."""
+    monkeypatch.delenv("ANNIDX_COMPILE")
+    monkeypatch.setattr(Neighbors, "index_pays", lambda *_: False)
+
+
 @parametrize_with_checks([getattr(ours, name)() for name in ours.__all__])
-def test_scikit_learns_own_checks(estimator, check):
+def test_scikit_learns_own_checks(estimator, check, as_users_run):
     check(estimator)
 
 
 @pytest.mark.parametrize("name", ours.__all__)
 def test_the_parameters_and_defaults_are_scikit_learns(name):
     we, they = both(name)
-    assert we.get_params() == they.get_params() | {"eps": 0.0, "recall": None}
+    added = {} if name.startswith("Radius") else {"eps": 0.0, "recall": None}
+    assert we.get_params() == they.get_params() | added
 
 
 @pytest.mark.parametrize(
@@ -59,7 +69,7 @@ def test_the_parameters_and_defaults_are_scikit_learns(name):
 )
 def test_the_classifier_answers_like_scikit_learns(params):
     we, they = (model.fit(X, y) for model in both("KNeighborsClassifier", **params))
-    assert we.effective_metric_ == they.effective_metric_
+    assert (we.effective_metric_, we.engine_) == (they.effective_metric_, "annidx")
     for queries in Q, None:
         assert_allclose(we.kneighbors(queries)[0], they.kneighbors(queries)[0], atol=1e-9)
         assert_array_equal(we.kneighbors(queries, 7, False), they.kneighbors(queries, 7, False))
@@ -74,11 +84,29 @@ def test_several_outputs():
     assert_allclose(np.hstack(we.predict_proba(Q)), np.hstack(they.predict_proba(Q)))
 
 
-def test_sparse_rows_with_zero_rows_under_cosine():
-    rows = sparse.csr_array(np.maximum(X[:30], 0) * (np.arange(30) % 5 > 0)[:, None])
-    we, they = (model.fit(rows) for model in both("KNeighborsTransformer", metric="cosine"))
-    assert_allclose(we.kneighbors(rows, 30)[0], they.kneighbors(rows, 30)[0], atol=1e-9)
-    assert_allclose(we.kneighbors(None, 29)[0], they.kneighbors(None, 29)[0], atol=1e-9)
+@pytest.mark.parametrize(
+    ("name", "params", "call"),
+    [
+        ("KNeighborsRegressor", {"weights": "distance"}, "predict"),
+        ("RadiusNeighborsRegressor", {"radius": 5, "p": 1}, "predict"),
+        ("RadiusNeighborsClassifier", {"outlier_label": "most_frequent", "p": 1}, "predict_proba"),
+        ("RadiusNeighborsTransformer", {"radius": 1.5}, "transform"),
+        ("LocalOutlierFactor", {"novelty": True}, "score_samples"),
+    ],
+)
+def test_the_other_estimators_answer_like_scikit_learns(name, params, call):
+    we, they = (model.fit(X, 1.0 * y) for model in both(name, **params))
+    answers = [getattr(model, call)(X[:50] + 0.2) for model in (we, they)]
+    assert_allclose(*(a.toarray() if sparse.issparse(a) else a for a in answers), atol=1e-9)
+    assert we.engine_ == "annidx"
+
+
+def test_zero_rows_under_cosine():
+    zeroed = X[:30] * (np.arange(30) % 5 > 0)[:, None]
+    for rows in zeroed.copy(), X[:30]:
+        we, they = (model.fit(rows) for model in both("KNeighborsTransformer", metric="cosine"))
+        assert_allclose(we.kneighbors(zeroed, 30)[0], they.kneighbors(zeroed, 30)[0], atol=1e-9)
+        assert we.engine_ == "scikit-learn"
 
 
 @pytest.mark.parametrize("mode", ["distance", "connectivity"])
@@ -105,61 +133,107 @@ def test_a_grid_search_of_a_pipeline():
     assert_allclose(we.cv_results_["mean_test_score"], they.cv_results_["mean_test_score"])
 
 
-def test_the_transformer_feeds_dbscan_and_tsne():
+def test_a_radius_graph_gives_dbscan_its_own_clusters():
+    """Each clump is larger than a usual k, so a graph of k neighbours would not join them."""
+    centres = np.column_stack([np.tile(0.2 * np.arange(30), 2), np.repeat([0, 5], 30)])
+    points = centres.repeat(50, axis=0) + np.random.default_rng(0).normal(0, 0.005, (3000, 2))
+    graph = ours.RadiusNeighborsTransformer(radius=0.3)
+    clusters = make_pipeline(graph, DBSCAN(0.3, metric="precomputed")).fit_predict(points)
+    assert_array_equal(clusters, np.repeat([0, 1], 1500))
+
+
+def test_the_transformer_feeds_tsne():
     graph = ours.KNeighborsTransformer(n_neighbors=40)
-    clusters = make_pipeline(graph, DBSCAN(0.7, metric="precomputed")).fit_predict(X)
-    assert_array_equal(clusters, DBSCAN(0.7).fit_predict(X))
-    assert clusters.max() > 0
     tsne = TSNE(metric="precomputed", init="random", perplexity=10, max_iter=300, random_state=0)
     with threadpool_limits(1):  # OpenMP's threads spin on a busy machine.
         assert trustworthiness(X, make_pipeline(graph, tsne).fit_transform(X)) > 0.9
 
 
-@pytest.mark.parametrize("name", ours.__all__)
-def test_eps_and_recall_reach_the_search(name):
-    with pytest.raises(annidx.InputError, match="recall"):
-        getattr(ours, name)(eps=1, recall=0.9).fit(X, y).kneighbors(Q)
+@pytest.mark.parametrize("setting", [{"eps": 0.5}, {"recall": 0.9}])
+def test_eps_and_recall_reach_the_search(setting, monkeypatch):
+    calls, search = [], annidx.Index.search
+
+    def spy(index, q, k, eps, **options):
+        calls.append({"eps": eps, "recall": options["recall"]})
+        return search(index, q, k, eps, **options)
+
+    monkeypatch.setattr(annidx.Index, "search", spy)
+    ours.KNeighborsRegressor(**setting).fit(X, y).predict(Q)
+    assert calls == [{"eps": 0.0, "recall": None} | setting]
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"p": 3},
+        {"metric": "canberra"},
+        {"metric": "hamming"},
+        {"metric": lambda a, b: abs(a - b).sum()},
+        {"metric_params": {"w": np.arange(1, 4)}},
+        {"metric": "precomputed"},
+    ],
+)
+def test_what_annidx_does_not_serve_goes_to_scikit_learn(params):
+    rows, queries = X[:60], Q
+    if params.get("metric") == "precomputed":
+        rows, queries = (np.linalg.norm(some[:, None] - rows, axis=2) for some in (rows, Q))
+    we, they = (model.fit(rows, y[:60]) for model in both("KNeighborsClassifier", **params))
+    assert_array_equal(we.predict_proba(queries), they.predict_proba(queries))
+    assert we.engine_ == "scikit-learn"
+    assert we.set_params(metric="l1", metric_params=None).fit(X, y).engine_ == "annidx"
 
 
 @pytest.mark.parametrize(
     ("params", "named"),
     [
-        ({"p": 3}, "p=3"),
-        ({"metric": "precomputed"}, "precomputed"),
-        ({"metric": "hamming"}, "hamming"),
-        ({"metric": np.dot}, "metric"),
-        ({"metric_params": {"w": np.ones(3)}}, "'w'.*metric_params"),
         ({"algorithm": "lsh"}, "algorithm"),
         ({"leaf_size": 0}, "leaf_size"),
         ({"n_neighbors": 2.5}, "n_neighbors"),
         ({"n_neighbors": 201}, "n_neighbors <= n_samples_fit"),
         ({"weights": "inverse"}, "weights"),
-        ({"weights": np.zeros_like}, "weights gave zero"),
-        ({"weights": np.sum}, "weights returned the shape"),
+        ({"weights": np.zeros_like}, "zero weights"),
+        ({"eps": 1, "recall": 0.9}, "recall"),
     ],
 )
-def test_what_is_not_supported_is_refused_by_name(params, named):
-    with pytest.raises(annidx.InputError, match=named):
+def test_bad_parameters_are_refused_by_name(params, named):
+    with pytest.raises(ValueError, match=named):
         ours.KNeighborsClassifier(**params).fit(X, y).predict(Q)
 
 
-def test_sparse_input_too_large_to_make_dense():
-    with pytest.raises(annidx.InputError, match="TruncatedSVD"):
-        ours.KNeighborsTransformer().fit(sparse.eye_array(100_000))
+def test_sparse_rows_stay_sparse():
+    rows = sparse.random_array((4000, 20_000), density=0.002, format="csr", rng=0)
+    we, they = (model.fit(rows) for model in both("NearestNeighbors", metric="cosine"))
+    assert_array_equal(we.kneighbors(rows[:50])[1], they.kneighbors(rows[:50])[1])
+    assert (we.engine_, we._fit_X.nnz) == ("scikit-learn", rows.nnz)
+
+
+def test_sparse_rows_that_scikit_learn_would_refuse():
+    rows = np.maximum(X, 0)
+    we = ours.NearestNeighbors(metric="infinity").fit(sparse.csr_array(rows))
+    they = theirs.NearestNeighbors(metric="chebyshev").fit(rows)
+    assert_allclose(we.kneighbors(sparse.csr_array(Q))[0], they.kneighbors(Q)[0])
     with pytest.raises(annidx.InputError, match=r"268,435,456 values.*TruncatedSVD"):
-        ours.KNeighborsTransformer().fit(sparse.eye_array(20_000))
+        we.fit(sparse.eye_array(20_000))
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", "cosine"])
-def test_sparse_input_wider_than_an_index(metric):
-    rows = np.hstack([X[:40], Q]) * (np.arange(40) % 7 > 0)[:, None]
-    rows[:30, 4:] = 0  # Only the queries use the last two columns.
-    spread = sparse.csr_array((np.ones(6), (range(6), np.arange(6) * 200_000)), shape=(6, 2**20))
-    wide = sparse.csr_array(rows) @ spread
-    we = ours.NearestNeighbors(metric=metric).fit(wide[:30])
-    they = theirs.NearestNeighbors(metric=metric).fit(rows[:30])
-    assert_allclose(we.kneighbors(wide, 30)[0], they.kneighbors(rows, 30)[0], atol=1e-7)
-    assert_allclose(we.kneighbors(wide[-1:].toarray())[0], they.kneighbors(rows[-1:])[0])
+def test_a_tree_does_a_short_job_in_few_dimensions(as_users_run):
+    rows = np.random.default_rng(0).random((20_000, 2))
+    model = ours.NearestNeighbors(n_neighbors=1, n_jobs=1).fit(rows)
+    few = model.kneighbors(rows[:3] + 0.01)
+    assert model.engine_ == "annidx"
+    many = model.kneighbors(rows + 0.01)
+    assert model.engine_ == "scikit-learn"
+    assert_array_equal(few[1], many[1][:3])
+
+
+def test_a_frame_may_name_the_longitude_first():
+    towns = pd.DataFrame(
+        np.radians([[-0.1276, 51.5072], [2.3522, 48.8566]]), columns=["lon", "lat"]
+    )
+    model = ours.NearestNeighbors(n_neighbors=2, metric="haversine").fit(towns)
+    assert 6371 * model.kneighbors(towns)[0][0, 1] == pytest.approx(343.5, abs=1)
+    with pytest.raises(ValueError, match="same order"):
+        model.kneighbors(towns[["lat", "lon"]])
 
 
 @pytest.mark.parametrize("metric", ["minkowski", "sqeuclidean", "cosine"])
@@ -200,9 +274,8 @@ def test_imbalanced_learn_resamples_as_with_scikit_learns(sampler, argument, nam
     assert len(we) != 100
 
 
-def test_a_pickle_names_the_public_module_and_may_lack_later_attributes():
+def test_a_pickle_names_the_public_module():
     model = ours.KNeighborsClassifier().fit(X, y)
-    del model._columns
     pickled = pickle.dumps(model)
-    assert b"annidx.sklearn." not in pickled
+    assert type(model).__module__ == "annidx.sklearn"
     assert_array_equal(pickle.loads(pickled).predict(Q), model.predict(Q))

@@ -5,16 +5,17 @@ and then one batch search tells every row whether any of them is its nearest. FC
 chooses each prototype's closest misclassified row; Hart (1968) visits them in random order.
 """
 
-import warnings
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 import annidx
+from annidx.classify.cautions import caution
 from annidx.classify.examples import read_examples, read_row_numbers
 from annidx.classify.features import Array
-from annidx.classify.settings import check_choice, make_random
+from annidx.classify.neighbors import Neighbors
+from annidx.classify.settings import check_choice, check_threads, make_random
 from annidx.errors import InputError
 from annidx.kernels.metrics import find_metric
 
@@ -43,6 +44,7 @@ def condense(
     count, under the scaling of all.
     """
     check_choice("method", method, ("fcnn", "hart"))
+    check_threads(threads)
     random = make_random(seed)
     if (metric := find_metric(metric).name) == "ip":
         raise InputError("condensing cannot use 'ip', under which a row is not its own nearest")
@@ -61,10 +63,9 @@ def condense(
     while len(wrong := prototypes.mendable()):
         prototypes.add(choose(prototypes, wrong))
     if len(hopeless := rows[prototypes.misclassified()]):
-        warnings.warn(
+        caution(
             f"identical rows have different labels, so no subset is right about all of these "
-            f"{len(hopeless)} rows (the first are {hopeless[:5].tolist()}); edit before condensing",
-            stacklevel=2,
+            f"{len(hopeless)} rows (the first are {hopeless[:5].tolist()}); edit before condensing"
         )
     return rows[prototypes.kept]
 
@@ -84,11 +85,9 @@ class _Prototypes:
         self.friend, self.enemy = np.full((2, len(codes)), np.inf)
         self.enemy_row = np.zeros(len(codes), np.int64)
 
-    def index(self, rows: Array) -> "annidx.Index":
-        kind = "flat" if len(rows) <= _FEW else self.kind
-        return annidx.build(
-            self.vectors[rows], ids=rows, kind=kind, metric=self.metric, threads=self.threads
-        )
+    def neighbors(self, rows: Array) -> Neighbors:
+        kind, ids = "flat" if len(rows) <= _FEW else self.kind, np.sort(rows)
+        return Neighbors(self.vectors[ids], self.metric, ids, kind=kind, threads=self.threads)
 
     def add(self, rows: Array) -> None:
         self.kept[rows] = True
@@ -96,19 +95,19 @@ class _Prototypes:
         # A second neighbour spares asking again, which pays while newcomers reach many rows.
         k = 2 if len(rows) * 8 > np.count_nonzero(self.kept) else 1
         asking, queries = np.arange(len(self.codes)), self.vectors
-        with self.index(rows) as newcomers:
-            while len(asking):
-                distances, ids = newcomers.search(queries, k, threads=self.threads)
-                nearest = np.minimum(self.friend, self.enemy)[asking]
-                reached = np.flatnonzero(distances[:, 0] <= self._or_as_near(nearest))
-                asking, distances, ids = asking[reached], distances[reached], ids[reached]
-                self._meet(asking, distances, ids)
-                if k >= len(rows):
-                    break
-                # An enemy may hide behind a list of friends that are all equally near.
-                reach = self._or_as_near(self.friend[asking])
-                asking = asking[(distances[:, -1] <= reach) & (self.enemy[asking] > reach)]
-                queries, k = self.vectors[asking], 4 * k
+        newcomers = self.neighbors(rows)
+        while len(asking):
+            distances, ids = newcomers.nearest(queries, k, threads=self.threads)
+            nearest = np.minimum(self.friend, self.enemy)[asking]
+            reached = np.flatnonzero(distances[:, 0] <= self._or_as_near(nearest))
+            asking, distances, ids = asking[reached], distances[reached], ids[reached]
+            self._meet(asking, distances, ids)
+            if k >= len(rows):
+                break
+            # An enemy may hide behind a list of friends that are all equally near.
+            reach = self._or_as_near(self.friend[asking])
+            asking = asking[(distances[:, -1] <= reach) & (self.enemy[asking] > reach)]
+            queries, k = self.vectors[asking], 4 * k
 
     def misclassified(self) -> Array:
         """A tie counts, since a search may settle it either way."""
@@ -152,9 +151,9 @@ def _sweep(random: np.random.Generator, prototypes: _Prototypes, wrong: Array) -
     # Many more than there are prototypes would mostly mend each other.
     visited = random.permutation(wrong)[: prototypes.kept.sum()]
     chosen = np.zeros_like(prototypes.kept)
-    with prototypes.index(visited) as index:
-        for row in visited:
-            nearer = index.search_radius(prototypes.vectors[row], prototypes.enemy[row]).ids
-            nearer = nearer[chosen[nearer]]
-            chosen[row] = len(nearer) == 0 or prototypes.codes[nearer[0]] != prototypes.codes[row]
+    neighbors = prototypes.neighbors(visited)
+    for row in visited:
+        nearer = neighbors.within(prototypes.vectors[row, None], prototypes.enemy[row], 1).rows
+        nearer = nearer[chosen[nearer]]
+        chosen[row] = len(nearer) == 0 or prototypes.codes[nearer[0]] != prototypes.codes[row]
     return np.flatnonzero(chosen)

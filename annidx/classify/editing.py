@@ -4,20 +4,21 @@ Wilson (1972) does it once, and repeated editing until nothing changes. Multiedi
 Kittler, 1980) judges each row by an independent third of the others.
 """
 
-import warnings
-
 import numpy as np
 from numpy.typing import ArrayLike
 
-import annidx
+from annidx.classify.cautions import caution
 from annidx.classify.examples import read_examples
 from annidx.classify.features import Array
-from annidx.classify.settings import check_choice, check_whole, make_random
+from annidx.classify.neighbors import Neighbors
+from annidx.classify.settings import check_choice, check_threads, check_whole, make_random
 from annidx.classify.voting import Poll
 
 _PARTS, _QUIET_PASSES, _FEWEST_IN_A_PART = 3, 5, 5
 # With this many neighbours listed at the start, few rows need a search to find their judge.
 _LISTED = 16
+_HEAVIER_LOSS = 0.25  # Than that of the rows as a whole.
+_CLASSES_LISTED = 20
 
 
 def edit(
@@ -31,39 +32,48 @@ def edit(
     seed: int | None = 0,
     threads: int | None = None,
 ) -> Array:
-    """The sorted numbers of the rows to keep. Warns if a whole class goes.
+    """The sorted numbers of the rows to keep. Warns if a class loses far more than its share.
 
     `method` is "wilson" or "repeated", which take the vote of `k` neighbours, or "multiedit",
     which asks one neighbour in random parts drawn from `seed`.
     """
     check_choice("method", method, ("wilson", "repeated", "multiedit"))
     check_whole("k", k, 1)
+    check_threads(threads)
     random = make_random(seed)
     _, vectors, classes, codes = read_examples(X, y, metric, scale)
-    with annidx.build(vectors, metric=metric, threads=threads) as index:
-        if method == "multiedit":
-            kept = _multiedit(index, vectors, codes, random, threads)
-        else:
-            kept = _wilson(index, codes, k, method == "repeated", threads)
-    if lost := np.delete(classes, codes[kept]).tolist():
-        warnings.warn(f"editing removed every row of these classes: {lost}", stacklevel=2)
+    neighbors = Neighbors(vectors, metric, threads=threads)
+    if method == "multiedit":
+        kept = _multiedit(neighbors, vectors, codes, random, threads)
+    else:
+        kept = _wilson(neighbors, codes, k, method == "repeated", threads)
+    _warn_of_losses(classes, codes, kept)
     return kept
 
 
-def _wilson(
-    index: "annidx.Index", codes: Array, k: int, repeat: bool, threads: int | None
-) -> Array:
-    rows = np.arange(len(codes))
+def _warn_of_losses(classes: Array, codes: Array, kept: Array) -> None:
+    counts = np.bincount(codes)
+    lost = counts - np.bincount(codes[kept], minlength=len(classes))
+    shares, gone = lost / counts, classes[lost == counts].tolist()
+    if gone or shares.max() > lost.sum() / len(codes) + _HEAVIER_LOSS:
+        worst = np.argsort(-shares, kind="stable")[:_CLASSES_LISTED]
+        losses = zip(classes[worst].tolist(), lost[worst], counts[worst], strict=True)
+        each = ", ".join(f"{some:,} of {count:,} of {label!r}" for label, some, count in losses)
+        summary = f"every row of these classes: {gone}" if gone else "far more of some classes"
+        caution(f"editing removed {summary}; by class, it removed {each}")
+
+
+def _wilson(neighbors: Neighbors, codes: Array, k: int, repeat: bool, threads: int | None) -> Array:
+    rows, among = neighbors.ids, None
     right = np.ones(len(codes), bool)
     voters = np.empty((len(codes), min(k, len(codes))), np.int64)
     asking = rows
     while len(asking) and len(rows) > 1:
-        ids = index.neighbors(asking, k, threads=threads).ids
+        ids = neighbors.nearest_others(asking, k, among=among, threads=threads).ids
         right[asking] = Poll(codes[ids]).outcome().winner == codes[asking]
-        gone, rows = rows[~right[rows]], rows[right[rows]]
+        rows = among = rows[right[rows]]
         if not repeat:
             break
-        index.delete(gone)
         # Only a row that has lost a voter can get another answer.
         voters = voters[:, : ids.shape[1]]
         voters[asking] = ids
@@ -72,14 +82,14 @@ def _wilson(
 
 
 def _multiedit(
-    index: "annidx.Index",
+    neighbors: Neighbors,
     vectors: Array,
     codes: Array,
     random: np.random.Generator,
     threads: int | None,
 ) -> Array:
-    rows, quiet = np.arange(len(codes)), 0
-    listed = index.neighbors(rows, _LISTED, threads=threads).ids
+    rows, quiet = neighbors.ids, 0
+    listed = neighbors.nearest_others(rows, _LISTED, threads=threads).ids
     while quiet < _QUIET_PASSES and len(rows) >= _PARTS * _FEWEST_IN_A_PART:
         part = np.full(len(codes), -1)
         part[rows] = random.permutation(len(rows)) % _PARTS
@@ -89,7 +99,7 @@ def _multiedit(
         unlisted = ~may_judge.any(axis=1)
         for number in np.unique(judging_part[unlisted]):
             asking, judges = unlisted & (judging_part == number), np.flatnonzero(part == number)
-            found = index.search(vectors[rows[asking]], 1, among=judges, threads=threads)
+            found = neighbors.nearest(vectors[rows[asking]], 1, among=judges, threads=threads)
             judge[asking] = found.ids[:, 0]
         right = codes[judge] == codes[rows]
         rows, quiet = rows[right], quiet + 1 if right.all() else 0

@@ -1,24 +1,73 @@
 """Leave-one-out evaluation: each row is classified by the others."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-import annidx
-from annidx.classify.examples import read_examples
+from annidx.classify.cautions import caution
+from annidx.classify.examples import read_examples, read_groups
 from annidx.classify.features import Array
-from annidx.classify.settings import check_whole
-from annidx.classify.thresholds import choose_thresholds
-from annidx.classify.voting import Poll
+from annidx.classify.neighbors import Neighbors
+from annidx.classify.settings import check_threads, check_vote, check_whole
+from annidx.classify.thresholds import Thresholds, Trial, choose_thresholds
+from annidx.classify.voting import Poll, class_weights, vote_weights
 from annidx.errors import InputError
+from annidx.payloads.frames import to_frame
+
+_RATES = "error", "reject_rate", "forced_error"
+_MANY_COPIES = 0.1
+
+
+class HeldOut:
+    """The vote on each of some rows, by the rows outside its group."""
+
+    def __init__(
+        self,
+        neighbors: Neighbors,
+        classes: Array,
+        codes: Array,
+        groups: Array | None,
+        settings: Mapping[str, Any],
+        threads: int | None,
+    ) -> None:
+        """`settings` are a model's `k`, `metric`, `scale`, `weights` and `class_weight`."""
+        if len(codes) < 2:
+            raise InputError("leaving one row out needs at least 2 rows")
+        by_class = class_weights(settings["class_weight"], classes, np.bincount(codes))
+        found = neighbors.nearest_others(neighbors.ids, settings["k"], groups, threads=threads)
+        self.classes, self.codes, self._settings = classes, codes, settings
+        self.distances, voters = found.distances[:, 0].copy(), codes[found.ids]
+        self.nearest_error = float(np.mean(voters[:, 0] != codes))
+        self.poll = Poll(
+            voters, vote_weights(found.distances, voters, settings["weights"], by_class)
+        )
+        copies = np.count_nonzero(self.distances == 0) * (neighbors.metric != "ip")
+        if groups is None and copies > _MANY_COPIES * len(codes):
+            caution(
+                f"{copies:,} of the {len(codes):,} rows have an identical copy, which votes on "
+                "them, so the errors will look too low if the copies are repeats of one case; "
+                "give such rows one value in groups to leave them out together"
+            )
+
+    def thresholds(
+        self, k: int, error: float | None, reject_rate: float | None, reject_ties: bool = False
+    ) -> Thresholds:
+        winner, tied, shares = self.poll.outcome(k)
+        trial = Trial(self.codes, winner != self.codes, shares, self.distances, tied & reject_ties)
+        settings = {**self._settings, "k": k}
+        return choose_thresholds(trial, self.classes, settings, error, reject_rate)
 
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What `evaluate` found. The rates are keyed by k, and are shares of all rows."""
+    """What `evaluate` found. The rates are keyed by k, and are shares of all rows.
+
+    Those `_by_class` are keyed by k and then by true label, and are shares of that class's rows.
+    """
 
     __module__ = "annidx"  # Pickles name it by its public home.
 
@@ -28,31 +77,53 @@ class Evaluation:
     """Tied votes."""
     forced_error: dict[int, float]
     """Wrong answers, when a tie goes to the class with the nearest member."""
+    error_by_class: dict[int, dict[Any, float]]
+    reject_rate_by_class: dict[int, dict[Any, float]]
+    forced_error_by_class: dict[int, dict[Any, float]]
     best_k: int
     """The smallest k with the lowest `forced_error`."""
     distances: Array
     """From each row to its nearest other row, in scaled units."""
     bayes_bounds: tuple[float, float]
     """Where the lowest possible error lies, if the sample is large."""
-    _codes: Array = field(repr=False)
-    """The class of each row, and then of its neighbours."""
+    classes: Array
+    """The distinct labels, sorted."""
+    _held_out: HeldOut = field(repr=False)
 
     def thresholds(
         self, k: int, *, error: float | None = None, reject_rate: float | None = None
-    ) -> dict[str, float]:
-        """`min_confidence` and `reject_distance`, for a `KNNClassifier` of this k.
+    ) -> Thresholds:
+        """A dict of `min_confidence` and `reject_distance`, for a `KNNClassifier` of this k.
 
         They reject the fewest rows while at most `error` of the answered are wrong, or err least
-        while rejecting at most `reject_rate`. A rule that is not needed is 0 or infinity.
+        while rejecting at most `reject_rate`. A rule that is not needed is 0 or infinity. The
+        dict's `by_class` says how each class fares, and there is a warning if one fares badly.
         """
+        self._check_evaluated(k)
+        return self._held_out.thresholds(k, error, reject_rate)
+
+    def confusion(self, k: int) -> Array:
+        """Counts by true class (rows) and given class (columns), with ties broken."""
+        self._check_evaluated(k)
+        size, given = len(self.classes), self._held_out.poll.outcome(k).winner
+        cells = self._held_out.codes * size + given
+        return np.bincount(cells, minlength=size * size).reshape(size, size)
+
+    def to_frame(self) -> Any:
+        """A pandas frame with a row for each k: the three rates, and then those of each class."""
+        columns: dict[str, Any] = {"k": list(self.error)}
+        columns |= {name: list(getattr(self, name).values()) for name in _RATES}
+        for name in _RATES:
+            by_k = getattr(self, f"{name}_by_class").values()
+            for label in self.classes.tolist():
+                columns[f"{name}({label})"] = [rates[label] for rates in by_k]
+        return to_frame(columns)
+
+    def _check_evaluated(self, k: int) -> None:
         check_whole("k", k, 1)
         if k > max(self.error):
-            raise InputError(
-                f"k = {k} was not evaluated; call evaluate with it in ks", argument="k"
-            )
-        winner, _, shares = Poll(self._codes[:, 1 : k + 1]).outcome()
-        wrong = winner != self._codes[:, 0]
-        return choose_thresholds(shares, self.distances, wrong, error, reject_rate)
+            problem = f"k = {k} was not evaluated; call evaluate with it in ks"
+            raise InputError(problem, argument="k")
 
 
 def evaluate(
@@ -62,32 +133,42 @@ def evaluate(
     ks: Iterable[int] = range(1, 16),
     metric: str = "l2",
     scale: str | None = None,
+    weights: str = "uniform",
+    class_weight: str | Mapping[Any, float] | None = None,
+    groups: ArrayLike | None = None,
     threads: int | None = None,
 ) -> Evaluation:
-    """The leave-one-out error of a majority vote for every k in `ks`, from one search."""
-    sizes = _read_ks(ks)
-    _, vectors, classes, codes = read_examples(X, y, metric, scale)
-    if len(vectors) < 2:
-        raise InputError("leaving one row out needs at least 2 rows")
-    with annidx.build(vectors, metric=metric, threads=threads) as index:
-        distances, ids = index.neighbors(np.arange(len(vectors)), sizes[-1], threads=threads)
+    """The leave-one-out error of the vote for every k in `ks`, from one search.
 
-    poll = Poll(codes[ids])
-    error, reject_rate, forced_error = {}, {}, {}
+    Rows that share a value in `groups`, such as the visits of one patient, are left out together.
+    The other settings are those of `KNNClassifier`.
+    """
+    sizes = _read_ks(ks)
+    check_vote(weights, class_weight, metric)
+    check_threads(threads)
+    _, vectors, classes, codes = read_examples(X, y, metric, scale)
+    group_codes = read_groups(groups, len(codes))
+    neighbors = Neighbors(vectors, metric, threads=threads)
+    settings = {"k": sizes[-1], "metric": neighbors.metric, "scale": scale}
+    settings |= {"weights": weights, "class_weight": class_weight}
+    held_out = HeldOut(neighbors, classes, codes, group_codes, settings, threads)
+
+    rates: dict[str, Any] = {name + end: {} for name in _RATES for end in ("", "_by_class")}
+    labels, counts = classes.tolist(), np.bincount(codes)
     for k in sizes:
-        winner, tied, _ = poll.outcome(k)
-        error[k] = float(np.mean((winner != codes) & ~tied))
-        reject_rate[k] = float(np.mean(tied))
-        forced_error[k] = float(np.mean(winner != codes))
-    nearest_error = float(np.mean(codes[ids[:, 0]] != codes))
+        winner, tied, _ = held_out.poll.outcome(k)
+        wrong = winner != codes
+        for name, rows in zip(_RATES, (wrong & ~tied, tied, wrong), strict=True):
+            rates[name][k] = float(rows.mean())
+            shares = (np.bincount(codes, rows) / counts).tolist()
+            rates[f"{name}_by_class"][k] = dict(zip(labels, shares, strict=True))
     return Evaluation(
-        error,
-        reject_rate,
-        forced_error,
-        best_k=min(sizes, key=forced_error.__getitem__),
-        distances=distances[:, 0].copy(),
-        bayes_bounds=_bayes_bounds(nearest_error, len(classes)),
-        _codes=np.column_stack([codes, codes[ids]]),
+        **rates,
+        best_k=min(sizes, key=rates["forced_error"].__getitem__),
+        distances=held_out.distances,
+        bayes_bounds=_bayes_bounds(held_out.nearest_error, len(classes)),
+        classes=classes,
+        _held_out=held_out,
     )
 
 

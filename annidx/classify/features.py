@@ -8,10 +8,15 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from annidx.api.coordinates import has_longitude_first
 from annidx.classify.settings import check_scale
 from annidx.errors import InputError, concerning
+from annidx.kernels.metrics import find_metric
 
 Array: TypeAlias = NDArray[Any]
+
+# A column that varies by no more than this share of its size holds one value, rounded differently.
+_ROUNDING = {"float64": 16 * 2.0**-52, "float32": 4 * 2.0**-23}
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,7 @@ class Features:
     columns: list[str] | None
     offset: list[float] | None = None
     divisor: list[float] | None = None
+    longitude_first: bool = False
 
     @classmethod
     def learn(cls, table: ArrayLike, scale: str | None, metric: str) -> tuple[Self, Array]:
@@ -31,9 +37,11 @@ class Features:
         if rows.ndim != 2 or rows.size == 0:
             wanted = "X must be a table with a row for each example"
             raise InputError(f"{wanted}, but its shape is {rows.shape}", argument="X")
-        _check_finite(rows, _column_names(table))
-        scaling = _learn_scaling(rows, scale) if scale else ()
-        features = cls(rows.shape[1], _column_names(table), *scaling)
+        columns = _column_names(table)
+        _check_finite(rows, columns)
+        offset, divisor = _learn_scaling(rows, scale, table) if scale else (None, None)
+        swapped = find_metric(metric).name == "haversine" and has_longitude_first(columns)
+        features = cls(rows.shape[1], columns, offset, divisor, swapped)
         vectors = features._scaled(rows)
         if scale and metric == "cosine" and not (directed := vectors.any(axis=1)).all():
             cause, effect = f"scale={scale!r} turns ", " into zeros, which have no cosine"
@@ -48,7 +56,7 @@ class Features:
             names = list(map(str, table.keys()))
             columns = names if set(names) & set(self.columns or ()) else None
         if columns and self.columns and columns != self.columns:
-            raise InputError(f"the columns are {columns}, but the model learnt {self.columns}")
+            raise InputError(_misnamed(columns, self.columns))
         if rows.ndim == 1:
             rows = rows[None] if rows.size else rows.reshape(0, self.dim)
         if rows.ndim != 2:
@@ -60,22 +68,50 @@ class Features:
 
     def _scaled(self, rows: Array) -> Array:
         if self.offset is None or self.divisor is None:
-            return rows
+            return rows[:, ::-1] if self.longitude_first else rows
         shifted = np.subtract(rows, self.offset, dtype=np.float64)
         return np.divide(shifted, self.divisor, out=shifted)
 
 
-def _learn_scaling(rows: Array, scale: str) -> tuple[list[float], list[float]]:
-    lowest = rows.min(axis=0).astype(np.float64)
-    span = rows.max(axis=0) - lowest
-    constant = span == 0
-    span[constant] = 1.0
+def _learn_scaling(rows: Array, scale: str, table: object) -> tuple[list[float], list[float]]:
+    lowest, highest = rows.min(axis=0).astype(np.float64), rows.max(axis=0).astype(np.float64)
+    span, size = highest - lowest, np.maximum(abs(lowest), abs(highest))
+    dtypes = getattr(table, "dtypes", [rows.dtype] * len(span))  # A frame has one for each column.
+    rounding = np.array(
+        [_ROUNDING.get(str(dtype).lower(), _ROUNDING["float64"]) for dtype in dtypes]
+    )
+    # Whole numbers are exact, until they outgrow their type.
+    exact = (lowest % 1 == 0) & (highest % 1 == 0) & (size * rounding < 16)
+    noisy = (span > 0) & (span <= rounding * size) & ~exact
+    constant = noisy | (span == 0)
+    span[constant] = np.where(noisy, np.maximum(1.0, size), 1.0)[constant]
     if scale == "minmax":
         return lowest.tolist(), span.tolist()
     # In the unit range no square overflows, and a constant column is exactly 0.
     unit = (rows - lowest) / span
-    deviation = np.where(constant, 1.0, span * unit.std(axis=0))
+    deviation = np.where(constant, span, span * unit.std(axis=0))
     return (lowest + span * unit.mean(axis=0)).tolist(), deviation.tolist()
+
+
+def _misnamed(columns: list[str], learnt: list[str]) -> str:
+    """It ends in scikit-learn's wording, which programs look for."""
+    lines = [
+        f"the columns are {_brief(columns)}, but the model learnt {_brief(learnt)}.",
+        "The feature names should match those that were passed during fit.",
+    ]
+    for title, names in (
+        ("unseen at fit time", set(columns) - set(learnt)),
+        ("seen at fit time, yet now missing", set(learnt) - set(columns)),
+    ):
+        if names:
+            lines += [f"Feature names {title}:", *(f"- {name}" for name in sorted(names)[:5])]
+    if set(columns) == set(learnt):
+        lines.append("Feature names must be in the same order as they were in fit.")
+    return "\n".join(lines) + "\n" * (set(columns) != set(learnt))
+
+
+def _brief(names: list[str]) -> str:
+    return str(names) if len(names) <= 12 else f"{names[:12]} and {len(names) - 12:,} more"
 
 
 def _column_names(table: object) -> list[str] | None:

@@ -1,5 +1,7 @@
 """Labels: all whole numbers, all booleans or all text, kept in the type they came in."""
 
+import math
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -31,7 +33,10 @@ def read_labels(given: ArrayLike, count: int) -> Array:
     for row, value in enumerate(values):
         if not _is_label(value):
             fault = f"{value!r} is not a whole number, a boolean or text"
-            raise InputError.at_row("the label of ", row, f" is missing or invalid: {fault}")
+            is_measured = isinstance(value, float) and math.isfinite(value)
+            remedy = "a continuous quantity needs a regressor" if is_measured else None
+            problem = "the label of ", row, f" is missing or invalid: {fault}"
+            raise InputError.at_row(*problem, remedy=remedy)
         if _family(value) != family:
             examples = 0, f" has {labels[0]!r} and ", row, f" {value!r}"
             raise InputError.at_row("labels must be of one type, but ", *examples)
@@ -49,6 +54,18 @@ def join_labels(classes: Array, labels: Array) -> Array:
     if classes.dtype.kind in "iu" and np.promote_types(classes.dtype, labels.dtype).kind == "f":
         return _numbers([*classes.tolist(), *map(int, labels)])
     return np.concatenate([classes, labels])
+
+
+@concerning("y")
+def codes_of(classes: Array, labels: Array) -> Array:
+    """Each label's position in `classes`, which must hold it."""
+    classes, labels = np.split(join_labels(classes, labels), [len(classes)])
+    codes = np.searchsorted(classes, labels).clip(max=len(classes) - 1)
+    if (unknown := classes[codes] != labels).any():
+        row = int(unknown.argmax())
+        problem = f"the label {labels.tolist()[row]!r} of ", row, " is not one of the classes"
+        raise InputError.at_row(*problem, remedy="fit on some rows of every class")
+    return codes
 
 
 def check_not_a_class(reject_label: object, classes: Array) -> None:

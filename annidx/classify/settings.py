@@ -1,7 +1,7 @@
 """Checks of the settings that the classification tools share."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -40,6 +40,44 @@ def check_scale(scale: object, metric: str, dtype: str | None = None) -> None:
         raise InputError(f"scale={scale!r} would change what {metric} values mean; leave it out")
     if scale and dtype in ("int8", "uint8"):
         raise InputError(f"scale={scale!r} makes fractions, which {dtype} cannot hold; use float16")
+
+
+def check_vote(weights: object, class_weight: object, metric: str) -> None:
+    check_choice("weights", weights, ("uniform", "distance"))
+    if weights == "distance" and find_metric(metric).name == "ip":
+        raise InputError("weights='distance' cannot serve 'ip', whose distances are signed")
+    if isinstance(class_weight, Mapping):
+        for label, weight in class_weight.items():
+            if isinstance(weight, bool) or not (
+                isinstance(weight, Real) and 0 < float(weight) < 1e100
+            ):
+                raise InputError(f"the class_weight of {label!r} must be above 0, not {weight!r}")
+    elif not (
+        class_weight is None or (isinstance(class_weight, str) and class_weight == "balanced")
+    ):
+        raise InputError(f"class_weight must be None, 'balanced' or a dict, not {class_weight!r}")
+
+
+def check_accuracy(eps: Any, recall: Any) -> None:
+    check_between("eps", eps, 0)
+    if eps == math.inf:
+        raise InputError("eps must be finite")
+    if recall is not None:
+        check_between("recall", recall, 0, 1)
+        if eps:
+            raise InputError("give either recall or a non-zero eps, not both")
+        if not recall:
+            raise InputError("recall must be above 0")
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{name} must be True or False, not {value!r}")
+
+
+def check_threads(threads: object) -> None:
+    if threads is not None:
+        check_whole("threads", threads, 1)
 
 
 def make_random(seed: int | None) -> np.random.Generator:

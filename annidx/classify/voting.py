@@ -4,14 +4,15 @@ Every array here has a row for each query and a column for each neighbour, neare
 go by their codes, 0, 1, 2...
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from annidx.classify.features import Array
+from annidx.errors import InputError
 
 # Sums of weights that agree this closely differ only by rounding.
-_TIE = 1e-12
+TIE = 1e-12
 
 
 class Outcome(NamedTuple):
@@ -37,7 +38,7 @@ class Poll:
         weights = None if self._weights is None else self._weights[:, :k]
         votes = _tally(columns, weights, columns.shape[1])
         top = votes.max(axis=1)
-        leading = votes >= top[:, None] * (1 - _TIE)
+        leading = votes >= top[:, None] * (1 - TIE)
         winner = self._codes[np.arange(len(votes)), leading.argmax(axis=1)]
         return Outcome(winner, leading.sum(axis=1) > 1, top / votes.sum(axis=1))
 
@@ -48,7 +49,35 @@ def class_shares(codes: Array, weights: Array | None, class_count: int) -> Array
     return votes / votes.sum(axis=1, keepdims=True)
 
 
-def distance_weights(distances: Array) -> Array:
+def class_weights(class_weight: Any, classes: Array, counts: Array) -> Array | None:
+    """Each class's weight, given how many rows it has."""
+    if class_weight is None:
+        return None
+    if isinstance(class_weight, str):
+        return counts.sum() / (len(classes) * counts)
+    labels = classes.tolist()
+    # As in scikit-learn, a spare weight is let pass, since a fold may lack one of the classes.
+    if (unknown := class_weight.keys() - set(labels)) and set(labels) - class_weight.keys():
+        problem = f"class_weight names {unknown.pop()!r}, but the classes are {labels[:20]}"
+        raise InputError(problem, argument="class_weight")
+    return np.array([class_weight.get(label, 1.0) for label in labels], np.float64)
+
+
+def vote_weights(
+    distances: Array, codes: Array, weights: str, by_class: Array | None
+) -> Array | None:
+    """What each neighbour's vote counts for, or None if all count alike."""
+    by_distance = _distance_weights(distances) if weights == "distance" else None
+    if by_class is None:
+        return by_distance
+    return by_class[codes] if by_distance is None else by_class[codes] * by_distance
+
+
+def is_unsure(shares: Array, min_confidence: float) -> Array:
+    return shares < min_confidence - TIE
+
+
+def _distance_weights(distances: Array) -> Array:
     """In proportion to 1/d, without overflow. Neighbours at 0 take the whole vote."""
     return np.divide(distances[:, :1], distances, out=np.ones_like(distances), where=distances > 0)
 

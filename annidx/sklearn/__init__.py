@@ -1,7 +1,8 @@
 """scikit-learn's neighbour estimators, with annidx doing the search.
 
-They keep scikit-learn's parameters and rules, and add `eps` and `recall`. `algorithm` picks the
-kind of index: "brute" is `flat`, "kd_tree" is `bbd` and "ball_tree" is `ring`.
+They are subclasses of scikit-learn's own, so they keep its parameters and rules. Those that find k
+neighbours add `eps` and `recall`. What annidx does not serve is left to scikit-learn, and `engine_`
+says which ran.
 """
 
 from annidx.errors import needs_extra
@@ -9,11 +10,52 @@ from annidx.errors import needs_extra
 with needs_extra("sklearn"):
     from sklearn import neighbors as _theirs
 
-    from annidx.sklearn.classifier import KNeighborsClassifier
-    from annidx.sklearn.unsupervised import KNeighborsTransformer, NearestNeighbors
+    from annidx.sklearn.mixins import KSearch, RadiusSearch, with_accuracy
 
-__all__ = ["KNeighborsClassifier", "KNeighborsTransformer", "NearestNeighbors"]
+__all__ = [
+    "KNeighborsClassifier",
+    "KNeighborsRegressor",
+    "KNeighborsTransformer",
+    "LocalOutlierFactor",
+    "NearestNeighbors",
+    "RadiusNeighborsClassifier",
+    "RadiusNeighborsRegressor",
+    "RadiusNeighborsTransformer",
+]
 
-# Some of imbalanced-learn's samplers tell these two by `isinstance`.
-_theirs.KNeighborsClassifier.register(KNeighborsClassifier)
-_theirs.NearestNeighbors.register(NearestNeighbors)
+
+@with_accuracy
+class NearestNeighbors(KSearch, RadiusSearch, _theirs.NearestNeighbors):
+    """`sklearn.neighbors.NearestNeighbors`, with `eps` and `recall` as in `Index.search`."""
+
+
+@with_accuracy
+class KNeighborsClassifier(KSearch, _theirs.KNeighborsClassifier):
+    """`sklearn.neighbors.KNeighborsClassifier`, with `eps` and `recall` as in `Index.search`."""
+
+
+@with_accuracy
+class KNeighborsRegressor(KSearch, _theirs.KNeighborsRegressor):
+    """`sklearn.neighbors.KNeighborsRegressor`, with `eps` and `recall` as in `Index.search`."""
+
+
+@with_accuracy
+class KNeighborsTransformer(KSearch, _theirs.KNeighborsTransformer):
+    """`sklearn.neighbors.KNeighborsTransformer`, with `eps` and `recall` as in `Index.search`."""
+
+
+@with_accuracy
+class LocalOutlierFactor(KSearch, _theirs.LocalOutlierFactor):
+    """`sklearn.neighbors.LocalOutlierFactor`, with `eps` and `recall` as in `Index.search`."""
+
+
+class RadiusNeighborsClassifier(RadiusSearch, _theirs.RadiusNeighborsClassifier):
+    """`sklearn.neighbors.RadiusNeighborsClassifier`. A search by radius is always exact."""
+
+
+class RadiusNeighborsRegressor(RadiusSearch, _theirs.RadiusNeighborsRegressor):
+    """`sklearn.neighbors.RadiusNeighborsRegressor`. A search by radius is always exact."""
+
+
+class RadiusNeighborsTransformer(RadiusSearch, _theirs.RadiusNeighborsTransformer):
+    """`sklearn.neighbors.RadiusNeighborsTransformer`. A search by radius is always exact."""

@@ -30,3 +30,10 @@ def for_metric(X, metric):
     if metric == "hamming":
         return np.packbits(X @ np.random.default_rng(0).normal(size=(X.shape[1], 256)) > 1, axis=1)
     return X[:, :2] / 10 if metric == "haversine" else X
+
+
+def rare_positives(count=3000, seed=0):
+    """3% of the rows are of class 1, and most of those lie among the others."""
+    random = np.random.default_rng(seed)
+    y = (random.random(count) < 0.03).astype(int)
+    return random.normal(size=(count, 4)) + 0.9 * y[:, None], y

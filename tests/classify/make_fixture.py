@@ -36,6 +36,8 @@ def store(folder):
         3, dtype="uint8", recall=0.9, reject_distance=np.inf, min_confidence=2 / 3
     )
     narrow.fit(PEOPLE, SEXES).save(Path(folder, "narrow"))
+    weighted = KNNClassifier(3, class_weight={"M": 2}, max_reject=0.5, reject_label="?")
+    weighted.fit(PEOPLE, SEXES).calibrate(PEOPLE + 1, SEXES).save(Path(folder, "weighted"))
     text.save(Path(folder, "text"))
     numbers.save(Path(folder, "numbers"))
 

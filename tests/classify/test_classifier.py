@@ -76,7 +76,7 @@ def test_every_metric_votes_like_the_textbook(metric):
 def test_eps_and_recall_reach_the_search(setting, monkeypatch):
     model, calls, search = KNNClassifier(3, **setting).fit(PEOPLE, SEXES), [], annidx.Index.search
 
-    def spy(index, q, k, eps, *, recall, threads):
+    def spy(index, q, k, eps, *, recall, threads, among):
         calls.append({"eps": eps, "recall": recall})
         return search(index, q, k, eps, recall=recall, threads=threads)
 
@@ -246,6 +246,13 @@ def test_fit_needs_a_table(X):
         ({"reject_ties": "no"}, "reject_ties must"),
         ({"min_confidence": 80}, "min_confidence must"),
         ({"reject_label": "F"}, "one of the classes"),
+        ({"threads": 0}, "threads must"),
+        ({"class_weight": "even"}, "class_weight must"),
+        ({"class_weight": {"F": -1}}, "class_weight of 'F'"),
+        ({"class_weight": {"f": 2}}, "class_weight names 'f'"),
+        ({"max_error": 5}, "max_error must"),
+        ({"max_error": 0.1, "max_reject": 0.1}, "not both"),
+        ({"max_error": 0.1, "min_confidence": 0.5}, "either a target or the thresholds"),
     ],
 )
 def test_bad_settings(settings, message):
@@ -278,3 +285,112 @@ def test_one_row_of_a_frame_must_have_its_columns_in_order():
     assert model.predict(pd.Series([0, 9])).tolist() == ["up"]
     with pytest.raises(annidx.InputError, match="the columns are"):
         model.predict(frame.iloc[0][["y", "x"]])
+
+
+@pytest.mark.parametrize("scale", ["minmax", "standard"])
+@pytest.mark.parametrize(
+    "noise",
+    [
+        np.array([0.3, 0.1 + 0.2]),
+        np.array([-1e30, np.nextafter(-1e30, 0)]),
+        np.array([1.0, 0.7 + 0.1 + 0.1 + 0.1]),
+        np.float32([0.7, np.nextafter(np.float32(0.7), np.float32(1))]),
+    ],
+)
+def test_a_column_that_varies_only_by_rounding_is_constant(scale, noise):
+    X, y = datasets.load_wine(return_X_y=True, as_frame=True)
+    plain = KNNClassifier(scale=scale).fit(X[::2], y[::2]).decide(X[1::2])
+    X["noise"] = np.random.default_rng(0).choice(noise, len(X))
+    noisy = KNNClassifier(scale=scale).fit(X[::2], y[::2]).decide(X[1::2])
+    assert_array_equal(noisy.ids, plain.ids)
+
+
+def test_large_whole_numbers_that_differ_by_one_are_not_rounding():
+    model = KNNClassifier(1, scale="minmax").fit(on_a_line(1e15, 1e15 + 1), list("ab"))
+    assert model.decide(on_a_line(1e15 + 3)).distances == 2
+
+
+@pytest.mark.parametrize(
+    "names", [["lon", "lat"], ["Longitude", "LATITUDE"], ["dropLng", "drop_lat"]]
+)
+def test_a_frame_may_name_the_longitude_first(names, tmp_path):
+    london, paris = np.radians([[[-0.1276, 51.5072]], [[2.3522, 48.8566]]])
+    model = KNNClassifier(1, metric="haversine").fit(pd.DataFrame(london, columns=names), ["UK"])
+    model.save(tmp_path / "model")
+    assert model.feature_names_in_.tolist() == names
+    for queries in pd.DataFrame(paris, columns=names), paris:
+        distance = KNNClassifier.load(tmp_path / "model").decide(queries).distances.item()
+        assert 6371 * distance == pytest.approx(343.5, abs=1)
+
+
+@pytest.mark.parametrize(
+    "write",
+    [lambda index: index.add([[1, 2]]), lambda index: index.delete([0]), annidx.Index.clear],
+)
+def test_the_index_is_read_only(write):
+    model = KNNClassifier(3).fit(PEOPLE, SEXES)
+    with pytest.raises(annidx.ReadOnlyError):
+        write(model.index)
+    model.index.close()
+    assert model.predict(STRANGERS).tolist() == list("MMF")
+
+
+def test_class_weights_multiply_the_votes():
+    X, y = on_a_line(1, 2, 4, 50), list("aaba")
+    for class_weight, share in (None, 1 / 3), ("balanced", 3 / 5), ({"b": 6}, 3 / 4):
+        model = KNNClassifier(3, class_weight=class_weight).fit(X, y)
+        assert_allclose(model.predict_proba([0]), [[1 - share, share]])
+        assert model.predict([0]) == ["ab"[share > 0.5]]
+    model.weights = "distance"
+    assert_allclose(model.predict_proba([0]), [[0.5, 0.5]])
+
+
+@pytest.mark.filterwarnings("ignore:under these thresholds")
+@pytest.mark.parametrize("target", [{"max_error": 0.1}, {"max_reject": 0.3}])
+@pytest.mark.parametrize(
+    "vote", [{}, {"weights": "distance"}, {"class_weight": "balanced", "metric": "l1"}]
+)
+def test_fit_chooses_the_rules_under_the_models_own_settings(target, vote, tmp_path):
+    X, y = blobs(400)
+    X *= [1, 100, 1]
+    model = KNNClassifier(7, scale="standard", reject_label=-1, **target, **vote).fit(X, y)
+    found = annidx.evaluate(X, y, ks=[7], scale="standard", **vote)
+    rules = found.thresholds(7, error=model.max_error, reject_rate=model.max_reject)
+    assert model.thresholds_ == rules
+    by_hand = KNNClassifier(7, scale="standard", reject_label=-1, **rules, **vote).fit(X, y)
+    model.save(tmp_path / "model")
+    for one in model, KNNClassifier.load(tmp_path / "model"):
+        assert_array_equal(one.predict(X + 0.3), by_hand.predict(X + 0.3))
+    assert -1 in model.predict(X + 0.3)
+    model.k = 3
+    with pytest.raises(InputError, match="k has changed from 7 to 3 since fit"):
+        model.predict(X)
+
+
+def test_rejected_ties_count_towards_max_reject():
+    X, y = blobs(400)
+    outcomes = KNNClassifier(4, reject_ties=True, max_reject=0.3).fit(X, y).thresholds_.by_class
+    ties = annidx.evaluate(X, y, ks=[4]).reject_rate[4]
+    assert 0 < ties < sum(outcome.rejected for outcome in outcomes.values()) / 400 <= 0.3
+    with pytest.raises(InputError, match="tied votes alone"):
+        KNNClassifier(4, reject_ties=True, max_reject=ties / 2).fit(X, y)
+
+
+@pytest.mark.filterwarnings("error")
+def test_rules_from_other_settings_are_pointed_out_at_fit():
+    X, y = datasets.load_wine(return_X_y=True)
+    rules = annidx.evaluate(X, y, scale="standard").thresholds(5, reject_rate=0.1)
+    KNNClassifier(5, scale="standard", **rules).fit(X, y)
+    with pytest.warns(UserWarning, match="under scale='standard', but this model has scale=None"):
+        KNNClassifier(5, **rules).fit(X, y)
+    with pytest.warns(UserWarning, match="under k=5, metric='l2', but"):
+        KNNClassifier(9, metric="l1", scale="standard", **rules).fit(X, y)
+    with pytest.warns(UserWarning, match=r"would reject about 9\d% of the training rows"):
+        KNNClassifier(5, reject_distance=3.0).fit(X, y)
+
+
+def test_a_decision_as_a_frame():
+    frame = KNNClassifier(3, reject_distance=15).fit(PEOPLE, SEXES).decide(STRANGERS).to_frame()
+    assert list(frame) == ["label", "rejected", "reason", "confidence", "distance", "p(F)", "p(M)"]
+    assert frame.iloc[2].tolist() == ["F", False, "", 2 / 3, 0, 2 / 3, 1 / 3]
+    assert frame["reason"][0] == "distance"

@@ -4,7 +4,7 @@ from numpy.testing import assert_array_equal
 
 from annidx import InputError, KNNClassifier, condense, edit, evaluate
 from tests.classify import twins
-from tests.classify.data import blobs, on_a_line, two_gaussians
+from tests.classify.data import blobs, on_a_line, rare_positives, two_gaussians
 
 METHODS = ["wilson", "repeated", "multiedit"]
 
@@ -71,3 +71,13 @@ def test_the_tools_scale_and_check_their_input(tool):
 def test_bad_settings(setting):
     with pytest.raises(InputError, match=f"{next(iter(setting))} must"):
         edit(*blobs(20), **setting)
+
+
+def test_a_class_that_loses_more_than_its_share_is_named():
+    X, y = rare_positives()
+    with pytest.warns(UserWarning, match="by class, it removed") as caught:
+        kept = edit(X, y)
+    lost, counts = np.bincount(np.delete(y, kept)), np.bincount(y)
+    each = f"{lost[1]} of {counts[1]} of 1, {lost[0]} of {counts[0]:,} of 0"
+    assert str(caught[0].message).endswith(each)
+    assert caught[0].filename == __file__

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 import annidx
 from annidx import InputError, evaluate
 from tests.classify import twins
-from tests.classify.data import PEOPLE, SEXES, blobs, on_a_line, two_gaussians
+from tests.classify.data import PEOPLE, SEXES, blobs, on_a_line, rare_positives, two_gaussians
 
 
 def test_two_gaussians_have_the_errors_that_theory_gives():
@@ -36,10 +36,8 @@ def test_every_figure_is_the_textbooks():
 
 
 def test_one_search_serves_every_k(monkeypatch):
-    calls, neighbors = [], annidx.Index.neighbors
-    monkeypatch.setattr(
-        annidx.Index, "neighbors", lambda *a, **k: calls.append(a) or neighbors(*a, **k)
-    )
+    calls, search = [], annidx.Index.search
+    monkeypatch.setattr(annidx.Index, "search", lambda *a, **k: calls.append(a) or search(*a, **k))
     assert len(evaluate(*blobs()).error) == 15
     assert len(calls) == 1
 
@@ -119,3 +117,63 @@ def test_thresholds_never_part_equal_distances_and_are_off_when_not_needed():
 def test_thresholds_that_cannot_be_given(k, asked, message):
     with pytest.raises(InputError, match=message):
         evaluate(on_a_line(1, 2), list("ab"), ks=[2]).thresholds(k, **asked)
+
+
+def test_figures_by_class_and_the_confusion_table():
+    X, codes = blobs(150)
+    found = evaluate(X, np.array(list("abcd"))[codes], ks=[2, 4])
+    winner, tied = twins.votes_of_others(X, codes, 4)
+    for code, label in enumerate(found.classes):
+        own = codes == code
+        assert found.forced_error_by_class[4][label] == np.mean(winner[own] != code)
+        assert found.error_by_class[4][label] == np.mean((winner != code)[own] & ~tied[own])
+        assert found.reject_rate_by_class[4][label] == np.mean(tied[own])
+        assert found.confusion(4)[code].tolist() == np.bincount(winner[own], minlength=4).tolist()
+    frame = found.to_frame().set_index("k")
+    assert frame["error"].to_dict() == found.error
+    assert frame.loc[4, "forced_error(b)"] == found.forced_error_by_class[4]["b"]
+
+
+def test_thresholds_show_what_they_do_to_a_rare_class():
+    X, y = rare_positives()
+    with pytest.warns(UserWarning, match="but class 1 has .* answered wrong"):
+        rules = evaluate(X, y).thresholds(15, error=0.01)
+    rare = rules.by_class[1]
+    assert rare.rows == y.sum()
+    assert rare.error > 0.8 > 0.01 > rules.by_class[0].error
+    assert f"{rare.wrong} of the {rare.rows - rare.rejected} answered wrong" in repr(rules)
+
+
+def test_copies_are_pointed_out_and_groups_leave_them_out():
+    X, y = blobs(100)
+    twice = np.vstack([X, X]), np.tile(y, 2)
+    with pytest.warns(UserWarning, match="200 of the 200 rows have an identical copy.*groups"):
+        assert evaluate(*twice).bayes_bounds == (0, 0)
+    grouped = evaluate(*twice, ks=[1], groups=[f"case {n % 100}" for n in range(200)])
+    assert grouped.bayes_bounds == evaluate(X, y, ks=[1]).bayes_bounds
+
+
+@pytest.mark.parametrize("size", [3, 40, 300])
+def test_a_group_is_judged_by_the_rows_outside_it(size):
+    X, y = blobs(600)
+    groups = np.arange(600) // size
+    X += 20 * np.random.default_rng(0).random((600, 3))[groups]  # Each group keeps to itself.
+    apart = np.where(groups[:, None] == groups, np.inf, twins.all_distances(X))
+    winners = [twins.vote(y[row])[0] for row in np.argsort(apart, axis=1)[:, :5]]
+    found = evaluate(X, y, ks=[5], groups=groups)
+    assert_allclose(found.distances, apart.min(axis=1))
+    assert found.forced_error[5] == np.mean(winners != y)
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [
+        ([1, 2], "each of 6 rows"),
+        ([1] * 6, "at least 2 groups"),
+        ([1, 1, None, 2, 2, 2], "group of row 2"),
+        (np.array([1, 1, 2, np.nan, 2, 2]), "group of row 3"),
+    ],
+)
+def test_bad_groups(groups, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(PEOPLE, SEXES, groups=groups)

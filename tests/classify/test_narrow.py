@@ -23,8 +23,8 @@ def test_a_model_keeps_its_dtype_through_saving_and_adding(dtype, scale, tmp_pat
 
 def test_what_a_dtype_cannot_hold_is_refused():
     with pytest.raises(InputError, match="scale='minmax' makes fractions, which int8 cannot"):
-        KNNClassifier(scale="minmax", dtype=np.int8)
+        KNNClassifier(scale="minmax", dtype=np.int8).fit(PEOPLE, SEXES)
     with pytest.raises(InputError, match="dtype must be"):
-        KNNClassifier(dtype="narrow")
+        KNNClassifier(dtype="narrow").fit(PEOPLE, SEXES)
     with pytest.raises(InputError, match="row 2 holds 300 in column 0"):
         KNNClassifier(dtype="uint8").fit([[1], [2], [300]], [*"abc"], among=[1, 2])

@@ -127,8 +127,8 @@ def test_a_model_that_was_written_to_as_an_index_is_refused(path, write):
 
 def test_a_newer_model_is_refused(path):
     with annidx.open(path, writable=True) as index:
-        index.set_metadata({"classifier": {"version": 2}})
-    with pytest.raises(annidx.FormatVersionError, match="version 2"):
+        index.set_metadata({"classifier": {"version": 3}})
+    with pytest.raises(annidx.FormatVersionError, match="version 3"):
         KNNClassifier.load(path)
 
 
@@ -158,6 +158,17 @@ def test_models_that_earlier_versions_saved_load_whole(archive, tmp_path):
         assert (narrow.dtype, narrow.index.dtype, narrow.recall) == ("uint8", np.uint8, 0.9)
         assert (narrow.reject_distance, narrow.min_confidence) == (np.inf, 2 / 3)
         assert narrow.decide(STRANGERS).labels.tolist() == ["M", "M", "F"]
+
+    if not archive.name.startswith(("format-1-", "format-2-model-1", "release-0.1", "release-0.2")):
+        weighted = KNNClassifier.load(tmp_path / "weighted")
+        fresh = KNNClassifier(3, class_weight={"M": 2}, max_reject=0.5, reject_label="?")
+        fresh.fit(PEOPLE, SEXES).calibrate(PEOPLE + 1, SEXES)
+        assert weighted.get_params() == fresh.get_params()
+        assert weighted.thresholds_.by_class == fresh.thresholds_.by_class
+        assert_array_equal(weighted.predict(STRANGERS), fresh.predict(STRANGERS))
+        assert_allclose(
+            *(np.hstack(m._training.calibration.scores) for m in (weighted, fresh)), 1e-12
+        )
 
 
 @pytest.mark.parametrize(("metric", "distance"), [("l2", np.inf), ("ip", np.float32("-inf"))])
