@@ -2,10 +2,12 @@
 
 import io
 import sys
+import warnings
+from collections import Counter
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 import annidx
 from annidx.cli.commands import change, classify, inspect, search, serve
@@ -20,6 +22,25 @@ Examples:
   annidx predict people.model visitors.csv -o guesses.csv
   annidx search --help
 """
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """A later number overrides an earlier one, but a second filter or name would be lost."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        rest = super().parse_args(ctx, args)
+        for option, count in Counter(given).items():
+            is_number = type(ctx.params.get(option.name)) in (int, float)
+            if count > 1 and not (option.multiple or is_number):
+                ctx.fail(f"{option.opts[0]} may be given only once.")
+        return rest
+
+    def invoke(self, ctx: Any) -> Any:
+        from annidx.api.fields import UnknownFieldWarning
+
+        # The commands report these themselves, by the name of the option.
+        with warnings.catch_warnings(action="ignore", category=UnknownFieldWarning):
+            return super().invoke(ctx)
 
 
 class _Commands(TyperGroup):
@@ -63,7 +84,7 @@ for _command in (
     classify.evaluate,
     serve.serve,
 ):
-    app.command()(for_typer(_command))
+    app.command(cls=_Command)(for_typer(_command))
 
 
 def _print_version(asked: bool) -> None:

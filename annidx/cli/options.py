@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from functools import partial, wraps
@@ -12,6 +13,7 @@ from typing import Annotated, Any, Literal, cast
 
 from typer import Argument, Option
 
+from annidx.cli.output import made_from
 from annidx.errors import InputError
 from annidx.kernels.metrics import METRICS
 
@@ -39,7 +41,7 @@ JSON = flag("Print JSON.", "--json", default=False)
 OVERWRITE = flag("Replace what is there.", "--overwrite", default=False)
 THREADS = flag("Threads to use; by default, all.", min=1)
 KIND = flag("auto, flat, cluster, graph, bbd, ring, or a plug-in's.", default="auto")
-METRIC = flag(f"{', '.join(METRICS)}. By default l2, or what an HDF5 file states.")
+METRIC = flag(f"{', '.join(METRICS)}. By default l2, or what the file states.")
 DTYPE = flag("How rows are stored; by default, float32 if the file's type fits, else float64.")
 EPS = flag("Allow distances of up to 1 + eps times the true ones, for speed.")
 RECALL = flag("Find this share of the true neighbours on average, such as 0.95.")
@@ -74,7 +76,7 @@ _READ_FLAGS = {
     "delimiter": flag("What separates cells; also tab or space.", metavar="CHAR"),
     "decimal": flag("The decimal mark, point or comma: it settles 1,234.", metavar="MARK"),
     "header": flag("Whether a row names the columns.", "--header/--no-header"),
-    "skip_rows": flag("Leave out the first N lines.", metavar="N"),
+    "skip_rows": flag("Leave out the first N lines.", metavar="N", min=0),
     "ignore_lines": flag("Leave out these lines, such as 2,1040.", metavar="LINES"),
     "sheet": _name("The sheet of a workbook."),
     "orient": flag("What the outer keys of pandas's to_json name: the columns, or the rows."),
@@ -102,9 +104,12 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def gathered(**values: Any) -> None:
+        # An output that exists is among these. That does no harm, as its mode is kept anyway.
+        paths = [value for value in values.values() if isinstance(value, Path)]
         for name, group in groups.items():
             values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
-        command(**values)
+        with made_from(paths):
+            command(**values)
 
     vars(gathered)["__signature__"] = Signature(parameters)
     gathered.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
@@ -113,8 +118,17 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
 
 def parse_object(text: str, option: str, example: str) -> dict[str, Any]:
     """The JSON object that was typed after an option."""
+
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise InputError(f"{option} has the key {key!r} twice, and one would be lost")
+        return dict(pairs)
+
     try:
-        value = json.loads(text)
+        value = json.loads(text, object_pairs_hook=without_repeats)
+    except InputError:
+        raise
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

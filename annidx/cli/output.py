@@ -5,6 +5,7 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
@@ -19,6 +20,17 @@ from annidx.files.writing import Row
 
 _MOST_ROWS_IN_A_TABLE = 2000
 _SYNONYMS = {"ndjson": "jsonl", "pq": "parquet"}
+_sources: ContextVar[Sequence[Path]] = ContextVar("sources", default=())
+
+
+@contextmanager
+def made_from(sources: Sequence[Path]) -> Iterator[None]:
+    """Keep every file that the block writes as private as these indexes and files."""
+    token = _sources.set(sources)
+    try:
+        yield
+    finally:
+        _sources.reset(token)
 
 
 @dataclass(frozen=True)
@@ -39,6 +51,8 @@ class Destination:
         formats: Sequence[str] = ("csv", "tsv", "json", "jsonl", "npz"),
     ) -> Self:
         """Settle the format, and refuse before the work what would fail after it."""
+        if as_json and form not in (None, "json", "jsonl"):
+            raise InputError(f"give --json or --format {form}, not both")
         if path is None or str(path) == "-":
             for_a_program = source is not None and not sys.stdout.isatty()
             return cls(None, form or ("jsonl" if as_json else "csv" if for_a_program else None))
@@ -78,15 +92,17 @@ class Destination:
                 if self.form == "table" or (self.form is None and count <= _MOST_ROWS_IN_A_TABLE):
                     print_table(list(names), list(cells), file)
                     return
-                writing.write_csv(file, chain([names], cells), "\t" if self.form == "tsv" else ",")
+                writing.write_csv(file, list(names), cells, "\t" if self.form == "tsv" else ",")
 
     def write_arrays(self, arrays: dict[str, Any]) -> None:
         with self.open(binary=True) as file:
             writing.write_npz(file, arrays)
 
-    def write_parquet(self, index: "annidx.Index", batches: Iterable[Any]) -> None:
+    def write_parquet(
+        self, index: "annidx.Index", batches: Iterable[Any], settings: dict[str, Any]
+    ) -> None:
         with self.open(binary=True) as file:
-            writing.write_parquet(file, index, batches)
+            writing.write_parquet(file, index, batches, settings)
 
     @contextmanager
     def open(self, *, binary: bool = False) -> Iterator[IO[Any]]:
@@ -97,5 +113,5 @@ class Destination:
                 clear_progress()
             yield sys.stdout.buffer if binary else sys.stdout
             return
-        with writing.replacing(path, binary=binary) as file:
+        with writing.replacing(path, _sources.get(), binary=binary) as file:
             yield file

@@ -1,10 +1,10 @@
-"""Files of arrays: NumPy's, TEXMEX's, big-ann's and HDF5. Nothing in them is ever unpickled."""
+"""Files of arrays: NumPy's, TEXMEX's and big-ann's. Nothing in them is ever unpickled."""
 
 import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 
 from annidx.api.lazy_reads import MAX_DIM
 from annidx.errors import InputError
-from annidx.files.items import LABEL_NAMES, FileItems, ReadRequest, VectorSpool
+from annidx.files.column_names import LABEL_NAMES
+from annidx.files.items import FileItems, ReadRequest
 from annidx.files.layout import Names
-from annidx.files.wording import Report, listed
+from annidx.files.wording import listed
 from annidx.storage.system import temporary_path
 
-_BYTES_A_BATCH = 1 << 24
+BYTES_A_BATCH = 1 << 24
 _BIN_HEADER = 8
 _LONGEST_ROW = 8 * MAX_DIM  # Of bits, which are packed later.
 _STORED_NAMES = ("vectors", "train", "base", "x", "x_train", "embeddings", "data")
 _QUERY_NAMES = ("queries", "test", "query", "x_test")
-_ANN_BENCHMARKS_METRICS = {"angular": "cosine", "dot": "ip"}
 
 
 def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
@@ -87,50 +87,18 @@ def read_npz(path: Path, request: ReadRequest) -> FileItems:
                 return _npy_header(file)[0]
 
         def load(name: str) -> NDArray[Any]:
-            _check_room(name, archive.getinfo(f"{name}.npy").file_size)
+            check_room(name, archive.getinfo(f"{name}.npy").file_size)
             # NumPy cannot map a member of an archive, and would read it whole.
             with archive.open(f"{name}.npy") as member, temporary_path() as copy:
                 with copy.open("wb") as file:
-                    shutil.copyfileobj(member, file, _BYTES_A_BATCH)
+                    shutil.copyfileobj(member, file, BYTES_A_BATCH)
                 return read_npy(copy)
 
         members = [name for name in archive.namelist() if name.endswith(".npy")]
-        return _from_arrays({name[:-4]: shape(name) for name in members}, load, request)
+        return from_arrays({name[:-4]: shape(name) for name in members}, load, request, {})
 
 
-def read_hdf5(path: Path, request: ReadRequest, report: Report) -> FileItems:
-    import h5py
-
-    with h5py.File(path, "r") as file:
-
-        def batches(dataset: h5py.Dataset) -> Iterator[NDArray[Any]]:
-            step = 1 + _BYTES_A_BATCH * len(dataset) // dataset.nbytes
-            for start in range(0, len(dataset), step):
-                yield dataset[start : start + step]
-                report(start / len(dataset))
-
-        def load(name: str) -> NDArray[Any]:
-            dataset = file[name]
-            _check_room(name, dataset.nbytes)
-            if h5py.check_string_dtype(dataset.dtype):
-                return dataset.asstr("utf-8")[...]
-            if dataset.ndim == 2 and dataset.size and dataset.dtype.kind in "biuf":
-                return VectorSpool(batches(dataset)).mapped()
-            return dataset[...]
-
-        names: list[str] = []
-        file.visit(names.append)
-        shapes = {
-            name: file[name].shape or () for name in names if isinstance(file[name], h5py.Dataset)
-        }
-        items = _from_arrays(shapes, load, request)
-        if (metric := file.attrs.get("distance")) is not None:
-            metric = metric.decode() if isinstance(metric, bytes) else str(metric)
-            items.metric = _ANN_BENCHMARKS_METRICS.get(metric, metric)
-        return items
-
-
-def _check_room(name: str, size: int) -> None:
+def check_room(name: str, size: int) -> None:
     """A few bytes may claim an array of any size."""
     if size > (free := shutil.disk_usage(folder := tempfile.gettempdir()).free):
         raise InputError(
@@ -139,19 +107,31 @@ def _check_room(name: str, size: int) -> None:
         )
 
 
-def _from_arrays(
-    shapes: Mapping[str, tuple[int, ...]], load: Callable[[str], NDArray[Any]], request: ReadRequest
+def from_arrays(
+    shapes: Mapping[str, tuple[int, ...]],
+    load: Callable[[str], NDArray[Any]],
+    request: ReadRequest,
+    broken: Mapping[str, str],
 ) -> FileItems:
-    """Pick the vectors, ids and labels from among named arrays."""
+    """Pick the vectors, ids and labels from among named arrays.
+
+    `broken` says why other names cannot be read. No array is taken in place of one of those.
+    """
     reading, names = request.reading, Names(shapes)
     notes = []
 
+    def refuse_broken(candidates: Iterable[str]) -> None:
+        if name := Names(broken).first(candidates):
+            raise InputError(f"the array {name!r} {broken[name]}")
+
     def stated(name: str) -> str:
+        refuse_broken([name])
         if (found := names.find(name)) is None:
             raise InputError(f"it has no array {name!r}, only {listed(shapes)}")
         return found
 
     def keys(part: str, name: str | None, usual: tuple[str, ...]) -> NDArray[Any] | None:
+        refuse_broken(() if name else usual)
         one_a_row = shapes[vectors][:1]
         fitting = Names(name for name in shapes if shapes[name] == one_a_row)
         if (name := stated(name) if name else fitting.first(usual)) is None:
@@ -162,20 +142,19 @@ def _from_arrays(
         values = np.asarray(load(name))
         return np.strings.decode(values) if values.dtype.kind == "S" else values
 
-    tables = [name for name in shapes if len(shapes[name]) == 2]
-    usual = (_QUERY_NAMES if request.queries else ()) + _STORED_NAMES
+    if reading.dataset and reading.vector_column:
+        raise InputError("give --dataset or --vector-column, not both")
     if name := reading.dataset or reading.vector_column:
-        vectors = stated(name)
-    elif name := tables[0] if len(tables) == 1 else Names(tables).first(usual):
-        vectors = name
+        vectors, reason = stated(name), "as asked"
     else:
-        raise InputError(f"choose the vectors with --dataset; its arrays are {listed(shapes)}")
+        refuse_broken([*_STORED_NAMES, *broken])
+        vectors, reason = _default_array(shapes, request.queries)
     if len(shape := shapes[vectors]) > 2 or max(shape[-1:], default=0) > _LONGEST_ROW:
         raise InputError(
             f"the array {vectors!r} has the shape {shape}, "
             f"but rows of up to {MAX_DIM:,} numbers are needed"
         )
-    notes.append(f"vector: {vectors}")
+    notes.append(f"vector: {vectors} ({reason})")
     items = FileItems(load(vectors), notes=notes)
     if reading.id_column or not (reading.no_id_column or vectors.lower() in _QUERY_NAMES):
         items.ids = keys("id", reading.id_column, ("ids", "id"))
@@ -184,3 +163,18 @@ def _from_arrays(
     elif request.label_column:
         items.labels = keys("label", request.label_column, ())
     return items
+
+
+def _default_array(shapes: Mapping[str, tuple[int, ...]], queries: bool) -> tuple[str, str]:
+    """The name of the array of vectors, and the reason for choosing it."""
+    tables = [name for name in shapes if len(shapes[name]) == 2]
+    # Where `train` is a group, or has another shape, `test` is still not what is to be stored.
+    rivals = [name for name in shapes if name.split("/")[0].lower() in _STORED_NAMES]
+    if len(tables) == 1 and (queries or tables[0].lower() not in _QUERY_NAMES or not rivals):
+        return tables[0], "the only 2-D array"
+    for usual in (_QUERY_NAMES, _STORED_NAMES) if queries else (_STORED_NAMES,):
+        if len(named := [name for name in tables if name.lower() in usual]) == 1:
+            return named[0], "by its name"
+        if named:
+            break
+    raise InputError(f"choose the vectors with --dataset; its arrays are {listed(shapes)}")

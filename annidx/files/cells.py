@@ -24,8 +24,10 @@ def to_arrow(values: Sequence[Any]) -> pa.Array:
     with suppress(OverflowError, pa.ArrowInvalid):  # A whole number that does not fit.
         if len(types) == 1 and types <= _SCALARS.keys():
             return pa.array(values, _SCALARS[types.pop()])
-        if types == {list} and set(map(type, chain(*filter(None, values)))) <= {int, float}:
-            return pa.array(values, pa.list_(pa.float64()))
+        if types == {list}:
+            inner = set(map(type, chain(*filter(None, values))))
+            if inner <= {int, float}:
+                return pa.array(values, pa.list_(pa.int64() if inner == {int} else pa.float64()))
     return pa.array([None if value is None else json.dumps(value) for value in values], pa.json_())
 
 

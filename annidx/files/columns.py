@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import chain
 from typing import Any
@@ -17,23 +17,29 @@ from annidx.errors import InputError
 from annidx.files import numbers, sparkml
 from annidx.files.cells import json_value, matches, to_arrow, trimmed
 from annidx.files.layout import ValueType
+from annidx.files.lists import SEVERAL_VECTORS, element_type, is_number, lengths, unnested
 from annidx.files.numbers import Notation
 from annidx.files.times import holds_times, times_as_text
 
 _SORTS = {
     "vectors": numbers.BRACKETED_VECTOR,
     "wrapped vectors": numbers.PRINTED_VECTOR,
+    "runs": numbers.QUOTED_VECTOR,
     "objects": r'(?s)^\{\s*(".*)?\}$',
     "booleans": "(?i)^(true|false)$",
+    "errors": r"^#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)$",
 }
-_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({]|true|false|nan|inf|array\(|tensor\()"
+_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({#]|true|false|nan|inf|array\(|tensor\()"
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
 _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
 # Where semicolons or bare spaces separate a vector's numbers, a comma is a decimal mark.
 _COMMAS_ARE_DECIMAL = r";|^[^.]*[0-9]\s+[-+]?[0-9]"
+_FRACTION = r"[0-9]\.[0-9]*[1-9]|[eE]-|;"
+_MATRIX = r"\][\s,]*\["
+_ROW_OF_SEVERAL = r"[0-9.][\s,;]+[-+.0-9]"
+_SHORT = 20  # Bytes. A vector that is packed into text takes more.
 _SPARSE_AS_TEXT = r"^\([0-9]+, ?\["
 _is_integer = re.compile("0|-?[1-9][0-9]{0,18}").fullmatch
-_LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -45,8 +51,8 @@ class Column:
 
     def __init__(self, cells: pa.Array, verbatim: bool = False) -> None:
         self.cells, self.verbatim, of = cells, verbatim, cells.type
-        self.is_text, self.is_numeric = of == pa.string(), _is_numeric(of)
-        self.is_vectors = isinstance(of, _LISTS) and _is_numeric(of.value_type)
+        self.is_text, self.is_numeric = of == pa.string(), is_number(of)
+        self.is_vectors = element_type(of) is not None
         self.is_other = not (self.is_text or self.is_numeric or self.is_vectors)
         """JSON, dates and the rest are read through their `values`."""
         self.narrow = self.is_numeric and (of.bit_width <= 16 or of == pa.float32())
@@ -61,7 +67,7 @@ class Column:
         cells = self._text if self.is_text and not self.verbatim else self.cells
         if isinstance(cells.type, pa.JsonType):
             return [text and jiter.from_json(text.encode()) for text in cells.to_pylist()]
-        if self.is_other:
+        if self.is_other or (self.is_vectors and not is_number(cells.type.value_type)):
             return list(map(json_value, times_as_text(cells).to_pylist(maps_as_pydicts="lossy")))
         return cells.to_pylist()
 
@@ -79,17 +85,24 @@ class Column:
         filled = len(cells) - cells.null_count
         seen = Counter(filled=filled, text=len(self._quoted) - self._quoted.null_count)
         if self.is_vectors:
-            seen["vectors"] = int(np.count_nonzero(_lengths(cells)))
+            seen["vectors"] = int(np.count_nonzero(lengths(cells)))
+            seen["integer vectors"] = seen["vectors"] * self._lists_are_whole()
         elif self._plain is not None or numbers.cast(cells, pa.float64()) is not None:
             seen["numbers"] = filled
         else:
             likely = cells.filter(matches(cells, _MAY_HAVE_A_SORT))
             seen.update(numbers.survey(likely))
             seen.update({sort: int(matches(likely, form).sum()) for sort, form in _SORTS.items()})
+            if self.is_text:
+                sizes = pc.binary_length(cells).fill_null(_SHORT + 1).to_numpy()
+                seen["short texts"] = int((sizes <= _SHORT).sum())
+            if seen["vectors"] and self._lists_are_whole():
+                seen["integer vectors"] = seen["vectors"]
             if filled and numbers.is_vector(cells.drop_null()[0].as_py()):
                 seen["runs"] = filled - seen["numbers"] - seen["vectors"] - seen["wrapped vectors"]
         values = self.numbers(Notation()) if seen["numbers"] else np.full(len(cells), np.nan)
         if seen["numbers"] == filled and not (np.floor(values) < values).any():
+            seen["whole"] = filled
             if self._integers is not None:
                 seen["integers"] = filled
             else:
@@ -118,7 +131,7 @@ class Column:
             spark = sparkml.SparkVectors(self._spark_vectors)
             return spark.dense(_common_length(spark.lengths, dim))
         lists = self._as_lists()
-        flat, dim = Column(lists.flatten(), self.verbatim), _common_length(_lengths(lists), dim)
+        flat, dim = Column(lists.flatten(), self.verbatim), _common_length(lengths(lists), dim)
         try:
             values = flat.finite_numbers(Notation()).reshape(-1, dim)
         except InputError as error:
@@ -189,31 +202,58 @@ class Column:
         values = numbers.cast(self._text, pa.int64())
         return values if values and values.cast(pa.string()).equals(self._text) else None
 
+    def _lists_are_whole(self) -> bool:
+        """Whether no list has a fraction in it."""
+        if self.is_text:
+            return not any(matches(text, _FRACTION).any() for text in (self._text[:8], self._text))
+        if self.is_vectors:
+            return pa.types.is_integer(element_type(self.cells.type))
+        return not any(type(n) is float for c in self.values if type(c) is list for n in _flat(c))
+
     def _as_lists(self) -> pa.Array:
         if self.is_vectors:
-            return self.cells
+            return unnested(self.cells)
         if self.is_other and list in map(type, self.values):
-            lists = [cell if type(cell) is list else [] for cell in self.values]
+            lists = [_one_vector(row, cell) for row, cell in enumerate(self.values)]
             starts = np.cumsum([0, *map(len, lists)])
             return pa.LargeListArray.from_arrays(starts, to_arrow(list(chain(*lists))))
         if (sparse := matches(self._text, _SPARSE_AS_TEXT)).any():
             fault = "it is a sparse vector of Spark's as text: write it as Parquet or JSON"
             raise _unfit(int(sparse.argmax()), fault)
         text = pc.utf8_trim(numbers.without_calls(self._text), "[](){} \n\t")
+        if matches(self._text[:1], numbers.QUOTED_VECTOR).any():
+            text = pc.replace_substring_regex(text, "[\"']", "")
+        if (matrices := matches(text, _MATRIX)).any():  # Only a single column is one vector.
+            if (wrong := matrices & matches(text, _ROW_OF_SEVERAL)).any():
+                raise _unfit(int(wrong.argmax()), SEVERAL_VECTORS)
+            text = pc.replace_substring_regex(text, r"\]+[\s,]*\[+", ",")
         if (own_separator := matches(text, _COMMAS_ARE_DECIMAL)).any():
             with_points = pc.replace_substring(pc.replace_substring(text, ",", "."), ";", " ")
             text = pc.if_else(own_separator, with_points, text)
         return pc.utf8_split_whitespace(pc.replace_substring(text, ",", " "))
 
 
-def _is_numeric(of: pa.DataType) -> bool:
-    return pa.types.is_integer(of) or pa.types.is_floating(of)
+def _flat(values: list[Any]) -> Iterator[Any]:
+    for value in values:
+        yield from _flat(value) if type(value) is list else [value]
+
+
+def _one_vector(row: int, cell: object) -> list[Any]:
+    """A JSON cell as one list, if it is a list or a matrix of one row or one column."""
+    values = cell if type(cell) is list else []
+    while values and all(type(value) is list for value in values):
+        if len(values) > 1 and any(len(value) != 1 for value in values):
+            raise _unfit(row, SEVERAL_VECTORS)
+        values = list(chain(*values))
+    return values
 
 
 def _as_text(value: object) -> str | None:
     """Of an object or a list, only enough to tell its sort."""
-    if isinstance(value, dict | list):
-        return "{}" if isinstance(value, dict) else str(value[:1])
+    if isinstance(value, dict):
+        return "{}"
+    if isinstance(value, list):
+        return f"[{_as_text(value[0])}]" if value and type(value[0]) is list else str(value[:1])
     return None if value is None else str(value).lower() if type(value) is bool else str(value)
 
 
@@ -221,16 +261,12 @@ def _unfit(row: int, fault: str) -> InputError:
     return InputError.at_row(row, f": {fault}")
 
 
-def _lengths(lists: pa.Array) -> NDArray[np.integer]:
-    return pc.list_value_length(lists).fill_null(0).to_numpy()
-
-
-def _common_length(lengths: NDArray[np.integer], dim: int) -> int:
-    dim = dim or int(np.sort(lengths)[len(lengths) // 2])
-    if (wrong := (lengths != dim) | (lengths <= 0)).any():
+def _common_length(sizes: NDArray[np.integer], dim: int) -> int:
+    dim = dim or int(np.sort(sizes)[len(sizes) // 2])
+    if (wrong := (sizes != dim) | (sizes <= 0)).any():
         row = int(wrong.argmax())
-        fault = f"its vector has {lengths[row]} numbers, and the others have {dim}"
-        raise _unfit(row, fault if min(lengths[row], dim) > 0 else "the cell holds no vector")
+        fault = f"its vector has {sizes[row]} numbers, and the others have {dim}"
+        raise _unfit(row, fault if min(sizes[row], dim) > 0 else "the cell holds no vector")
     return dim
 
 

@@ -1,4 +1,8 @@
-"""One table from many part files. A partition's folder, such as year=2024, adds a column."""
+"""One table from the part files that Spark, Hive or Dask write.
+
+`pyarrow.dataset` finds the parts and reads their partitions, such as year=2024. Each part then goes
+through its format's own reader, which knows users' notations and can name the line of a fault.
+"""
 
 import json
 import re
@@ -11,7 +15,9 @@ from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset
 
+from annidx.errors import InputError
 from annidx.files.cells import to_arrow
 from annidx.files.faults import naming
 from annidx.files.layout import Names
@@ -20,9 +26,37 @@ from annidx.files.table import Table, TableBatch
 from annidx.files.wording import counted
 
 _LINES_A_PART = 1 << 40  # A line's number here also tells its part.
-_NULL = "__HIVE_DEFAULT_PARTITION__"
+# Their folders keep the files of deleted and uncommitted rows, which only their logs tell apart.
+_LOGGED = {"_delta_log": "Delta Lake", ".hoodie": "Hudi", "_spark_metadata": "Spark streaming"}
 _is_literal = re.compile(r"true|false|-?(0|[1-9][0-9]{0,17})(\.[0-9]+(E-?[0-9]{1,2})?)?").fullmatch
 _is_time = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d{1,6})?").fullmatch
+
+
+def find_parts(folder: Path) -> list[Path]:
+    """The files that are not empty, in the order of their names and the numbers in them."""
+    # With a schema, Arrow opens no file. It would also pass over a partition such as _day=1.
+    root = folder.absolute()
+    found = pyarrow.dataset.dataset(root, pa.schema([]), ignore_prefixes=["."]).files
+    paths = [Path(file).relative_to(root) for file in found]
+    for inner in {Path(), *(parent for path in paths for parent in path.parents)}:
+        _check_finished(folder / inner)
+    paths = [p for p in paths if not any(n[0] == "_" and "=" not in n for n in p.parts)]
+    for name in (name for path in paths for name in path.parent.parts if "=" not in name):
+        raise InputError(
+            f"it is a folder, but not of one table's parts: {name} is not named as column=value"
+        )
+    paths.sort(key=lambda p: [re.sub("[0-9]+", lambda n: n[0].zfill(20), name) for name in p.parts])
+    return [folder / path for path in paths if (folder / path).stat().st_size]
+
+
+def _check_finished(folder: Path) -> None:
+    for system in (system for log, system in _LOGGED.items() if (folder / log).exists()):
+        raise InputError(
+            f"it is a {system} table, whose files may hold rows that are not part of it: "
+            "have Spark write it as plain Parquet"
+        )
+    if (folder / "_temporary").exists() and not (folder / "_SUCCESS").exists():
+        raise InputError("the job that writes it has not finished: it has _temporary, no _SUCCESS")
 
 
 class FolderTable(Table):
@@ -47,6 +81,7 @@ class FolderTable(Table):
         names = dict.fromkeys(name for own in keys for name in own)
         self.partitions = {name: self._values([own.get(name) for own in keys]) for name in names}
         """The value of each partition column in each part."""
+        self.partition_columns, self.spellings = list(names), self.model.spellings
 
     def place(self, line: int) -> str:
         at, line = divmod(line, _LINES_A_PART)
@@ -90,8 +125,11 @@ class FolderTable(Table):
 
 
 def _keys(part: Path) -> dict[str, str | None]:
-    pairs = (name.split("=", 1) for name in part.parent.parts)
-    return {unquote(key): None if text in (_NULL, "") else unquote(text) for key, text in pairs}
+    """The partitions of a part, as text: Arrow's own inference would read 007 as 7."""
+    schema = pa.schema({unquote(name.split("=")[0]): pa.string() for name in part.parent.parts})
+    keys = pyarrow.dataset.HivePartitioning(schema).parse(f"/{part.as_posix()}")
+    texts = pyarrow.dataset.get_partition_keys(keys)
+    return {name: texts.get(name) or None for name in schema.names}
 
 
 def _shifted(lines: Sequence[int], by: int) -> Sequence[int]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from annidx.errors import InputError
 from annidx.files import arrays
 from annidx.files.items import FileItems, ReadRequest
-from annidx.files.parts import find_parts
+from annidx.files.options import flag_of
 from annidx.files.wording import Report
 
 if TYPE_CHECKING:
@@ -76,7 +76,9 @@ def read_file(path: Path, request: ReadRequest, report: Report) -> FileItems:
         case "npz":
             return arrays.read_npz(path, request)
         case "hdf5":
-            return arrays.read_hdf5(path, request, report)
+            from annidx.files.hdf5 import read_hdf5
+
+            return read_hdf5(path, request, report)
     from annidx.files.tabular import read_table
 
     return read_table(_open_table(path, form, request), request, report)
@@ -85,7 +87,7 @@ def read_file(path: Path, request: ReadRequest, report: Report) -> FileItems:
 def _check_options(request: ReadRequest, allowed: frozenset[str], what: str) -> None:
     for option in request.reading.given():
         if option not in allowed:
-            raise InputError(f"--{option.replace('_', '-')} does not apply to {what}")
+            raise InputError(f"{flag_of(option)} does not apply to {what}")
 
 
 def _open_folder(folder: Path, request: ReadRequest) -> "Table":
@@ -93,7 +95,7 @@ def _open_folder(folder: Path, request: ReadRequest) -> "Table":
 
     reading, parts = request.reading, list[Path]()
     form: str | None = reading.input_format
-    for part in find_parts(folder):
+    for part in folders.find_parts(folder):
         own = reading.input_format or _format(part)
         if own not in _IN_PARTS or own != (form := form or own):
             raise InputError(
@@ -128,11 +130,14 @@ def _open_table(path: Path, form: str, request: ReadRequest) -> "Table":
     file = text.TextFile(path, reading.encoding)
     unknown = form == "text" and reading.delimiter is None and reading.header is None
     if form == "jsonl" or (unknown and jsonlines.looks_like_json(file)):
+        _check_options(request, _FORMATS["jsonl"].options, "JSON")
         return jsonlines.JsonTable(file, reading)
     if form == "glove" or unknown:
         table = words.WordTable(file, reading)
         if form == "glove" or table.plausible:
+            _check_options(request, _FORMATS["glove"].options, "word vectors")
             return table
+    _check_options(request, _FORMATS["csv"].options, "delimited text")
     return delimited.DelimitedTable(file, reading)
 
 

@@ -16,13 +16,16 @@ Record = dict[str, Any]
 
 def frame_records(whole: Record, orient: str | None, notes: list[str]) -> list[Any]:
     """The table's rows. Any other object is one row."""
+    keyed = bool(whole) and all(isinstance(inner, dict) for inner in whole.values())
+    if not keyed:
+        refuse_orient(orient)
     if whole.keys() == {"schema", "data"} and "pandas_version" in str(whole["schema"]):
         records = whole["data"]
         unnamed = whole["schema"].get("primaryKey") == ["index"]
         return _labelled(records, [record.pop("index") for record in records] if unnamed else [])
     if whole.keys() - {"index"} == {"columns", "data"} and _is_rows(whole["data"]):
         labels, records = whole.get("index", []), _split(whole["columns"], whole["data"])
-    elif whole and all(isinstance(inner, dict) for inner in whole.values()):
+    elif keyed:
         turned: dict[str, Record] = {}
         for outer_key, inner in whole.items():
             for inner_key, cell in inner.items():
@@ -41,6 +44,11 @@ def frame_records(whole: Record, orient: str | None, notes: list[str]) -> list[A
         if type(cell) is int and cell in _MILLISECONDS
     ]
     return _labelled(records, labels)
+
+
+def refuse_orient(orient: str | None) -> None:
+    if orient is not None:
+        raise InputError("--orient applies only to JSON that is one object of objects")
 
 
 def _is_rows(data: object) -> bool:

@@ -80,7 +80,9 @@ def read_heading(table: Table, rows: Sequence[Row], reading: ReadOptions) -> lis
     cells = [top.cells[0].removeprefix("# "), *top.cells[1:]]
     if cells[0] == "#" and len(cells) > body.width:  # A comment's mark, split off by a space.
         del cells[0]
-    return _names(cells)
+    names = _names(cells)
+    table.spellings = dict(zip(names, cells, strict=True))
+    return names
 
 
 def has_header(rows: Sequence[Row]) -> bool:

@@ -16,7 +16,6 @@ from annidx.errors import InputError
 from annidx.files.layout import Layout
 from annidx.files.options import ReadOptions
 
-LABEL_NAMES = ("label", "labels", "class", "target")
 _VALUES_A_PIECE = 1 << 21
 
 
@@ -46,6 +45,8 @@ class FileItems:
     metric: str = "l2"
     layout: Layout = field(default_factory=Layout)
     notes: list[str] = field(default_factory=list)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """The arguments of `annidx.build` that an export has recorded."""
     name: str = ""
     place: Callable[[int], str] = "row {}".format
     """What the user calls one of the `lines`."""

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from annidx.errors import InputError
 from annidx.files.cells import to_arrow
-from annidx.files.frames import frame_records
+from annidx.files.frames import frame_records, refuse_orient
 from annidx.files.options import ReadOptions
 from annidx.files.table import Table, TableBatch
 from annidx.files.text import TextFile
@@ -46,8 +46,11 @@ class JsonTable(Table):
                 raise InputError(f"it is not valid JSON: {error}") from None
             if isinstance(whole, dict):
                 whole = frame_records(whole, reading.orient, self.notes)
+            else:
+                refuse_orient(reading.orient)
             self.array = {n: record for n, record in enumerate(whole, 1) if self.wants(n)}
         else:
+            refuse_orient(reading.orient)
             self.first_line += above
 
     def sibling(self, path: Path) -> Table:

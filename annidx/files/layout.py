@@ -29,6 +29,10 @@ class Layout:
     ignored: list[str] = field(default_factory=list)
     degrees: bool = False
 
+    @property
+    def is_export(self) -> bool:
+        return self.columns == ["id", "vector", "payload"] and self.vector == ["vector"]
+
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self | None:
         stored = metadata.get(METADATA_KEY)

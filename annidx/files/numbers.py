@@ -33,10 +33,11 @@ _PLAIN = f"[-+]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+){_EXPONENT}"
 is_number = re.compile(_NUMBER).match
 is_plain_number = re.compile(_PLAIN).fullmatch
 # What follows the first number tells a vector from "(555) 0100", "(2 kids)" and "[1] see below".
-BRACKETED_VECTOR = rf"^[\[({{]\s*{_PLAIN}\s*(?:[,;]|\s[-+.0-9]|\]$)"
+BRACKETED_VECTOR = rf"^[\[({{][\s\[]*{_PLAIN}\s*(?:[,;]|\s[-+.0-9]|\](?:$|[\s,]*[\[\]]))"
 # As Python prints them: [np.float32(0.1), ...], array([0.1, ...], dtype=float32), tensor([...]).
 _CALL = r"(?:np\.float[0-9]+|np\.u?int[0-9]+|array|tensor)\("
-PRINTED_VECTOR = rf"^(?:[\[(]\s*{_CALL}|{_CALL}\s*\[)\s*{_PLAIN}"
+PRINTED_VECTOR = rf"^(?:[\[(][\s\[]*{_CALL}|{_CALL}\s*\[)[\s\[]*{_PLAIN}"
+QUOTED_VECTOR = rf"""^\[[\s\[]*["']{_PLAIN}["']"""
 is_vector = re.compile(rf"{BRACKETED_VECTOR}|{PRINTED_VECTOR}|{_PLAIN}(?:[\s,;]+{_PLAIN})+$").match
 
 
@@ -104,7 +105,7 @@ def without_calls(text: pa.Array) -> pa.Array:
     """Printed vectors as plain lists."""
     if not matches(text, _CALL).any():
         return text
-    return pc.replace_substring_regex(text, rf"{_CALL}\s*(\[[^\]]*\]|[^(),]*)[^()]*\)", r"\1")
+    return pc.replace_substring_regex(text, rf"{_CALL}\s*(\[[^()]*\]|[^(),]*)[^()]*\)", r"\1")
 
 
 def fault(cell: object, notation: Notation) -> str:

@@ -37,9 +37,18 @@ class ReadOptions:
     orient: Literal["columns", "index"] | None = None
     dataset: str | None = None
 
+    def __post_init__(self) -> None:
+        if self.id_column is not None and self.no_id_column:
+            raise InputError("give --id-column or --no-id-column, not both")
+
     def given(self) -> list[str]:
         """The names of the fields that were set."""
         return [name for name, value in vars(self).items() if value not in (None, [])]
+
+
+def flag_of(field: str) -> str:
+    """The command line's name for a field of `ReadOptions`."""
+    return f"--{field.replace('_', '-')}"
 
 
 def parse_numbers(text: str, option: str) -> list[int]:

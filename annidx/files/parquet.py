@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from annidx.errors import InputError
+from annidx.files.exports import SETTINGS_KEY, parse_settings
 from annidx.files.options import ReadOptions
 from annidx.files.table import Table, TableBatch
 
@@ -35,6 +36,8 @@ class ParquetTable(Table):
             names, about = parquet.schema_arrow.names, parquet.metadata
             if len(set(names)) < len(names):
                 raise InputError("two of its columns have the same name")
+            if stored := (about.metadata or {}).get(SETTINGS_KEY):
+                self.settings = parse_settings(stored)
             groups, columns = map(about.row_group, range(about.num_row_groups)), about.num_columns
             values = sum(group.column(at).num_values for group in groups for at in range(columns))
             size = 1 + _VALUES_A_BATCH * about.num_rows // max(values, 1)
@@ -47,7 +50,13 @@ class ParquetTable(Table):
 
 def _open(file: IO[bytes]) -> pyarrow.parquet.ParquetFile:
     """INT96 times are read in nanoseconds only if all of them fit: others would wrap around."""
-    in_unit = partial(pyarrow.parquet.ParquetFile, file, buffer_size=1 << 16, pre_buffer=False)
+    in_unit = partial(
+        pyarrow.parquet.ParquetFile,
+        file,
+        buffer_size=1 << 16,
+        pre_buffer=False,
+        page_checksum_verification=True,
+    )
     fine, coarse = in_unit(), in_unit(coerce_int96_timestamp_unit="us")
     fields = zip(fine.schema_arrow, coarse.schema_arrow, strict=True)
     for field in (one for one, other in fields if one.type != other.type):

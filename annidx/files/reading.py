@@ -23,6 +23,8 @@ from annidx.storage.system import temporary_path
 
 def read_items(path: Path, request: ReadRequest, report: Report = lambda share: None) -> FileItems:
     """Read the file. The notes of the result say what was made of it."""
+    if request.metric is not None:
+        request = dataclasses.replace(request, metric=find_metric(request.metric).name)
     with naming(_name(path)), _as_file(path) as file:
         items = read_file(file, request, report)
         _check_and_convert(items, request)
@@ -93,9 +95,14 @@ def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
         # Rows that are added to an index are counted on from its ids.
         drop_zero_vectors(items, keep_numbers=not (request.payloads and request.like))
         vectors = items.vectors
-    items.metric = find_metric(request.metric or items.metric).name
+    stated = request.metric or items.settings.get("metric")
+    items.metric = find_metric(stated or items.metric).name
+    if items.layout.is_export and not stated:
+        items.notes.append("metric: l2, as only a Parquet export records it (--metric sets it)")
     # An export holds stored vectors, which are in radians already.
-    exported = "object" in items.layout.payload.values()
+    lookalike = bool(request.like and request.like.is_export)
+    exported = "object" in items.layout.payload.values() or bool(items.settings)
+    exported = exported or (items.layout.is_export and not lookalike)
     degrees = bool(
         request.reading.degrees or (request.like and request.like.degrees and not exported)
     )

@@ -5,35 +5,19 @@ the whole column holds.
 """
 
 import dataclasses
-import re
-from collections import Counter
 from collections.abc import Iterable
 
+from annidx.api.coordinates import has_longitude_first
 from annidx.errors import InputError
+from annidx.files.column_names import LABEL_NAMES
+from annidx.files.coordinates import latitude_first
+from annidx.files.guessing import VectorGuess
 from annidx.files.heading import UNNAMED
-from annidx.files.items import LABEL_NAMES, ReadRequest
+from annidx.files.items import ReadRequest
 from annidx.files.layout import Layout, Names, ValueType
 from annidx.files.table import Table
+from annidx.files.tallies import Tally
 from annidx.files.wording import listed
-
-_VECTOR_NAMES = ("vector", "embedding", "embeddings")
-_STRAY_SHARE = 0.01
-"""Up to this share of cells like 007 leaves a column a measurement."""
-# The row numbers that pandas and R write are no measurement.
-_is_row_labels = re.compile(r"(?i)unnamed: 0|__index_level_\d+__").fullmatch
-
-
-class Tally(Counter[str]):
-    """How many of a column's cells are "filled" and, of those, "text" in a typed file, "numbers",
-    "integers", "codes", "booleans", "objects", "vectors" in brackets, "runs" of numbers without,
-    or "wrapped vectors", which are Spark's or as Python prints them.
-    """
-
-    sum = last = 0.0
-    """Of its numbers."""
-
-    def only(self, sort: str) -> bool:
-        return self[sort] == self["filled"]
 
 
 class Roles:
@@ -47,6 +31,10 @@ class Roles:
         self.like = self._in_own_names(request.like) if request.like else None
         self.free = dict.fromkeys(self.columns)
         """The columns that have no part yet."""
+        self.guess = VectorGuess(table, tallies, rows)
+        self.reason = "as asked"
+        """Why the vector is what it is."""
+        self.notes = self.guess.notes
 
     def layout(self) -> Layout:
         reading = self.reading
@@ -59,13 +47,18 @@ class Roles:
         payload = self._select(reading.payload_columns)
         stated_id = self._select_one(reading.id_column)
         label = self._select_one(self.request.label_column)
-        self._take([*vector, *payload, *filter(None, [stated_id, label])])
+        used = self._take([*vector, *payload, *filter(None, [stated_id, label])])
+        if both := [name for name in ignored if name in used]:
+            raise InputError(f"--ignore-columns leaves out {listed(both)}, which is also asked for")
 
         id_column = stated_id or self._default_id()
         if label is None and self.request.labels != "none":
             label = self._default_label()
         if self.request.vectors:
+            stated = bool(vector)
             vector = self._in_stored_order(vector) or self._take(self._default_vector())
+            if self.request.metric == "haversine":
+                vector = self._as_a_place(vector, stated)
         if not payload and self.request.payloads:
             like = self.like or Layout()
             left_out = like.ignored if self.request.vectors else [*like.ignored, *like.vector]
@@ -74,7 +67,7 @@ class Roles:
             columns=self.columns,
             named=self.table.named,
             vector=vector,
-            whole_vectors=len(vector) == 1 and not self._mostly(vector[0], "numbers"),
+            whole_vectors=len(vector) == 1 and self._holds_vectors(vector[0]),
             id=id_column,
             label=label,
             payload={name: self._value_type(name, len(payload) == 1) for name in payload},
@@ -155,7 +148,7 @@ class Roles:
     def _default_label(self) -> str | None:
         if self.request.labels == "optional":
             return self._take_first([self.like.label if self.like else None])
-        words = [name for name in self.free if self._has_a_use(name) and not self._is_measure(name)]
+        words = [n for n in self.free if self._has_a_use(n) and not self.guess.is_numeric(n)]
         found = self._take_first([*LABEL_NAMES, *(words if len(words) == 1 else [])])
         if found is None:
             raise InputError(f"name the classes with --label-column: {listed(self.free)}")
@@ -168,51 +161,44 @@ class Roles:
         stored = self.like.vector if self.like else []
         missing = [name for name in stored if name not in self.tallies]
         if stored and not missing:
+            if taken := [name for name in stored if name not in self.free]:
+                raise InputError(
+                    f"the index's vectors come from {listed(taken)}, which an option gives "
+                    "another part; --vector-columns names others in their place"
+                )
+            self.reason = "as in the index"
             return stored
-        whole = [name for name in self.free if self._mostly(name, "vectors")]
-        # Without brackets, "555 0100" may be anything: it takes a name, or the lack of a rival.
-        runs = [name for name in self.free if self._mostly(name, "runs")]
-        if name := Names(whole + runs).first(_VECTOR_NAMES):
-            whole = [name]
-        elif not whole:
-            whole = [name for name in self.free if self._mostly(name, "wrapped vectors")]
-            if name := Names(whole).first([*_VECTOR_NAMES, "features"]):
-                whole = [name]
-            elif not whole and not self._measures():
-                whole = runs
-        if len(whole) > 1:
-            raise InputError(f"{listed(whole)} all hold vectors: choose one with --vector-column")
-        if missing and not whole and self.like and not self.like.whole_vectors:
+        if whole := self.guess.whole_vectors(list(self.free)):
+            vector = [whole]
+        elif missing and self.like and not self.like.whole_vectors:
             raise InputError(
                 f"it lacks {listed(map(repr, missing))} of the columns that the index was built "
                 f"from ({listed(stored)}); --vector-columns names others in their place"
             )
-        if not (vector := whole or self._measures()):
-            raise InputError(
-                f"none of its columns ({listed(self.columns)}) is mostly numbers; "
-                "--vector-columns, --vector-column, --delimiter or --encoding may help"
-            )
+        else:
+            places = self.request.metric == "haversine"
+            vector = self.guess.measures(list(self.free), places=places, dim=self.request.dim)
+        self.reason = self.guess.reason
         return vector
 
-    def _measures(self) -> list[str]:
-        measures = list(filter(self._is_measure, self.free))
-        # In a typed file, digits in quotes beside real numbers are meant as text.
-        if self.table.typed and not all(self.tallies[name].only("text") for name in measures):
-            return [name for name in measures if not self._is_quoted_digits(name)]
-        return measures
+    def _as_a_place(self, vector: list[str], stated: bool) -> list[str]:
+        like = self.request.like or Layout()
+        is_stored = bool(self.like and self.like.vector == vector)
+        if is_stored and len(vector) == 1:
+            return vector
+        ordered = latitude_first(vector, self.table.spellings, stated=stated or is_stored)
+        if has_longitude_first(like.vector) or (is_stored and like.named and ordered != vector):
+            self.notes.append(
+                "the index took the longitude for the latitude, so its distances are wrong: "
+                "build it again"
+            )
+            return vector if is_stored else ordered[::-1]  # To match the rows that it holds.
+        if ordered != vector:
+            self.reason += ", latitude first"
+        return ordered
 
-    def _is_measure(self, name: str) -> bool:
-        tally = self.tallies[name]
-        unnamed = self.table.named and name == UNNAMED.format(1) == self.columns[0]
-        row_labels = _is_row_labels(name) or (unnamed and UNNAMED.format(2) not in self.tallies)
-        codes = tally["codes"] > _STRAY_SHARE * self.rows
-        return self._mostly(name, "numbers") and not codes and not row_labels
-
-    def _is_quoted_digits(self, name: str) -> bool:
-        return self.tallies[name].only("text") and self.tallies[name].only("integers")
-
-    def _mostly(self, name: str, sort: str) -> bool:
-        return 2 * self.tallies[name][sort] > self.rows
+    def _holds_vectors(self, name: str) -> bool:
+        return not (self.guess.mostly(name, "numbers") or self.guess.is_numeric(name))
 
     def _has_a_use(self, name: str) -> bool:
         """False for the empty column that a separator at the end of each line makes."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from datetime import date, datetime, time
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
 
 from annidx.errors import InputError
 from annidx.files.cells import json_value, to_arrow
+from annidx.files.formulas import failed_cells
 from annidx.files.heading import HEAD_ROWS, Row, has_header, read_heading
 from annidx.files.layout import Names
 from annidx.files.options import ReadOptions
@@ -25,11 +26,19 @@ class SheetTable(Table):
 
     def __init__(self, path: Path, reading: ReadOptions) -> None:
         super().__init__(reading)
+        self._failed: dict[int, dict[int, str]] = {}
+        """What is wrong with each cell whose formula gave no value, by row and column."""
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as book:
             self.sheet = self._choose_sheet(book, reading.sheet)
             if reading.sheet is None and len(book.sheet_names) > 1:
                 self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
+        for line, at, fault in failed_cells(path, self.sheet.name):
+            self._failed.setdefault(line, {})[at] = fault
         self.names = read_heading(self, self._head(self.sheet), reading)
+        first = self._span(self.sheet).start
+        for line, faults in self._failed.items():
+            for at, fault in faults.items() if self.wants(line) else ():
+                self.failed_cells.setdefault(self.names[at - first], {})[line] = fault
 
     def batches(self) -> Iterator[TableBatch]:
         rows = self._rows(self.sheet, self._columns_with_times())
@@ -41,10 +50,8 @@ class SheetTable(Table):
 
     def _columns_with_times(self) -> set[int]:
         """In these, what the library takes for a date is a midnight."""
-        if self.sheet.start is None:
-            return set()
         timed: set[int] = set()
-        for line, row in enumerate(self.sheet.iter_rows(), 1):
+        for line, row in self._grid(self.sheet):
             if datetime in map(type, row) and self.wants(line):
                 timed.update(at for at, cell in enumerate(row) if type(cell) is datetime)
         return timed
@@ -69,22 +76,42 @@ class SheetTable(Table):
         return best
 
     def _head(self, sheet: CalamineSheet) -> list[Row]:
-        return [
-            Row(line, ["" if cell is None else str(cell) for cell in cells])
-            for line, cells in islice(self._rows(sheet), HEAD_ROWS)
-        ]
+        """A failed formula counts as a number here, as it most likely stands among the data."""
+        rows, first = [], self._span(sheet).start
+        for line, cells in islice(self._rows(sheet), HEAD_ROWS):
+            texts = ["" if cell is None else str(cell) for cell in cells]
+            for at in self._failed.get(line, ()):
+                texts[at - first] = "0.5"
+            rows.append(Row(line, texts))
+        return rows
+
+    def _span(self, sheet: CalamineSheet) -> range:
+        """The columns that have a value or a failed formula."""
+        columns = [at for faults in self._failed.values() for at in faults]
+        columns += [corner[1] for corner in (sheet.start, sheet.end) if corner]
+        return range(min(columns, default=0), max(columns, default=-1) + 1)
+
+    def _grid(self, sheet: CalamineSheet) -> Iterator[tuple[int, list[Any]]]:
+        """Each row with its number, and with empty cells for the failed ones."""
+        span, (last_row, last_column) = self._span(sheet), sheet.end or (-1, -1)
+        rows = sheet.iter_rows() if sheet.start else ()
+        below: Iterable[list[Any]] = repeat([], max(self._failed, default=0) - last_row - 1)
+        after = [""] * min(span.stop - last_column - 1, len(span))
+        for line, row in enumerate(chain(rows, below), 1):
+            cells: list[Any] = [""] * (len(span) - len(row) - len(after)) + row + after
+            for at in self._failed.get(line, ()):
+                cells[at - span.start] = ""
+            yield line, cells
 
     def _rows(
         self, sheet: CalamineSheet, timed: Iterable[int] = ()
     ) -> Iterator[tuple[int, list[Any]]]:
-        if sheet.start is None:
-            return
-        for line, row in enumerate(sheet.iter_rows(), 1):
+        for line, row in self._grid(sheet):
             cells = list(map(_value, row))
             for at in timed:
                 if type(day := row[at]) is date:
                     cells[at] = datetime.combine(day, time()).isoformat()
-            if self.wants(line) and any(cell is not None for cell in cells):
+            if self.wants(line) and (line in self._failed or any(c is not None for c in cells)):
                 yield line, cells
 
 

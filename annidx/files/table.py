@@ -43,6 +43,14 @@ class Table(ABC):
         self.reading = reading
         self.notes: list[str] = []
         """What was guessed or left out, for the user to check."""
+        self.spellings: dict[str, str] = {}
+        """The header's own spelling of each column's name, where the name is simplified."""
+        self.failed_cells: dict[str, dict[int, str]] = {}
+        """What is wrong with a spreadsheet's cells that have no value, by column and row."""
+        self.partition_columns: list[str] = []
+        """The columns that come from the names of folders."""
+        self.settings: dict[str, Any] = {}
+        """The arguments of `annidx.build` that an export has recorded."""
         self.first_line = 1 + max(reading.skip_rows or 0, 0)
         lines = reading.ignore_lines
         self.ignored = set(parse_numbers(lines, "--ignore-lines") if lines else [])

@@ -14,13 +14,15 @@ import numpy as np
 import pyarrow as pa
 
 from annidx.errors import InputError
+from annidx.files import exports
 from annidx.files.columns import Column
 from annidx.files.items import FileItems, PayloadSpool, ReadRequest, VectorSpool
 from annidx.files.layout import Layout, Names, plain_name
 from annidx.files.numbers import Notation
-from annidx.files.roles import Roles, Tally
+from annidx.files.roles import Roles
 from annidx.files.table import Table, TableBatch
-from annidx.files.wording import Report, listed
+from annidx.files.tallies import Tally
+from annidx.files.wording import Report, counted, listed
 
 MAX_COLUMNS = 100_000
 _is_total = re.compile("(grand |sub)?total[es]?|totaal|sum|summe|gesamt|合計|計").fullmatch
@@ -55,7 +57,7 @@ def read_table(table: Table, request: ReadRequest, report: Report) -> FileItems:
         converter = _Converter(table, conversion, request)
         for batch, columns in _batches(table, report):
             converter.add(batch, columns)
-    return converter.items()
+    return converter.items(survey.notes)
 
 
 def _batches(table: Table, report: Report) -> Iterator[tuple[TableBatch, dict[str, Column]]]:
@@ -71,17 +73,15 @@ class _Survey:
     def __init__(self) -> None:
         self.tallies: dict[str, Tally] = {}
         self.rows = 0
+        self.notes: list[str] = []
+        """What the last `conversion` made of the columns, and why."""
         self.last_line, self.last_columns = 0, dict[str, Column]()
 
     def add(self, batch: TableBatch, columns: dict[str, Column]) -> None:
         self.rows += len(batch.lines)
         self.last_line, self.last_columns = batch.lines[-1], columns
         for name, column in columns.items():
-            tally, (values, seen) = self.tallies.setdefault(name, Tally()), column.survey()
-            tally.update(seen)
-            with np.errstate(all="ignore"):
-                tally.sum += float(values.sum()) if seen["numbers"] else 0
-            tally.last = float(values[-1])
+            self.tallies.setdefault(name, Tally()).add(*column.survey())
         if len(self.tallies) > MAX_COLUMNS:
             raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
 
@@ -98,7 +98,10 @@ class _Survey:
     def conversion(self, table: Table, request: ReadRequest) -> Conversion:
         if not self.rows:
             raise InputError("it has no rows of data")
-        layout = Roles(table, self.tallies, self.rows, request).layout()
+        roles = Roles(table, self.tallies, self.rows, request)
+        layout = roles.layout()
+        self.notes = _describe(layout, request, roles.reason) + roles.notes
+        self.notes += _failed_payloads(table, layout)
         numeric = [name for name, of in layout.payload.items() if of in ("integer", "number")]
         seen = sum((self.tallies[name] for name in layout.vector + numeric), Counter[str]())
         key_types: dict[str, type] = {}
@@ -122,6 +125,8 @@ class _Converter:
         self.vectors, self.payloads = VectorSpool(), PayloadSpool()
         self.keys: dict[str, list[pa.Array]] = {name: [] for name in self.key_types}
         self.lines: list[Any] = []
+        self.has_marked_ids = table.unit == "line" and not table.typed
+        self.has_marked_ids &= exports.is_our_table(self.layout.columns)
 
     def add(self, batch: TableBatch, columns: dict[str, Column]) -> None:
         layout, notation, names = self.layout, self.notation, self.stored_names
@@ -132,7 +137,9 @@ class _Converter:
                 return method(column, *arguments)
             except InputError as error:
                 line = batch.lines[error.row or 0]
-                problem = error.problem(lambda _: f"{self.table.place(line)}, column {name!r}")
+                place = f"{self.table.place(line)}, column {name!r}"
+                fault = self.table.failed_cells.get(name, {}).get(line)
+                problem = f"{place}: {fault}" if fault else error.problem(lambda _: place)
                 raise InputError(problem + self.table.remedy(line)) from None
 
         if layout.whole_vectors:
@@ -144,7 +151,10 @@ class _Converter:
         for piece in pieces:
             self.vectors.add(piece.astype(np.float32) if narrow or self.table.narrow else piece)
         for name, of_type in self.key_types.items():
-            self.keys[name].append(read(name, Column.keys, of_type))
+            keys = read(name, Column.keys, of_type)
+            if name == "id" and of_type is str and self.has_marked_ids:
+                keys = pa.array(map(exports.unmarked, columns[name].cells.to_pylist()), pa.string())
+            self.keys[name].append(keys)
         self.lines.append(batch.lines if isinstance(batch.lines, range) else np.array(batch.lines))
 
         if "object" in layout.payload.values():
@@ -155,7 +165,7 @@ class _Converter:
             types = layout.payload
             self.payloads.add({names[n]: read(n, Column.typed, types[n], notation) for n in names})
 
-    def items(self) -> FileItems:
+    def items(self, notes: list[str]) -> FileItems:
         layout = self.layout
         keys = {name: pa.chunked_array(parts) for name, parts in self.keys.items()}
         return FileItems(
@@ -164,7 +174,8 @@ class _Converter:
             labels=keys[layout.label].to_pylist() if layout.label else None,
             payloads=self.payloads if layout.payload else None,
             layout=layout,
-            notes=self.table.notes + _describe(layout, self.request),
+            notes=self.table.notes + notes,
+            settings=dict(self.table.settings) if layout.is_export else {},
             place=self.table.place,
             lines=self.lines,
         )
@@ -180,9 +191,9 @@ def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:
     return names if len(set(names.values())) == len(names) else {name: name for name in names}
 
 
-def _describe(layout: Layout, request: ReadRequest) -> list[str]:
+def _describe(layout: Layout, request: ReadRequest, reason: str) -> list[str]:
     parts = {
-        "vector": listed(layout.vector),
+        "vector": layout.vector and f"{listed(layout.vector)} ({reason})",
         "id": layout.id or ("none, so ids are counted" if request.payloads else ""),
         "label": layout.label,
         "payload": listed(
@@ -192,3 +203,15 @@ def _describe(layout: Layout, request: ReadRequest) -> list[str]:
         "not used": listed(layout.ignored),
     }
     return [f"{part}: {columns}" for part, columns in parts.items() if columns]
+
+
+def _failed_payloads(table: Table, layout: Layout) -> Iterator[str]:
+    for name in layout.payload:
+        if failed := {
+            n: why for n, why in table.failed_cells.get(name, {}).items() if table.wants(n)
+        }:
+            line = min(failed)
+            yield (
+                f"stored null for {counted(len(failed), 'cell')} of {name!r}, "
+                f"from {table.place(line)}: {failed[line]}"
+            )

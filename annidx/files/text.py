@@ -5,7 +5,6 @@ import codecs
 import gzip
 import io
 import lzma
-import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,9 +23,8 @@ _DECOMPRESSORS: dict[str, Callable[[IO[bytes]], Any]] = {
     ".bz2": bz2.open,
     ".xz": lzma.open,
 }
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
-_SAMPLE = 1 << 16
-_split_words = re.compile(rb"[\0-?]+").split  # No character of those encodings holds such a byte.
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp932"]
+_SAMPLE = 100_000  # With the rest of its line, this is within what chardet examines.
 
 
 def decompressed(path: Path, file: IO[bytes]) -> IO[bytes]:
@@ -100,16 +98,15 @@ class TextFile:
                     yield run, lines.share()
 
     def _detect_encoding(self) -> str:
-        sample = self._telling_bytes()
-        return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-    def _telling_bytes(self) -> bytes:
-        """The first words that are not ASCII. Among a table's digits, they would be drowned."""
+        """From the file's start. Later bytes that do not fit it are refused as they are read."""
         with self.path.open("rb") as file, decompressed(self.path, file) as stream:
-            while block := stream.read(_SAMPLE) + stream.readline(_SAMPLE):
-                start = block[:1000]
-                if 4 * start.count(0) > len(start):  # Two bytes a character: words cannot be cut.
-                    return start
-                if not block.isascii():
-                    return b" ".join(word for word in _split_words(block) if not word.isascii())
-        return b""
+            start = stream.read(_SAMPLE) + stream.readline(_SAMPLE)
+        found = chardet.detect_all(start, ignore_threshold=True, include_encodings=_ENCODINGS)
+        names = [codecs.lookup(each["encoding"] or "utf-8").name for each in found]
+        # Among a table's digits, a few letters are too little evidence to choose between these.
+        if names[:2] in (["cp1252", "cp932"], ["cp932", "cp1252"]):
+            raise InputError(
+                "it is not UTF-8, and may be Western or Japanese text: "
+                "settle it with --encoding cp1252 or --encoding cp932"
+            )
+        return names[0].replace("ascii", "utf-8")

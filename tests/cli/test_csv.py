@@ -126,11 +126,9 @@ def test_compressed_text(tmp_path, suffix, codec):
         ("utf-16-le", "花子"),
         ("utf-16-be", "Zoë"),
         ("utf-8", "a\0b \x1b[31m é"),
-        ("cp932", "花子"),
-        ("cp932", "髙橋"),
-        ("cp1252", "Ångström"),
+        ("cp932", "東京都渋谷区のラーメン屋、髙橋"),
         ("cp1252", "Zoë"),
-        ("cp1252", "São Paulo"),
+        ("cp1252", "café"),
     ],
 )
 def test_encodings(tmp_path, encoding, name):
@@ -138,11 +136,19 @@ def test_encodings(tmp_path, encoding, name):
     assert contents(path, id_column="name") == (["007", name, "Bob Smith"], VECTORS, PAYLOADS)
 
 
-def test_the_first_accent_may_come_late(tmp_path):
-    table = "name,x\n" + "plain,1\n" * 30_000 + "café,2\n"
-    items = read(write(tmp_path / "a.csv", table, "cp1252"))
-    assert list(items.payloads)[-1] == {"name": "café"}
-    assert "cp1252" in items.notes[0]
+@pytest.mark.parametrize(
+    ("encoding", "name", "before"),
+    [("cp932", "花子", 1), ("cp1252", "Ångström", 300), ("cp1252", "café", 30_000)],
+)
+def test_an_encoding_with_too_little_evidence_is_asked_for(tmp_path, encoding, name, before):
+    path = write(tmp_path / "a.csv", "name,x\n" + "plain,1\n" * before + f"{name},2\n", encoding)
+    assert "--encoding" in refusal(path)
+    assert list(read(path, encoding=encoding).payloads)[-1] == {"name": name}
+
+
+def test_utf8_may_come_late(tmp_path):
+    path = write(tmp_path / "a.csv", "name,x\n" + "plain,1\n" * 30_000 + "café,2\n")
+    assert list(read(path).payloads)[-1] == {"name": "café"}
 
 
 def test_a_stated_encoding_is_obeyed(tmp_path):

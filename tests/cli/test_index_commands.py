@@ -55,7 +55,10 @@ def cloud(run):
 
 def test_build_says_what_it_chose_and_prints_no_data(people):
     assert people.out == ""
-    assert "vector: height, weight\n  id: name\n  payload: town (text), code (text)" in people.err
+    assert (
+        "vector: height, weight (the columns of numbers)\n"
+        "  id: name\n  payload: town (text), code (text)" in people.err
+    )
     assert items("people")["007"] == ([180, 60], {"town": "Kyoto", "code": "01"})
 
 
@@ -156,7 +159,7 @@ def test_kinds_of_query(run, people, arguments, ids):
         ("--vector 1,nan", "NaN"),
         ("--id Eve", "'Eve'"),
         ("--id Bob --where town=Nara", "--where takes a JSON object"),
-        ("--id Bob --radius 1 --eps 1", "exact"),
+        ("--id Bob --radius 1 --eps 1", "takes no --eps"),
         ("--id Bob --recall 0.9 --eps 1", "recall"),
         ("--id Bob -o found.doc", ".csv"),
         ("--id Bob -o nowhere/found.csv", "a folder that exists"),
@@ -169,14 +172,14 @@ def test_bad_searches(fail, people, arguments, words):
 
 
 def test_k_eps_and_recall_reach_the_search(run, cloud, monkeypatch):
-    calls, real = [], annidx.Index.search
+    calls, real = [], annidx.Index._answer
 
-    def spy(self, q, k, eps, **options):
-        calls.append((k, eps, options["recall"]))
-        found = real(self, q, k)
+    def spy(self, request):
+        calls.append((request.k, request.eps, request.recall))
+        found = real(self, request.changed(eps=0.0, recall=None))
         return annidx.Result(found.distances, found.ids, np.array([np.inf]), found.payloads)
 
-    monkeypatch.setattr(annidx.Index, "search", spy)
+    monkeypatch.setattr(annidx.Index, "_answer", spy)
     assert run("search cloud --vector 0,0,0,0 --recall 0.9 --json").json["eps"] is None
     assert "may be" in run("search cloud --vector 0,0,0,0 -k 3 --eps 0.5").err
     assert calls == [(10, 0.0, 0.9), (3, 0.5, None)]
@@ -340,7 +343,7 @@ def test_export_then_build_gives_the_same_items(run, name, dtype, ids):
 @pytest.mark.parametrize("name", ["all.parquet", "all.jsonl", "all.csv"])
 def test_export_of_bytes_without_payloads(run, name):
     annidx.build(np.array([[255], [1]], np.uint8), path="old", metric="hamming").close()
-    assert "--metric hamming" in run(f"export old -o {name}").err
+    assert ("--metric hamming" in run(f"export old -o {name}").err) == (name != "all.parquet")
     run(f"build {name} new --metric hamming")
     assert items("new") == items("old")
 

@@ -106,8 +106,8 @@ def test_sample_queries_and_another_kind(run, notes):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("search notes --text a --recall 0.9", "is exact"),
-        ("search notes --text a --weight 1", "need both"),
+        ("search notes --text a --recall 0.9", "takes no --recall"),
+        ("search notes --text a --weight 1", "takes no --weight"),
         ("search notes --vector 0,0 --radius 1 --offset 1", "takes no"),
         ("search notes --vector 0,0 --text a --text b", "a --text for each"),
         ("update notes a z --set {}", "'z'"),

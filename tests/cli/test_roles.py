@@ -15,7 +15,7 @@ def table(tmp_path):
 def test_the_choice_is_reported(table):
     notes = read(table, id_column="name", ignore_columns=["year"]).notes
     assert notes == [
-        "vector: a, b, c",
+        "vector: a, b, c (the columns of numbers)",
         "id: name",
         "payload: note (text)",
         "not used: year",

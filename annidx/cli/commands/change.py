@@ -26,7 +26,7 @@ def build(
     path: options.IndexPath,
     reading: ReadOptions,
     metric: str | None = options.METRIC,
-    kind: str = options.KIND,
+    kind: str | None = flag("auto (the default), flat, cluster, graph, bbd, ring, or a plug-in's."),
     dtype: options.DType | None = options.DTYPE,
     kind_options: str | None = flag(
         """The kind's own, as '{"leaf_size": 64}'.""", "--options", metavar="JSON"
@@ -50,11 +50,16 @@ def build(
       annidx build notes.parquet notes.annidx --vector-column embedding --metric cosine
       annidx build sift_base.fvecs sift.annidx
     """
-    settings = kind_options and options.parse_object(kind_options, "--options", '{"seed": 1}')
+    stated: dict[str, Any] = {"kind": kind, "dtype": dtype, "language": language}
+    if kind_options is not None:
+        stated["options"] = options.parse_object(kind_options, "--options", '{"seed": 1}')
     common.refuse_taken(path, overwrite)
     items = common.read(file, reading, metric=metric, payloads=True)
     names, sample = Names(items.layout.payload), None
     fields = [names.find(name) or name for name in common.split_names(text_fields)]
+    settings = _build_settings(items, stated | {"text_fields": fields or None})
+    if language == "none":
+        del settings["language"]
     if sample_queries:
         like = {"like": items.layout, "dim": items.vectors.shape[1], "metric": items.metric}
         asked = ReadOptions(skip_zero_vectors=reading.skip_zero_vectors)
@@ -63,24 +68,31 @@ def build(
         index = annidx.build(
             items.vectors,
             path=path,
-            kind=kind,
-            metric=items.metric,
             ids=items.ids,
             payloads=items.payloads,
-            dtype=dtype,
-            options=settings or None,
-            metadata=items.layout.to_metadata(),
             overwrite=overwrite,
             threads=threads,
             progress=sys.stderr.isatty(),
             sample_queries=sample,
-            text_fields=fields,
-            language=language,
+            **settings,
         )
     with index:
         for field in fields:
             common.payload_field(field, index, "--text-fields")
         say(f"Built {path}: {counted(len(index), 'item')}, {index.metric}, {index.kind}.")
+
+
+def _build_settings(items: "FileItems", stated: dict[str, Any]) -> dict[str, Any]:
+    """The arguments for `annidx.build`: those that were stated, and then an export's own."""
+    stated = {name: value for name, value in stated.items() if value is not None}
+    settings = {"metadata": items.layout.to_metadata()} | items.settings
+    if settings.get("metric", items.metric) != items.metric or items.layout.degrees:
+        # These may not suit another metric or unit.
+        settings = {k: v for k, v in settings.items() if k not in ("kind", "options", "dtype")}
+        settings["metadata"] = settings["metadata"] | items.layout.to_metadata()
+    if stated.get("kind", settings.get("kind")) != settings.get("kind"):
+        settings.pop("options", None)
+    return settings | stated | {"metric": items.metric}
 
 
 def add(
@@ -130,9 +142,13 @@ def delete(
     """
     typed = [*(ids or []), *(more_ids or [])]
     options.exactly_one({"ids": typed, "--ids-file": ids_file, "--where": where})
+    if ids_file is None:
+        common.refuse_unused(reading, "--ids-file")
+    elif reading.vector_column or reading.vector_columns or reading.payload_columns:
+        raise InputError("delete reads only ids, so it takes no vector or payload columns")
     with common.open_index(path, writable=True) as index:
         if where is not None:
-            gone = index.delete(where=common.parse_where(where, index))
+            gone = index.delete(where=common.parse_destructive_where(where, index))
         else:
             wanted = common.typed_ids(typed, index)
             if ids_file is not None:
@@ -161,6 +177,8 @@ def update(
     """
     options.exactly_one({"ids": ids, "--where": where, "--file": file})
     options.exactly_one({"--set": change, "--file": file})
+    if file is None:
+        common.refuse_unused(reading, "--file")
     with common.open_index(path, writable=True) as index, index.transaction():
         if file:
             items = _with_ids(file, reading, index, payloads=True)
@@ -175,7 +193,7 @@ def update(
             payload = {names.find(key) or key: value for key, value in given.items()}
             wanted = common.typed_ids(ids or [], index)
             if where is not None:
-                batches = index.items(common.parse_where(where, index))
+                batches = index.items(common.parse_destructive_where(where, index))
                 wanted = [id for batch in batches for id in batch.ids.tolist()]
             index.update(wanted, [payload] * len(wanted), replace=replace)
     say(f"Updated {counted(len(set(wanted)), 'item')}.")
@@ -184,7 +202,9 @@ def update(
 def index_text(
     path: options.IndexPath,
     fields: Annotated[list[str] | None, Argument(metavar="[FIELD]...", help="The fields.")] = None,
-    language: str | None = options.LANGUAGE,
+    language: str | None = flag(
+        "The stemmer, such as english, or none. By default it stays as it is.", metavar="NAME"
+    ),
     remove: bool | None = flag("Remove the text search.", "--remove"),
 ) -> None:
     """Set the payload fields that search --text looks in.
@@ -194,10 +214,12 @@ def index_text(
       annidx index-text notes.annidx title body --language english
     """
     options.exactly_one({"fields": fields, "--remove": remove})
+    if remove and language is not None:
+        raise InputError("give --language or --remove, not both")
     with common.open_index(path, writable=True) as index:
         named = [common.payload_field(name, index, "FIELD") for name in common.split_names(fields)]
         with progress("Indexing"):
-            index.index_text(named, language)
+            index.index_text(named, {None: ..., "none": None}.get(language, language))
     say(f"The text of {path} is {listed(named) if named else 'no longer indexed'}.")
 
 
@@ -216,6 +238,8 @@ def calibrate(
     options.exactly_one({"a file": file, "--remove": remove})
     if file:
         file, path = common.file_then_folder(file, path)
+    else:
+        common.refuse_unused(reading, "a file")
     with common.open_index(path, writable=True) as index:
         items = common.read(file, reading, queries=True, **common.matching(index)) if file else None
         with items.rows_as_lines() if items else nullcontext(), progress("Calibrating"):
@@ -271,6 +295,8 @@ def _with_ids(
     file: Path, reading: ReadOptions, index: "annidx.Index", payloads: bool
 ) -> "FileItems":
     """A table's rows without their vectors."""
+    if reading.degrees or reading.skip_zero_vectors:
+        raise InputError("no vectors are read, so --degrees and --skip-zero-vectors do not apply")
     like, of_type = common.layout_of(index), index.id_type
     items = common.read(file, reading, like=like, id_type=of_type, vectors=False, payloads=payloads)
     if items.ids is None:

@@ -1,7 +1,7 @@
 """Steps that several commands take."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +10,7 @@ from annidx.cli.options import parse_object
 from annidx.cli.terminal import progress, say
 from annidx.errors import IndexExistsError, IndexNotFoundError, InputError
 from annidx.files.layout import Layout, Names
-from annidx.files.options import ReadOptions
+from annidx.files.options import ReadOptions, flag_of
 from annidx.files.wording import Report, counted, listed
 from annidx.payloads.projection import shaper
 
@@ -18,14 +18,14 @@ if TYPE_CHECKING:
     from annidx.files.items import FileItems
 
 
-def read(file: Path, reading: ReadOptions, **wishes: Any) -> "FileItems":
-    """Read a file. `wishes` are the fields of a `ReadRequest`."""
+def read(file: Path, reading: ReadOptions, **needs: Any) -> "FileItems":
+    """Read a file, and say what was made of it. `needs` are fields of a `ReadRequest`."""
     from annidx.files.items import ReadRequest
     from annidx.files.reading import read_items
 
     if is_index(file):
         raise InputError(f"{file} is an index, not data: `annidx export` writes out its items")
-    request = ReadRequest(reading, **wishes)
+    request = ReadRequest(reading, **needs)
     with progress("Reading") as report:
         items = read_items(file, request, report)
     if request.vectors:
@@ -36,8 +36,14 @@ def read(file: Path, reading: ReadOptions, **wishes: Any) -> "FileItems":
     return items
 
 
+def refuse_unused(reading: ReadOptions, unless: str, but: Collection[str] = ()) -> None:
+    """Refuse the options for reading a file, `but` these, where there is none to read."""
+    if unused := [flag_of(name) for name in reading.given() if name not in but]:
+        raise InputError(f"{listed(unused)} can be used only with {unless}")
+
+
 def matching(index: "annidx.Index", layout: Layout | None = None) -> dict[str, Any]:
-    """The wishes that make a file match the index."""
+    """The fields of a `ReadRequest` that make a file match the index's layout."""
     return {"like": layout or layout_of(index), "dim": index.dim, "metric": index.metric}
 
 
@@ -85,6 +91,10 @@ def typed_queries(
     from annidx.files.items import FileItems
     from annidx.files.reading import prepare
 
+    refuse_unused(reading, "a file", but=["degrees"])
+    named = [name for name in like.columns if name in like.vector]
+    if metric == "haversine" and named != like.vector:
+        say(f"--vector is read as {listed(like.vector)}.")
     rows = []
     for text in texts:
         # Between semicolons, a comma is a decimal mark.
@@ -142,12 +152,44 @@ def split_names(texts: Iterable[str] | None) -> list[str]:
 
 
 def parse_where(text: str | None, index: "annidx.Index") -> dict[str, Any] | None:
-    """The filter, with its fields spelt as the payloads spell them."""
+    """The filter, spelt as the payloads are, with a warning for each field that none has."""
+    from annidx.payloads.filter_parser import parse_filter
+
     if text is None:
         return None
+    where = _respelt_where(text, index)
+    for field in parse_filter(where).expected:
+        payload_field(field, index, "--where")
+    return where
+
+
+def parse_destructive_where(text: str, index: "annidx.Index") -> dict[str, Any]:
+    """The filter for a change that cannot be undone. One that may be a mistake is refused."""
+    from annidx.api.fields import check_destructive
+    from annidx.payloads.filter_parser import parse_filter
+
+    expected = parse_filter(where := _respelt_where(text, index)).expected
+    try:
+        check_destructive(index, where)
+    except InputError:
+        for field in expected:
+            if not index.count({field: {"$exists": True}}):
+                hint = "give ids as arguments" if field == "id" else "$exists says it on purpose"
+                raise InputError(
+                    f"--where names {field!r}, which no item's payload has, "
+                    f"so nothing was changed; {hint}"
+                ) from None
+        raise InputError("--where is an empty filter, or sets no condition on any item") from None
+    return where
+
+
+def _respelt_where(text: str, index: "annidx.Index") -> dict[str, Any]:
+    names = Names(layout_of(index).payload)
 
     def field(key: str) -> str:
-        return key if key.startswith("$") else payload_field(key, index, "--where")
+        # A field that the payloads have is meant as typed, even if a column differs only in case.
+        is_own = key.startswith("$") or not index.unknown_fields({key: None})
+        return key if is_own else names.find(key) or key
 
     def respelt(node: Any) -> Any:
         if isinstance(node, list):
@@ -163,9 +205,16 @@ def parse_where(text: str | None, index: "annidx.Index") -> dict[str, Any] | Non
 
 
 def refuse_taken(path: Path, overwrite: bool) -> None:
-    """Say so before the work, which may be long."""
-    if not overwrite and (path.is_file() or (path.is_dir() and any(path.iterdir()))):
+    """Say so before the work, which may be long. The library judges any other folder."""
+    if not overwrite and (path.is_file() or _may_be_an_index(path)):
         raise IndexExistsError(f"{path} exists already; --overwrite replaces it")
+
+
+def _may_be_an_index(path: Path) -> bool:
+    try:
+        return is_index(path)
+    except annidx.AnnidxError:  # It is damaged, or of a newer format.
+        return True
 
 
 def in_steps(count: int, most: int, report: Report) -> Iterator[slice]:

@@ -1,5 +1,6 @@
 """The commands that look at an index, or at data, without changing it."""
 
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -13,8 +14,9 @@ from annidx.cli.options import flag
 from annidx.cli.output import Destination
 from annidx.cli.terminal import finite_or_none, print_facts, progress, say
 from annidx.errors import InputError
+from annidx.files import exports
 from annidx.files.layout import Layout
-from annidx.files.options import ReadOptions
+from annidx.files.options import ReadOptions, flag_of
 from annidx.files.wording import Report, counted, listed
 from annidx.files.writing import with_payload
 
@@ -37,7 +39,7 @@ def export(
 ) -> None:
     """Write out the ids, vectors and payloads of an index.
 
-    From Parquet or JSON Lines, `annidx build` makes the same items again.
+    `annidx build` makes the same items again. Parquet also keeps the index's settings.
 
     \b
     Examples:
@@ -49,9 +51,12 @@ def export(
     destination = Destination.choose(file or output, form, formats=("parquet", "jsonl", "csv"))
     if destination.path:
         common.refuse_taken(destination.path, overwrite)
+    elif overwrite:
+        raise InputError("--overwrite needs a file to write")
     with annidx.open(path) as live, live.snapshot() as index:
         wanted = common.parse_where(where, index)
         count = index.count(wanted)
+        settings = exports.settings_of(index, is_model=common.is_model(index))
         with progress("Exporting") as report:
             batches = _reported(index.items(wanted), count, report)
             records = (
@@ -62,12 +67,14 @@ def export(
                 )
             )
             if destination.form == "parquet":
-                destination.write_parquet(index, batches)
+                destination.write_parquet(index, batches, settings)
             elif destination.form == "csv":
-                destination.write_rows(["id", "vector", "payload"], records)
+                destination.write_rows(exports.COLUMNS, map(_fit_for_csv, records))
             else:
                 destination.write_records(records)
-        say(f"Exported {counted(count, 'item')}; to build from them, pass --metric {index.metric}.")
+        say(f"Exported {counted(count, 'item')}.")
+        if destination.form != "parquet":
+            say(f"To build the same index from them, pass {_as_flags(settings)}.")
 
 
 def page(
@@ -86,7 +93,9 @@ def page(
       annidx page towns.annidx --where '{"country": "JP"}' --limit 3 --after Kyoto
     """
     with annidx.open(path) as index:
-        last = None if after is None else common.typed_ids([after], index)[-1]
+        last, *others = [None] if after is None else common.typed_ids([after], index)
+        if others:
+            raise InputError("--after takes one id")
         items = index.page(common.parse_where(where, index), limit=limit, after=last)
         pick = common.field_picker(fields, omit_fields, index)
     found = zip(items.ids.tolist(), map(pick, items.payloads), strict=True)
@@ -180,7 +189,8 @@ def diagnose(
       annidx diagnose vectors.npy --metric cosine --plot distances.png
     """
     picture = plots.plot_file(plot)
-    stored = common.is_index(file)
+    if stored := common.is_index(file):
+        common.refuse_unused(reading, "a file, and not an index")
     items = _stored(file, metric) if stored else common.read(file, reading, metric=metric)
     with items.rows_as_lines(), progress("Diagnosing"):
         found = annidx.diagnose(items.vectors, metric=items.metric)
@@ -190,6 +200,22 @@ def diagnose(
     facts = {"count": rows, "dim": dim, "metric": items.metric}
     facts |= {name: finite_or_none(getattr(found, name)) for name in ("intrinsic_dim", "contrast")}
     print_facts(facts | {"kind": found.kind}, as_json)
+
+
+def _fit_for_csv(record: dict[str, Any]) -> dict[str, Any]:
+    if "\r" in str(record["id"]):
+        raise InputError(
+            f"the id {record['id']!r} has a carriage return, which would not come back from CSV: "
+            "export as Parquet or JSON Lines"
+        )
+    return record
+
+
+def _as_flags(settings: dict[str, Any]) -> str:
+    """The options of `build` for those of an index's settings that decide its answers."""
+    values = settings | {"text_fields": ",".join(settings["text_fields"])}
+    names = ("metric", "dtype", "text_fields", "language")
+    return " ".join(f"{flag_of(n)} {shlex.quote(values[n])}" for n in names if values.get(n))
 
 
 def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[Any]:

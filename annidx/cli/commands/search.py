@@ -1,5 +1,6 @@
 """The search command."""
 
+import re
 import sys
 from ast import literal_eval
 from collections.abc import Callable, Iterable, Iterator
@@ -17,14 +18,14 @@ from annidx.cli.options import flag
 from annidx.cli.output import Destination
 from annidx.cli.terminal import finite_or_none, progress, say
 from annidx.errors import InputError
-from annidx.files.options import ReadOptions
+from annidx.files.options import ReadOptions, flag_of
 from annidx.files.wording import Report
 from annidx.files.writing import Row, with_payload
 
 if TYPE_CHECKING:
     from annidx.files.items import FileItems
+    from annidx.search.request import Request
 
-_DEFAULT_K = 10
 _NEIGHBOURS_A_STEP = 20_000
 _RADIUS_QUERIES_A_STEP = 64
 
@@ -84,32 +85,39 @@ def search(
     }
     if (by_vector := any(sources.values())) or not texts:
         options.exactly_one(sources if by_vector else sources | {"--text": texts})
-    elif eps or recall is not None:
-        raise InputError("a search by --text alone is exact, so it takes no --eps or --recall")
-    if (weight is not None or depth) and not (texts and by_vector):
-        raise InputError("--weight and --depth need both --text and a vector")
-    if radius is not None and (texts or exclude or exclude_column or group_by or offset):
-        raise InputError("a search by --radius takes no --text, --exclude, --group-by or --offset")
-    if radius is not None and (eps or recall is not None):
-        raise InputError("a search by --radius is exact, so it takes no --eps or --recall")
     if file := file or queries:
         file, path = common.file_then_folder(file, path)
     elif exclude_column:
         raise InputError("--exclude-column needs a file of queries")
+    elif not vectors:
+        common.refuse_unused(reading, "a file of queries")
+    if exclude_column and reading.payload_columns:
+        raise InputError("give --exclude-column or --payload-columns, not both")
     destination = Destination.choose(output, form, as_json, source=file)
+    if destination.form == "npz" and (fields or omit_fields):
+        raise InputError("an .npz file holds no payloads, so it takes no --fields or --omit-fields")
     with common.open_index(path) as live, live.snapshot() as index:
-        shared: dict[str, Any] = {"where": common.parse_where(where, index), "threads": threads}
-        shared["among"] = common.typed_ids(among, index) if among else None
-        if radius is None:
-            shared["exclude"] = common.typed_ids(exclude, index) if exclude else None
-            shared["group_by"] = group_by and common.payload_field(group_by, index, "--group-by")
-            shared["offset"] = offset
-        payloads = destination.form != "npz"
-        searcher = _Searcher(index, k, eps or 0.0, recall, radius, shared, bool(ids), payloads)
+        request = _request(
+            q=() if by_vector else None,  # The vectors are read only once the options are checked.
+            text=texts or None,
+            k=k,
+            radius=radius,
+            eps=eps or 0.0,
+            recall=recall,
+            where=common.parse_where(where, index),
+            among=common.typed_ids(among, index) if among else None,
+            exclude=common.typed_ids(exclude or [], index) if exclude or exclude_column else None,
+            group_by=group_by and common.payload_field(group_by, index, "--group-by"),
+            offset=offset,
+            weight=weight,
+            depth=depth,
+            threads=threads,
+        )
+        searcher = _Searcher(index, request, bool(ids), payloads=destination.form != "npz")
         pick = common.field_picker(fields, omit_fields, index)
         output_of = partial(_Output, destination, offset, pick, ranked=bool(texts))
         if texts and not by_vector:
-            output_of(len(texts) > 1).write(searcher.by_text(texts))
+            output_of(len(texts) > 1).write(searcher.by_text())
             return
         if ids:
             items = common.stored_items(common.typed_ids(ids, index), index)
@@ -124,11 +132,7 @@ def search(
             items = common.typed_queries(vectors or [], reading, **common.matching(index))
         batch = bool(file) or len(items.vectors) > 1
         with progress("Searching") as report:
-            answers = (
-                searcher.fused(items, texts, weight, depth)
-                if texts
-                else searcher.answers(items, report)
-            )
+            answers = searcher.fused(items) if texts else searcher.answers(items, report)
             output_of(batch).write(answers, ragged=radius is not None)
 
 
@@ -164,6 +168,18 @@ def pairs(
         destination.write_rows(header, rows)
 
 
+def _request(**values: Any) -> "Request":
+    """The request, or its refusal with the option named as it is typed."""
+    from annidx.search.request import Request
+
+    try:
+        return Request(**values)
+    except InputError as error:
+        if not (name := error.argument):
+            raise
+        raise InputError(re.sub(rf"^{name}\b|\b{name}$", flag_of(name), str(error))) from None
+
+
 def _listed_ids(payloads: Iterable[Any], index: "annidx.Index") -> list[list[Any]]:
     """The ids in the one cell of each payload: a list, its text, or a single id."""
     lists = []
@@ -194,12 +210,8 @@ class _Answer(NamedTuple):
 @dataclass
 class _Searcher:
     index: "annidx.Index"
-    k: int | None
-    eps: float
-    recall: float | None
-    radius: float | None
-    shared: dict[str, Any]
-    """The arguments that every sort of search takes."""
+    request: "Request"
+    """The options, without the query vectors."""
     stored: bool
     """Whether the queries are items of the index, which must not find themselves."""
     payloads: bool
@@ -210,59 +222,39 @@ class _Searcher:
     def answers(self, items: "FileItems", report: Report) -> Iterator[_Answer]:
         count = len(items.vectors)
         names = range(count) if items.ids is None else common.as_list(items.ids)
-        if self.radius is None:
-            find, most = self._nearest, 1 + _NEIGHBOURS_A_STEP // (self.k or _DEFAULT_K)
-        else:
-            find, most = self._within, _RADIUS_QUERIES_A_STEP
+        by_radius = self.request.radius is not None
+        most = _RADIUS_QUERIES_A_STEP if by_radius else 1 + _NEIGHBOURS_A_STEP // self.request.k
         for step in common.in_steps(count, most, report):
+            queries = {"q": None, "ids": names[step]} if self.stored else {"q": items.vectors[step]}
             with items.rows_as_lines(step.start):
-                yield from find(list(names[step]), items.vectors[step], self._arguments(step))
+                results = self._ask(**queries, exclude=self._exclusions(step))
+            for name, found in zip(names[step], results, strict=True):
+                payloads = found.payloads if self.payloads else []
+                yield _Answer(name, found.ids, found.distances, float(found.eps), payloads)
 
-    def _arguments(self, queries: slice) -> dict[str, Any]:
-        if not self.own_exclusions:
-            return self.shared
-        for_all = self.shared["exclude"] or []
-        return self.shared | {"exclude": [own + for_all for own in self.own_exclusions[queries]]}
+    def by_text(self) -> Iterable[_Answer]:
+        return map(_ranked, self.request.text, self._ask())
 
-    def by_text(self, texts: list[str]) -> Iterable[_Answer]:
-        return map(
-            _ranked, texts, self.index.search_text(texts, self.k or _DEFAULT_K, **self.shared)
-        )
-
-    def fused(
-        self, items: "FileItems", texts: list[str], weight: float | None, depth: int | None
-    ) -> Iterable[_Answer]:
-        if len(texts) != len(items.vectors):
+    def fused(self, items: "FileItems") -> Iterable[_Answer]:
+        if len(self.request.text) != len(items.vectors):
             raise InputError(f"give a --text for each of the {len(items.vectors)} queries")
-        given: dict[str, Any] = self._arguments(slice(None)) | {
-            "weight": 0.5 if weight is None else weight,
-            "depth": depth,
-        }
+        exclude = self._exclusions(slice(None))
         if self.stored:
-            given["exclude"] = [[id, *(given["exclude"] or ())] for id in common.as_list(items.ids)]
-        k = self.k or _DEFAULT_K
+            exclude = [[id, *(exclude or ())] for id in common.as_list(items.ids)]
         with items.rows_as_lines():
-            found = self.index.search_hybrid(
-                items.vectors, texts, k, self.eps, recall=self.recall, **given
-            )
-        return map(_ranked, texts, found)
+            return map(_ranked, self.request.text, self._ask(q=items.vectors, exclude=exclude))
 
-    def _nearest(self, names: list[Any], vectors: Any, given: dict[str, Any]) -> Iterable[_Answer]:
-        find = self.index.neighbors if self.stored else self.index.search
-        queries = names if self.stored else vectors
-        found = find(queries, self.k or _DEFAULT_K, self.eps, recall=self.recall, **given)
-        decoded = found.payloads if self.payloads else [[]] * len(names)
-        return map(_Answer, names, found.ids, found.distances, common.as_list(found.eps), decoded)
+    def _exclusions(self, queries: slice) -> Any:
+        if not self.own_exclusions:
+            return self.request.exclude
+        return [own + self.request.exclude for own in self.own_exclusions[queries]]
 
-    def _within(self, names: list[Any], vectors: Any, given: dict[str, Any]) -> Iterable[_Answer]:
-        assert self.radius is not None
-        k = self.k and self.k + self.stored
-        results = self.index.search_radius(vectors, self.radius, k=k, **given)
-        for name, found in zip(names, results, strict=True):
-            ids = found.ids.tolist()
-            kept = [at for at, id in enumerate(ids) if not self.stored or id != name][: self.k]
-            decoded = [found.payloads[at] for at in kept] if self.payloads else []
-            yield _Answer(name, found.ids[kept], found.distances[kept], found.eps, decoded)
+    def _ask(self, **values: Any) -> list[Any]:
+        """The result of each query."""
+        from annidx.search.request import ask
+        from annidx.search.results import by_query
+
+        return by_query(ask(self.index, self.request.changed(**values)))
 
 
 def _ranked(text: str, found: "annidx.Ranking") -> _Answer:
@@ -322,6 +314,7 @@ class _Output:
         import numpy as np
 
         queries, ids, values, eps, _ = zip(*answers, strict=True)
+        ragged = ragged or len(set(map(len, ids))) > 1
         join: Any = np.hstack if ragged else np.stack
         arrays = {"queries": queries, **self._proof(eps), "ids": join(ids)}
         arrays[f"{self.measure}s"] = join(values)
