@@ -238,7 +238,7 @@ def test_a_rebuild_is_atomic_and_open_handles_follow_it(sharding, tmp_path):
         len(index)
 
 
-def test_parquet_rows_are_numbered_in_order_and_never_fetched(sharding, tmp_path, monkeypatch):
+def test_parquet_rows_are_never_fetched(sharding, tmp_path, monkeypatch):
     import ray
 
     day = datetime.date(2020, 1, 2)
@@ -246,8 +246,6 @@ def test_parquet_rows_are_numbered_in_order_and_never_fetched(sharding, tmp_path
         {"embedding": list(POINTS[rows]), "row": rows, "day": pa.array([day] * len(rows))}
         for rows in np.split(np.arange(900), [10, 800, 820])
     ]
-    # Left to itself, Ray would now read the second file, which overflows a task, before the first.
-    monkeypatch.setenv("RAY_DATA_PARQUET_BIN_PACKING_BYTES", "10000")
     dataset, fetched, get = parquet(tmp_path / "in", *tables), [], ray.get
 
     def watched(references, **options):
@@ -256,14 +254,16 @@ def test_parquet_rows_are_numbered_in_order_and_never_fetched(sharding, tmp_path
         return values
 
     monkeypatch.setattr(ray, "get", watched)
-    index = sharding.build(dataset, path=tmp_path / "set", shards=2, metric="cosine")
+    index = sharding.build(
+        dataset, path=tmp_path / "set", shards=2, metric="cosine", id_column="row"
+    )
     assert fetched
     assert not any(isinstance(value, sharding.rows.Rows) for value in fetched)
     assert not any("embedding" in getattr(value, "column_names", ()) for value in fetched)
 
     items = index.get(range(900))
     assert np.array_equal(items.vectors, POINTS)
-    assert items.payloads == [{"row": row, "day": "2020-01-02"} for row in range(900)]
+    assert items.payloads == [{"day": "2020-01-02"}] * 900
     assert (index.metric, index.dtype) == ("cosine", np.float32)
 
 
@@ -274,16 +274,43 @@ def rows_of(dataset, vector_columns=None, id_column=None):
     return gather(read_dataset(dataset, vector_columns, id_column, None).blocks)
 
 
-def test_text_files_are_numbered_in_order_too(sharding, tmp_path, monkeypatch):
+def test_rows_are_numbered_only_where_their_order_is_known(sharding, tmp_path):
     import ray
 
-    for number in range(4):
-        (tmp_path / f"{number}.txt").write_text(f"{number}\n")
-    # Left to itself, Ray would now deal the files out to its two tasks in turn.
-    monkeypatch.setattr(ray.data.DataContext.get_current(), "target_min_block_size", 1)
-    lines = ray.data.read_text(str(tmp_path), override_num_blocks=2)
-    blocks = rows_of(lines.map(lambda line: {"x": float(line["text"])}))
-    assert [value for rows in blocks for value in rows.vectors[:, 0]] == [0, 1, 2, 3]
+    (tmp_path / "a.txt").write_text("1\n")
+    with pytest.raises(annidx.InputError, match="no order"):
+        rows_of(ray.data.read_text(str(tmp_path)))
+    dataset = from_tables({"x": [5.0, 3.0]}, {"x": [4.0], "late": ["kept"]})
+    blocks = rows_of(dataset, "x")
+    assert [(rows.ids.tolist(), rows.vectors.tolist()) for rows in blocks] == [
+        ([0, 1], [[5], [3]]),
+        ([2], [[4]]),
+    ]
+    assert blocks[1].payloads == [{"late": "kept"}]
+
+
+def test_places_filters_and_a_private_rebuild(sharding, tmp_path):
+    london, paris = np.radians([[-0.1278, 51.5074], [2.3522, 48.8566]])
+    dataset = from_tables({"lon": london[:1], "lat": london[1:]})
+    settings = {"path": tmp_path, "metric": "haversine", "overwrite": True}
+    (tmp_path / "lost+found").mkdir()
+    with sharding.layout.publishing(tmp_path, 1, overwrite=False):
+        pass
+    (tmp_path / "shards.json").chmod(0o600)
+    with sharding.build(dataset, shards=2, **settings) as index:
+        made = [tmp_path / "shards.json", *tmp_path.glob("build-*"), *tmp_path.glob("build-*/**/*")]
+        assert not any(path.stat().st_mode & 0o077 for path in made)
+        index.upsert(pd.DataFrame([paris], columns=["lon", "lat"]), ids=[1])
+        assert int(index.neighbors(0, 1).distances[0] * 6371) == 343
+        assert [shard["count"] for shard in index.info()["shards"]] == [1, 1]
+
+        index.update([1], pd.DataFrame({"rare": [2]}))
+        with pytest.warns(UserWarning, match="'rar'"):
+            assert index.count({"rar": 2}) == 0
+        with pytest.raises(annidx.InputError, match="'rar'"):
+            index.delete(where={"rar": {"$ne": 2}})
+        assert index.delete(where={"rare": {"$ne": 2}}) == 1
+        assert index.page().ids.tolist() == [1]
 
 
 def test_a_build_task_is_handed_its_rows_and_a_share_of_the_cpus(sharding, tmp_path, monkeypatch):
@@ -318,6 +345,7 @@ def test_every_form_of_vector_column_gives_the_same_rows(sharding):
         ),
         from_tables({"v": pa.FixedShapeTensorArray.from_numpy_ndarray(two)}),
         from_tables({"x": two[:, 0], "y": two[:, 1]}),
+        from_tables({"v": two[:, None].tolist(), "price": [0.5, 0.7]}),
         ray.data.from_numpy(two),
         ray.data.from_pandas(pd.DataFrame(two, columns=["x", "y"])),
     ):
@@ -326,9 +354,18 @@ def test_every_form_of_vector_column_gives_the_same_rows(sharding):
 
 def test_times_take_the_forms_that_python_gives_them(sharding):
     noon = datetime.datetime(2024, 1, 1, 12, tzinfo=datetime.UTC)
-    [rows] = rows_of(from_tables({"v": [[1.0]], "at": [noon], "time": [noon.time()]}))
+    [rows] = rows_of(
+        from_tables(
+            {
+                "v": [[1.0]],
+                "at": [noon],
+                "time": [noon.time()],
+                "took": [datetime.timedelta(seconds=90)],
+            }
+        )
+    )
     [stored] = annidx.build(rows.vectors, payloads=rows.payloads).get([0]).payloads
-    assert stored == {"at": "2024-01-01T12:00:00+00:00", "time": "12:00:00"}
+    assert stored == {"at": "2024-01-01T12:00:00+00:00", "time": "12:00:00", "took": "0:01:30"}
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 import annidx
 from annidx.errors import InputError
-from annidx.ray.rows import Rows, Source, column_names
+from annidx.ray.rows import Rows, Source, column_names, payload_rows
 
 _BLOCK_BYTES = 64 << 20
 
@@ -22,7 +22,7 @@ def read_array(vectors: Any, ids: Any, payloads: Any) -> Source:
     count, dim = array.shape
     numbers = np.arange(count)
     ids = numbers if ids is None else _checked_ids(ids, count)
-    if payloads is not None:
+    if (payloads := payload_rows(payloads)) is not None:
         payloads = list(islice(payloads, count + 1)) if np.iterable(payloads) else [payloads]
         if len(payloads) != count:
             raise InputError(f"payloads must be a list with one for each of the {count} vectors")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import warnings
 from collections.abc import Sequence
 from numbers import Integral
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import ray
 
 import annidx
+from annidx.api.fields import UnknownFieldWarning, warn_of_unknown
 from annidx.errors import InputError, StorageError
 from annidx.kernels.metrics import find_metric
 from annidx.ray.arrays import read_array
@@ -53,7 +55,7 @@ def build(
     check_connected()
     if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:
         raise InputError(f"shards must be an integer from 1 to {MAX_SHARDS:,}, not {shards!r}")
-    find_metric(metric)
+    metric = find_metric(metric).name
     root = Path(path).expanduser().absolute()
     check_free(root, overwrite)
 
@@ -61,7 +63,7 @@ def build(
     if isinstance(vectors, ray.data.Dataset):
         if ids is not None or payloads is not None:
             raise InputError("with a Dataset, give id_column and payload_columns instead")
-        source = read_dataset(vectors, *columns)
+        source = read_dataset(vectors, *columns, metric)
     else:
         if any(names is not None for names in columns):
             raise InputError("columns can be named only in a Dataset; give ids and payloads")
@@ -73,7 +75,11 @@ def build(
     with publishing(root, int(shards), overwrite) as manifest:
         paths = [manifest.shard_path(root, number) for number in range(shards)]
         _build_shards(source, paths, settings)
-    return ShardedIndex(root)
+    index = ShardedIndex(root)
+    if text_fields is not None:
+        named = index.info()["shards"][0]["text_fields"]
+        warn_of_unknown("text_fields", index.unknown_fields(dict.fromkeys(named)))
+    return index
 
 
 def _share_of_cpus(shards: int) -> int:
@@ -115,6 +121,7 @@ def _split(block: Rows, shards: int) -> list[Rows]:
 
 @ray.remote
 def _build_shard(path: Path, source: Source, settings: dict[str, Any], *parts: Rows) -> None:
+    warnings.simplefilter("ignore", UnknownFieldWarning)  # Another shard may have the field.
     _check_folder(path.parent)
     numbers = np.concatenate([rows.numbers for rows in parts])
     ids = np.concatenate([rows.ids for rows in parts])

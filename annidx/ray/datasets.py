@@ -1,7 +1,6 @@
 """A Ray Dataset as the input of a build. The driver sees only its schema and blocks' sizes."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -10,10 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import ray
 from numpy.typing import NDArray
+from ray.data.dataset import MaterializedDataset
 
 from annidx.errors import InputError
+from annidx.files import lists
+from annidx.files.column_names import names_a_vector
+from annidx.files.coordinates import latitude_first
+from annidx.files.times import times_as_text
 from annidx.ray.cluster import gather
-from annidx.ray.order import in_order
 from annidx.ray.rows import Rows, Source
 
 
@@ -30,16 +33,34 @@ def read_dataset(
     vector_columns: str | Sequence[str] | None,
     id_column: str | None,
     payload_columns: str | Sequence[str] | None,
+    metric: str = "l2",
 ) -> Source:
-    with in_order(dataset) if id_column is None else nullcontext():
-        tables: Sequence[Any] = dataset.to_arrow_refs()
+    # Ray deals files out to its tasks by size, even when it is told to preserve their order.
+    if id_column is None and not isinstance(dataset, MaterializedDataset):
+        raise InputError(
+            "Ray promises no order for this dataset's rows, so their numbers cannot be their ids",
+            argument="id_column",
+            remedy="name a column of ids, or pass dataset.materialize() to number the rows in the "
+            "order that it has, which may not be that of the files",
+        )
+    tables: Sequence[Any] = dataset.to_arrow_refs()
     surveys = gather([_survey.remote(table) for table in tables])
     filled = [(table, *survey) for table, survey in zip(tables, surveys, strict=True) if survey[0]]
     if not filled:
         raise InputError("the dataset has no rows")
     tables, sizes, schemas = zip(*filled, strict=True)
 
-    roles = _roles(schemas[0], _names(vector_columns), id_column, _names(payload_columns))
+    # A later block may have columns that the first lacks.
+    fields = {field.name: field for schema in schemas for field in schema}
+    whole = pa.schema((fields | {field.name: field for field in schemas[0]}).values())
+    roles = _roles(whole, _names(vector_columns), id_column, _names(payload_columns))
+    if metric == "haversine":
+        ordered = latitude_first(roles.vector, {}, stated=vector_columns is not None)
+        roles = roles._replace(vector=ordered)
+    if missing := [
+        name for name in (*roles.vector, id_column) if name in fields.keys() - schemas[0].names
+    ]:
+        raise InputError.at_row(0, f" has no value in column {missing[0]!r}")
     dim, dtype = gather([_vector_type.remote(tables[0], roles)])[0]
     blocks = [
         _rows.remote(table, start, roles, schemas[0], dim)
@@ -65,7 +86,9 @@ def _roles(
         taken = {id_column, *(payload or ())}
         vector = _guess_vector([field for field in schema if field.name not in taken])
     types = [schema.field(name).type for name in vector]
-    if not (types and (all(map(_is_number, types)) or (len(types) == 1 and _is_list(types[0])))):
+    if not (
+        types and (all(map(lists.is_number, types)) or (len(types) == 1 and _is_list(types[0])))
+    ):
         raise InputError(
             "vector_columns must be one column of lists of numbers, or columns of numbers, "
             f"not {dict(zip(vector, map(str, types), strict=True))}"
@@ -76,25 +99,24 @@ def _roles(
 
 
 def _guess_vector(fields: list[pa.Field]) -> list[str]:
-    lists = [field.name for field in fields if _is_list(field.type)]
-    if len(lists) == 1:
-        return lists
     names = [field.name for field in fields]
+    listed = [field for field in fields if _is_list(field.type)]
+    floats = [field for field in fields if pa.types.is_floating(field.type)]
+    if len(listed) == 1:
+        name, of_integers = listed[0].name, pa.types.is_integer(lists.element_type(listed[0].type))
+        # Beside a column that is named as the vector, or measurements, it may be tags or tokens.
+        in_doubt = any(map(names_a_vector, names)) or (of_integers and len(floats) > 1)
+        if names_a_vector(name) or not in_doubt:
+            return [name]
     # A column of integers might be an id or a label, so it is never taken unasked.
-    if fields and all(pa.types.is_floating(field.type) for field in fields):
+    if fields and floats == fields:
         return names
     raise InputError(f"cannot tell which of {names} make the vector; name them in vector_columns")
 
 
-def _is_number(type_: pa.DataType) -> bool:
-    return pa.types.is_floating(type_) or pa.types.is_integer(type_)
-
-
 def _is_list(type_: pa.DataType) -> bool:
-    """Whether a cell is a list of numbers. Tensor types are lists underneath."""
-    type_ = getattr(type_, "storage_type", type_)
-    lists = pa.ListType, pa.LargeListType, pa.FixedSizeListType
-    return isinstance(type_, lists) and _is_number(type_.value_type)
+    element = lists.element_type(type_)
+    return element is not None and lists.is_number(element)
 
 
 @ray.remote
@@ -119,7 +141,9 @@ def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int)
     numbers = np.arange(start, start + table.num_rows)
     vectors = _vectors(table, start, roles.vector, dim)
     ids = numbers if roles.id is None else _ids(table, start, roles.id)
-    return Rows(numbers, vectors, ids, _payloads(table, roles.payload) if roles.payload else None)
+    return Rows(
+        numbers, vectors, ids, _payloads(table, start, roles.payload) if roles.payload else None
+    )
 
 
 def _cells(table: pa.Table, start: int, name: str) -> pa.Array:
@@ -141,7 +165,11 @@ def _vectors(table: pa.Table, start: int, names: list[str], dim: int | None) -> 
     columns = [_cells(table, start, name) for name in names]
     if not _is_list(columns[0].type):
         return np.column_stack([column.to_numpy() for column in columns])
-    lengths, values = pc.list_value_length(columns[0]).to_numpy(), columns[0].flatten()
+    try:
+        cells = lists.unnested(columns[0])
+    except InputError as error:
+        raise error.renumbered(lambda row: start + row) from None
+    lengths, values = lists.lengths(cells), cells.flatten()
     dim = dim or max(1, int(lengths[0]))
     if (lengths != dim).any():
         row = int(np.argmax(lengths != dim))
@@ -162,11 +190,11 @@ def _ids(table: pa.Table, start: int, name: str) -> NDArray[Any]:
     return cells.to_numpy(zero_copy_only=False)
 
 
-def _payloads(table: pa.Table, names: list[str]) -> list[dict[str, Any]]:
-    """Durations become text here. The index converts dates and the rest."""
-    cells = {}
-    for name in names:
-        if name in table.schema.names:
-            column = table[name]
-            cells[name] = column.cast(pa.string()) if pa.types.is_duration(column.type) else column
+def _payloads(table: pa.Table, start: int, names: list[str]) -> list[dict[str, Any]]:
+    """Times and durations become text here, as they do from a file. The index converts the rest."""
+    present = [name for name in names if name in table.schema.names]
+    try:
+        cells = {name: times_as_text(table[name].combine_chunks()) for name in present}
+    except InputError as error:
+        raise error.renumbered(lambda row: start + row) from None
     return pa.table(cells).to_pylist() if cells else [{}] * table.num_rows

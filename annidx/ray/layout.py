@@ -21,11 +21,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annidx import errors
+from annidx.files import permissions
 from annidx.storage import system
 
 FORMAT_VERSION = 1
 _MANIFEST = "shards.json"
 _LOCK = "build.lock"
+# Beside our lock, what a file system or a file browser puts in a folder by itself.
+_HARMLESS = {_LOCK, "lost+found", ".DS_Store", "Thumbs.db", "desktop.ini"}
 _BUILD = re.compile("build-[0-9a-f]{16}")
 
 
@@ -86,10 +89,16 @@ def publishing(root: Path, shards: int, overwrite: bool) -> Iterator[Manifest]:
         check_free(root, overwrite)  # Another build may have ended just now.
         manifest = Manifest(f"build-{secrets.token_hex(8)}", shards)
         folder = root / manifest.build
-        folder.mkdir()
+        old = _published(root)
+        mask = permissions.allowed_mode(old, permissions.group_in(root))
+        folder.mkdir(mask)
         try:
             yield manifest
             _write(folder / _MANIFEST, manifest)
+            if old:
+                permissions.take_over(root / _MANIFEST, folder / _MANIFEST)
+            for path in folder.rglob("*"):
+                permissions.narrow(path, mask)
             for step in (folder, root, root.parent):
                 system.sync(step)
         except BaseException:
@@ -103,6 +112,14 @@ def publishing(root: Path, shards: int, overwrite: bool) -> Iterator[Manifest]:
                 shutil.rmtree(other, ignore_errors=True)
 
 
+def _published(root: Path) -> list[Path]:
+    """The manifest and folders of the set that a build is about to replace, if there is one."""
+    if not (root / _MANIFEST).exists():
+        return []
+    builds = [path for path in root.iterdir() if _BUILD.fullmatch(path.name)]
+    return [root / _MANIFEST, *builds, *(path for build in builds for path in build.iterdir())]
+
+
 def check_free(root: Path, overwrite: bool) -> None:
     if (root / _MANIFEST).exists():
         if not overwrite:
@@ -110,7 +127,8 @@ def check_free(root: Path, overwrite: bool) -> None:
                 f"{root} exists", argument="path", remedy="pass overwrite=True to replace it"
             )
     elif root.exists() and not (
-        root.is_dir() and all(p.name == _LOCK or _BUILD.fullmatch(p.name) for p in root.iterdir())
+        root.is_dir()
+        and all(p.name in _HARMLESS or _BUILD.fullmatch(p.name) for p in root.iterdir())
     ):
         raise errors.IndexExistsError(f"{root} holds something that is not a set of shards")
 

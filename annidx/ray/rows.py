@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from annidx.payloads.frames import FrameRows
+
 
 class Rows(NamedTuple):
     numbers: NDArray[np.int64]
@@ -33,6 +35,11 @@ class Source(NamedTuple):
 def column_names(vectors: object) -> list[Any] | None:
     columns = getattr(vectors, "column_names", getattr(vectors, "columns", None))  # Arrow, pandas.
     return None if columns is None else list(columns)
+
+
+def payload_rows(payloads: Any) -> Any:
+    """The rows of a data frame, which would itself iterate over its columns, or else the same."""
+    return payloads if column_names(payloads) is None else list(FrameRows(payloads))
 
 
 def framed(vectors: NDArray[Any], columns: list[Any] | None) -> Any:

@@ -19,11 +19,12 @@ from tqdm import tqdm
 import annidx
 from annidx.api.fields import check_destructive, warn_of_unknown
 from annidx.api.searching import Searching
+from annidx.payloads.filter_parser import parse_filter
 from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
 from annidx.ray.pairs import pairs_within
-from annidx.ray.rows import column_names, framed
+from annidx.ray.rows import framed, payload_rows
 from annidx.ray.shard import answer_in_shard, start_shard
 from annidx.search.fusion import hybrid
 from annidx.search.merging import for_each_set, merged
@@ -103,6 +104,7 @@ class ShardedIndex(Searching):
         threads: int | None = None,
     ) -> int | NDArray[np.int64]:
         """How many items `search_radius` would find."""
+        self._warn_of_unknown(where)
         options = {"where": where, "among": _sendable(among), "threads": threads}
         return sum(self._ask("count_radius", q=q, radius=radius, **options))
 
@@ -115,10 +117,12 @@ class ShardedIndex(Searching):
 
     def page(self, where: _Filter = None, *, limit: int = 100, after: Any = None) -> annidx.Items:
         """The first `limit` matches in order of id, of those whose ids are above `after`."""
+        self._warn_of_unknown(where)
         return merge.first_page(self._ask("page", where, limit=limit, after=after), limit)
 
     def count(self, where: _Filter = None) -> int:
         """How many items there are, or match `where`."""
+        self._warn_of_unknown(where)
         return sum(self._ask("count", where=where))
 
     def unknown_fields(self, where: _Filter) -> list[str]:
@@ -131,12 +135,12 @@ class ShardedIndex(Searching):
         self._check_writable()
         most = len(vectors) + 1 if hasattr(vectors, "__len__") else 1  # Enough to see a surplus.
         ids, payloads = _sendable(ids, most), _sendable(payloads, most)
-        columns = column_names(vectors)
 
         def write(shards: _Shards) -> NDArray[Any]:
             # A rehearsal in memory finds any fault before the first shard commits.
             with annidx.create(kind="flat", **shards.settings) as scratch:
                 items = scratch.get(scratch.upsert(vectors, ids=ids, payloads=payloads))
+                columns = scratch.info()["columns"]  # In the order of the stored values.
             calls = []
             shares = rows_by_shard(items.ids, len(shards.actors))
             for actor, rows in zip(shards.actors, shares, strict=True):
@@ -153,7 +157,7 @@ class ShardedIndex(Searching):
         """Set top-level keys on payloads, or replace them. Bad input changes no shard."""
         self._check_writable()
         items = self.get(ids)
-        payloads = _sendable(payloads, len(items) + 1)
+        payloads = _sendable(payload_rows(payloads), len(items) + 1)
 
         def write(shards: _Shards) -> None:
             with annidx.create(kind="flat", **shards.settings) as scratch:
@@ -188,6 +192,8 @@ class ShardedIndex(Searching):
         """Make these payload fields the text that `search_text` looks in."""
         self._check_writable()
         self._ask("index_text", _sendable(fields), language)
+        named = self._ask("info")[0]["text_fields"]
+        warn_of_unknown("fields", self.unknown_fields(dict.fromkeys(named)))
 
     def warm(self, *, writes: bool = True) -> None:
         """`annidx.warm` in every shard's actor."""
@@ -257,6 +263,10 @@ class ShardedIndex(Searching):
         if not self._writable:
             raise annidx.ReadOnlyError(f"{self._root} was opened with writable=False")
         self._has_written = True
+
+    def _warn_of_unknown(self, where: _Filter) -> None:
+        if where is not None and (expected := parse_filter(where).expected):
+            warn_of_unknown("the filter", self.unknown_fields(dict.fromkeys(expected)))
 
     def _settings(self) -> dict[str, Any]:
         return self._run(lambda shards: shards.settings)
