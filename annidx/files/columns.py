@@ -68,7 +68,12 @@ class Column:
         if isinstance(cells.type, pa.JsonType):
             return [text and jiter.from_json(text.encode()) for text in cells.to_pylist()]
         if self.is_other or (self.is_vectors and not is_number(cells.type.value_type)):
-            return list(map(json_value, times_as_text(cells).to_pylist(maps_as_pydicts="lossy")))
+            try:
+                cells = times_as_text(cells)
+            except InputError as error:
+                fault = error.problem(lambda _: "") + "; --ignore-columns leaves the column out"
+                raise InputError.at_row(error.row or 0, fault) from None
+            return list(map(json_value, cells.to_pylist(maps_as_pydicts="lossy")))
         return cells.to_pylist()
 
     def survey(self) -> tuple[NDArray[np.float64], Counter[str]]:

@@ -50,7 +50,7 @@ def take_over(old: Path, new: Path, sources: Sequence[Path] = ()) -> None:
     group = new.stat().st_gid
     mask = allowed_mode([*sources, old] if group != about.st_gid else sources, group)
     with suppress(OSError):  # Some file systems have no modes.
-        if mask == 0o777:
+        if not about.st_mode & 0o777 & ~mask:
             shutil.copystat(old, new)  # This copies an access control list too.
             os.utime(new)
         else:

@@ -51,7 +51,7 @@ def _iso(cells: pa.Array) -> pa.Array:
     text = pa.array(np.datetime_as_string(moments), pa.string(), mask=np.asarray(cells.is_null()))
     if (wrong := np.flatnonzero(matches(text, _OUT_OF_RANGE))).size:
         fault = f": {text[wrong[0]]} is outside the years 1 to 9999"
-        raise InputError.at_row(wrong[0], f"{fault}; --ignore-columns leaves the column out")
+        raise InputError.at_row(wrong[0], fault)
     # A fraction has six digits, or nine if it needs them.
     for spelt, wanted in ((r"\.0+$", ""), (r"(\.\d{3})$", r"\1000"), (r"(\.\d{6})000$", r"\1")):
         text = pc.replace_substring_regex(text, spelt, wanted)
