@@ -23,7 +23,6 @@ from annidx.api.fields import check_destructive
 from annidx.api.reading import Reading
 from annidx.api.searching import Ids, Where
 from annidx.engine import builder, records
-from annidx.engine.components import CALIBRATION, POSTINGS
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.ids import id_dtype
 from annidx.engine.merge.scheduler import Change, Merger
@@ -31,6 +30,7 @@ from annidx.engine.segment import SegmentWriter
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
+from annidx.engine.updating import update_payloads
 from annidx.errors import AnnidxError, InputError, ReadOnlyError
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
@@ -38,6 +38,8 @@ from annidx.search.options import positive_or_none
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
+from annidx.storage.permissions import permissions_for_copy
+from annidx.storage.upgrades import upgraded
 
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
 Location: TypeAlias = str | PathLike[str]
@@ -74,9 +76,14 @@ class Index(Reading):
         """Set these top-level keys on each item's payload, or `replace` it. The vector stays."""
         with self._writing() as (store, draft):
             updates = Updates(draft.snapshot, ids, payloads, replace)
-            if updates.count:
-                rest = draft.snapshot.without(updates.rows)
-                draft.snapshot = builder.add_rows(rest, updates.pieces(), updates.count, store.keep)
+            if len(updates.rows):
+                draft.snapshot = update_payloads(
+                    draft.snapshot,
+                    updates.rows,
+                    updates.payloads(),
+                    store.write_arrays,
+                    self._merger.is_free,
+                )
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
@@ -116,24 +123,24 @@ class Index(Reading):
         """
         threads = positive_or_none("threads", threads)
 
-        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
+        def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
             settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
             with building(old.count, threads, progress):
                 if settings.kind is old.settings.kind:
-                    return builder.compact(old, keep)
-                return builder.convert(old, settings, keep)
+                    return builder.compact(old, write)
+                return builder.convert(old, settings, write)
 
         self._rebuild(change)
 
     @interruptible
     def calibrate(self, queries: ArrayLike | None) -> None:
-        """Make `recall` hold for queries like these 100 or more, or with None like the items."""
+        """Calibrate `recall` on a sample of at least 100 queries. None goes back to the items."""
 
-        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
+        def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
             if queries is None and old.settings.sample_queries is None:
                 return replace(old, had_gaps=False) if old.had_gaps else old
             settings = with_sample(old.settings, queries, "queries")
-            return builder.remake(replace(old, settings=settings), [CALIBRATION], keep)
+            return builder.finish_all(replace(old, settings=settings), write)
 
         self._rebuild(change)
 
@@ -150,13 +157,13 @@ class Index(Reading):
         with_text(snapshot.settings, named, language, "fields")
         warn_of_fields(snapshot, "fields", named)
 
-        def change(old: Snapshot, keep: SegmentWriter) -> Snapshot:
+        def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
             if (named, language) == (old.settings.text_fields, old.settings.language):
                 return old
             new = replace(old, settings=with_text(old.settings, named, language, "fields"))
             if new.buffer:
                 new = new.extended([])  # A write buffer keeps the settings that it was made with.
-            return builder.remake(new, [POSTINGS], keep)
+            return builder.finish_all(new, write)
 
         self._rebuild(change)
 
@@ -187,7 +194,7 @@ class Index(Reading):
         """A long write, which holds the lock only to commit, unless a transaction has it anyway."""
         with self._writing() as (store, draft):
             if draft.outer:
-                draft.snapshot = change(draft.snapshot, store.keep)
+                draft.snapshot = change(draft.snapshot, store.write_arrays)
                 return
         self._merger.rebuild(change)
 
@@ -202,20 +209,21 @@ class Index(Reading):
                 return np.empty(0, id_dtype(id_type))
             intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
             pieces, count = intake.pieces(), intake.count
-            draft.snapshot = builder.add_rows(intake.snapshot, pieces, count, store.keep)
+            draft.snapshot = builder.add_rows(intake.snapshot, pieces, count, store.write_arrays)
             return intake.ids(0, len(given))
 
     # The index as a whole
 
     def snapshot(self) -> "Index":
         """A read-only index of the items as they are now. Close it, or use it in a `with`."""
-        return Index(MemoryStore(self._store.read()), writable=False)
+        return Index(MemoryStore(self._store.read(), self._store.origin), writable=False)
 
     def save(self, path: Location, *, overwrite: bool = False) -> None:
         """Store a consistent, compact copy. Later writes to this index do not reach it."""
         read, location = self._store.read, arguments.check_path(path)
+        permissions = permissions_for_copy(self._store.origin)
         # Reading only once the path is locked means that saving an index over itself loses nothing.
-        publish(location, lambda keep: builder.compact_copy(read(), keep), overwrite)
+        publish(location, lambda write: builder.compact_copy(read(), write), overwrite, permissions)
 
     def verify(self) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
@@ -317,9 +325,9 @@ class Index(Reading):
         if store.path:
             return state | {"path": str(store.path), "lock_timeout": store.lock_timeout}
         snapshot = store.read()
-        for part in snapshot.flushed:
-            part.segment.arrays.verify()  # The copy has no checksums.
-        arrays = [part.segment.arrays.unchecked for part in snapshot.flushed]
+        for file in snapshot.files:
+            file.verify()  # The copy has no checksums.
+        arrays = [file.unchecked for file in snapshot.files]
         return state | {"checkpoint": records.to_checkpoint(snapshot), "arrays": arrays}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -328,7 +336,10 @@ class Index(Reading):
         if "path" in state:
             self._store = FolderStore(arguments.check_path(state["path"]), state["lock_timeout"])
         else:
-            arrays = [Arrays(named) for named in state["arrays"]]
-            snapshot = records.from_checkpoint(state["format"], state["checkpoint"], arrays, ())
+            files = [{"arrays": named} for named in state["arrays"]]
+            checkpoint, files = upgraded(state["format"], state["checkpoint"], files)
+            snapshot = records.from_checkpoint(
+                checkpoint, [Arrays(file["arrays"]) for file in files], ()
+            )
             self._store = MemoryStore(snapshot)
         self._merger = Merger(self._store)

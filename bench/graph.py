@@ -19,6 +19,7 @@ from unittest.mock import patch
 import numpy as np
 
 import annidx
+from annidx.storage import system
 from bench.harness import (
     Array,
     Cell,
@@ -175,16 +176,13 @@ def count_faults(path: Path, queries: Array) -> float:
     """The public API does not give out the map, whose advice this has to change."""
     index, faults = annidx.open(path), []
     index.search(queries[0], recall=RECALL)  # Loads the kernels, and checks the small arrays.
-    stored = index._store.read().parts[0].segment.arrays
-    mapped = stored._bytes.base.obj
-    for advice in mmap.MADV_NOHUGEPAGE, mmap.MADV_RANDOM:
-        mapped.madvise(advice)
-    with (path / stored.name).open("rb") as file:
-        os.fsync(file.fileno())
-        for query in queries[1:]:
-            mapped.madvise(mmap.MADV_DONTNEED)
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-            before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-            index.search(query, recall=RECALL)
-            faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_majflt - before)
+    for query in queries[1:]:
+        for stored in index._store.read().files:
+            for advice in "NOHUGEPAGE", "RANDOM", "DONTNEED":
+                system.advise(stored.content, advice)
+            with (path / stored.name).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
+        index.search(query, recall=RECALL)
+        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_majflt - before)
     return float(np.mean(faults))

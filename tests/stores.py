@@ -5,11 +5,14 @@ import logging
 import multiprocessing
 import os
 import traceback
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import annidx
 from annidx.kinds.registry import BUILT_IN, find_kind
+from annidx.storage import catalog
 from annidx.storage.system import WRITER
 
 CAN_FORK = hasattr(os, "fork")
@@ -47,14 +50,26 @@ def needs_posix(reason):
 
 
 def count_files(path):
-    """Those of an index: three, and its segments."""
+    """Those of an index: three, and its segments. All the files of a segment count as one."""
     if os.name != "posix":
         # A removed file stays listed until its last map goes, which a logged traceback may hold.
         for handler in logging.getLogger().handlers:
             for record in getattr(handler, "records", ()):
                 record.exc_info = None
         gc.collect()
-    return len(set(os.listdir(path)) - {WRITER})  # noqa: PTH208
+    position, checkpoint, _ = catalog.read(Path(path), None)
+    others = set(os.listdir(path)) - {WRITER, *position.names}  # noqa: PTH208
+    return len(others) + len(checkpoint["segments"])
+
+
+def stored_arrays(path):
+    """For each array of the first segment, its file, its offset there and its size in bytes."""
+    with annidx.open(path) as index:
+        return {
+            name: (path / file.name, file.entry["arrays"][name]["offset"], array.nbytes)
+            for file in index._store.read().flushed[0].segment.files
+            for name, array in file.unchecked.items()
+        }
 
 
 def started(function, *arguments):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
@@ -27,6 +28,7 @@ from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
 from annidx.search.options import positive_or_none
 from annidx.storage.arrays import Arrays
+from annidx.storage.permissions import Permissions
 
 
 def build(
@@ -78,9 +80,9 @@ def build(
         settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
     intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
 
-    def make(keep: SegmentWriter) -> Snapshot:
+    def make(write: SegmentWriter) -> Snapshot:
         with building(intake.count, threads, progress):
-            built = build_rows(intake.snapshot, intake.pieces(), intake.count, keep)
+            built = build_rows(intake.snapshot, intake.pieces(), intake.count, write)
         warn_of_fields(built, "text_fields", settings.text_fields)
         return built
 
@@ -111,9 +113,9 @@ def create(
         raise InputError("give either overwrite or exist_ok, not both")
     settings = arguments.check_settings(kind, metric, options, id_type, dim, dtype)
     settings = with_text(settings, text_fields, language, "text_fields")
-    empty = Snapshot(settings, clean_metadata(metadata))
+    empty = Snapshot(replace(settings, created=_changeable(settings)), clean_metadata(metadata))
     try:
-        return _new_index(lambda keep: empty, path, overwrite)
+        return _new_index(lambda write: empty, path, overwrite)
     except IndexExistsError:
         if exist_ok and path is not None:
             with suppress(FileNotFoundError):  # The path is taken by something else.
@@ -135,23 +137,41 @@ def _new_index(
     if path is None:
         return Index(MemoryStore(make(Arrays)), writable=True)
     location = arguments.check_path(path)
-    publish(location, make, overwrite)
+    publish(location, make, overwrite, Permissions())
     return open(location, writable=True)
 
 
+def _changeable(settings: Settings) -> dict[str, Any]:
+    """The settings that later writes can change. None stands for one that was left out."""
+    return {
+        "kind": settings.kind and settings.kind.name,
+        "options": dict(settings.options) or None,
+        "text_fields": list(settings.text_fields) or None,
+        "language": settings.language,
+    }
+
+
 def _check_same(index: Index, wanted: Settings) -> Index:
-    """What is left out, or not yet settled, agrees with anything."""
-    info = index.info()
-    for name, stored, asked in (
-        ("dim", info["dim"], wanted.dim),
-        ("kind", info["requested_kind"], wanted.kind_name),
-        ("metric", info["metric"], wanted.metric.name),
-        ("id_type", info["id_type"], wanted.id_type.__name__),
-        ("dtype", info["dtype"], None if wanted.dtype is None else wanted.dtype.name),
-        ("options", info["options"], wanted.options or None),
-        ("text_fields", info["text_fields"], list(wanted.text_fields) or None),
-        ("language", info["language"] or "", wanted.language),
-    ):
-        if stored is not None and asked is not None and stored != asked:
-            raise InputError(f"the index at {info['path']} has {name} {stored!r}, not {asked!r}")
+    """What is left out or not yet settled agrees with anything.
+
+    The line that created an index goes on opening it, whatever later writes have changed.
+    """
+    stored = index._store.read().settings
+    now = _fixed(stored) | _changeable(stored)
+    for name, asked in (_fixed(wanted) | _changeable(wanted)).items():
+        is_open = now[name] is None and name in ("dim", "dtype")
+        if not is_open and asked not in (None, now[name], stored.created.get(name)):
+            found = "auto" if name == "kind" and now[name] is None else now[name]
+            raise InputError(
+                f"the index at {index._store.path} has {name} {found!r}, not {asked!r}"
+            )
     return index
+
+
+def _fixed(settings: Settings) -> dict[str, Any]:
+    return {
+        "dim": settings.dim,
+        "metric": settings.metric.name,
+        "id_type": settings.id_type.__name__,
+        "dtype": None if settings.dtype is None else settings.dtype.name,
+    }

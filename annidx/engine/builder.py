@@ -10,13 +10,14 @@ from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
-from annidx.engine.components import Component
+from annidx.engine.components import RECORD_ARRAYS
 from annidx.engine.rows import Rows
-from annidx.engine.segment import Segment, SegmentWriter, flush, store_rows
+from annidx.engine.segment import Segment, SegmentWriter
+from annidx.engine.segment_building import finished, indexed_segment, unindexed_segment
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.building import report_finished
-from annidx.storage.arrays import Array
+from annidx.storage.arrays import Array, Arrays
 
 _Make: TypeAlias = Callable[[list[Rows], Settings, SegmentWriter], Segment]
 
@@ -27,7 +28,7 @@ SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 <
 
 
 def add_rows(
-    snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: SegmentWriter
+    snapshot: Snapshot, pieces: Iterable[Rows], count: int, write: SegmentWriter
 ) -> Snapshot:
     """Buffer the rows if they fit, or else store them and the buffer's, unindexed."""
     buffer = snapshot.buffer
@@ -36,17 +37,19 @@ def add_rows(
         pieces = list(pieces)
         if held_text + sum(piece.text_bytes for piece in pieces) <= BUFFER_TEXT_BYTES:
             return snapshot.extended(pieces)
-    return _replaced(snapshot, [buffer] if buffer else [], keep, pieces, count, make=store_rows)
+    return _replaced(
+        snapshot, [buffer] if buffer else [], write, pieces, count, make=unindexed_segment
+    )
 
 
-def join_smallest(snapshot: Snapshot, unindexed: list[Part], keep: SegmentWriter) -> Snapshot:
+def join_smallest(snapshot: Snapshot, unindexed: list[Part], write: SegmentWriter) -> Snapshot:
     """With the smaller half of these parts joined, and still unindexed."""
     growing = [part for part in unindexed if not is_full(part, snapshot.settings)]
     parts = sorted(growing, key=lambda part: part.count)[: len(unindexed) // 2]
     if 2 * len(growing) < len(unindexed):
         return snapshot
     had_gaps = snapshot.had_gaps or any(map(snapshot.has_lost_much, parts))
-    return _replaced(replace(snapshot, had_gaps=had_gaps), parts, keep, make=store_rows)
+    return _replaced(replace(snapshot, had_gaps=had_gaps), parts, write, make=unindexed_segment)
 
 
 def delete_rows(snapshot: Snapshot, rows: Array) -> Snapshot:
@@ -57,34 +60,35 @@ def delete_rows(snapshot: Snapshot, rows: Array) -> Snapshot:
 
 
 def build_rows(
-    snapshot: Snapshot, pieces: Iterable[Rows], count: int, keep: SegmentWriter
+    snapshot: Snapshot, pieces: Iterable[Rows], count: int, write: SegmentWriter
 ) -> Snapshot:
     """Fill an empty snapshot, buffering none of the rows."""
-    return _merged(snapshot, [], keep, pieces, count)
+    return _merged(snapshot, [], write, pieces, count)
 
 
-def rebuilt(snapshot: Snapshot, parts: list[Part], keep: SegmentWriter, hurried: bool) -> Snapshot:
+def rebuilt(
+    snapshot: Snapshot, parts: list[Part], write: SegmentWriter, in_background: bool
+) -> Snapshot:
     """With these parts merged and indexed. One that only lacks a component keeps its tree.
 
-    A hurried merge may leave the calibration to a later job.
+    A merge in the background may leave the calibration to a later one.
     """
-    part, segment = parts[0], parts[0].segment
-    if len(parts) > 1 or not segment.has_current_kind or part.deleted > part.count:
-        return _merged(snapshot, parts, keep, hurried=hurried)
-    remade = Part(segment.remade((), snapshot.settings, keep), part.live)
-    flushed = [remade if each is part else each for each in snapshot.flushed]
-    return snapshot.rearranged(flushed, snapshot.buffer)
+    part = parts[0]
+    if len(parts) > 1 or not part.segment.has_current_kind or part.deleted > part.count:
+        return _merged(snapshot, parts, write, in_background=in_background)
+    segment = finished(part.segment, snapshot.settings, write)
+    return snapshot.with_parts({part: part.with_segment(segment)})
 
 
-def compact(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
-    """With no deleted row, no write buffer, and every component in its present layout."""
-    snapshot = _without_loose(snapshot, keep)
-    if any(part.segment.due or not part.segment.has_current_kind for part in snapshot.flushed):
-        return remake(snapshot, (), keep)
-    return snapshot
+def compact(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
+    """With no deleted row, no write buffer, and every component as today's recipe makes it."""
+    snapshot = _without_loose(snapshot, write)
+    if all(part.segment.is_finished for part in snapshot.flushed):
+        return snapshot
+    return finish_all(snapshot, write)
 
 
-def _without_loose(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
+def _without_loose(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
     """A full segment is rebuilt only if that saves one."""
     settings = snapshot.settings
     loose = [part for part in snapshot.parts if part.deleted or not is_full(part, settings)]
@@ -97,36 +101,30 @@ def _without_loose(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
             room -= part.count
     if len(loose) == 1 and not loose[0].deleted and loose[0] is not snapshot.buffer:
         return snapshot
-    return _merged(snapshot, loose, keep)
+    return _merged(snapshot, loose, write)
 
 
-def convert(snapshot: Snapshot, settings: Settings, keep: SegmentWriter) -> Snapshot:
+def convert(snapshot: Snapshot, settings: Settings, write: SegmentWriter) -> Snapshot:
     """With all the live rows in new segments, built under other settings."""
-    return _merged(replace(snapshot, settings=settings), list(snapshot.parts), keep)
+    return _merged(replace(snapshot, settings=settings), list(snapshot.parts), write)
 
 
-def compact_copy(snapshot: Snapshot, keep: SegmentWriter) -> Snapshot:
-    """Like `compact`, but the segments that need no rebuilding go to `keep` as well."""
-    compacted, copies = compact(snapshot, keep), []
-    for part in compacted.flushed:
-        segment = part.segment
-        if part in snapshot.flushed:
-            segment = segment.remade((), snapshot.settings, keep)
-        copies.append(Part(segment))
-    return compacted.rearranged(copies, None)
+def compact_copy(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
+    """Like `compact`, but the components that need no rebuilding are written as well."""
+    return finish_all(_without_loose(snapshot, write), write, snapshot.files)
 
 
-def remake(snapshot: Snapshot, components: Collection[Component], keep: SegmentWriter) -> Snapshot:
-    """With these components of every segment made again, and any that it lacks."""
+def finish_all(
+    snapshot: Snapshot, write: SegmentWriter, copying: Collection[Arrays] = ()
+) -> Snapshot:
+    """With every component that the snapshot's settings call for, and copies of some files."""
     if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
-        snapshot = _merged(snapshot, outdated, keep)
-    parts = [
-        Part(part.segment.remade(components, snapshot.settings, keep), part.live)
-        if components or part.segment.due
-        else part
+        snapshot = _merged(snapshot, outdated, write)
+    segments = {
+        part: part.with_segment(finished(part.segment, snapshot.settings, write, copying=copying))
         for part in snapshot.flushed
-    ]
-    return snapshot.rearranged(parts, snapshot.buffer)
+    }
+    return snapshot.with_parts(segments)
 
 
 def _segment_rows(settings: Settings) -> int:
@@ -145,21 +143,28 @@ def _is_full_of_text(part: Part) -> bool:
 def _merged(
     snapshot: Snapshot,
     parts: list[Part],
-    keep: SegmentWriter,
+    write: SegmentWriter,
     pieces: Iterable[Rows] = (),
     count: int = 0,
     *,
-    hurried: bool = False,
+    in_background: bool = False,
 ) -> Snapshot:
     """With the live rows of these parts, and `count` new ones, in new segments."""
     snapshot = replace(snapshot, had_gaps=snapshot.has_gaps)
-    return _replaced(snapshot, parts, keep, pieces, count, make=partial(flush, hurried=hurried))
+    return _replaced(
+        snapshot,
+        parts,
+        write,
+        pieces,
+        count,
+        make=partial(indexed_segment, in_background=in_background),
+    )
 
 
 def _replaced(
     snapshot: Snapshot,
     parts: list[Part],
-    keep: SegmentWriter,
+    write: SegmentWriter,
     pieces: Iterable[Rows] = (),
     count: int = 0,
     *,
@@ -168,7 +173,7 @@ def _replaced(
     count += sum(part.count for part in parts)
     pieces = chain(pieces, *map(_verified_pieces, parts))
     flushed = [part for part in snapshot.flushed if part not in parts]
-    for segment in _flush_all(pieces, count, snapshot.settings, keep, make):
+    for segment in _flush_all(pieces, count, snapshot.settings, write, make):
         flushed.append(Part(segment))
         report_finished(len(segment))
     return snapshot.rearranged(flushed, None if snapshot.buffer in parts else snapshot.buffer)
@@ -176,12 +181,12 @@ def _replaced(
 
 def _verified_pieces(part: Part) -> Iterator[Rows]:
     if part.count:
-        part.segment.arrays.verify()  # Damage must not be copied under a new checksum.
+        part.segment.verify_files(RECORD_ARRAYS)
         yield from part.pieces()
 
 
 def _flush_all(
-    pieces: Iterable[Rows], count: int, settings: Settings, keep: SegmentWriter, make: _Make
+    pieces: Iterable[Rows], count: int, settings: Settings, write: SegmentWriter, make: _Make
 ) -> Iterator[Segment]:
     """Flush `count` rows in segments of equal size, or smaller where payloads are large."""
     if not count:
@@ -196,7 +201,7 @@ def _flush_all(
             waiting.append(head)
             rows, text_bytes = rows + len(head), text_bytes + head.text_bytes
             if rows == size or text_bytes >= SEGMENT_TEXT_BYTES:
-                yield make(waiting, settings, keep)
+                yield make(waiting, settings, write)
                 rows = text_bytes = 0
     if waiting:
-        yield make(waiting, settings, keep)
+        yield make(waiting, settings, write)

@@ -10,7 +10,8 @@ from annidx.errors import LockTimeoutError
 from annidx.storage import disk
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.locks import locked
-from annidx.storage.segment_file import write_segment
+from annidx.storage.permissions import permissions_of
+from annidx.storage.segment_file import write_segment_file
 
 
 class Claims(ExitStack, ABC):
@@ -22,11 +23,11 @@ class Claims(ExitStack, ABC):
         """Claim a segment, unless another rebuild has it."""
 
     @abstractmethod
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
-        """Give a new segment's arrays their home."""
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+        """Store some arrays of a new component."""
 
     def are_in(self, home: Path | None) -> bool:
-        """Whether all that was kept is still in this folder."""
+        """Whether all that was written is still in this folder."""
         return True
 
 
@@ -36,10 +37,12 @@ class MemoryClaims(Claims):
         self._owners = owners
 
     def take(self, identity: Hashable) -> bool:
-        self.callback(self._let_go, identity)
-        return self._owners.setdefault(identity, self) is self
+        if self._owners.get(identity, self) is self:
+            self.callback(self._let_go, identity)
+            return self._owners.setdefault(identity, self) is self
+        return False
 
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
         return Arrays(arrays)
 
     def _let_go(self, identity: Hashable) -> None:
@@ -64,9 +67,9 @@ class FolderClaims(Claims):
                 pass  # The newest snapshot tells whether it was merged away.
         return True
 
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
         with disk.explained("write to", self._home):
-            file = write_segment(self._home, arrays, self)
+            file = write_segment_file(self._home, arrays, self, permissions_of(self._home))
         self._made.append(file.name)
         return file
 

@@ -1,19 +1,23 @@
-"""What a segment holds beside its rows. The rows are the record, and all else is made from them.
+"""The components of a segment, each of which is some arrays in a file of its own.
 
-A component's arrays are stored as `name/array`, and the catalog records their layout. To change
-them, raise that number: a reader then makes the component in memory when it needs it, and the next
-writer's merger stores it. The kind's arrays also decide the order of the rows, so in their case the
-reader scans and the merger rebuilds the segment. A newly written segment has no component at all.
+The items (their ids), the payloads and a vector field's rows are the *record*. All other components
+are made from those, and are stored with the *recipe* that made them: their layout, and whatever
+settings they depend on. Where the stored recipe is not today's, a reader makes the component in
+memory when it needs it, and the next writer's merge stores it. There are two exceptions. The kind's
+arrays decide the order of the rows, so without them a reader scans, and the merge builds the
+segment again. And a reader does without the graph.
 """
 
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from annidx.engine.payload_table import encoded_reader
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
 from annidx.jit.fallback import compiling
+from annidx.kernels.metrics import IP
 from annidx.kinds.cluster.kind import Cluster
 from annidx.kinds.contract import Kind, settle_options
 from annidx.payloads.paths import text_of
@@ -22,53 +26,95 @@ from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
 from annidx.text.indexing import build_postings
 
-KIND = "kind"
+ITEMS, PAYLOADS, ROWS, KIND = "items", "payloads", "rows", "kind"
+RECORD_ARRAYS = {
+    ITEMS: ("ids", "id_text", "id_starts", "id_order"),
+    PAYLOADS: ("payload_text", "payload_starts"),
+    ROWS: ("vectors",),
+}
+"""The arrays of any other component are named `component/array`."""
+RECORD_LAYOUT = 1
 PUT_OFF = 0
-"""The layout of a calibration that a merge has left for later. Readers do without it."""
+"""The recipe of a calibration that a merge has left for later. Readers do without it."""
 _VALUES_OF_A_SMALL_BUILD = 1 << 24
 
 
 class Source(Protocol):
     """The segment that a component is made from."""
 
-    arrays: Arrays
     kind: type[Kind]
     settings: Settings
     vectors: Array
+    payload_arrays: Arrays | None
 
     @property
-    def payload_arrays(self) -> Arrays | None: ...
+    def id_order(self) -> Array: ...
 
     @property
     def searcher(self) -> Kind: ...
 
+    def checked_searcher(self, *, with_graph: bool) -> Kind: ...
+
 
 class Component(NamedTuple):
     name: str
-    layout: int
+    recipe: Callable[[Source], Any]
+    """Gives JSON values, without tuples, or None if the segment needs no such component."""
     make: Callable[[Source], dict[str, Array]]
 
 
+def _columns_recipe(segment: Source) -> Any:
+    return segment.payload_arrays and 2
+
+
 def _columns(segment: Source) -> dict[str, Array]:
-    if segment.payload_arrays is None:
+    if (stored := segment.payload_arrays) is None:
         return {}
-    read, starts = encoded_reader(segment.payload_arrays), segment.arrays.checked("payload_starts")
+    read, starts = encoded_reader(stored, whole=True), stored.checked("payload_starts")
     return build_in_pieces(starts, lambda rows: decode_payloads(map(read, rows)))
 
 
+def _postings_recipe(segment: Source) -> Any:
+    settings = segment.settings
+    return [1, list(settings.text_fields), settings.language] if settings.text_fields else None
+
+
 def _postings(segment: Source) -> dict[str, Array]:
-    fields, read = segment.settings.text_fields, encoded_reader(segment.payload_arrays)
+    fields, read = segment.settings.text_fields, encoded_reader(segment.payload_arrays, whole=True)
     if not fields:
         return {}
-    payloads = (decode_payloads([read(row)])[0] for row in segment.arrays.checked("id_order").data)
+    payloads = (decode_payloads([read(row)])[0] for row in segment.id_order.data)
     return build_postings((text_of(one, fields) for one in payloads), segment.settings.language)
 
 
+def _sample_digest(settings: Settings) -> int | None:
+    return None if settings.sample_queries is None else zlib.crc32(settings.sample_queries.data)
+
+
+def _graph_recipe(segment: Source) -> Any:
+    # Only under ip do the queries shape the graph.
+    sample = _sample_digest(segment.settings) if segment.settings.metric.code == IP else None
+    return [1, sample] if segment.kind.has_graph else None
+
+
+def _graph(segment: Source) -> dict[str, Array]:
+    searcher = segment.checked_searcher(with_graph=False)
+    with compiling():
+        return searcher.link(segment.settings.sample_queries, _options(segment))
+
+
+def _calibration_recipe(segment: Source) -> Any:
+    return [1, _sample_digest(segment.settings)]
+
+
 def _calibration(segment: Source) -> dict[str, Array]:
-    settings, kind = segment.settings, segment.kind
-    options = settle_options(kind, settings.options_of(kind))
+    searcher = segment.checked_searcher(with_graph=True)
     with compiling():  # It is the kernels that are calibrated.
-        return segment.searcher.calibrate(settings.sample_queries, options)
+        return searcher.calibrate(segment.settings.sample_queries, _options(segment))
+
+
+def _options(segment: Source) -> dict[str, Any]:
+    return settle_options(segment.kind, segment.settings.options_of(segment.kind))
 
 
 def can_calibration_wait(segment: Source) -> bool:
@@ -95,7 +141,11 @@ def _small_cluster(segment: Source) -> Cluster | None:
     return None
 
 
-COLUMNS = Component("column", 2, _columns)
-CALIBRATION = Component("recall", 1, _calibration)
-POSTINGS = Component("text", 1, _postings)
-COMPONENTS = COLUMNS, CALIBRATION, POSTINGS
+COLUMNS = Component("column", _columns_recipe, _columns)
+POSTINGS = Component("text", _postings_recipe, _postings)
+GRAPH = Component("graph", _graph_recipe, _graph)
+CALIBRATION = Component("recall", _calibration_recipe, _calibration)
+COMPONENTS = COLUMNS, POSTINGS, GRAPH, CALIBRATION
+"""In the order in which they are made."""
+OF_A_FIELD = ROWS, KIND, GRAPH.name, CALIBRATION.name
+"""The components that each vector field has. The others belong to the items."""

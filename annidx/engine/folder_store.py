@@ -19,7 +19,8 @@ from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.interrupts import interruptible
-from annidx.storage.segment_file import SegmentFile, write_segment
+from annidx.storage.permissions import Permissions, permissions_of
+from annidx.storage.segment_file import SegmentFile, write_segment_file
 
 # How long a folder that was replaced from outside can go unnoticed by reads.
 _TRUST_SECONDS = 0.05
@@ -46,7 +47,7 @@ class FolderStore(Store):
     _held: tuple[catalog.Watch, Path]
 
     def __init__(self, path: Path, lock_timeout: float) -> None:
-        self.path = path
+        self.path = self.origin = path
         self._state, self._trusted_until = self._load(None), 0.0
         super().__init__(lock_timeout)
 
@@ -56,10 +57,10 @@ class FolderStore(Store):
     def size(self, snapshot: Snapshot) -> int:
         with disk.explained("read", self.path):
             rest = (self.path / catalog.CATALOG).stat().st_size
-        return rest + sum(part.segment.arrays.size for part in snapshot.flushed)
+        return rest + sum(file.size for file in snapshot.files)
 
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
-        return _keep(self._held_state().home, arrays)
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+        return _write_file(self._held_state().home, None, arrays)
 
     def claims(self) -> Claims:
         return FolderClaims(self._state.home)
@@ -90,9 +91,7 @@ class FolderStore(Store):
             snapshot = known.snapshot
         else:
             reusable = known.snapshot.flushed if known else ()
-            snapshot = records.from_checkpoint(
-                position.version, checkpoint, position.files, reusable
-            )
+            snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
         first_token = known.first_token if known else position.token
         return _State(records.apply_changes(snapshot, log), position, watch, home, first_token)
 
@@ -123,7 +122,7 @@ class FolderStore(Store):
         may_append = position.log_length < LONGEST_LOG and position.token != state.first_token
         change = records.to_change(old, new) if may_append else None
         if change is None:
-            position = _checkpoint(state.home, new)
+            position = _checkpoint(state.home, None, new)
         else:
             with disk.explained("write to", state.home):
                 position = catalog.append(state.home, position, change)
@@ -131,18 +130,22 @@ class FolderStore(Store):
 
 
 @interruptible
-def publish(path: Path, make: Callable[[SegmentWriter], Snapshot], overwrite: bool) -> None:
-    """Store a new index, all at once or not at all."""
-    with folder.claiming(path, overwrite, LOCK_TIMEOUT) as home:
-        _checkpoint(home, make(partial(_keep, home)))
+def publish(
+    path: Path, make: Callable[[SegmentWriter], Snapshot], overwrite: bool, most: Permissions
+) -> None:
+    """Store a new index, all at once or not at all, with at `most` these permissions."""
+    with folder.claiming(path, overwrite, LOCK_TIMEOUT, most) as (home, permissions):
+        _checkpoint(home, permissions, make(partial(_write_file, home, permissions)))
 
 
-def _keep(home: Path, arrays: dict[str, Array]) -> Arrays:
+def _write_file(home: Path, permissions: Permissions | None, arrays: dict[str, Array]) -> Arrays:
     with disk.explained("write to", home), ExitStack() as held:
-        return write_segment(home, arrays, held)
+        return write_segment_file(home, arrays, held, permissions or permissions_of(home))
 
 
-def _checkpoint(home: Path, snapshot: Snapshot) -> catalog.Position:
-    files = [cast(SegmentFile, part.segment.arrays) for part in snapshot.flushed]
+def _checkpoint(
+    home: Path, permissions: Permissions | None, snapshot: Snapshot
+) -> catalog.Position:
+    files, record = cast(list[SegmentFile], snapshot.files), records.to_checkpoint(snapshot)
     with disk.explained("write to", home):
-        return catalog.replace(home, files, records.to_checkpoint(snapshot))
+        return catalog.replace(home, files, record, permissions or permissions_of(home))

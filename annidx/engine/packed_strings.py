@@ -6,7 +6,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from annidx.storage.arrays import Array, aligned_empty
+from annidx.kernels.memory import aligned_empty
+from annidx.storage.arrays import Array
 
 Reader: TypeAlias = Callable[[int], bytes]
 """Gives a string from its number. Each is decoded in Python anyway, so it is also found there."""

@@ -9,18 +9,25 @@ from annidx.engine.rows import objects
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
 
-PAYLOAD_ARRAYS = "payload_text", "payload_starts"
 
-
-def encoded_reader(arrays: Arrays | None) -> packed_strings.Reader:
-    """Gives a row's encoded payload, from the `PAYLOAD_ARRAYS` of a segment that has them."""
+def encoded_reader(arrays: Arrays | None, *, whole: bool = False) -> packed_strings.Reader:
+    """Gives a row's encoded payload, once it is checked. `whole` is quicker for reading most."""
     if arrays is None:
         return lambda row: b""
-    return packed_strings.reader(*map(arrays.checked, PAYLOAD_ARRAYS))
+    starts = arrays.checked("payload_starts")
+    if whole or not (check := arrays.span_checker("payload_text")):
+        return packed_strings.reader(arrays.checked("payload_text"), starts)
+    content, places = arrays.unchecked["payload_text"].data, starts.data
+
+    def read(row: int) -> bytes:
+        check(start := places[row], stop := places[row + 1])
+        return content[start:stop].tobytes()
+
+    return read
 
 
-def decoded_at(arrays: Arrays | None, row: int) -> dict[str, Any] | None:
-    return decode_payloads([encoded_reader(arrays)(row)])[0]
+def decoded_at(read: packed_strings.Reader, row: int) -> dict[str, Any] | None:
+    return decode_payloads([read(row)])[0]
 
 
 class PayloadTable:

@@ -9,26 +9,28 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from annidx.engine.components import OF_A_FIELD
 from annidx.engine.ids import id_dtype
+from annidx.engine.row_sets import RowSet
 from annidx.engine.rows import Rows, objects
-from annidx.engine.segment import Segment
+from annidx.engine.segment import Segment, Stored
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.metrics import METRICS
-from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.contract import Kind
 from annidx.kinds.registry import find_stored_kind, provider
 from annidx.storage.arrays import Array, Arrays
-from annidx.storage.upgrades import upgraded
 
 Record: TypeAlias = dict[str, Any]
 
-# Beyond this, a checkpoint's bit for every row is the shorter way to record deletions.
+_FIELD = "vector"
+# Beyond this, a checkpoint is the shorter way to record deletions.
 _MOST_DELETIONS_IN_A_CHANGE = 2048
 
 
 def to_checkpoint(snapshot: Snapshot) -> Record:
-    """All of a snapshot but the arrays of its flushed segments."""
+    """All of a snapshot but its `files`, to which it refers by their numbers."""
+    numbers = {file: number for number, file in enumerate(snapshot.files)}
     settings, buffer, sample = snapshot.settings, snapshot.buffer, snapshot.settings.sample_queries
     return {
         "metric": settings.metric.name,
@@ -43,27 +45,18 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "language": settings.language,
         "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
-        "segments": [
-            {
-                "kind": _kind_record(part.segment.kind),
-                "layouts": part.segment.layouts,
-                "live": np.packbits(part.live).tobytes(),
-            }
-            for part in snapshot.flushed
-        ],
+        "created": settings.created,
+        "segments": [_segment_record(part, numbers) for part in snapshot.flushed],
         "tail": _change_record(
             snapshot,
             snapshot.buffer_rows,
-            [np.flatnonzero(~buffer.live) + snapshot.bases[-2]] if buffer else [],
+            [buffer.deleted_rows.rows + snapshot.bases[-2]] if buffer else [],
         ),
     }
 
 
-def from_checkpoint(
-    version: int, record: Record, arrays: Sequence[Arrays], known: Iterable[Part]
-) -> Snapshot:
+def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Part]) -> Snapshot:
     """The inverse of `to_checkpoint`. Known segments are reused, with all they have prepared."""
-    record = upgraded(record, version)
     sample = record["sample_queries"]
     settings = Settings(
         metric=METRICS[record["metric"]],
@@ -74,25 +67,17 @@ def from_checkpoint(
         dtype=record["dtype"] and np.dtype(record["dtype"]),
         columns=record["columns"],
         sample_queries=sample and np.frombuffer(sample[1], sample[0]).reshape(-1, record["dim"]),
-        text_fields=tuple(record.get("text_fields", ())),
-        language=record.get("language"),
+        text_fields=tuple(record["text_fields"]),
+        language=record["language"],
+        created=record["created"],
     )
-    segments, flushed = {part.segment.arrays: part.segment for part in known}, []
-    for entry, own in zip(record["segments"], arrays, strict=True):
-        kind = find_stored_kind(*entry["kind"])
-        segment = segments.get(own)
+    reusable, flushed = {part.segment.version: part.segment for part in known}, []
+    for entry in record["segments"]:
+        segment = _segment(entry, files, settings)
         # What a segment lacks is made under its settings, so those must be today's.
-        if (
-            not segment
-            or segment.layouts != entry["layouts"]
-            or (segment.lacking and not segment.settings.equals(settings))
-        ):
-            segment = Segment(own, kind, entry["layouts"], settings)
-        live = ALL_ROWS
-        if entry["live"]:
-            bits = np.frombuffer(entry["live"], np.uint8)
-            live = np.unpackbits(bits, count=len(segment)).view(np.bool_)
-        flushed.append(Part(segment, live))
+        if (same := reusable.get(segment.version)) and same.settings.equals(settings):
+            segment = same
+        flushed.append(Part(segment, RowSet.from_record(len(segment), *entry["deleted"])))
     snapshot = Snapshot(
         settings, record["metadata"], 0, tuple(flushed), had_gaps=record["had_gaps"]
     )
@@ -112,10 +97,10 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
     for number, part in enumerate(new.parts):
         before = old.parts[number] if number < len(old.parts) else None
         if part is not before and part.deleted:
-            gone = ~part.live
-            if before and before.deleted:
-                gone[: len(before.live)] &= before.live
-            deleted.append(np.flatnonzero(gone) + new.bases[number])
+            gone = (
+                part.deleted_rows.since(before.deleted_rows) if before else part.deleted_rows.rows
+            )
+            deleted.append(gone + new.bases[number])
     if sum(map(len, deleted)) > _MOST_DELETIONS_IN_A_CHANGE:
         return None
     rows = new.buffer_rows
@@ -131,6 +116,28 @@ def apply_changes(snapshot: Snapshot, changes: Sequence[Record]) -> Snapshot:
         snapshot = snapshot.extended(pieces)
     deleted = np.frombuffer(b"".join(change["deleted"] for change in changes), "<i8")
     return replace(snapshot.without(deleted), next_id=changes[-1]["next_id"])
+
+
+def _segment_record(part: Part, numbers: dict[Arrays, int]) -> Record:
+    def components(of_field: bool) -> Record:
+        return {
+            name: [file and numbers[file], recipe]
+            for name, (file, recipe) in part.segment.stored.items()
+            if (name in OF_A_FIELD) == of_field
+        }
+
+    field = {"kind": _kind_record(part.segment.kind), "components": components(True)}
+    deleted = part.deleted_rows.to_record()
+    return {"components": components(False), "fields": {_FIELD: field}, "deleted": deleted}
+
+
+def _segment(record: Record, files: Sequence[Arrays], settings: Settings) -> Segment:
+    field = record["fields"][_FIELD]
+    stored = {
+        name: Stored(None if number is None else files[number], recipe)
+        for name, (number, recipe) in (record["components"] | field["components"]).items()
+    }
+    return Segment(stored, find_stored_kind(*field["kind"]), settings)
 
 
 def _kind_record(kind: type[Kind]) -> list[str]:

@@ -1,11 +1,12 @@
 """Items on their way into or out of a segment."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from annidx.storage.arrays import Array, aligned_empty
+from annidx.kernels.memory import aligned_empty
+from annidx.storage.arrays import Array
 
 PIECE_BYTES = 16 << 20
 """Long runs of rows travel in pieces of about this size."""
@@ -13,6 +14,14 @@ PIECE_BYTES = 16 << 20
 
 def objects(values: Iterable[object]) -> Array:
     return np.fromiter(values, object)
+
+
+def up_to_bytes(payloads: Iterable[bytes], most: int) -> Iterator[bytes]:
+    """The first payloads, as far as the one that brings their size to this."""
+    for payload in payloads:
+        yield payload
+        if (most := most - len(payload)) <= 0:
+            return
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,84 +1,196 @@
-"""A segment: immutable rows with their ids and payloads, and the components made from them."""
+"""A segment: immutable items, and the components that hold and index them."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import partial
-from typing import TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
-import numpy as np
-
-from annidx.engine import packed_strings
 from annidx.engine.components import (
     CALIBRATION,
     COLUMNS,
     COMPONENTS,
+    GRAPH,
+    ITEMS,
     KIND,
+    PAYLOADS,
     POSTINGS,
     PUT_OFF,
+    RECORD_ARRAYS,
+    ROWS,
     Component,
     can_calibration_wait,
-    is_worth_putting_off,
 )
-from annidx.engine.ids import IntIds, TextIds, id_arrays
+from annidx.engine.ids import IntIds, TextIds
 from annidx.engine.lazy import lazy
-from annidx.engine.payload_table import PAYLOAD_ARRAYS, decoded_at, encoded_reader
-from annidx.engine.rows import Rows, join, objects
+from annidx.engine.payload_table import decoded_at, encoded_reader
+from annidx.engine.rows import Rows, objects
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
-from annidx.kinds.auto import choose_kind
-from annidx.kinds.contract import Kind, Scan, build_kind, rows_for
-from annidx.kinds.registry import find_kind
+from annidx.kernels.checksums import Guard
+from annidx.kinds.contract import Kind, Scan, rows_for
 from annidx.payloads.columns import Columns
-from annidx.storage.arrays import Array, Arrays, aligned_empty
+from annidx.storage.arrays import Array, Arrays
 from annidx.text.postings import Postings
 
 SegmentWriter: TypeAlias = Callable[[dict[str, Array]], Arrays]
-"""Gives a new segment's arrays their home, in memory or in a file."""
+"""Stores some arrays together, in memory or as one file."""
+
+
+class Stored(NamedTuple):
+    """One component."""
+
+    file: Arrays | None
+    """None if the component has no array. A file may hold other components too."""
+    recipe: Any
 
 
 class Segment:
-    """Checks each stored array when it is first needed, so that opening reads none."""
+    """Checks each stored byte when it is first needed, so that opening reads none.
 
-    def __init__(
-        self, arrays: Arrays, kind: type[Kind], layouts: Mapping[str, int], settings: Settings
-    ) -> None:
-        self.arrays, self.kind, self.layouts, self.settings = arrays, kind, layouts, settings
-        self.metric = settings.metric
-        self.vectors = arrays.unchecked["vectors"]
-        self._may_wait = CALIBRATION in self.lacking
+    Its items are numbered in the order of its rows, which its kind chose.
+    """
+
+    def __init__(self, stored: Mapping[str, Stored], kind: type[Kind], settings: Settings) -> None:
+        self.stored, self.kind, self.settings, self.metric = stored, kind, settings, settings.metric
+        self._items, self._rows = self._file(ITEMS), self._file(ROWS)
+        self.vectors = self._rows.unchecked["vectors"]
+        """Unchecked. Read them through `vectors_at`, or in a kernel that has the `guard`."""
+        self.payload_arrays = (
+            self._file(PAYLOADS).only(RECORD_ARRAYS[PAYLOADS]) if PAYLOADS in stored else None
+        )
+        """None if no item has a payload."""
+        self.has_current_kind = KIND in stored and stored[KIND].recipe == kind.layout
+        self._may_wait = True
 
     def __len__(self) -> int:
         return len(self.vectors)
 
-    @property
-    def has_current_kind(self) -> bool:
-        return self.layouts.get(KIND) == self.kind.layout
+    # What is stored
 
     @property
+    def identity(self) -> Hashable:
+        """The same for as long as its items keep their numbers, whatever components change."""
+        return self._items.identity
+
+    @lazy
+    def version(self) -> Hashable:
+        """Changes with any component."""
+        return frozenset(
+            (name, one.file and one.file.identity, repr(one.recipe))
+            for name, one in self.stored.items()
+        )
+
+    @lazy
+    def files(self) -> list[Arrays]:
+        return list(dict.fromkeys(one.file for one in self.stored.values() if one.file))
+
+    @property
+    def was_indexed(self) -> bool:
+        return KIND in self.stored
+
+    @lazy
     def lacking(self) -> list[Component]:
-        """The components that are not stored in their present layout."""
-        return [one for one in COMPONENTS if self.layouts.get(one.name) != one.layout]
+        """The components that are not stored as today's recipe would make them."""
+        return [one for one in COMPONENTS if self._recipe(one) != one.recipe(self)]
 
     @property
     def due(self) -> list[Component]:
         """Those of the `lacking` that are worth making now."""
         return [one for one in self.lacking if not (one is CALIBRATION and self._waits())]
 
-    def _waits(self) -> bool:
-        self._may_wait = self._may_wait and can_calibration_wait(self)
-        return self._may_wait
+    @property
+    def is_finished(self) -> bool:
+        """Whether a merge has nothing to add to it or to copy into today's format."""
+        return self.has_current_kind and not (self._items.is_outdated or self.due)
 
-    def component(self, component: Component, bulk: Collection[str] = ()) -> dict[str, Array]:
-        """Its arrays, in its present layout."""
-        if component in self.lacking:
-            return Arrays(component.make(self)).unchecked
-        return self._stored(component.name, bulk)
+    def arrays_of(self, component: str) -> dict[str, Array]:
+        """Its arrays by their stored names, unchecked."""
+        file = self.stored[component].file if component in self.stored else None
+        own = RECORD_ARRAYS.get(component, ())
+        return {
+            name: array
+            for name, array in (file.unchecked.items() if file else ())
+            if name in own or name.startswith(f"{component}/")
+        }
+
+    def verify_files(self, components: Collection[str] | None = None) -> None:
+        """Read these components again, so that no damage is copied under a new checksum."""
+        names = self.stored if components is None else components
+        for file in dict.fromkeys(self.stored[name].file for name in names if name in self.stored):
+            if file:
+                file.verify()
+
+    def verify(self) -> None:
+        self.verify_files()
+        try:
+            (self.searcher if CALIBRATION in self.lacking else self.calibrated).verify()
+        except CorruptIndexError as error:
+            raise CorruptIndexError(f"in {self._rows}, {error}") from error
+
+    # Items
+
+    @lazy
+    def ids(self) -> IntIds | TextIds:
+        return IntIds(self._items) if "ids" in self._items.unchecked else TextIds(self._items)
+
+    @property
+    def id_order(self) -> Array:
+        return self._items.checked("id_order")
+
+    @lazy
+    def columns(self) -> Columns:
+        payload_at = partial(decoded_at, encoded_reader(self.payload_arrays))
+        return Columns(self._component(COLUMNS), len(self), payload_at)
+
+    @lazy
+    def postings(self) -> Postings:
+        return Postings(self._component(POSTINGS), self.id_order)
+
+    @lazy
+    def text_bytes(self) -> int:
+        """How much room the payloads and string ids take."""
+        payloads = self.payload_arrays.unchecked["payload_text"] if self.payload_arrays else ()
+        return len(payloads) + len(self._items.unchecked.get("id_text", ()))
+
+    def check_vectors(self, rows: Array) -> None:
+        self._rows.check_rows("vectors", rows)
+
+    def vectors_at(self, rows: Array) -> Array:
+        self.check_vectors(rows)
+        return self.vectors.take(rows, 0)
+
+    def take(self, rows: Array) -> Rows:
+        stored = self.payload_arrays
+        read = stored and encoded_reader(stored, whole=4 * len(rows) > len(self))
+        payloads = objects(map(read, rows.tolist())) if read else None
+        return Rows(self.vectors_at(rows), self.ids.take(rows), payloads)
+
+    # Searching
+
+    @lazy
+    def guard(self) -> Guard:
+        """For the kernels of `searcher` and `calibrated`, and for a scan of some rows."""
+        if self._rows.blocks is None:
+            self._rows.checked("vectors")
+        codes = self.stored[KIND].file if self.has_current_kind else None
+        return Guard(self._rows.blocks, codes.blocks if codes else None)
 
     @lazy
     def searcher(self) -> Kind:
         if not self.has_current_kind:
             return Scan(self.vectors, {}, self.metric)
         kind = self.kind.for_metric(self.metric)
-        return kind(self._kind_vectors, self._stored(KIND, kind.bulk), self.metric)
+        vectors = (
+            self.vectors if "vectors" in kind.lazily_checked else self._rows.checked("vectors")
+        )
+        arrays = self._read(KIND, kind.lazily_checked)
+        return kind(rows_for(kind, vectors, self.metric), arrays, self.metric)
+
+    def checked_searcher(self, *, with_graph: bool) -> Kind:
+        """For making a component, which reads anywhere and with no guard."""
+        self._rows.checked("vectors")
+        if self.has_current_kind:
+            self._read(KIND)
+        return self._searcher_with(self._graph(()) if with_graph else {})
 
     @property
     def calibrated(self) -> Kind:
@@ -91,126 +203,47 @@ class Segment:
 
     @lazy
     def _calibrated(self) -> Kind:
-        plain = self.searcher
-        if not self.has_current_kind or self.layouts.get(CALIBRATION.name) == PUT_OFF:
-            return plain
-        if not (more := self.component(CALIBRATION, plain.bulk)):
-            return plain
-        return type(plain)(self._kind_vectors, {**plain.arrays, **more}, self.metric)
-
-    @lazy
-    def _kind_vectors(self) -> Array:
-        return rows_for(self.kind.for_metric(self.metric), self.vectors, self.metric)
+        if not self.has_current_kind or self._recipe(CALIBRATION) == PUT_OFF:
+            return self.searcher
+        tables = self._component(CALIBRATION)
+        return self._searcher_with(tables and tables | self._graph(self.searcher.lazily_checked))
 
     @lazy
     def _at_gaps(self) -> Kind:
         return self._calibrated.at_gaps()
 
-    @lazy
-    def ids(self) -> IntIds | TextIds:
-        return IntIds(self.arrays) if "ids" in self.arrays.unchecked else TextIds(self.arrays)
+    def _waits(self) -> bool:
+        self._may_wait = (
+            self._may_wait and CALIBRATION in self.lacking and can_calibration_wait(self)
+        )
+        return self._may_wait
 
-    @lazy
-    def columns(self) -> Columns:
-        return Columns(self.component(COLUMNS), len(self), partial(decoded_at, self.payload_arrays))
+    def _searcher_with(self, more: dict[str, Array]) -> Kind:
+        plain = self.searcher
+        return type(plain)(plain.vectors, {**plain.arrays, **more}, self.metric) if more else plain
 
-    @lazy
-    def postings(self) -> Postings:
-        return Postings(self.component(POSTINGS), self.arrays.checked("id_order"))
+    def _graph(self, lazily_checked: Collection[str]) -> dict[str, Array]:
+        return {} if GRAPH in self.lacking else self._read(GRAPH.name, lazily_checked)
 
-    @property
-    def text_bytes(self) -> int:
-        """How much room the payloads and string ids take."""
-        return sum(len(self.arrays.unchecked.get(name, ())) for name in ("payload_text", "id_text"))
+    # Reading components
 
-    @lazy
-    def payload_arrays(self) -> Arrays | None:
-        """None if no row has a payload."""
-        return self.arrays.only(PAYLOAD_ARRAYS) if "payload_text" in self.arrays.unchecked else None
+    def _file(self, component: str) -> Arrays:
+        file = self.stored[component].file
+        assert file is not None
+        return file
 
-    def take(self, rows: Array) -> Rows:
-        stored = self.payload_arrays
-        payloads = objects(map(encoded_reader(stored), rows.tolist())) if stored else None
-        return Rows(self.vectors.take(rows, 0), self.ids.take(rows), payloads)
+    def _recipe(self, component: Component) -> Any:
+        return self.stored[component.name].recipe if component.name in self.stored else None
 
-    def verify(self) -> None:
-        self.arrays.verify()
-        try:
-            (self.searcher if CALIBRATION in self.lacking else self.calibrated).verify()
-        except CorruptIndexError as error:
-            raise CorruptIndexError(f"in {self.arrays}, {error}") from error
+    def _component(self, component: Component) -> dict[str, Array]:
+        """Its arrays, as today's recipe makes them."""
+        if component in self.lacking:
+            return Arrays(component.make(self)).unchecked
+        return self._read(component.name)
 
-    def remade(
-        self,
-        components: Collection[Component],
-        settings: Settings,
-        keep: SegmentWriter,
-        hurried: bool = False,
-    ) -> "Segment":
-        """A copy in which these components, and any that are due, are made for the settings."""
-        self.arrays.verify()  # Damage must not be copied under a new checksum.
-        source = Segment(self.arrays, self.kind, self.layouts, settings)
-        due = [one for one in COMPONENTS if one in components or one in source.due]
-        layouts = {**self.layouts, **{one.name: one.layout for one in due}}
-        if hurried and CALIBRATION in due and is_worth_putting_off(source):
-            due.remove(CALIBRATION)
-            layouts[CALIBRATION.name] = PUT_OFF
-        prefixes = tuple(f"{one.name}/" for one in due)
-        arrays = {
-            n: array for n, array in self.arrays.unchecked.items() if not n.startswith(prefixes)
-        }
-        for one in due:
-            arrays |= _prefixed(one.name, one.make(source))
-        return Segment(keep(arrays), self.kind, layouts, settings)
-
-    def _stored(self, component: str, bulk: Collection[str]) -> dict[str, Array]:
-        group = {}
-        for name, array in self.arrays.unchecked.items():
-            prefix, _, short = name.partition("/")
-            if prefix == component:
-                group[short] = array if short in bulk else self.arrays.checked(name)
-        return group
-
-
-def flush(
-    pieces: list[Rows], settings: Settings, keep: SegmentWriter, hurried: bool = False
-) -> Segment:
-    """Index some rows. This empties `pieces`, so that at most two copies are ever alive."""
-    rows = join(pieces)
-    pieces.clear()
-    kind = settings.kind or choose_kind(rows.vectors, settings.metric)
-    order, built = build_kind(kind, rows.vectors, settings.metric, settings.options_of(kind))
-    if order is not None:
-        rows = _reordered(rows, order)
-    arrays = Arrays(row_arrays(rows) | _prefixed(KIND, built))
-    del rows, built
-    return Segment(arrays, kind, {KIND: kind.layout}, settings).remade((), settings, keep, hurried)
-
-
-def store_rows(pieces: list[Rows], settings: Settings, keep: SegmentWriter) -> Segment:
-    """Like `flush`, but with no component, so it is quick and compiles nothing."""
-    rows = join(pieces)
-    pieces.clear()
-    return unindexed_segment(keep(row_arrays(rows)), settings)
-
-
-def unindexed_segment(arrays: Arrays, settings: Settings) -> Segment:
-    """One that is scanned until it is rebuilt, whatever else its arrays hold."""
-    return Segment(arrays, settings.kind or find_kind("flat"), {}, settings)
-
-
-def _prefixed(component: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    return {f"{component}/{name}": array for name, array in arrays.items()}
-
-
-def _reordered(rows: Rows, order: Array) -> Rows:
-    vectors = aligned_empty(rows.vectors.shape, rows.vectors.dtype)
-    np.take(rows.vectors, order, 0, vectors, mode="clip")  # The default mode makes a third copy.
-    return Rows(vectors, rows.ids[order], None if rows.payloads is None else rows.payloads[order])
-
-
-def row_arrays(rows: Rows) -> dict[str, Array]:
-    arrays = {"vectors": rows.vectors, **id_arrays(rows.ids)}
-    if rows.payloads is not None and any(rows.payloads):
-        arrays["payload_text"], arrays["payload_starts"] = packed_strings.pack(rows.payloads)
-    return arrays
+    def _read(self, component: str, lazily_checked: Collection[str] = ()) -> dict[str, Array]:
+        arrays = {}
+        for name, array in self.arrays_of(component).items():
+            short, file = name.partition("/")[2], self._file(component)
+            arrays[short] = array if file.blocks and short in lazily_checked else file.checked(name)
+        return arrays

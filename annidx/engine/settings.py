@@ -1,7 +1,7 @@
 """How an index builds its segments."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,8 @@ class Settings:
     """What `recall` is calibrated for, if not the stored rows."""
     text_fields: tuple[str, ...] = ()
     language: str | None = None
+    created: Mapping[str, Any] = field(default_factory=dict)
+    """What `create` was given for the settings that later writes can change."""
 
     @property
     def kind_name(self) -> str:
@@ -44,7 +46,7 @@ class Settings:
                 return value.dtype.str, value.tobytes()
             return value.str if isinstance(value, np.dtype) else value
 
-        return [plain(getattr(self, field.name)) for field in fields(self)]
+        return [plain(getattr(self, each.name)) for each in fields(self)]
 
     def options_of(self, kind: type[Kind]) -> dict[str, int]:
         return {name: value for name, value in self.options.items() if name in kind.options}

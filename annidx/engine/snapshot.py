@@ -1,10 +1,10 @@
-"""An index at one moment: segments and a write buffer, each with a mask of its live rows.
+"""An index at one moment: segments and a write buffer, each less its deleted rows.
 
 Nothing in a snapshot ever changes; a write makes a new one that shares most of it. Its rows are
 numbered through the segments, largest first, and then through the write buffer.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from typing import Any, ClassVar, NoReturn
@@ -14,6 +14,7 @@ import numpy as np
 from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PayloadTable
+from annidx.engine.row_sets import RowSet
 from annidx.engine.rows import PIECE_BYTES, Rows
 from annidx.engine.segment import Segment
 from annidx.engine.settings import Settings
@@ -22,7 +23,7 @@ from annidx.errors import InputError
 from annidx.kernels.scan import ALL_ROWS
 from annidx.payloads.filters import Filter
 from annidx.payloads.values import Payload
-from annidx.storage.arrays import Array
+from annidx.storage.arrays import Array, Arrays
 
 _TELLING_SHARE = 0.01  # Of the rows. The queries that miss fewer hardly move the mean recall.
 
@@ -30,43 +31,49 @@ _TELLING_SHARE = 0.01  # Of the rows. The queries that miss fewer hardly move th
 class Part:
     """A segment, less its deleted rows."""
 
-    def __init__(self, segment: Segment, live: Array = ALL_ROWS) -> None:
-        live.flags.writeable = False
-        self.segment = segment
-        self.live = live
-        """Empty until a row is deleted."""
-        self.count = int(np.count_nonzero(live)) if len(live) else len(segment)
+    def __init__(self, segment: Segment, deleted_rows: RowSet | None = None) -> None:
+        self.segment, self.deleted_rows = segment, deleted_rows or RowSet(len(segment))
+        self.deleted = self.deleted_rows.count
+        self.count = len(segment) - self.deleted
         self.steps: dict[Hashable, Any] = {}
         """What `annidx.search.plan` has worked out for recent filters."""
 
     @property
-    def deleted(self) -> int:
-        return len(self.segment) - self.count
+    def identity(self) -> Hashable:
+        return self.segment.identity
 
     @property
-    def identity(self) -> Hashable:
-        """The same for as long as its segment is in the index."""
-        return self.segment.arrays.identity
+    def live(self) -> Array:
+        """A mask for kernels, which is made when a search needs it. Empty if no row is deleted."""
+        return self.deleted_rows.others
 
     def mask(self, where: Filter | None = None) -> Array:
         """A new array that tells which rows are live and match."""
-        if where is None:
-            return self.live.copy() if self.deleted else np.ones(self.count, np.bool_)
-        return where.mask(self.segment.columns, self.live if self.deleted else None)
+        mask = (
+            np.ones(len(self.segment), np.bool_)
+            if where is None
+            else where.mask(self.segment.columns)
+        )
+        self.deleted_rows.clear_from(mask)
+        return mask
 
     def without(self, rows: Array) -> "Part":
-        live = self.mask()
-        live[rows] = False
-        return Part(self.segment, live)
+        return Part(self.segment, self.deleted_rows.union(rows))
+
+    def with_segment(self, segment: Segment) -> "Part":
+        """For a segment of the same items."""
+        return Part(segment, self.deleted_rows)
 
     def find(self, ids: Array) -> Array:
         """The live row of each id, or ABSENT."""
         rows = self.segment.ids.find(ids)
-        return np.where(self.live[rows], rows, ABSENT) if self.deleted else rows
+        if self.deleted:
+            rows[self.deleted_rows.holds(rows)] = ABSENT
+        return rows
 
     def pieces(self, where: Filter | None = None, at_most: int | None = None) -> Iterator[Rows]:
         """The live rows that match, in order of id, at most so many at a time."""
-        segment, order = self.segment, self.segment.arrays.checked("id_order")
+        segment, order = self.segment, self.segment.id_order
         rows = order[self.mask(where)[order]]
         row_bytes = (segment.vectors.nbytes + segment.text_bytes) // len(segment)
         size = min(at_most or len(segment), 1 + PIECE_BYTES // row_bytes)
@@ -100,6 +107,11 @@ class Snapshot:
     @lazy
     def count(self) -> int:
         return sum(part.count for part in self.parts)
+
+    @lazy
+    def files(self) -> list[Arrays]:
+        """Those of the flushed segments."""
+        return [file for part in self.flushed for file in part.segment.files]
 
     @lazy
     def has_gaps(self) -> bool:
@@ -168,8 +180,8 @@ class Snapshot:
 
     def vectors_at(self, rows: Array) -> Array:
         vectors = np.empty((len(rows), self.settings.dim or 0), self.settings.dtype)
-        for number, here, own in self._spread(rows):
-            vectors[here] = self.parts[number].segment.vectors[own]
+        for number, here, own in self.spread(rows):
+            vectors[here] = self.parts[number].segment.vectors_at(own)
         return vectors
 
     @lazy
@@ -180,7 +192,7 @@ class Snapshot:
     def without(self, rows: Array) -> "Snapshot":
         """With these rows deleted. All rows keep their numbers."""
         parts = list(self.parts)
-        for number, _, own in self._spread(rows):
+        for number, _, own in self.spread(rows):
             parts[number] = parts[number].without(own)
         buffer = parts.pop() if self.buffer else None
         return replace(self, flushed=tuple(parts), buffer=buffer)
@@ -189,10 +201,12 @@ class Snapshot:
         """With these rows added to the write buffer. All rows keep their numbers."""
         old = self.buffer_rows
         buffer = WriteBuffer([old, *pieces] if old else pieces, self.settings)
-        live = ALL_ROWS
-        if self.buffer and self.buffer.deleted:
-            live = np.append(self.buffer.live, np.ones(sum(map(len, pieces)), np.bool_))
-        return replace(self, buffer=Part(buffer, live))
+        deleted = RowSet(len(buffer), self.buffer.deleted_rows.rows) if self.buffer else None
+        return replace(self, buffer=Part(buffer, deleted))
+
+    def with_parts(self, changed: Mapping[Part, Part]) -> "Snapshot":
+        """With other components for some segments."""
+        return self.rearranged([changed.get(part, part) for part in self.flushed], self.buffer)
 
     def rearranged(self, flushed: list[Part], buffer: Part | None) -> "Snapshot":
         """With other parts, and so with new row numbers."""
@@ -204,14 +218,14 @@ class Snapshot:
             part.segment.verify()
 
     def explain_shortfall(self) -> NoReturn:
-        """For a search that found too few rows: a damaged vector can be NaN, and so never near."""
+        """For a search that met damage, or found too few rows."""
         self.verify()
         raise InputError(
             f"the search of kind {self.kind_name!r} left out rows while it had fewer than k; "
             "only search_probably may do that"
         )
 
-    def _spread(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
+    def spread(self, rows: Array) -> Iterator[tuple[int, Array, Array]]:
         """For each part that has some of the rows: its number, which they are, and their own."""
         owners = np.searchsorted(self.bases, rows, "right") - 1
         for number in np.flatnonzero(np.bincount(owners)).tolist():

@@ -21,6 +21,8 @@ _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
 
 class Store(ABC):
     path: Path | None = None
+    origin: Path | None = None
+    """The folder that its data is in or came from, whose permissions a copy inherits."""
 
     def __init__(self, lock_timeout: float) -> None:
         self.lock_timeout = lock_timeout
@@ -55,14 +57,14 @@ class Store(ABC):
 
     def size(self, snapshot: Snapshot) -> int:
         """The bytes that it takes here."""
-        return sum(part.segment.arrays.size for part in snapshot.parts)
+        return sum(file.size for part in snapshot.parts for file in part.segment.files)
 
     def after_fork(self) -> None:
         self.drafts.clear()
 
     @abstractmethod
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
-        """Within a write, give a new segment's arrays their home."""
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+        """Within a write, store some arrays of a new component."""
 
     @abstractmethod
     def _writing(self, timeout: float) -> AbstractContextManager[Snapshot]:
@@ -73,7 +75,8 @@ class Store(ABC):
 
 
 class MemoryStore(Store):
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, origin: Path | None = None) -> None:
+        self.origin = origin
         self._snapshot, self._writer = snapshot, threading.Lock()
         self._owners: dict[Hashable, Claims] = {}
         super().__init__(LOCK_TIMEOUT)
@@ -85,7 +88,7 @@ class MemoryStore(Store):
     def claims(self) -> Claims:
         return MemoryClaims(self._owners)
 
-    def keep(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
         return Arrays(arrays)
 
     def read(self) -> Snapshot:

@@ -2,10 +2,11 @@
 
 from annidx.engine.ids import last_of_each
 from annidx.engine.rows import Rows, join
-from annidx.engine.segment import Segment, row_arrays
+from annidx.engine.segment import Segment
+from annidx.engine.segment_building import record_in_one_file
 from annidx.engine.settings import Settings
 from annidx.kinds.contract import Scan
-from annidx.storage.arrays import Arrays
+from annidx.storage.arrays import Array, Arrays
 
 
 class WriteBuffer(Segment):
@@ -13,8 +14,9 @@ class WriteBuffer(Segment):
 
     def __init__(self, pieces: list[Rows], settings: Settings) -> None:
         self.rows = join(pieces)
-        arrays = row_arrays(self.rows)
+        super().__init__(record_in_one_file(self.rows, self._in_memory), Scan, settings)
+
+    def _in_memory(self, arrays: dict[str, Array]) -> Arrays:
         # Unlike other segments, this can hold an id many times. Only the last may be live.
         order = arrays["id_order"]
-        arrays["id_order"] = order[last_of_each(self.rows.ids)[order]]
-        super().__init__(Arrays(arrays), Scan, {}, settings)
+        return Arrays(arrays | {"id_order": order[last_of_each(self.rows.ids)[order]]})

@@ -14,7 +14,8 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, kernel, routine
 from annidx.jit.fallback import interpreted
-from annidx.kernels import heap
+from annidx.kernels import heap, simd
+from annidx.kernels.checksums import ROWS, is_sound
 from annidx.kernels.distances import distance
 from annidx.kernels.metrics import IP
 
@@ -27,11 +28,13 @@ class Collector(NamedTuple):
     """The columns below, for each query."""
     base: int
     """What to add to the row numbers of the segment that is being searched."""
+    guard: int
+    """The address of that segment's `annidx.kernels.checksums.Guard`, or 0."""
 
     def part(self, queries: slice) -> "Collector":
         """The same collector, for only these queries."""
         return Collector(
-            self.distances[queries], self.rows[queries], self.tally[queries], self.base
+            self.distances[queries], self.rows[queries], self.tally[queries], self.base, self.guard
         )
 
 
@@ -39,10 +42,11 @@ THRESHOLD = 0  # Only rows strictly nearer than this matter.
 FOUND = 1  # Rows accepted. All but k have been pushed out again.
 TIGHTENS = 2  # Whether the threshold follows the k-th best, or stays at a radius.
 DISCARDED = 3  # The smallest bound of anything skipped while it was under the threshold.
-DISTANCES = 4  # Work: true distances computed.
-BYTES = 5  # Work: bytes of rows, codes and nodes read.
+DAMAGED = 4  # Whether the search has read bytes that fail their checksum.
+DISTANCES = 5  # Work: true distances computed.
+BYTES = 6  # Work: bytes of rows, codes and nodes read.
 
-_FRESH = np.array([[np.inf, 0.0, 1.0, np.inf, 0.0, 0.0]])
+_FRESH = np.array([[np.inf, 0.0, 1.0, np.inf, 0.0, 0.0, 0.0]])
 
 
 def new_collector(
@@ -57,7 +61,7 @@ def new_collector(
     if radius is not None:
         tally[:, THRESHOLD] = np.nextafter(radius, np.inf)
         tally[:, TIGHTENS] = not count
-    return Collector(np.empty((queries, k)), np.empty((queries, k), np.int64), tally, 0)
+    return Collector(np.empty((queries, k)), np.empty((queries, k), np.int64), tally, 0, 0)
 
 
 @helper
@@ -137,10 +141,27 @@ def is_eligible(eligible: Array, row: int) -> bool:
 
 
 @helper
+def check_part(
+    best: Collector, query: int, file: int, array: Array, first: int, count: int
+) -> None:
+    """Check some elements of a stored array before a search relies on them."""
+    if best.guard:
+        address = simd.address_of(array) + first * array.itemsize
+        if not is_sound(best.guard, file, address, count * array.itemsize):
+            best.tally[query, DAMAGED] = 1.0
+
+
+@helper
+def check_rows(best: Collector, query: int, vectors: Array, first: int, count: int) -> None:
+    check_part(best, query, ROWS, vectors, first * vectors.shape[1], count * vectors.shape[1])
+
+
+@helper
 def measure(
     metric: int, vectors: Array, row: int, queries: Array, query: int, best: Collector
 ) -> None:
     """Offer one eligible row at its true distance."""
+    check_rows(best, query, vectors, row, 1)
     offer(best, query, distance(metric, vectors[row], queries[query]), row)
     spend(best, query, 1, vectors.strides[0])
 

@@ -11,7 +11,15 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, kernel
 from annidx.kernels import simd
-from annidx.kernels.collector import Collector, is_eligible, measure, offer, spend, threshold_from
+from annidx.kernels.collector import (
+    Collector,
+    check_rows,
+    is_eligible,
+    measure,
+    offer,
+    spend,
+    threshold_from,
+)
 from annidx.kernels.metrics import HAMMING
 from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.scan import scan
@@ -44,7 +52,8 @@ def _scanner(lanes: int) -> Callable[[Array, Array, Array, Collector], None]:
         # The last rows are left to `measure`, since their words would overrun the array.
         whole = max(0, len(vectors) - (padded - 1) // width) & -4
         tile = 4 + (_TILE_BYTES // width & -4)
-        for start in range(0, whole, tile):
+        for start in range(0, whole if len(queries) else 0, tile):
+            check_rows(best, 0, vectors, start, tile)
             for query in range(len(queries)):
                 for j in range(width):
                     point[j] = queries[query, j]

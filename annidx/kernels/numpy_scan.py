@@ -8,6 +8,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.jit.fallback import with_fallback
+from annidx.kernels.checksums import check_in_numpy
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND, THRESHOLD, TIGHTENS, Collector
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE, IP, L2
 from annidx.kernels.numpy_distances import TINY_SQUARE, angles, distances, on_globe
@@ -74,6 +75,7 @@ def scan_in_numpy(
     rows = eligible
     if eligible.dtype == np.bool_:
         rows = np.flatnonzero(eligible) if len(eligible) else np.arange(len(vectors))
+    check_in_numpy(best.guard, vectors, rows)
     k, after = best.rows.shape[1], [array.copy() for array in best[:3]]
     candidates = _candidates(metric, vectors, rows, queries, best)
     for query, near, heap, heap_rows, tally in zip(queries, candidates, *after, strict=True):

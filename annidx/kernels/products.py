@@ -12,7 +12,7 @@ import numpy as np
 from annidx.jit.decorators import Array, helper, kernel, routine
 from annidx.jit.targets import IS_ARM
 from annidx.kernels import simd
-from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
+from annidx.kernels.collector import Collector, check_rows, is_eligible, measure, spend, threshold
 from annidx.kernels.distances import dot
 from annidx.kernels.metrics import COSINE, IP
 from annidx.kernels.numpy_scan import scanned_until_compiled
@@ -96,8 +96,9 @@ def scan_products(
         spend(best, query, 0, vectors.size * vectors.itemsize)
         for j in range(dim):
             rounded[query, j] = queries[query, j]
-    for start in range(0, len(vectors), tile):
+    for start in range(0, len(vectors) if count else 0, tile):
         stop = min(start + tile, len(vectors))
+        check_rows(best, 0, vectors, start, stop - start + 1)  # Products read into the next row.
         for row in range(start, stop):
             norms[row - start] = _trusted_norm(vectors[row])
         for group in range(0, count, 4):

@@ -121,6 +121,37 @@ def on_stack(_: Any, count: Any, number_class: Any) -> Any:
 
 
 @intrinsic
+def at_address(_: Any, address: Any, count: Any, number_class: Any) -> Any:
+    """An array of `count` numbers in memory that the kernel's caller keeps alive."""
+    array = types.Array(number_class.instance_type, 1, "C")
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        element = context.get_data_type(array.dtype)
+        start, length = (
+            context.cast(builder, arguments[at], signature.args[at], types.intp) for at in (0, 1)
+        )
+        size = context.get_constant(types.intp, context.get_abi_sizeof(element))
+        view = context.make_array(array)(context, builder)
+        populate_array(
+            view, builder.inttoptr(start, element.as_pointer()), [length], [size], size, None
+        )
+        return view._getvalue()
+
+    return array(address, count, number_class), emit
+
+
+@intrinsic
+def address_of(_: Any, array: Any) -> Any:
+    """Where an array's first element lies."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        return builder.ptrtoint(data, context.get_value_type(types.intp))
+
+    return types.intp(array), emit
+
+
+@intrinsic
 def splat(_: Any, value: Any, count: Any) -> Any:
     """`count` (a constant) copies of a number, which keeps its type."""
     if not isinstance(count, types.IntegerLiteral):

@@ -42,9 +42,10 @@ class Kind(ABC):
     options: ClassVar[Mapping[str, Option]] = {}
     layout: ClassVar[int] = 1
     """The version of the arrays. A segment of another is scanned until a write rebuilds it."""
-    bulk: ClassVar[frozenset[str]] = frozenset()
-    """Large arrays in which no damage can send a search out of bounds. The checksums of all
-    others are checked before an instance is made."""
+    lazily_checked: ClassVar[frozenset[str]] = frozenset()
+    """For built-in kinds: the large arrays, and "vectors", whose blocks are checked by the kernels
+    that rest a proof on them. All others are checked whole before an instance is made."""
+    has_graph: ClassVar[bool] = False
     takes_narrow_rows: ClassVar[bool] = False
     """Otherwise float16, int8 and uint8 rows are given as a float32 copy, except under hamming."""
 
@@ -73,6 +74,10 @@ class Kind(ABC):
 
         This is the kind's claim of proof: what it neither offers nor discards is certified absent.
         """
+
+    def link(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
+        """If the kind `has_graph`: its arrays, for `calibrate` and `search_probably` to use."""
+        return {}
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         """More arrays, which `search_probably` finds among the others and nothing else needs.
@@ -127,6 +132,7 @@ class Kind(ABC):
 class Scan(Kind):
     """The true distance to every row. It stands in wherever rows have no usable index."""
 
+    lazily_checked = frozenset({"vectors"})
     takes_narrow_rows = True
 
     @classmethod

@@ -11,7 +11,7 @@ from annidx.engine.limits import MAX_RESULT_ITEMS
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_prepared
 from annidx.jit.decorators import Array
-from annidx.kernels.collector import FOUND, Collector, finish, new_collector
+from annidx.kernels.collector import DAMAGED, FOUND, Collector, finish, new_collector
 from annidx.kernels.resources import usable_cpus
 from annidx.kernels.threads import in_slices
 from annidx.search import locality
@@ -146,8 +146,10 @@ class Batch:
 
         def search(queries: Array, into: _Found) -> None:
             tally = new_collector(len(queries), 0, radius, count=count).tally
-            best = Collector(into.distances, into.rows, tally, 0)
+            best = Collector(into.distances, into.rows, tally, 0, 0)
             self._plan.run(queries, best, eps, recall)
+            if tally[:, DAMAGED].any():
+                self._snapshot.explain_shortfall()
             finish(metric.code, best, eps if recall is None else math.inf, into.proved)
             into.counts[:] = tally[:, FOUND]
 

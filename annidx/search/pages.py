@@ -24,7 +24,7 @@ def page_rows(snapshot: Snapshot, where: Filter | None, limit: int, after: Any) 
 
 
 def _first_rows(part: Part, eligible: Array, limit: int, after: Any) -> Array:
-    order, ids = part.segment.arrays.checked("id_order"), part.segment.ids
+    order, ids = part.segment.id_order, part.segment.ids
     if after is not None:
         places = range(len(order))
         start = bisect_right(places, after, key=lambda at: ids.take(order[at : at + 1]).item())

@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from annidx.engine.ids import ABSENT
 from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.jit.decorators import brief_kernel
 from annidx.jit.fallback import interpreted
+from annidx.kernels.checksums import Guard
 from annidx.kernels.collector import DISCARDED, Collector
 from annidx.kernels.scan import ALL_ROWS, scan_rows
 from annidx.payloads.filters import Filter
@@ -18,7 +20,7 @@ from annidx.storage.arrays import Array
 # When a filter leaves no more than this share of a segment, its index is slower than a scan.
 _SCAN_UP_TO_SHARE = 1 / 80
 _VALUES_PER_SCAN = 1 << 28
-_CACHED_FILTERS = 16
+_CACHED_FILTERS, _FEW_IDS = 16, 64
 
 
 @interpreted(lambda call: 2e-7 * len(call.tally))
@@ -40,6 +42,10 @@ class RowScan:
         return self
 
     calibrated = at_gaps = searcher
+
+    @property
+    def guard(self) -> Guard:
+        return self._segment.guard
 
     def search(self, queries: Array, best: Collector, rows: Array, eps: float) -> None:
         scan_rows(self._segment.metric.code, self._segment.vectors, rows, queries, best)
@@ -69,9 +75,7 @@ def _step(part: Part, where: Filter | None, key: Hashable, among: Array | None) 
     """How to search the live rows that pass both filters."""
     segment = part.segment
     if among is not None:
-        listed = np.zeros(len(segment) + 1, np.bool_)
-        segment.ids.mark(among, listed)
-        return step_over(segment, part.mask(where) & listed[:-1])
+        return _step_among(part, where, among)
     if where is None:
         return Step(segment, part.live, part.count)
     step = part.steps.get(key)
@@ -80,6 +84,31 @@ def _step(part: Part, where: Filter | None, key: Hashable, among: Array | None) 
             part.steps.clear()
         step = part.steps[key] = step_over(segment, part.mask(where))
     return step
+
+
+def _step_among(part: Part, where: Filter | None, among: Array) -> Step:
+    segment = part.segment
+    if where is None and len(among) <= _SCAN_UP_TO_SHARE * len(segment) + _FEW_IDS:
+        rows = part.find(among)
+        rows.sort()
+        rows = rows[: _distinct_rows(rows)]
+        return Step(RowScan(segment, len(rows)), rows, len(rows))
+    listed = np.zeros(len(segment) + 1, np.bool_)
+    segment.ids.mark(among, listed)
+    listed = listed[:-1]
+    part.deleted_rows.clear_from(listed)
+    return step_over(segment, listed if where is None else where.mask(segment.columns, listed))
+
+
+@interpreted(lambda call: 3e-7 * len(call.rows))
+@brief_kernel
+def _distinct_rows(rows: Array) -> int:
+    """Move each of these ascending rows to the front once, but not ABSENT. Returns their number."""
+    count, last = 0, ABSENT
+    for at in range(len(rows)):
+        row = rows[count] = rows[at]
+        count, last = count + (row != last), row
+    return count
 
 
 def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "SearchPlan":
@@ -135,8 +164,10 @@ class SearchPlan:
     def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
         for source, eligible, base in self._steps:
-            if base:
-                best = Collector(best.distances, best.rows, best.tally, base)
+            if guard := source.guard.address:
+                source.guard.count(len(queries))
+            if base or guard:
+                best = Collector(best.distances, best.rows, best.tally, base, guard)
             if recall is None:
                 source.searcher.search(queries, best, eligible, eps)
                 continue

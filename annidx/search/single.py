@@ -10,7 +10,7 @@ from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import first_invalid, refuse_query
 from annidx.jit.decorators import Array, brief_kernel
 from annidx.jit.fallback import interpreted
-from annidx.kernels.collector import FOUND, Collector, finish_one, new_collector
+from annidx.kernels.collector import DAMAGED, FOUND, Collector, finish_one, new_collector
 from annidx.kernels.distances import to_sphere
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE
 from annidx.search.plan import SearchPlan
@@ -50,9 +50,9 @@ def _prepare(metric: int, given: Array, prepared: Array) -> bool:
 @interpreted(lambda call: 3e-6 * call.rows.size)
 @brief_kernel
 def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float) -> float:
-    """What was proved, or −1 if too few rows were found. Leaves the tally ready for another."""
-    proved = finish_one(metric, Collector(distances, rows, tally, 0), 0, eps)
-    enough = tally[0, FOUND] >= distances.shape[1]
+    """What was proved, or −1 after too few rows or damage. Leaves the tally ready for another."""
+    proved = finish_one(metric, Collector(distances, rows, tally, 0, 0), 0, eps)
+    enough = tally[0, FOUND] >= distances.shape[1] and not tally[0, DAMAGED]
     for column in range(tally.shape[1]):
         tally[0, column] = _FRESH_TALLY[0, column]
     return proved if enough else -1.0

@@ -1,12 +1,12 @@
 """Named arrays as kernels want them: read-only, C-contiguous and aligned to a cache line."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from numpy.typing import NDArray
 
-from annidx.kernels.memory import ALIGNMENT as ALIGNMENT
-from annidx.kernels.memory import aligned_empty as aligned_empty
+from annidx.kernels.checksums import Blocks
+from annidx.kernels.memory import ALIGNMENT, aligned_empty
 
 Array: TypeAlias = NDArray[Any]
 
@@ -22,11 +22,16 @@ def frozen(array: Array) -> Array:
 
 
 class Arrays:
-    """The arrays of one segment, in memory."""
+    """The arrays of one or more components of a segment, in memory."""
+
+    blocks: Blocks | None = None
+    """Those of its file, if that has checksums by block."""
+    is_outdated = False
+    """Whether it is a file of an earlier format."""
 
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.unchecked = {name: frozen(array) for name, array in arrays.items()}
-        """The arrays by name, for uses that no damage can lead out of bounds."""
+        """The arrays by name, for a reader that checks each part before it relies on it."""
 
     def __str__(self) -> str:
         return "a segment in memory"
@@ -43,6 +48,15 @@ class Arrays:
     def checked(self, name: str) -> Array:
         """An array that is known to be as it was written."""
         return self.unchecked[name]
+
+    def check_rows(self, name: str, rows: Array) -> None:
+        """Check these rows of a matrix."""
+        self.checked(name)
+
+    def span_checker(self, name: str) -> Callable[[int, int], None] | None:
+        """A function that checks a span of an array's bytes, or None if none needs it."""
+        self.checked(name)
+        return None
 
     def only(self, names: Iterable[str]) -> "Arrays":
         """Arrays that include these, and keep as few of the others alive as they can."""

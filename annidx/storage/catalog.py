@@ -8,7 +8,6 @@ advances it before committing, so no crash can leave a reader stale. The second 
 last commit, which exposes damage that would make LMDB fall back to the commit before.
 """
 
-import mmap
 import os
 import struct
 import uuid
@@ -25,7 +24,9 @@ from annidx.storage import disk, system
 from annidx.storage.codec import FORMAT_VERSION, check_version, decode_record, encode_record
 from annidx.storage.interrupts import interruptible
 from annidx.storage.locks import locked, no_fork
-from annidx.storage.segment_file import SegmentFile
+from annidx.storage.permissions import Permissions
+from annidx.storage.segment_file import SegmentFile, open_segment_file
+from annidx.storage.upgrades import upgraded
 
 CATALOG, NEXT_CATALOG, CHANGES = "annidx.catalog", "annidx.catalog.next", "annidx.changes"
 
@@ -45,7 +46,6 @@ class Position(NamedTuple):
     """Random, and new with each checkpoint."""
     log_length: int
     files: Sequence[SegmentFile]
-    version: int = FORMAT_VERSION
 
     @property
     def names(self) -> list[str]:
@@ -70,7 +70,7 @@ class Watch:
             self._identity = os.fstat(file.fileno())
             if self._identity.st_size != _WORDS.size:
                 raise disk.damaged(path, f"it does not have {_WORDS.size} bytes")
-            self.words = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)).cast("Q")
+            self.words = system.map_file(file.fileno(), _WORDS.size).data.cast("Q")
             """The first is the counter."""
 
     def watches(self, folder: Path) -> bool:
@@ -97,15 +97,16 @@ def read(folder: Path, known: Position | None) -> News:
             if known and known.token == token:
                 first, files, checkpoint = known.log_length, known.files, None
             else:
-                first, checkpoint = 0, record(_CHECKPOINT)
+                first = 0
+                checkpoint, entries = upgraded(version, record(_CHECKPOINT), record(_FILES))
                 # While the lock is held, no writer can merge these files away.
-                files = _map_files(folder, record(_FILES), known.files if known else ())
+                files = _map_files(folder, entries, known.files if known else ())
             log = [record(_log_key(number)) for number in range(first, length)]
         if receipt == _receipt(token, length + 1):
             raise disk.damaged(path, "its last commit is missing")
         if log and path.stat().st_size < log[-1]["file_size"]:
             raise disk.damaged(path, "it has been cut short")
-    position = Position(counter, token, length, files, version)
+    position = Position(counter, token, length, files)
     return News(position, checkpoint, [commit["change"] for commit in log])
 
 
@@ -115,33 +116,48 @@ def append(folder: Path, after: Position, change: object) -> Position:
     path, key, length = folder / CATALOG, _log_key(after.log_length), after.log_length + 1
     record = encode_record(key, {"file_size": path.stat().st_size, "change": change})
     with _committing(folder, _receipt(after.token, length)) as counter, no_fork:
-        disk.put_records(path, {key: record}, sync=True)
+        try:
+            disk.put_records(path, {key: record}, sync=True)
+        except (OSError, lmdb.Error) as error:
+            if _may_hold(path, length):
+                raise disk.unsynced(folder, error) from error
+            raise
     return after._replace(counter=counter, log_length=length)
 
 
 @interruptible
-def replace(folder: Path, files: Sequence[SegmentFile], checkpoint: object) -> Position:
+def replace(
+    folder: Path, files: Sequence[SegmentFile], checkpoint: object, permissions: Permissions
+) -> Position:
     """Commit a new catalog, whatever state the old one is in."""
     path, token = folder / NEXT_CATALOG, uuid.uuid4().bytes
     values = FORMAT_VERSION, token, [file.entry for file in files], checkpoint
     records = {
         key: encode_record(key, value) for key, value in zip(_FIXED_KEYS, values, strict=True)
     }
+    permissions.create(path)
     path.write_bytes(b"")
+    # A killed writer may have left it, from before the index was made more private.
+    if (mode := path.stat().st_mode & 0o777) & ~permissions.file_mode:
+        path.chmod(mode & permissions.file_mode)
     with no_fork:
         disk.put_records(path, records, sync=False)
     system.sync(path)
     system.sync(folder)  # The names of the segments must be safe before a catalog refers to them.
     with _committing(folder, _receipt(token, 0)) as counter:
         system.replace(path, folder / CATALOG)
-        system.sync(folder)
+        try:
+            system.sync(folder)
+        except OSError as error:
+            raise disk.unsynced(folder, error) from error
     return Position(counter, token, 0, files)
 
 
 @interruptible
-def mend_changes(folder: Path) -> None:
+def mend_changes(folder: Path, permissions: Permissions) -> None:
     """Make sure that the changes file exists and has its size, keeping any counter in it."""
-    with locked(folder / CHANGES, os.O_RDWR | os.O_CREAT) as changes:
+    permissions.create(folder / CHANGES)
+    with locked(folder / CHANGES, os.O_RDWR) as changes:
         if os.fstat(changes).st_size != _WORDS.size:  # Windows cannot resize what readers map.
             os.ftruncate(changes, _WORDS.size)
         _write_words(changes, *_read_words(changes))  # Claims its space on the disk.
@@ -157,6 +173,15 @@ def _committing(folder: Path, receipt: int) -> Iterator[int]:
         yield counter
         with suppress(OSError):  # The commit stands without its receipt.
             _write_words(changes, counter, receipt)
+
+
+def _may_hold(path: Path, log_length: int) -> bool:
+    """Whether a commit that reported a failure may be in the log all the same."""
+    try:
+        with _records(path) as (_, count):
+            return count - len(_FIXED_KEYS) >= log_length
+    except (OSError, lmdb.Error) as error:
+        return not disk.shortage(error)  # Without a descriptor or a map, the commit never began.
 
 
 def _read_words(changes: int) -> tuple[int, int]:
@@ -192,7 +217,7 @@ def _records(path: Path) -> Iterator[tuple[Callable[[bytes], Any], int]]:
 
 def _map_files(folder: Path, entries: list[Any], known: Sequence[SegmentFile]) -> list[SegmentFile]:
     mapped = {file.name: file for file in known}
-    return [mapped.get(entry["name"]) or SegmentFile(folder, entry) for entry in entries]
+    return [mapped.get(entry["name"]) or open_segment_file(folder, entry) for entry in entries]
 
 
 def _check_structure(path: Path) -> None:

@@ -8,7 +8,7 @@ import msgpack
 
 from annidx.errors import FormatVersionError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _CHECKSUM_BYTES = 4
 _STEP_BYTES = 64 << 10
 

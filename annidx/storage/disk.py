@@ -63,6 +63,15 @@ def lost(path: Path) -> CorruptIndexError:
     return CorruptIndexError(f"{path} is missing", remedy=_RESTORE)
 
 
+def unsynced(folder: Path, error: Exception) -> StorageError:
+    """For a failure after the step that commits."""
+    return StorageError(
+        getattr(error, "errno", None) or errno.EIO,
+        f"the write may stand: the index at {folder} has it, but could not be synced ({error})",
+        remedy="read the index before you try the write again",
+    )
+
+
 @contextmanager
 def explained(action: str, folder: Path) -> Iterator[None]:
     """Turn a refusal by the file system into a `StorageError`."""

@@ -12,13 +12,23 @@ from annidx.storage import catalog, disk, segment_file, system
 from annidx.storage.catalog import CATALOG, CHANGES, NEXT_CATALOG
 from annidx.storage.interrupts import clear_our_frames
 from annidx.storage.locks import check_not_own, locked, locked_folder
+from annidx.storage.permissions import Permissions, permissions_of
 
 _QUEUE = "annidx.queue"
+# With hidden files, these are what a system puts on a fresh volume or in a folder that it shows.
+_NOT_DATA = {
+    system.WRITER,
+    "lost+found",
+    "$RECYCLE.BIN",
+    "System Volume Information",
+    "Thumbs.db",
+    "desktop.ini",
+}
 
 
 def _names(folder: Path) -> set[str]:
     names = set(os.listdir(folder))  # noqa: PTH208 (several times faster, and on every write)
-    return names - {system.WRITER}
+    return {name for name in names if name not in _NOT_DATA and not name.startswith(".")}
 
 
 def _segments(names: set[str]) -> set[str]:
@@ -48,11 +58,11 @@ def writing(folder: Path, timeout: float) -> Iterator[None]:
     deadline = time.monotonic() + timeout
     with ExitStack() as held:
         # Whoever waits for the folder holds the queue, so a busy writer cannot keep jumping it.
-        with (
-            disk.explained("write to", folder),
-            locked(folder / _QUEUE, os.O_RDONLY | os.O_CREAT, deadline=deadline),
-        ):
-            held.enter_context(locked_folder(folder, deadline))
+        with disk.explained("write to", folder):
+            if not (folder / _QUEUE).exists():
+                permissions_of(folder).create(folder / _QUEUE)
+            with locked(folder / _QUEUE, os.O_RDONLY | os.O_CREAT, deadline=deadline):
+                held.enter_context(locked_folder(folder, deadline))
         yield
 
 
@@ -74,10 +84,13 @@ def sweep(folder: Path, keep: Collection[str]) -> None:
 
 
 @contextmanager
-def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
+def claiming(
+    path: Path, overwrite: bool, timeout: float, most: Permissions
+) -> Iterator[tuple[Path, Permissions]]:
     """Be the only writer of a folder, in which the block makes an index with `catalog.replace`.
 
-    If the block fails before that, the path is left as it was found.
+    Yields the folder and the permissions for its files, which are at `most` those. If the block
+    fails before that, the path is left as it was found.
     """
     folder = Path(os.path.realpath(path))
     with ExitStack() as held:
@@ -85,17 +98,20 @@ def claiming(path: Path, overwrite: bool, timeout: float) -> Iterator[Path]:
             _check_free(folder, overwrite)
             absent = [each for each in (folder, *folder.parents) if not each.exists()]
             held.callback(_remove_empty, absent)
-            made = _lock_or_make(folder, time.monotonic() + timeout, held)
+            made = _lock_or_make(folder, time.monotonic() + timeout, held, most)
             _check_free(folder, overwrite)  # Another build may have finished meanwhile.
             before = _names(folder)
             held.callback(_tidy, folder, before, made)
-            (folder / NEXT_CATALOG).touch()
+            permissions = (
+                permissions_of(folder) if _holds_index(before) else Permissions()
+            ).within(most)
+            permissions.create(folder / NEXT_CATALOG)
             if not _holds_index(before):
                 _remove(folder, _segments(before))
-            catalog.mend_changes(folder)
+            catalog.mend_changes(folder, permissions)
             if made:
                 system.sync(folder.parent)
-        yield folder
+        yield folder, permissions
 
 
 def _remove(folder: Path, names: Collection[str]) -> None:
@@ -131,12 +147,14 @@ def _check_free(folder: Path, overwrite: bool) -> None:
         )
 
 
-def _lock_or_make(folder: Path, deadline: float, held: ExitStack) -> bool:
+def _lock_or_make(folder: Path, deadline: float, held: ExitStack, permissions: Permissions) -> bool:
     """Lock the folder, and tell whether it had to be made."""
     check_not_own(folder)
     while True:
         if made := not folder.exists():
-            folder.mkdir(parents=True, exist_ok=True)
+            folder.mkdir(permissions.folder_mode, parents=True, exist_ok=True)
+            with suppress(FileNotFoundError):
+                permissions.apply(folder)
         # A build that fails removes its folder, perhaps while this one waits for it.
         with suppress(FileNotFoundError):
             descriptor = held.enter_context(locked_folder(folder, deadline))

@@ -40,7 +40,12 @@ register_at_fork(
 
 @contextmanager
 def locked(
-    path: Path, flags: int = os.O_RDONLY, *, shared: bool = False, deadline: float | None = None
+    path: Path,
+    flags: int = os.O_RDONLY,
+    *,
+    shared: bool = False,
+    deadline: float | None = None,
+    mode: int = 0o666,
 ) -> Iterator[int]:
     """Open a file or folder, lock it, and yield its descriptor.
 
@@ -49,7 +54,7 @@ def locked(
     use = threading.get_ident(), path, object()
     try:
         with no_fork:
-            descriptor = _held[use] = system.open_file(path, flags)
+            descriptor = _held[use] = system.open_file(path, flags, mode)
         _wait_for_lock(path, descriptor, shared, deadline)
         try:
             yield descriptor

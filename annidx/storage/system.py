@@ -18,11 +18,13 @@ import platform
 import signal
 import sys
 import tempfile
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from annidx.kernels.resources import usable_memory
+import numpy as np
+from numpy.typing import NDArray
 
 WRITER = "annidx.writer"
 """The file that is locked in place of its folder, where that cannot be."""
@@ -48,7 +50,16 @@ if sys.platform == "win32":
         except pywintypes.error as error:
             raise OSError(0, error.strerror, str(path), error.winerror) from None
 
-    def open_file(path: Path | str, flags: int) -> int:
+    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
+        return np.frombuffer(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
+
+    def advise(content: NDArray[np.uint8], advice: str) -> None:
+        pass
+
+    def give_away(path: Path | int, owner: int, group: int) -> bool:
+        return True  # A file takes its permissions from its folder.
+
+    def open_file(path: Path | str, flags: int, mode: int = 0o666) -> int:
         """A descriptor. The file can be removed meanwhile only if it is just for reading."""
         if flags & (os.O_WRONLY | os.O_RDWR):
             return os.open(path, flags | os.O_BINARY, 0o666)
@@ -124,9 +135,48 @@ else:
 
     STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
-    def open_file(path: Path | str, flags: int) -> int:
+    _libc = ctypes.CDLL(None, use_errno=True)
+    _libc.mmap.restype = ctypes.c_ssize_t
+    _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
+    _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
+    _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+
+    class _Map:
+        """Before Python 3.13, each `mmap.mmap` holds a descriptor, of which a process has few."""
+
+        def __init__(self, descriptor: int, size: int) -> None:
+            start = _libc.mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
+            if start == -1:
+                raise OSError(number := ctypes.get_errno(), os.strerror(number))
+            # At exit a merge may still be reading it.
+            weakref.finalize(self, _libc.munmap, start, size).atexit = False
+            self.__array_interface__ = {
+                "data": (start, True),
+                "shape": (size,),
+                "typestr": "|u1",
+                "version": 3,
+            }
+
+    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
+        """A file's bytes, which stay mapped for as long as any view of them lives."""
+        return np.asarray(_Map(descriptor, size))
+
+    def advise(content: NDArray[np.uint8], advice: str) -> None:
+        """Tell the system how a map will be read, if it knows that `MADV_` advice."""
+        if (number := getattr(mmap, f"MADV_{advice}", None)) is not None:
+            _libc.madvise(content.ctypes.data, len(content), number)
+
+    def give_away(path: Path | int, owner: int, group: int) -> bool:
+        """Give a file this owner and group, if allowed. Returns whether it has the group."""
+        for user in owner, -1:
+            with suppress(OSError):
+                os.chown(path, user, group)
+                return True
+        return False
+
+    def open_file(path: Path | str, flags: int, mode: int = 0o666) -> int:
         """A descriptor, which no child process inherits."""
-        return os.open(path, flags, 0o666)
+        return os.open(path, flags, mode)
 
     def folder_lock(folder: Path) -> tuple[Path, int]:
         """What the one writer of a folder locks, and the flags to open it with."""
@@ -187,15 +237,6 @@ else:
 
     def is_closed_pipe(error: BaseException) -> bool:
         return isinstance(error, BrokenPipeError)
-
-
-def prefer_huge_pages(mapped: mmap.mmap) -> None:
-    """Looking up small pages takes a third of a search that jumps about. But a fault then reads
-    megabytes, which pays only if the file can stay in memory."""
-    if sys.platform == "linux":
-        with suppress(AttributeError, OSError):  # Not every build has them.
-            if len(mapped) < usable_memory() / 4:
-                mapped.madvise(mmap.MADV_HUGEPAGE)
 
 
 def share_heaps() -> None:

@@ -71,6 +71,6 @@ class Run:
 def in_memory(path: Path) -> annidx.Index:
     """The index, opened for reading and read whole, as the peers' loading does."""
     index = annidx.open(path)
-    for part in index._store.read().parts:
-        part.segment.arrays.verify()
+    for file in index._store.read().files:
+        file.verify()
     return index

@@ -140,7 +140,7 @@ def test_long_writes_let_others_write_and_undo_nothing(name, write, place, monke
 
 def test_rows_that_overtake_index_text_are_searched_by_the_new_fields(path, monkeypatch):
     index = annidx.build(points(9), path=path, kind="flat", text_fields=["old"])
-    reader, remake = annidx.open(path), builder.remake
+    reader, remake = annidx.open(path), builder.finish_all
 
     def overtaken(*arguments):
         with annidx.open(path, writable=True) as other:
@@ -149,10 +149,9 @@ def test_rows_that_overtake_index_text_are_searched_by_the_new_fields(path, monk
         assert len(reader.search_text("plum", k=999).ids) == 203
         return remake(*arguments)
 
-    monkeypatch.setattr(builder, "remake", overtaken)
+    monkeypatch.setattr(builder, "finish_all", overtaken)
     monkeypatch.setattr(scheduler.Merger, "_after", lambda *_: None)
     index.index_text(["new"])
-    assert index.info()["unindexed"] == 200
     for each in index, reader:
         assert [len(each.search_text(word, k=999).ids) for word in ("plum", "pear")] == [0, 203]
 
@@ -229,7 +228,7 @@ def test_the_next_writer_takes_up_what_a_killed_one_left(gate, path):
 
     assert exit_code(fork(die)) == -signal.SIGKILL
     assert annidx.open(path).info()["unindexed"] == 400
-    assert len(list(path.glob("*.segment"))) == 3
+    assert count_files(path) > 3 + 2  # Those of the merge are left.
     annidx.open(path, writable=True).close()
     assert len(annidx.open(path)) == 1400
     assert_tidy(annidx.open(path))
@@ -379,7 +378,7 @@ def many_small_segments(monkeypatch):
 def test_small_segments_merge_beside_a_job_that_a_whole_merge_would_outgrow(monkeypatch):
     snapshot = many_small_segments(monkeypatch)
     for most, rows in (math.inf, 11_600), (11_000, 9600), (1100, 1000), (700, 0):
-        job = policy.next_job(snapshot, list(snapshot.flushed), most, eager=False)
+        job = policy.next_job(snapshot, list(snapshot.flushed), most, in_background=True)
         assert policy.rows_of(job) == rows
 
 

@@ -112,7 +112,7 @@ def answers_and_errors():
     for case in CASES:
         index, rows, ids = built(*case)
         index.verify()
-        arrays = index._store.read().parts[0].segment.arrays.unchecked
+        arrays = {n: a for file in index._store.read().files for n, a in file.unchecked.items()}
         found += [{name: one.tobytes() for name, one in arrays.items() if name != "kind/leak"}]
         found += session(index, rows, ids)
         found += errors(index, rows, ids) if index.metric != "hamming" else []

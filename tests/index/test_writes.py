@@ -229,7 +229,8 @@ def test_a_result_keeps_its_payloads_and_no_more_of_an_old_snapshot(index):
     results = index.search([20], k=2), index.search([[20]], k=2), index.search_radius([20], 11)
     old = index._store.read()
     gone = [
-        weakref.ref(held) for held in (old, old.flushed[0].live, old.buffer.segment.vectors.base)
+        weakref.ref(held)
+        for held in (old, old.flushed[0].deleted_rows, old.buffer.segment.vectors.base)
     ]
     del old
     index.clear()

@@ -34,9 +34,11 @@ def build(kind, vectors, metric="l2", **options):
 
 def calibrated(index, kind, queries=None):
     """The instance, ready for a search by recall."""
-    more = index.calibrate(queries, settle_options(find_kind(kind), {}))
-    arrays = {name: frozen(array) for name, array in more.items()}
-    return type(index)(index.vectors, index.arrays | arrays, index.metric)
+    for step in "link", "calibrate":
+        more = getattr(index, step)(queries, settle_options(find_kind(kind), {}))
+        arrays = {name: frozen(array) for name, array in more.items()}
+        index = type(index)(index.vectors, index.arrays | arrays, index.metric)
+    return index
 
 
 class Found(NamedTuple):

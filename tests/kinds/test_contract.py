@@ -324,10 +324,10 @@ def test_any_seed_builds_a_valid_tree(kind, metric):
 
 @every_kind
 @pytest.mark.parametrize("fill", [0x00, 0xFF, None], ids=["zeros", "ones", "noise"])
-def test_damaged_bulk_arrays_cannot_send_a_search_astray(kind, metric, fill):
-    """They are searched before any checksum is read. The answer may be wrong, but not wild."""
+def test_damaged_arrays_cannot_send_a_search_astray(kind, metric, fill):
+    """A kernel goes on after it has reported damage, and must stay within its arrays."""
     index, queries = ordinary(kind, metric)
-    for name in sorted(index.bulk & index.arrays.keys()):
+    for name in sorted(index.lazily_checked & index.arrays.keys()):
         damaged = index.arrays[name].copy()
         raw = damaged.reshape(-1).view(np.uint8)
         raw[:] = np.random.default_rng(0).integers(256, size=len(raw)) if fill is None else fill

@@ -1,4 +1,4 @@
-"""A component in a layout other than today's is never read: it is made again from the rows."""
+"""Each component is written alone, and made again if its recipe is not today's."""
 
 from functools import partial
 
@@ -29,7 +29,9 @@ def segment_names(path):
 
 def test_old_columns_are_made_in_memory_and_stored_by_the_next_write(stored, tmp_path, monkeypatch):
     made, old = [], components.COLUMNS
-    newer = old._replace(layout=99, make=lambda rows: made.append(len(rows)) or old.make(rows))
+    newer = old._replace(
+        recipe=lambda _: 99, make=lambda rows: made.append(len(rows)) or old.make(rows)
+    )
     monkeypatch.setattr(segment, "COLUMNS", newer)
     monkeypatch.setattr(
         segment, "COMPONENTS", [newer if c is old else c for c in segment.COMPONENTS]
@@ -58,3 +60,40 @@ def test_an_old_tree_is_scanned_and_rebuilt_by_the_next_write(stored, tmp_path, 
     index = annidx.open(tmp_path)
     assert (contents(index), answers(index)) == stored
     assert searched
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda index: index.index_text(["word"]),
+        lambda index: index.calibrate(points(100, 256)),
+        lambda index: index.update(range(3000), [{"word": "new"}] * 3000),
+    ],
+)
+def test_a_write_to_one_component_leaves_the_vectors_and_their_graph(write, tmp_path, monkeypatch):
+    monkeypatch.setattr("annidx.kinds.graph.kind.FEWEST_ROWS", 1)
+    rows = points(3000, 256)
+    index = annidx.build(rows, path=tmp_path, kind="graph", payloads=[{"word": "old"}] * 3000)
+    before = segment_names(tmp_path)
+    write(index)
+    index.close()
+    written = [file for file in tmp_path.iterdir() if file.name not in before]
+    assert 0 < sum(file.stat().st_size for file in written) < rows.nbytes / 4
+    assert segment_names(tmp_path) != before
+    annidx.open(tmp_path).verify()
+
+
+def test_payloads_that_are_replaced_in_place_reach_filters_text_and_other_handles(tmp_path):
+    payloads = [{"n": n, "word": "old"} for n in range(400)]
+    index = annidx.build(
+        points(400), path=tmp_path, kind="flat", payloads=payloads, text_fields=["word"]
+    )
+    index.delete([7])
+    index.add(points(2), payloads=payloads[:2])
+    reader, before = annidx.open(tmp_path), index.snapshot()
+    index.update([401, *range(300, 100, -1)], [{"word": "new"}] * 201)
+    assert (reader.info()["deleted"], len(reader)) == (2, 401)
+    assert reader.page({"word": "new"}, limit=999).ids.tolist() == [*range(101, 301), 401]
+    assert len(reader.search_text("old", 999).ids) == 200
+    assert reader.get([300]).payloads == [{"n": 300, "word": "new"}]
+    assert before.count({"word": "old"}) == 401

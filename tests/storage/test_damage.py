@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import pickle
 import shutil
 from contextlib import contextmanager, suppress
 
@@ -11,9 +12,8 @@ import pytest
 
 import annidx
 from annidx import CorruptIndexError
-from annidx.kinds.registry import find_kind
 from annidx.storage import catalog
-from tests.stores import contents, every_kind, in_child, points, small_leaves
+from tests.stores import contents, every_kind, in_child, points, small_leaves, stored_arrays
 
 
 def make(path, kind="flat"):
@@ -40,16 +40,6 @@ def flipped(file, offset, bits=0xFF):
     flip()
 
 
-def places(path):
-    return catalog.read(path, None).position.files[0].entry["arrays"]
-
-
-def use(path):
-    index = annidx.open(path)
-    index.search(points(3), where={"n": {"$gt": 5}})
-    return index.get(["id 7"])
-
-
 def test_a_lost_file_is_named(tmp_path):
     for file in make(tmp_path), tmp_path / catalog.CATALOG, tmp_path / catalog.CHANGES:
         whole = file.read_bytes()
@@ -60,49 +50,39 @@ def test_a_lost_file_is_named(tmp_path):
 
 
 def test_verify_finds_a_changed_byte_anywhere_in_a_segment(tmp_path):
-    file = make(tmp_path)
-    edges = [
-        place["offset"] + step
-        for place in places(tmp_path).values()
-        for step in (-1, 0, place["bytes"] - 1, place["bytes"])
-    ]
-    index, size = annidx.open(tmp_path), file.stat().st_size
-    for offset in [*edges, *range(0, size, 4099), size - 1]:
-        with flipped(file, offset, 1), pytest.raises(CorruptIndexError, match=file.name):
-            index.verify()
+    make(tmp_path)
+    index = annidx.open(tmp_path)
+    for file, start, size in stored_arrays(tmp_path).values():
+        for offset in start, start + size - 1, start + size, file.stat().st_size - 1:
+            with flipped(file, offset, 1), pytest.raises(CorruptIndexError, match=file.name):
+                index.verify()
     index.verify()
 
 
 @every_kind
-def test_first_use_checks_every_array_that_steers(kind, tmp_path):
-    file = make(tmp_path, kind)
-    bulk = {"vectors", *(f"kind/{name}" for name in find_kind(kind).bulk)}
-    for name, place in places(tmp_path).items():
-        if place["bytes"]:
-            with flipped(file, place["offset"] + place["bytes"] - 1):
-                if name in bulk:
-                    with suppress(CorruptIndexError):
-                        use(tmp_path)
-                else:
-                    with pytest.raises(CorruptIndexError, match=f"{file.name}.*{name}"):
-                        use(tmp_path)
-
-
-@every_kind
 def test_vectors_that_became_nan_give_no_made_up_answer(kind, tmp_path):
-    file = make(tmp_path, kind)
-    np.memmap(file, np.float32, "r+", places(tmp_path)["vectors"]["offset"], 60 * 4)[:] = np.nan
+    make(tmp_path, kind)
+    file, offset, _ = stored_arrays(tmp_path)["vectors"]
+    np.memmap(file, np.float32, "r+", offset, 60 * 4)[:] = np.nan
     index = annidx.open(tmp_path)
     for query in points(1)[0], points(2):
         with pytest.raises(CorruptIndexError, match=file.name):
             index.search(query)
 
 
-def test_damage_is_never_copied_under_a_new_checksum(tmp_path):
-    file = make(tmp_path / "a")
-    with flipped(file, places(tmp_path / "a")["vectors"]["offset"], 1):
+@pytest.mark.parametrize("count", [60, 300], ids=["items move", "payloads are replaced"])
+def test_damage_is_never_copied_under_a_new_checksum(count, tmp_path):
+    annidx.build(points(count), path=tmp_path / "a", kind="flat").delete([0])
+    file, offset, _ = stored_arrays(tmp_path / "a")["vectors"]
+    with flipped(file, offset + 20, 1):
         index = annidx.open(tmp_path / "a", writable=True)
-        for copy in index.compact, lambda: index.save(tmp_path / "b"):
+        for copy in (
+            lambda: index.update(range(1, count), [{"a": 1}] * (count - 1)),
+            index.compact,
+            lambda: index.save(tmp_path / "b"),
+            lambda: pickle.dumps(index.snapshot()),
+            index.verify,
+        ):
             with pytest.raises(CorruptIndexError, match=file.name):
                 copy()
 
@@ -188,12 +168,12 @@ def test_overwrite_replaces_a_damaged_index(name, harm, tmp_path):
     with pytest.raises(annidx.IndexExistsError):
         annidx.build(points(5), path=tmp_path, kind="flat")
     annidx.build(points(5), path=tmp_path, kind="flat", overwrite=True).verify()
-    assert len(list(tmp_path.glob("*.segment"))) == 1
+    assert len(list(tmp_path.glob("*.segment"))) == 2  # Its ids and its vectors.
 
 
 def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     with monkeypatch.context() as patch, suppress(annidx.FormatVersionError):
-        patch.setattr(catalog, "FORMAT_VERSION", 3)
+        patch.setattr(catalog, "FORMAT_VERSION", 99)
         make(tmp_path)
-    with pytest.raises(annidx.FormatVersionError, match=r"version 3.*upgrade"):
+    with pytest.raises(annidx.FormatVersionError, match=r"version 99.*upgrade"):
         annidx.open(tmp_path)

@@ -182,8 +182,11 @@ def test_a_merge_that_fails_at_any_step_keeps_the_writes_made_meanwhile(
 
 
 @pytest.mark.parametrize("failure", [refuse, crash])
-def test_an_upgrade_of_format_1_that_fails_at_any_step_loses_nothing(failure, tmp_path):
-    shutil.unpack_archive(FIXTURES / "format-1-flat.tar.xz", tmp_path / "old", filter="data")
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_upgrade_that_fails_at_any_step_loses_nothing(version, failure, tmp_path):
+    shutil.unpack_archive(
+        FIXTURES / f"format-{version}-flat.tar.xz", tmp_path / "old", filter="data"
+    )
     original, path = min((tmp_path / "old").glob("*l2*")) / "index", tmp_path / "copy"
     held = contents(annidx.open(original))
 
@@ -207,7 +210,7 @@ def assert_the_next_writer_tidies_up(path, held):
         index.set_metadata(index.metadata)
     index = annidx.open(path)
     assert contents(index) == held
-    assert not any(part.segment.lacking for part in index._store.read().flushed)
+    assert all(part.segment.is_finished for part in index._store.read().flushed)
     assert count_files(path) == 3 + index.info()["segments"]
     index.close()
     shutil.rmtree(path)
@@ -251,13 +254,13 @@ def test_everything_is_synced_before_anything_depends_on_it(original):
     with stepping(record):
         index.compact()
     assert events == [
-        "fsync .segment",
+        *["fsync .segment"] * 2,
         "fsync .next",
         "fsync folder",
         "replace .next",
         "fsync folder",
         "fsync folder",
-        "unlink .segment",
+        *["unlink .segment"] * 2,
     ]
 
 

@@ -9,6 +9,7 @@ import pytest
 import annidx
 from annidx.storage.codec import FORMAT_VERSION
 from tests import naive
+from tests.manual import ROOT
 from tests.naive_filter import fields_of, matches
 from tests.naive_text import bm25
 from tests.storage.samples import FIXTURES
@@ -16,8 +17,10 @@ from tests.stores import contents, every_kind
 
 
 @every_kind
-def test_the_current_format_has_a_fixture(kind):
-    assert (FIXTURES / f"format-{FORMAT_VERSION}-{kind}.tar.xz").exists()
+def test_the_last_released_format_has_a_fixture(kind):
+    is_unreleased = "## Unreleased" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    made = {int(file.name.split("-")[1]) for file in FIXTURES.glob(f"format-*-{kind}.tar.xz")}
+    assert max(made) >= FORMAT_VERSION - is_unreleased
 
 
 def assert_recall_as_before(index, vectors, queries, answers):
@@ -31,6 +34,7 @@ def assert_recall_as_before(index, vectors, queries, answers):
     assert 0.89 <= (now <= tenth).mean() < 1  # That version, too, kept to within 0.01.
 
 
+@pytest.mark.filterwarnings("ignore:the filter names 'tags'")
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("*.tar.xz")), ids=lambda file: file.name)
 def test_a_stored_index_opens_whole(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path, filter="data")

@@ -17,7 +17,8 @@ from annidx.search.fusion import fuse
 from annidx.text import postings
 from annidx.text.bm25 import WINDOW
 from tests.naive_text import bm25, first_of_each_group
-from tests.storage.test_damage import flipped, places
+from tests.storage.test_damage import flipped
+from tests.stores import stored_arrays
 from tests.stores import on_a_line
 
 
@@ -154,12 +155,11 @@ def test_text_is_stored_with_the_vectors(tmp_path):
 
 def test_damaged_postings_are_named_before_a_kernel_reads_them(tmp_path):
     built(TEXTS, path=tmp_path).close()
-    [file], stored = tmp_path.glob("*.segment"), places(tmp_path)
-    names = [name for name in stored if name.startswith("text/")]
-    assert names
-    for name in names:
+    stored = {name: place for name, place in stored_arrays(tmp_path).items() if "text/" in name}
+    assert stored
+    for name, (file, offset, _) in stored.items():
         damage = pytest.raises(annidx.CorruptIndexError, match=f"{file.name}.*{name}")
-        with flipped(file, stored[name]["offset"]), damage:
+        with flipped(file, offset), damage:
             annidx.open(tmp_path).search_text("red")
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from annidx.api.checks.vectors import Vectors
 from annidx.engine.ids import ABSENT, last_of_each
 from annidx.engine.limits import MAX_INT_ID
-from annidx.engine.rows import PIECE_BYTES, Rows, objects
+from annidx.engine.rows import PIECE_BYTES, Rows, objects, up_to_bytes
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.validity import to_stored
 from annidx.errors import InputError, Remedy, concerning
@@ -63,7 +63,7 @@ class Intake:
         while start < total:
             stop, payloads = min(total, start + 1 + PIECE_BYTES // settings.row_bytes), None
             if self._payloads is not None:
-                payloads = objects(up_to_a_piece(islice(self._payloads, stop - start)))
+                payloads = objects(up_to_bytes(islice(self._payloads, stop - start), PIECE_BYTES))
                 stop = start + len(payloads)
             given = self._vectors.read(start, stop, settings)
             vectors = to_stored(given, settings.metric, settings.dtype, start)
@@ -126,12 +126,3 @@ def encoded(payloads: object, count: int, each: str = "vector") -> Iterator[byte
         raise _miscounted(count, each, seen)
 
     return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count, each)))))
-
-
-def up_to_a_piece(payloads: Iterable[bytes]) -> Iterator[bytes]:
-    size = 0
-    for payload in payloads:
-        yield payload
-        size += len(payload)
-        if size >= PIECE_BYTES:
-            return

@@ -27,24 +27,26 @@ BACKLOG_UNMERGED = 24
 _WORTH_INDEXING = 1 / 4
 
 
-def next_job(snapshot: Snapshot, free: list[Part], most: float, *, eager: bool) -> list[Part]:
+def next_job(
+    snapshot: Snapshot, free: list[Part], most: float, *, in_background: bool
+) -> list[Part]:
     """Which of the free parts to rebuild together, with at most so many rows. None may be due.
 
-    `eager` is for a caller who waits for all the work, and so wants it done in the fewest steps.
+    Unless the work is `in_background`, a caller waits for it all, and so wants the fewest steps.
     """
     new = unindexed(free)
     indexed = [part for part in free if part not in new]
-    if not (eager or _is_in_use(snapshot) or _scan_backlog(new) >= _WORTH_INDEXING):
-        new = [part for part in new if part.segment.layouts]  # Those that had an index, once.
+    if in_background and not _is_in_use(snapshot) and _scan_backlog(new) < _WORTH_INDEXING:
+        new = [part for part in new if part.segment.was_indexed]
     incoming = rows_of(new)
     along = _due(snapshot, indexed, incoming, most)
     jobs = [new + along]
-    if not eager:
+    if in_background:
         longest, alone = _LONGEST_WAIT * incoming, _due(snapshot, indexed, 0, most)
         near = [part for part in along if part.count <= longest or _is_cheap(part, incoming)]
         jobs = [alone if rows_of(alone) > longest else [], new + near, new]
-    if eager or most == math.inf:  # No other job is running.
-        jobs += ([part] for part in indexed if part.segment.due)
+    if not in_background or most == math.inf:  # No other job is running.
+        jobs += ([part] for part in indexed if not part.segment.is_finished)
     return next((job for job in jobs if job and rows_of(job) <= most), [])
 
 
@@ -58,7 +60,7 @@ def rows_of(parts: Iterable[Part]) -> int:
 
 def backlog(snapshot: Snapshot, parts: list[Part]) -> float:
     """The work on these parts, as a share of what may wait without slowing the writers."""
-    unmerged = len(next_job(snapshot, parts, math.inf, eager=True)) / BACKLOG_UNMERGED
+    unmerged = len(next_job(snapshot, parts, math.inf, in_background=False)) / BACKLOG_UNMERGED
     # Steeply, since waits are measured by small merges, and it is large ones that fall behind.
     return max(_scan_backlog(unindexed(parts)), unmerged**4)
 

@@ -7,51 +7,53 @@ import numpy as np
 
 from annidx.engine.ids import ABSENT
 from annidx.engine.rows import Rows
-from annidx.engine.segment import Segment, unindexed_segment
+from annidx.engine.segment_building import under_settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.engine.write_buffer import WriteBuffer
 from annidx.storage.arrays import Array
 
 
-def carried_over(before: Snapshot, after: Snapshot, now: Snapshot) -> Snapshot | None:
+def rebased(before: Snapshot, after: Snapshot, now: Snapshot) -> Snapshot | None:
     """`now`, changed as `before` was into `after`. None if other writes have made that pointless.
 
     Between them, writes can only have added segments and deleted rows, or else they have replaced
-    the very segments that were rebuilt. So what is gone from those is deleted from the new ones.
+    or changed the very segments that were rebuilt. So what is gone from those is deleted from the
+    new ones.
     """
-    old, new, current = _by_identity(before), _by_identity(after), _by_identity(now)
-    sources = [part for identity, part in old.items() if identity not in new]
-    if not now.settings.equals(before.settings) or any(p.identity not in current for p in sources):
+    old, new, current = _by_version(before), _by_version(after), _by_version(now)
+    sources = [version for version in old if version not in new]
+    if not now.settings.equals(before.settings) or any(one not in current for one in sources):
         return None
-    gone = [_ids_deleted(part, current[part.identity]) for part in sources]
+    gone = [_ids_deleted(old[version], current[version]) for version in sources]
     if before.buffer and not after.buffer:
         for rows in before.buffer.pieces():
             now, changed = _without_copies(now, rows)
             gone.append(changed)
-    made = [part for identity, part in new.items() if identity not in old]
+    made = [part for version, part in new.items() if version not in old]
     for ids in filter(len, gone):
         made = [_without_ids(part, ids) for part in made]
 
-    kept = [part for part in now.flushed if part.identity in new or part.identity not in old]
-    buffer = now.buffer if now.buffer and (now.buffer.count or after.buffer) else None
+    kept = [part for part in now.flushed if part.segment.version not in sources]
     if after.settings is not before.settings:
         now = replace(now, settings=after.settings)
-        kept = [Part(_under_settings_of(after, part, new), part.live) for part in kept]
-        if buffer and (buffered := now.buffer_rows):
-            buffer = Part(WriteBuffer([buffered], after.settings), buffer.live)
+        kept = [part.with_segment(under_settings(part.segment, after.settings)) for part in kept]
     if after.had_gaps != before.had_gaps:
         now = replace(now, had_gaps=after.had_gaps)
-    return now.rearranged(kept + made, buffer)
+    # The buffer's deleted rows are dropped, since `compact` promises that no file holds them.
+    buffered = list(now.buffer.pieces()) if now.buffer else []
+    return now.rearranged(
+        kept + made, Part(WriteBuffer(buffered, now.settings)) if buffered else None
+    )
 
 
-def _by_identity(snapshot: Snapshot) -> dict[Hashable, Part]:
-    return {part.identity: part for part in snapshot.flushed}
+def _by_version(snapshot: Snapshot) -> dict[Hashable, Part]:
+    return {part.segment.version: part for part in snapshot.flushed}
 
 
 def _ids_deleted(was: Part, now: Part) -> Array:
     if now.count == was.count:
         return np.empty(0)
-    return was.segment.ids.take(np.flatnonzero(was.mask() & ~now.live))
+    return was.segment.ids.take(now.deleted_rows.since(was.deleted_rows))
 
 
 def _without_ids(part: Part, ids: Array) -> Part:
@@ -78,10 +80,3 @@ def _are_equal(some: Rows, others: Rows) -> list[bool]:
         return rows.vectors[at].tobytes(), b"" if rows.payloads is None else rows.payloads[at]
 
     return [values(some, at) == values(others, at) for at in range(len(some))]
-
-
-def _under_settings_of(after: Snapshot, part: Part, known: dict[Hashable, Part]) -> Segment:
-    """What was made of a segment that the rebuild never saw suits the old settings only."""
-    if part.identity in known:
-        return known[part.identity].segment
-    return unindexed_segment(part.segment.arrays, after.settings)

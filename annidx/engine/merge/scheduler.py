@@ -12,6 +12,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from itertools import count
 from time import monotonic, sleep
 from typing import Any, NamedTuple, TypeAlias
 
@@ -19,7 +20,7 @@ from annidx.engine import builder
 from annidx.engine.claims import Claims
 from annidx.engine.merge import policy
 from annidx.engine.merge.pacing import Pace
-from annidx.engine.merge.rebase import carried_over
+from annidx.engine.merge.rebase import rebased
 from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
@@ -41,7 +42,7 @@ RETRY_SECONDS = 30.0
 MOST_UNINDEXED = 48
 _SHARE_BESIDE = 1 / 2  # Of a running job's rows, which a job beside it may have.
 _PUBLISHING_SECONDS = 2.0
-_POLL_SECONDS = 0.005
+_POLL_SECONDS, _POLLS_PER_LOOK_AT_THE_LOCK = 0.005, 200
 
 _log = logging.getLogger("annidx")
 _mergers: "weakref.WeakSet[Merger]" = weakref.WeakSet()
@@ -88,16 +89,23 @@ class Merger:
         while not is_done:
             with self._claiming() as claims:
                 before = self._claim_all(claims)
-                after = change(before, claims.keep)
-                is_done = after is before or self._publish(claims, before, after, patient=False)
+                after = change(before, claims.write_arrays)
+                is_done = after is before or self._publish(
+                    claims, before, after, in_background=False
+                )
         if after is not before:
             self._after(newest := store.read(), newest)
+
+    def is_free(self, part: Part) -> bool:
+        """Whether no merge of any process has claimed this part."""
+        with self._store.claims() as claims:
+            return claims.take(part.identity)
 
     def settle(self) -> None:
         """Do all that is due, and wait for the jobs of this index's threads."""
         self._failed = {}
         while True:
-            self._work(eager=True)
+            self._work(in_background=False)
             if not (threads := self._running()):
                 return
             threads[0].join()
@@ -139,8 +147,8 @@ class Merger:
 
     def _owes_work(self) -> bool:
         snapshot = self._store.read()
-        inherited = any(not part.segment.layouts for part in snapshot.flushed)
-        due = (self._has_written or inherited) and self._plan(snapshot, set(), eager=True)
+        inherited = any(not part.segment.was_indexed for part in snapshot.flushed)
+        due = (self._has_written or inherited) and self._plan(snapshot, set(), in_background=False)
         return bool(due or self._running() or self._failed)
 
     def _with_few_unindexed(self, snapshot: Snapshot) -> Snapshot:
@@ -149,16 +157,16 @@ class Merger:
         with self._store.claims() as claims, suppress(AnnidxError):  # Damage must block no write.
             free = [part for part in parts if claims.take(part.identity)]
             if len(free) > MOST_UNINDEXED:
-                return builder.join_smallest(snapshot, free, self._store.keep)
+                return builder.join_smallest(snapshot, free, self._store.write_arrays)
         return snapshot
 
     def _after(self, old: Snapshot, new: Snapshot) -> None:
         self._has_written = True
-        if self._plan(new, self._set_aside(), eager=True):
+        if self._plan(new, self._set_aside(), in_background=False):
             is_small = sum(map(policy.cost, new.flushed)) <= SMALL_INDEX_BYTES
             if is_small or new.count > 2 * old.count:  # The write is most of the index.
-                self._work(eager=True)
-            elif self._plan(new, self._set_aside(), eager=False):
+                self._work(in_background=False)
+            elif self._plan(new, self._set_aside(), in_background=True):
                 self._start(new.settings)
         self._pace.wait(new.bases[-1] - old.bases[-1], self._backlog)
 
@@ -179,7 +187,7 @@ class Merger:
             with suppress(RuntimeError):
                 thread.start()
         if thread.ident is None:  # The system has no thread to give.
-            self._work(eager=True)
+            self._work(in_background=False)
 
     def _backlog(self) -> float:
         with suppress(AnnidxError):
@@ -189,18 +197,31 @@ class Merger:
         return 0.0
 
     def _claim_all(self, claims: Claims) -> Snapshot:
-        """Outwait the jobs of all processes. The snapshot lacks only rows that came meanwhile."""
+        """Wait until no process is merging, then claim every segment.
+
+        The snapshot lacks only rows that came meanwhile. Only whoever has the first segment waits
+        with claims in hand, so two such rebuilds never wait for each other.
+        """
         mine: set[Hashable] = set()
         first = {part.identity for part in self._store.read().flushed}
-        while True:
+        for attempt in count(1):
             snapshot = self._store.read()
             others = [part for part in snapshot.flushed if part.identity not in mine]
             mine.update(part.identity for part in others if claims.take(part.identity))
             taken = [part for part in others if part.identity not in mine]
-            if not any(part.identity in first or part.segment.layouts for part in taken):
-                flushed = tuple(part for part in snapshot.flushed if part not in taken)
-                return replace(snapshot, flushed=flushed)
+            if not any(part.identity in first or part.segment.was_indexed for part in taken):
+                break
+            if snapshot.flushed[0] in taken:
+                claims.close()
+                mine.clear()
+            if attempt % _POLLS_PER_LOOK_AT_THE_LOCK == 0:
+                # A merge cannot end during a transaction, whose owner may be waiting for this call.
+                with self._store.write(self._lock_timeout()):
+                    pass
             sleep(_POLL_SECONDS)
+        return replace(
+            snapshot, flushed=tuple(part for part in snapshot.flushed if part not in taken)
+        )
 
     # Jobs
 
@@ -208,19 +229,21 @@ class Merger:
         now = monotonic()
         return {key for key, failure in self._failed.items() if failure.retry_at > now}
 
-    def _plan(self, snapshot: Snapshot, excluded: set[Hashable], *, eager: bool) -> list[Part]:
+    def _plan(
+        self, snapshot: Snapshot, excluded: set[Hashable], *, in_background: bool
+    ) -> list[Part]:
         jobs = list(self._jobs.values())
         excluded = excluded.union(part.identity for job in jobs for part in job)
         free = [part for part in snapshot.flushed if part.identity not in excluded]
         most = _SHARE_BESIDE * min(map(policy.rows_of, jobs), default=math.inf)
-        return policy.next_job(snapshot, free, most, eager=eager)
+        return policy.next_job(snapshot, free, most, in_background=in_background)
 
     def _work_in_background(self) -> None:
         with blas_limited(1):  # OpenBLAS can hang if a thread forks while its own are busy.
-            self._work(eager=False)
+            self._work(in_background=True)
 
     @interruptible
-    def _work(self, *, eager: bool) -> None:
+    def _work(self, *, in_background: bool) -> None:
         taken: set[Hashable] = set()
         while not self._is_stopped:
             parts: list[Part] = []
@@ -228,7 +251,9 @@ class Merger:
                 with self._claiming() as claims:
                     with self._planning:
                         snapshot = self._store.read()
-                        parts = self._plan(snapshot, taken | self._set_aside(), eager=eager)
+                        parts = self._plan(
+                            snapshot, taken | self._set_aside(), in_background=in_background
+                        )
                         self._jobs[claims] = parts
                         if not parts:
                             del self._jobs[claims]
@@ -236,7 +261,7 @@ class Merger:
                     if lost := [p.identity for p in parts if not claims.take(p.identity)]:
                         taken.update(lost)
                     else:
-                        self._run(claims, parts, patient=not eager)
+                        self._run(claims, parts, in_background=in_background)
             except LockTimeoutError:
                 return  # The writer that has the lock will find the work still due.
             except Exception as error:
@@ -244,7 +269,7 @@ class Merger:
                 if not parts:
                     return
 
-    def _run(self, claims: Claims, planned: list[Part], *, patient: bool) -> None:
+    def _run(self, claims: Claims, planned: list[Part], *, in_background: bool) -> None:
         before, started = self._store.read(), monotonic()
         current = {part.identity: part for part in before.flushed}
         if any(part.identity not in current for part in planned):
@@ -252,9 +277,9 @@ class Merger:
             self._sweep()
             return
         parts = [current[part.identity] for part in planned]
-        after = builder.rebuilt(before, parts, claims.keep, patient)
+        after = builder.rebuilt(before, parts, claims.write_arrays, in_background)
         self._pace.record(policy.rows_of(parts), monotonic() - started)
-        self._publish(claims, before, after, patient=patient)
+        self._publish(claims, before, after, in_background=in_background)
 
     @contextmanager
     def _claiming(self) -> Iterator[Claims]:
@@ -273,15 +298,17 @@ class Merger:
         with suppress(AnnidxError), self._store.write(0):
             pass
 
-    def _publish(self, claims: Claims, before: Snapshot, after: Snapshot, *, patient: bool) -> bool:
-        """Whether the rebuild still applied. A patient one outwaits any transaction."""
+    def _publish(
+        self, claims: Claims, before: Snapshot, after: Snapshot, *, in_background: bool
+    ) -> bool:
+        """Whether the rebuild still applied. One in the background outwaits any transaction."""
         store, started = self._store, monotonic()
         while True:
             try:
                 # The claims end under the lock, so that this write sweeps what it has replaced.
-                timeout = _PUBLISHING_SECONDS if patient else self._lock_timeout()
+                timeout = _PUBLISHING_SECONDS if in_background else self._lock_timeout()
                 with store.write(timeout, lambda *_: claims.close()) as draft:
-                    merged = carried_over(before, after, draft.snapshot)
+                    merged = rebased(before, after, draft.snapshot)
                     if merged is None or not claims.are_in(store.path):
                         claims.close()
                         return False
@@ -290,7 +317,9 @@ class Merger:
             except LockTimeoutError:
                 is_awaited = self._is_closed or not threading.main_thread().is_alive()
                 waited = monotonic() - started
-                if not patient or (is_awaited and waited > min(store.lock_timeout, LOCK_TIMEOUT)):
+                if not in_background or (
+                    is_awaited and waited > min(store.lock_timeout, LOCK_TIMEOUT)
+                ):
                     raise
 
     def _report(self, error: Exception, parts: list[Part]) -> None:

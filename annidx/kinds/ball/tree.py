@@ -58,7 +58,7 @@ class BallTree:
     gives one more bound.
     """
 
-    BULK = frozenset({"centres", "shells", "spokes"})
+    LAZILY_CHECKED = frozenset({"vectors"})
 
     def __init__(
         self, vectors: Array, arrays: Mapping[str, Array], metric: Metric, *, voronoi: bool

@@ -46,7 +46,7 @@ class BBD(Kind):
     metrics = frozenset({"l2", "l1", "linf", "cosine", "haversine"})
     # Every tree takes a seed, though this one draws nothing at random.
     options: ClassVar = {"leaf_size": Option(64, 1, 1 << 20), "seed": SEED}
-    bulk = frozenset({"leaves", "bounds", "nodes", "cuts", "boxes"})
+    lazily_checked = frozenset({"vectors", "leaves", "bounds", "nodes", "cuts", "boxes"})
     takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:

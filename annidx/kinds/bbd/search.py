@@ -9,9 +9,12 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, lean_kernel, routine
 from annidx.kernels import simd
+from annidx.kernels.checksums import CODES
 from annidx.kernels.collector import (
     TIGHTENS,
     Collector,
+    check_part,
+    check_rows,
     discard,
     is_eligible,
     measure,
@@ -140,6 +143,7 @@ def _walk(
     skipped, values_read, fetched = np.inf, 2 * WIDTH * dim, -1
 
     depth, path[0] = 0, len(children) - 1
+    check_part(best, query, CODES, bounds, path[0] * 2 * WIDTH * dim, 2 * WIDTH * dim)
     simd.store(unvisited, 0, rdists_to_children(metric, bounds, path[0], point))
     while depth >= 0:
         node, rdists = children[path[depth]], simd.load(unvisited, depth * WIDTH, WIDTH)
@@ -156,9 +160,11 @@ def _walk(
             path[depth] = first
             simd.prefetch(children[first], 0)
             simd.prefetch(children[first], WIDTH)
+            check_part(best, query, CODES, bounds, first * 2 * WIDTH * dim, 2 * WIDTH * dim)
             simd.store(unvisited, depth * WIDTH, rdists_to_children(metric, bounds, first, point))
             values_read += 2 * WIDTH * dim
         elif size < 0:
+            check_rows(best, query, vectors, first, 1)
             shared = distance(metric, vectors[first], point)
             spend(best, query, 1, vectors.strides[0])
             _offer_twins(best, query, shared, eligible, range(first, first - size))
@@ -171,6 +177,7 @@ def _walk(
                 _fetch_leaf(leaves, node[lane], dim)
                 fetched = node[lane, FIRST]
             values_read += size * dim
+            check_part(best, query, CODES, leaves, first * dim, size * dim)
             for at in range(0, size, WIDTH):
                 rdists = rdists_to_points(metric, leaves, first * dim + at, size, point)
                 near = simd.at_most(rdists, simd.splat(for_points, WIDTH))

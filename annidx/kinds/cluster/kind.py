@@ -39,7 +39,7 @@ class Cluster(Kind):
     name = "cluster"
     metrics = EUCLIDEAN | {"l1", "linf"}
     options: ClassVar = {"leaf_size": Option(None, 1, 2**31 - 1), "seed": SEED}
-    bulk = QuantizedTree.BULK
+    lazily_checked = QuantizedTree.LAZILY_CHECKED
     takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
@@ -80,11 +80,9 @@ class Cluster(Kind):
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])
         query_sets = calibration_sets(self._tree, queries, rng)
-        return self._tabulate(query_sets, queries, rng) if query_sets else {}
+        return self._tabulate(query_sets) if query_sets else {}
 
-    def _tabulate(
-        self, query_sets: list[CalibrationSet], queries: Array | None, rng: np.random.Generator
-    ) -> dict[str, Array]:
+    def _tabulate(self, query_sets: list[CalibrationSet]) -> dict[str, Array]:
         tables = tabulate("probes", probe_climber(self._tree, query_sets[0]), query_sets)
         return {EXACT_COSTS: query_sets[0].costs, **tables}
 
@@ -115,7 +113,7 @@ class Cluster(Kind):
 class BallCluster(Kind):
     """`cluster` under l1 and linf."""
 
-    bulk = BallTree.BULK
+    lazily_checked = BallTree.LAZILY_CHECKED
     takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:

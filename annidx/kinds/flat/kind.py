@@ -42,7 +42,7 @@ def _runs(rows: int) -> Shape:
 class Flat(Kind):
     name = "flat"
     metrics = frozenset(METRICS)
-    bulk = QuantizedTree.BULK
+    lazily_checked = QuantizedTree.LAZILY_CHECKED
     takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:

@@ -4,6 +4,7 @@ Whatever needs a proof is the tree's, and so is any search for which the graph w
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ _ROWS_PER_NEIGHBOUR = 16  # Below this, most of the rows of a scan would be rera
 class Graph(Cluster):
     name = "graph"
     metrics = frozenset({"l2", "cosine", "ip"})
-    bulk = Cluster.bulk | {NODES}
+    lazily_checked = Cluster.lazily_checked | {NODES}  # No proof rests on the nodes.
+    has_graph = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         self._graph = ProximityGraph(vectors, arrays, metric) if NODES in arrays else None
@@ -35,19 +37,17 @@ class Graph(Cluster):
     def _methods(self) -> dict[str, Method]:
         return super()._methods() | ({"walks": self._graph.method} if self._graph else {})
 
-    def _tabulate(
-        self, query_sets: list[CalibrationSet], queries: Array | None, rng: np.random.Generator
-    ) -> dict[str, Array]:
-        tables, (size, dim) = super()._tabulate(query_sets, queries, rng), self.vectors.shape
+    def link(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
+        (size, dim), rng = self.vectors.shape, np.random.default_rng(options["seed"])
         if size < FEWEST_ROWS or not FEWEST_DIM <= dim <= MOST_DIM:
-            return tables
+            return {}
         space = choose_space(self.metric, self.vectors, queries, rng)
         nodes = build_nodes(self.metric, space, self.vectors, self._tree.leaves, rng)
-        arrays = {NODES: nodes, **dict(zip(STORED_SPACE, space, strict=True))}
-        for array in arrays.values():
-            array.flags.writeable = False  # As they will be once stored, so kernels compile once.
-        graph = ProximityGraph(self.vectors, arrays, self.metric)
-        return tables | arrays | tabulate("walks", graph.climb, query_sets)
+        return {NODES: nodes, **dict(zip(STORED_SPACE, space, strict=True))}
+
+    def _tabulate(self, query_sets: list[CalibrationSet]) -> dict[str, Array]:
+        walks = tabulate("walks", self._graph.climb, query_sets) if self._graph else {}
+        return super()._tabulate(query_sets) | walks
 
     def search_rows_probably(
         self, queries: Array, best: Collector, rows: Array, recall: float

@@ -27,7 +27,7 @@ class Ring(Kind):
     name = "ring"
     metrics = frozenset(METRICS) - {"ip"}
     options: ClassVar = {"leaf_size": Option(64, 1, 1 << 20), "seed": SEED}
-    bulk = BallTree.BULK
+    lazily_checked = BallTree.LAZILY_CHECKED
     takes_narrow_rows = True
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:

@@ -14,7 +14,7 @@ from annidx.kinds.quantize.coarse import dot_block, lanes, less_error, quantize_
 from annidx.kinds.quantize.layout import BLOCK, COUNT, FIRST, IS_LEAF, WORD
 from annidx.kinds.quantize.search.leaves import scan_leaves
 from annidx.kinds.quantize.search.refine import refine, take_largest
-from annidx.kinds.quantize.search.state import Job, owner_of, pair, place_of, skips
+from annidx.kinds.quantize.search.state import Job, check_blocks, owner_of, pair, place_of, skips
 
 # Going in larger steps overlaps more memory fetches; smaller ones tighten the threshold sooner.
 SWEEP_VISITS, SWEEP_CANDIDATES = 64, 512
@@ -34,6 +34,7 @@ def _score_children(job: Job, branch: int, query: int, radius_share: float, gaps
     """Write the distance to each child's mean, less a share of its radius: 1 gives a bound."""
     node, quantizer = job.codes.nodes[branch], job.codes.quantizers[branch]
     blocks, weights = job.codes.blocks, job.visits.weights[-1]
+    check_blocks(job, query, node)
     constant, dot_unit = quantize_query(quantizer, job.points[query], weights)
     word, own_rest = node[WORD], lanes(job.rest_norms[query, 0])
     for i in range(0, node[COUNT], BLOCK):

@@ -9,7 +9,15 @@ from annidx.kinds.quantize.coarse import lanes, leaf_bound, less_error, quantize
 from annidx.kinds.quantize.layout import BLOCK, COUNT, FIRST
 from annidx.kinds.quantize.search.blocks import TOGETHER, scan_blocks, scan_blocks_together
 from annidx.kinds.quantize.search.refine import refine
-from annidx.kinds.quantize.search.state import Job, as_index, owner_of, pair, place_of, skips
+from annidx.kinds.quantize.search.state import (
+    Job,
+    as_index,
+    check_blocks,
+    owner_of,
+    pair,
+    place_of,
+    skips,
+)
 
 
 @routine
@@ -81,6 +89,8 @@ def scan_leaves(job: Job, count: int, held: int, full: int) -> int:
         if i == end:
             leaf = place_of(pairs[i])
             is_cold = i == 0 or place_of(pairs[i - 1]) != leaf
+            if is_cold:
+                check_blocks(job, owner_of(pairs[i]), job.codes.nodes[leaf])
             if i + TOGETHER <= kept and place_of(pairs[i + TOGETHER - 1]) == leaf:
                 start, end = i, i + TOGETHER
                 scan_blocks_together(job, leaf, i, is_cold)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.jit.decorators import Array, helper
-from annidx.kernels.collector import Collector, relax, threshold_from
+from annidx.kernels.checksums import CODES
+from annidx.kernels.collector import Collector, check_part, relax, threshold_from
 from annidx.kernels.metrics import IP
-from annidx.kinds.quantize.layout import Codes
+from annidx.kinds.quantize.layout import BLOCK, COUNT, WORD, Codes
 from annidx.kinds.quantize.transform import Transform, to_radius
 
 QueryState = np.dtype(
@@ -128,6 +129,13 @@ def place_of(both: int) -> int:
 @helper
 def owner_of(both: int) -> int:
     return as_index(both)
+
+
+@helper
+def check_blocks(job: Job, query: int, node: Array) -> None:
+    """Check the codes of a node's members."""
+    words = (node[COUNT] + BLOCK - 1) // BLOCK * (2 * job.visits.weights.shape[1] + BLOCK)
+    check_part(job.best, query, CODES, job.codes.blocks, node[WORD], words)
 
 
 @helper

@@ -58,7 +58,7 @@ def _height(branches: Array) -> int:
 
 
 class QuantizedTree:
-    BULK = frozenset({"blocks", "lines"})
+    LAZILY_CHECKED = frozenset({"vectors", "blocks", "lines"})
 
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         self.vectors, self.metric = vectors, metric
