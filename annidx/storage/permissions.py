@@ -44,8 +44,8 @@ class Permissions(NamedTuple):
 
     def create(self, path: Path) -> None:
         """Make an empty file, unless there is one."""
-        with suppress(FileExistsError):
-            path.touch(self.file_mode, exist_ok=False)
+        if not path.exists():
+            path.touch(self.file_mode)
             self.apply(path)
 
 

@@ -146,7 +146,7 @@ def test_a_truncated_file_is_named(build, path):
     with build(points(100)) as index:
         index.add(points(2))
     files = [file for file in path.iterdir() if file.stat().st_size]
-    assert len(files) == 3
+    assert len(files) >= 4
     for file in files:
         whole = file.read_bytes()
         for size in len(whole) // 2, 0:

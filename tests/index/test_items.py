@@ -11,7 +11,6 @@ import pytest
 
 import annidx
 from annidx import IdNotFoundError, InputError
-from annidx.api.checks import updates
 from annidx.engine.snapshot import Part
 
 
@@ -25,7 +24,8 @@ def test_update_sets_keys_or_replaces_and_keeps_the_vector(index):
 
 
 def test_a_long_update_goes_in_pieces(index, monkeypatch, short_buffer):
-    monkeypatch.setattr(updates, "PIECE_BYTES", 8)
+    monkeypatch.setattr("annidx.engine.updating.PIECE_BYTES", 8)
+    monkeypatch.setattr("annidx.engine.builder.SEGMENT_TEXT_BYTES", 20)
     index.update([*range(10), 0, 9, 0], ({f"k{at}": at} for at in range(13)))
     items = index.page()
     assert items.vectors.ravel().tolist() == items.ids.tolist() == list(range(10))

@@ -4,6 +4,7 @@ import math
 import pickle
 import shutil
 import tempfile
+import threading
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -25,10 +26,12 @@ import annidx
 from annidx.engine import builder, folder_store
 from annidx.engine.merge import policy, scheduler
 from annidx.kinds.registry import kind_names
+from annidx.payloads.filter_parser import parse_filter
 from tests import naive
 from tests.naive_filter import matches
-from tests.stores import contents, small_leaves
+from tests.stores import PROCESSES, contents, points, small_leaves
 
+pytestmark = pytest.mark.filterwarnings("ignore::annidx.api.fields.UnknownFieldWarning")
 numbers = st.integers(0, 60)
 some_numbers = st.lists(numbers, max_size=25)
 vectors = st.lists(st.integers(-4, 4).map(float), min_size=3, max_size=3)
@@ -107,9 +110,22 @@ class Machine(RuleBasedStateMachine):
     def delete(self, chosen):
         where, ids = (chosen, None) if isinstance(chosen, dict) else (None, self.ids(chosen))
         doomed = self.eligible(where, ids)
-        assert self.index.delete(ids, where=where) == len(doomed)
+        held = {field for _, payload in self.items.values() for field in payload or ()}
+        is_misspelt = self.items and not held.issuperset(parse_filter(where).fields)
+        try:
+            assert self.index.delete(ids, where=where) == len(doomed)
+        except annidx.InputError:
+            assert is_misspelt
+            return
+        assert not (is_misspelt and doomed)
         for id_ in doomed:
             del self.items[id_]
+
+    @rule(step=st.integers(1, 4), change=payloads)
+    def update(self, step, change):
+        ids = sorted(self.items)[::step]
+        self.index.update(ids, [change] * len(ids), replace=True)
+        self.items.update((id_, (self.items[id_][0], change)) for id_ in ids)
 
     @rule(action=st.sampled_from(["compact", "compact", "metadata", "metadata", "clear"]))
     def maintain(self, action):
@@ -211,12 +227,12 @@ class MachineWithMerges(Machine):
         store = self.index._store
         claims, before = store.claims(), store.read()
         if what == "compact":
-            after = builder.compact(before, claims.keep)
+            after = builder.compact(before, claims.write_arrays)
         elif what == "settings":
             other = replace(before.settings, columns=None if before.settings.columns else [*"xyz"])
-            after = builder.convert(before, other, claims.keep)
-        elif parts := policy.next_job(before, list(before.flushed), math.inf, eager=True):
-            after = builder.rebuilt(before, parts, claims.keep, hurried=True)
+            after = builder.convert(before, other, claims.write_arrays)
+        elif parts := policy.next_job(before, list(before.flushed), math.inf, in_background=False):
+            after = builder.rebuilt(before, parts, claims.write_arrays, in_background=True)
         else:
             return
         self.rebuilds.append((claims, before, after))
@@ -230,8 +246,74 @@ class MachineWithMerges(Machine):
         if self.transaction:
             self.begin_or_end(commit=True)
         rebuild = self.rebuilds.pop(which % len(self.rebuilds))
-        self.published.append(self.index._merger._publish(*rebuild, patient=False))
+        self.published.append(self.index._merger._publish(*rebuild, in_background=False))
         self.index.verify()
+
+
+REBUILDS = {
+    "compact": annidx.Index.compact,
+    "calibrate": lambda index: index.calibrate(points(100, 3, seed=len(index))),
+    "index_text": lambda index: index.index_text([] if index.info()["text_fields"] else ["tags"]),
+    "close": lambda index: None,
+}
+
+
+def rebuild_and_close(path, name):
+    with annidx.open(path, writable=True) as index:
+        REBUILDS[name](index)
+
+
+class MachineWithRivals(Machine):
+    """Merges run in the background, and threads and processes rebuild and close all at once."""
+
+    def __init__(self):
+        super().__init__("flat")
+
+    @precondition(lambda self: not self.transaction)
+    @rule(
+        rivals=st.lists(
+            st.tuples(st.sampled_from([*REBUILDS]), st.integers(0, 2)), min_size=2, max_size=4
+        ),
+        first=numbers,
+    )
+    def rebuild_at_once(self, rivals, first):
+        def rival(name, place):
+            if place == 0 or not self.path:
+                return threading.Thread(target=REBUILDS[name], args=[self.index], daemon=True)
+            kind = threading.Thread if place == 1 else PROCESSES.Process
+            return kind(target=rebuild_and_close, args=[self.path, name], daemon=True)
+
+        self.upsert_a_run(first, 25)
+        running = [rival(*each) for each in rivals]
+        for each in running:
+            each.start()
+        self.upsert_a_run(first // 2, 12)
+        for each in running:
+            each.join(120)
+            assert not each.is_alive()
+            assert not getattr(each, "exitcode", 0)
+        self.index.verify()
+
+    def teardown(self):
+        if self.transaction:
+            self.begin_or_end(commit=True)
+        with suppress(AttributeError):  # No index was created.
+            self.index.close()
+        super().teardown()
+
+
+@pytest.mark.filterwarnings("error::pytest.PytestUnhandledThreadExceptionWarning")
+def test_any_mix_of_rebuilds_merges_and_closing_ends(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+    monkeypatch.setattr(builder, "BUFFER_ROWS", 10)
+    monkeypatch.setattr(scheduler, "SMALL_INDEX_BYTES", 0)
+    monkeypatch.setattr(policy, "_WORTH_INDEXING", 0)
+    annidx.build(
+        points(9), payloads=[{"a": "b"}] * 9, text_fields=["a"]
+    )  # Children compile nothing.
+    run_state_machine_as_test(
+        MachineWithRivals, settings=settings(max_examples=12, stateful_step_count=25)
+    )
 
 
 def test_an_index_behaves_like_a_dict_with_merges_in_flight(monkeypatch):

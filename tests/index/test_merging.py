@@ -15,13 +15,13 @@ from tests.stores import points
 @pytest.fixture
 def flushed(monkeypatch):
     """The size of each segment that is built."""
-    sizes, flush = [], builder.flush
+    sizes, flush = [], builder.indexed_segment
 
     def counting(pieces, *more, **options):
         sizes.append(sum(map(len, pieces)))
         return flush(pieces, *more, **options)
 
-    monkeypatch.setattr(builder, "flush", counting)
+    monkeypatch.setattr(builder, "indexed_segment", counting)
     return sizes
 
 

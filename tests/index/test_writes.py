@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.engine import segment
+from annidx.engine import segment_building
 from annidx.kinds.registry import find_kind
 from annidx.storage import folder
 from tests.stores import contents, points
@@ -176,7 +176,7 @@ def test_an_index_describes_itself(place):
     info = json.loads(json.dumps(index.info()))
     wanted = {"count": 1, "dim": 2, "dtype": "float64", "segments": 0, "requested_kind": "auto"}
     assert wanted.items() <= info.items()
-    assert (info["format_version"], info["bytes"] > 0) == (2, True)
+    assert (info["format_version"], info["bytes"] > 0) == (3, True)
     assert "1 × 2, l1" in repr(index)
 
 
@@ -184,7 +184,7 @@ def test_auto_follows_the_data_as_it_grows(path, monkeypatch):
     def by_size(vectors, metric):
         return find_kind("flat" if len(vectors) < 1000 else "bbd")
 
-    monkeypatch.setattr(segment, "choose_kind", by_size)
+    monkeypatch.setattr(segment_building, "choose_kind", by_size)
     index = annidx.build(points(200), path=path, options={"leaf_size": 4})
     assert index.kind == "flat"
     for seed in range(20):

@@ -65,12 +65,12 @@ def test_a_replaced_segment_serves_its_readers_and_goes_with_the_last(index, pat
 
 
 def test_a_file_that_cannot_go_yet_hinders_no_write_and_no_other_removal(index, path, monkeypatch):
-    [old], open_file = path.glob("*.segment"), system.open_file
+    old, open_file = min(path.glob("*.segment")), system.open_file
 
-    def refusing(file, flags):
+    def refusing(file, *how):
         if Path(file) == old:
             raise PermissionError(errno.EACCES, "Access is denied")
-        return open_file(file, flags)
+        return open_file(file, *how)
 
     for number in range(8):
         (path / f"{number:032x}.segment").touch()
@@ -176,7 +176,7 @@ def full_syncs(fcntl, monkeypatch):
 def test_on_macos_every_sync_reaches_the_drive(index, full_syncs, monkeypatch):
     monkeypatch.setattr(os, "fsync", None)
     index.compact()
-    assert full_syncs == [False, False, True, True, True]
+    assert full_syncs == [False, False, False, True, True, True]
 
 
 def test_on_macos_fsync_stands_in_only_where_there_is_no_full_sync(index, full_syncs, monkeypatch):

@@ -18,8 +18,7 @@ from annidx.text import postings
 from annidx.text.bm25 import WINDOW
 from tests.naive_text import bm25, first_of_each_group
 from tests.storage.test_damage import flipped
-from tests.stores import stored_arrays
-from tests.stores import on_a_line
+from tests.stores import on_a_line, stored_arrays
 
 
 def assert_best(found, scores, k):
