@@ -8,6 +8,9 @@ from typing import Any
 import annidx
 from annidx.cli.output import Destination
 from annidx.errors import needs_extra
+from annidx.files.wording import printable
+
+_CLASSES_SHOWN, _LONGEST_LABEL = 20, 24
 
 
 def plot_file(path: Path | None) -> Destination | None:
@@ -23,7 +26,7 @@ def plot_evaluation(file: Destination, evaluation: "annidx.Evaluation") -> None:
     from matplotlib.ticker import MaxNLocator, PercentFormatter
 
     ks = list(evaluation.error)
-    with _panels(file, 3) as (by_k, by_rejection, spread):
+    with _panels(file, 4) as (by_k, by_rejection, by_class, spread):
         by_k.plot(ks, [evaluation.forced_error[k] for k in ks], "o-", label="ties broken")
         by_k.plot(ks, [evaluation.error[k] for k in ks], "s--", label="ties rejected")
         by_k.set(title="Error against k", xlabel="k", ylabel="error")
@@ -42,7 +45,25 @@ def plot_evaluation(file: Destination, evaluation: "annidx.Evaluation") -> None:
         for axis in (by_k.yaxis, by_rejection.xaxis, by_rejection.yaxis):
             axis.set_major_formatter(PercentFormatter(1))
 
+        _class_bars(by_class, evaluation)
         _histograms(spread, {"to the nearest row": evaluation.distances})
+
+
+def _class_bars(axes: Any, evaluation: "annidx.Evaluation") -> None:
+    from matplotlib.ticker import PercentFormatter
+
+    k = evaluation.best_k
+    errors, ties = evaluation.error_by_class[k], evaluation.reject_rate_by_class[k]
+    labels = sorted(errors, key=lambda label: errors[label] + ties[label])[-_CLASSES_SHOWN:]
+    places, wrong = range(len(labels)), [errors[label] for label in labels]
+    axes.barh(places, wrong, label="wrong")
+    axes.barh(places, [ties[label] for label in labels], left=wrong, label="ties rejected")
+    names = [printable(str(label))[:_LONGEST_LABEL] for label in labels]
+    axes.set_yticks(places, names, parse_math=False)
+    which = "class" if len(labels) == len(errors) else f"class, the worst {len(labels)}"
+    axes.set(title=f"Error by {which}, at k = {k}", xlabel="share of the class's rows")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend()
 
 
 def plot_diagnosis(file: Destination, diagnosis: "annidx.Diagnosis") -> None:

@@ -106,7 +106,10 @@ def test_a_model_moves_to_an_index_without_changing_its_answers(new_process, mon
     assert_array_equal(first.ids, later.ids[:20])
 
 
-@pytest.mark.parametrize("kind", ["flat", "bbd", "cluster", "ring"])
-def test_a_kernel_that_has_run_counts_as_compiled(kind):
-    assert readiness.is_compiled(kind, "l2", "float64", 3)
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("flat", "float16"), ("bbd", "float64"), ("cluster", "float32"), ("ring", "float64")],
+)
+def test_a_kernel_that_has_run_counts_as_compiled(kind, dtype):
+    assert readiness.is_compiled(kind, "l2", dtype, 3)
     assert not readiness._is_loaded("flat", "complex128")
