@@ -69,6 +69,8 @@ def _load_if_cached(kind: str, metric: str, dtype: str, dim: int) -> None:
     """A search this small loads its kernel from the cache, or else runs in NumPy."""
     rng = np.random.default_rng(0)
     values = 1 + 90 * rng.random((_ROWS, 1)) + 9 * rng.random((_ROWS, dim))
-    vectors = (values / 100 if np.dtype(dtype).kind == "f" or metric == "haversine" else values).astype(dtype)
+    vectors = (
+        values / 100 if np.dtype(dtype).kind == "f" or metric == "haversine" else values
+    ).astype(dtype)
     with build(vectors, kind=kind, metric=metric, dtype=dtype, threads=1) as scratch:
         scratch.search(vectors[:FEWEST_IN_A_BATCH], 1, threads=1)

@@ -22,6 +22,8 @@ _PACKAGE_OF_MODULE = {
     "pykdtree": "pykdtree",
     "scipy": "scipy",
     "sklearn": "scikit-learn",
+    "mapie": "mapie",
+    "crepes": "crepes",
     "lancedb": "lancedb",
     "ray": "ray",
 }

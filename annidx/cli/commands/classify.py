@@ -418,7 +418,9 @@ def _predictions(
     count = len(items.vectors)
     ids = range(count) if items.ids is None else common.as_list(items.ids)
     share_names = [f"p({label})" for label in model.classes_.tolist()]
-    classes: dict[str | None, int] = {spelling(label): at for at, label in enumerate(model.classes_.tolist())}
+    classes: dict[str | None, int] = {
+        spelling(label): at for at, label in enumerate(model.classes_.tolist())
+    }
     for step in common.in_steps(count, _ROWS_A_STEP, report):
         with items.rows_as_lines(step.start):
             decision = model.decide(items.vectors[step])
