@@ -217,7 +217,8 @@ class Neighbors:
             unsettled = []
             for some in _batches(waiting, width):
                 try:
-                    distances, ids = search(queries[some], width)
+                    is_all = len(some) == len(queries)  # That spares a copy.
+                    distances, ids = search(queries if is_all else queries[some], width)
                 except InputError as error:
                     raise error.renumbered(some.item) from None
                 tied = np.flatnonzero((distances[:, 1:] == distances[:, :-1]).any(axis=1))

@@ -7,6 +7,7 @@ rows whose bounds are within reach are then measured in float64, as an index wou
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import reduce
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ _BY_AXIS = "l1", "linf"
 # Seconds on one core.
 _CALL, _PREPARED_VALUE, _MEASURED_VALUE, _MEASURED_ROW = 3e-4, 5e-9, 4e-9, 2e-7
 _PAIR, _PRODUCT, _READ_VALUE, _AXIS_GAP = 6e-10, 2.3e-11, 4e-10, 5e-10
-_WORTH_A_THREAD = 0.01
+_TINY, _WORTH_A_THREAD = 0.002, 0.01
 
 
 class GaveUp(Exception):
@@ -119,7 +120,8 @@ class Scan:
             found[some.start] = hits._replace(queries=hits.queries + some.start)
 
         block = _block_size(self._metric, rows, dim)
-        with blas_limited(1):
+        # Finding BLAS takes longer than a tiny scan does.
+        with blas_limited(1) if seconds > _TINY else nullcontext():
             in_slices(
                 search_block, len(queries), block, threads if seconds > _WORTH_A_THREAD else 1
             )
