@@ -36,6 +36,7 @@ LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 SHARED = (
     "annidx.errors.",
     "annidx.api.coordinates.",
+    "annidx.api.copies.",
     "annidx.api.fields.",
     "annidx.api.lazy_reads.",
     "annidx.api.readiness.",

@@ -141,10 +141,9 @@ class TrainingSet:
     def _writable_index(self) -> "annidx.Index":
         index, ids = self.neighbors.build(), self.neighbors.ids
         if not index.writable:
-            items, info = index.get(ids), index.info()
-            own = {name: info[name] for name in ("metric", "options", "dtype")}
-            own["kind"] = info["requested_kind"]
-            index = annidx.build(items.vectors, ids=ids, payloads=items.payloads, **own)
+            from annidx.api.copies import writable_copy  # Here, because it imports Numba.
+
+            index = writable_copy(index, ids)
             self.neighbors = Neighbors.of_index(index, ids)
         return index
 

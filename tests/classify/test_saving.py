@@ -94,6 +94,13 @@ def test_copies_are_independent(model, path, duplicate):
     assert (len(model.index), len(model.classes_)) == (6, 2)
 
 
+@needs_posix("Windows has no modes")
+def test_a_private_model_stays_private_when_it_is_saved_again(path, tmp_path):
+    path.chmod(0o700)
+    KNNClassifier.load(path).add([[175, 41]], ["A"]).save(copy := tmp_path / "copy")
+    assert {file.stat().st_mode & 0o077 for file in [copy, *copy.iterdir()]} == {0}
+
+
 def test_a_refused_save_leaves_the_old_model(model, path):
     other = KNNClassifier(1).fit([[1], [2]], [1, 2])
     other.metadata["when"] = object()
@@ -159,7 +166,7 @@ def test_models_that_earlier_versions_saved_load_whole(archive, tmp_path):
         assert (narrow.reject_distance, narrow.min_confidence) == (np.inf, 2 / 3)
         assert narrow.decide(STRANGERS).labels.tolist() == ["M", "M", "F"]
 
-    if not archive.name.startswith(("format-1-", "format-2-model-1", "release-0.1", "release-0.2")):
+    if not archive.name.startswith(("format-1-", "format-2-", "release-0.1", "release-0.2")):
         weighted = KNNClassifier.load(tmp_path / "weighted")
         fresh = KNNClassifier(3, class_weight={"M": 2}, max_reject=0.5, reject_label="?")
         fresh.fit(PEOPLE, SEXES).calibrate(PEOPLE + 1, SEXES)

@@ -121,6 +121,9 @@ def test_refusals(run, fail, people):
 
     run("train people.csv model")
     assert "--overwrite" in fail("train people.csv model")
+    assert "--edit-k goes with" in fail("train people.csv other --edit-k 5 --edit multiedit")
+    assert "--seed goes with" in fail("train people.csv other --seed 0")
+    assert "only with a file" in fail("predict model --vector 1,2 --label-column sex")
     assert "is a model" in fail("add people.csv model")
     assert "lacks 'cm', 'kg'" in fail("predict model towns.csv")
     run("build people.csv index")

@@ -110,7 +110,7 @@ def train(
     edit: Literal["wilson", "repeated", "multiedit"] | None = flag(
         "First drop the rows that their neighbours contradict."
     ),
-    edit_k: int = flag("How many vote in editing.", default=3, min=1),
+    edit_k: int | None = flag("How many vote in editing; by default 3.", min=1),
     condense: Literal["fcnn", "hart"] | None = flag(
         "Then keep only the rows that the nearest-neighbour rule needs."
     ),
@@ -124,7 +124,7 @@ def train(
         "Set this share of the rows aside, to calibrate prediction sets.", min=0, max=1
     ),
     group_column: str | None = _GROUP_COLUMN,
-    seed: int = flag("For editing, condensing and holding out.", default=0, min=0),
+    seed: int | None = flag("For editing, condensing and holding out; by default 0.", min=0),
     overwrite: bool = options.OVERWRITE,
     threads: int | None = options.THREADS,
 ) -> None:
@@ -146,6 +146,11 @@ def train(
         _refuse_beside_a_target(rules, edit, condense)
     if group_column and not (has_target or hold_out):
         raise InputError("--group-column goes with --max-error, --max-reject or --hold-out")
+    if edit_k is not None and edit not in ("wilson", "repeated"):
+        raise InputError("--edit-k goes with --edit wilson or --edit repeated")
+    if seed is not None and not (edit or condense or hold_out):
+        raise InputError("--seed goes with --edit, --condense or --hold-out")
+    edit_k, seed = edit_k or 3, seed or 0
     items, encoding, groups = labelled.read(file, reading, metric, group_column)
     vectors, labels = items.vectors, np.asarray(items.labels)
     space: dict[str, Any] = {"metric": items.metric, "scale": scale, "threads": threads}
@@ -218,6 +223,8 @@ def predict(
     if file:
         file, path = common.file_then_folder(file, path)
     destination = Destination.choose(output, form, as_json, source=file)
+    if label_column is not None and not file:
+        raise InputError("--label-column can be used only with a file")
     if per_class and set_error is None:
         raise InputError("--per-class goes with --set-error")
     with needs_extra("cli"):
