@@ -16,7 +16,7 @@ from annidx.api.checks.ids import check_new_ids
 from annidx.api.checks.intake import Intake, check_payloads
 from annidx.api.checks.sample import with_sample
 from annidx.api.checks.selection import rows_of, warn_of_fields
-from annidx.api.checks.texts import with_text
+from annidx.api.checks.texts import TextFields, with_text
 from annidx.api.checks.updates import Updates
 from annidx.api.checks.vectors import Vectors
 from annidx.api.fields import check_destructive
@@ -145,10 +145,11 @@ class Index(Reading):
         self._rebuild(change)
 
     @interruptible
-    def index_text(self, fields: Iterable[str], language: str | EllipsisType | None = ...) -> None:
+    def index_text(self, fields: TextFields, language: str | EllipsisType | None = ...) -> None:
         """Make these payload fields the text that `search_text` looks in. [] removes the text.
 
-        The index keeps its `language` unless one is given. None turns stemming off.
+        A dict gives each field a weight. The index keeps its `language` unless one is given.
+        None turns stemming off.
         """
         snapshot = self._store.read()
         named = with_text(snapshot.settings, fields, None, "fields").text_fields
@@ -256,7 +257,7 @@ class Index(Reading):
             "id_type": settings.id_type.__name__,
             "columns": copy.copy(settings.columns),
             "sample_queries": 0 if sample is None else len(sample),
-            "text_fields": list(settings.text_fields),
+            "text_fields": settings.given_text_fields,
             "language": settings.language,
             "segments": len(snapshot.flushed),
             "tail": snapshot.buffer.count if snapshot.buffer else 0,

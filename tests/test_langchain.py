@@ -325,7 +325,9 @@ def test_hybrid_search_finds_a_zero_embedding_by_its_words():
     store = with_zeros(text_search=True)
     assert ids_of(store.hybrid_search("unheard")) == "e"
     assert ids_of(store.hybrid_search("east north", k=5, weight=1)) == "dabec"
-    [(first, score)] = store.hybrid_search_with_score("west unheard", k=1, offset=1, recall=0.9)
+    [(first, score)] = store.hybrid_search_with_score(
+        "west unheard", k=1, offset=1, recall=0.9, fusion="rank"
+    )
     assert (first.id, score) == ("e", pytest.approx(0.5 / 63 + 0.5 / 62))
     with pytest.raises(annidx.InputError, match="weight"):
         store.hybrid_search("east", weight=2)

@@ -26,7 +26,7 @@ from annidx.search.groups import Groups
 from annidx.search.keywords import TextFinder
 from annidx.search.nearest import VectorFinder, nearest_except
 from annidx.search.pairs import pairs_within
-from annidx.search.plan import SearchPlan
+from annidx.search.plan import SearchPlan, plan_of_rows
 from annidx.search.request import Request
 from annidx.search.results import Pairs, Ranking, Result, as_batch
 from annidx.search.single import nearest_to_one
@@ -51,7 +51,8 @@ def answer(snapshot: Snapshot, request: Request) -> Any:
     if not request.is_hybrid:
         return _with_ids(snapshot, _find_rows(snapshot, plan, request))
     keys = None if request.group_by is None else Groups(snapshot, request.group_by).keys
-    return _with_ids(snapshot, hybrid(request, partial(_find_rows, snapshot, plan), keys))
+    finders = partial(_find_rows, snapshot, plan), keys, partial(_find_among_rows, snapshot)
+    return _with_ids(snapshot, hybrid(request, *finders))
 
 
 def nearest(snapshot: Snapshot, q: object, k: int, eps: float, recall: float | None) -> Result:
@@ -117,8 +118,10 @@ def _find_rows(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:
     """The answer by vector or by text alone, with row numbers in place of ids and no payloads."""
     if request.text is None:
         return _rows_by_vector(snapshot, plan, request)
-    texts, single = check_texts(request.text, snapshot.settings), isinstance(request.text, str)
-    finder = TextFinder(snapshot, texts, request.threads, check_statistics(request.statistics))
+    settings, single = snapshot.settings, isinstance(request.text, str)
+    texts = check_texts(request.text, settings, request.match)
+    statistics = check_statistics(request.statistics, settings)
+    finder = TextFinder(snapshot, texts, request.threads, statistics)
     if single and not request.passes_over_items:
         found = finder.find([0], plan, request.k, True)
     else:
@@ -127,6 +130,11 @@ def _find_rows(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:
         )
     rankings = [Ranking(-hits.values, hits.rows, []) for hits in found]
     return rankings[0] if single else rankings
+
+
+def _find_among_rows(snapshot: Snapshot, request: Request) -> Any:
+    """`_find_rows`, where `among` lists rows."""
+    return _find_rows(snapshot, plan_of_rows(snapshot, np.array(request.among, np.int64)), request)
 
 
 def _rows_by_vector(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:

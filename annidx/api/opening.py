@@ -1,7 +1,7 @@
 """Making and opening an index."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,7 @@ from annidx.api.checks.ids import check_new_ids
 from annidx.api.checks.intake import Intake
 from annidx.api.checks.sample import with_sample
 from annidx.api.checks.selection import warn_of_fields
-from annidx.api.checks.texts import with_text
+from annidx.api.checks.texts import TextFields, with_text
 from annidx.api.checks.vectors import Vectors
 from annidx.api.searching import Ids
 from annidx.engine.builder import build_rows
@@ -46,7 +46,7 @@ def build(
     threads: int | None = None,
     progress: bool = False,
     sample_queries: ArrayLike | None = None,
-    text_fields: Iterable[str] | None = None,
+    text_fields: TextFields | None = None,
     language: str | None = None,
 ) -> Index:
     """A writable index of these vectors. A build that fails leaves the path as it was.
@@ -66,7 +66,7 @@ def build(
         threads: The most threads to use.
         progress: Whether to show a progress bar on standard error.
         sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
-        text_fields: The payload fields that `search_text` looks in.
+        text_fields: The payload fields that `search_text` looks in, or a dict of their weights.
         language: The Snowball stemmer for them, such as "english". None stems nothing.
     """
     given, threads = Vectors(vectors), positive_or_none("threads", threads)
@@ -101,7 +101,7 @@ def create(
     metadata: Mapping[str, Any] | None = None,
     overwrite: bool = False,
     exist_ok: bool = False,
-    text_fields: Iterable[str] | None = None,
+    text_fields: TextFields | None = None,
     language: str | None = None,
 ) -> Index:
     """An empty writable index. The first vectors settle `dim` and `dtype` if they are left out.
@@ -146,7 +146,7 @@ def _changeable(settings: Settings) -> dict[str, Any]:
     return {
         "kind": settings.kind and settings.kind.name,
         "options": dict(settings.options) or None,
-        "text_fields": list(settings.text_fields) or None,
+        "text_fields": settings.given_text_fields or None,
         "language": settings.language,
     }
 

@@ -10,22 +10,25 @@ from numpy.typing import ArrayLike
 from annidx.api.answering import answer, count_within, nearest, pairs
 from annidx.api.checks.ids import check_ids
 from annidx.api.checks.selection import (
+    check_plan,
     check_where,
     rows_of,
 )
-from annidx.api.checks.texts import check_texts
+from annidx.api.checks.texts import check_passage, check_query, check_texts
 from annidx.api.searching import Ids, Searching, Where
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import Store
 from annidx.errors import InputError
 from annidx.payloads.filter_parser import parse_filter
-from annidx.search.keywords import TextFinder
+from annidx.search.keywords import text_statistics
 from annidx.search.options import positive, required
 from annidx.search.pages import page_rows
 from annidx.search.request import Request
 from annidx.search.results import Items, Pairs, Result, TextStatistics
 from annidx.storage.arrays import Array
 from annidx.storage.codec import decode_payloads
+from annidx.text.analyzer import stemmer, terms_of
+from annidx.text.query import highlights
 
 _ITEMS_PER_BATCH = 4096
 
@@ -74,11 +77,24 @@ class Reading(Searching):
         )
         return pairs(self._store.read(), request)
 
-    def text_statistics(self, text: str | Iterable[str]) -> TextStatistics:
-        """What BM25 counts for the words of one or more queries."""
+    def text_statistics(
+        self, text: str | Iterable[str], *, where: Where | None = None
+    ) -> TextStatistics:
+        """What BM25 counts for the terms of one or more queries, in the items that match."""
         snapshot = self._store.read()
-        words = {word: None for query in check_texts(text, snapshot.settings) for word in query}
-        return TextFinder(snapshot, [], None).statistics(list(words))
+        terms = {one: None for query in check_texts(text, snapshot.settings) for one in query.terms}
+        return text_statistics(snapshot, list(terms), check_plan(snapshot, where, None))
+
+    def analyze(self, text: str) -> list[str]:
+        """The terms that this index makes of a text, in order."""
+        stem = stemmer(self._store.read().settings.language)
+        return [term[0] for term in terms_of(check_passage(text), stem)]
+
+    def highlight(self, text: str, query: str) -> list[tuple[int, int]]:
+        """The `(start, end)` spans of `text` that give a term of the query, in order."""
+        stem = stemmer(self._store.read().settings.language)
+        terms = check_query(query, stem, "any", "the query", argument="query").terms
+        return highlights(check_passage(text), terms, stem)
 
     # Reading items
 

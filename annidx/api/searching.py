@@ -3,18 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 from uuid import UUID
 
 from numpy.typing import ArrayLike, NDArray
 
 from annidx.search.options import required
-from annidx.search.request import Request
+from annidx.search.request import DEFAULT_FUSION, Request
 from annidx.search.results import Result, TextStatistics
 
 Ids: TypeAlias = Iterable[int] | Iterable[str] | Iterable[UUID] | NDArray[Any]
 Where: TypeAlias = Mapping[str, Any]
 Excluded: TypeAlias = Ids | Iterable[Ids]
+Match: TypeAlias = Literal["any", "all", "phrase"]
+Fusion: TypeAlias = Literal["rank", "score"]
 
 
 class Searching(ABC):
@@ -144,6 +146,7 @@ class Searching(ABC):
         text: str | Iterable[str],
         k: int = 10,
         *,
+        match: Match = "any",
         where: Where | None = None,
         among: Ids | None = None,
         exclude: Excluded | None = None,
@@ -152,16 +155,24 @@ class Searching(ABC):
         threads: int | None = None,
         statistics: TextStatistics | None = None,
     ) -> Any:
-        """Exactly the best k items by BM25, of those that hold any word of the text.
+        """Exactly the best k items by BM25, of those that match the text.
 
-        Returns a `Ranking`, or a list of them for a list of texts. `statistics` replace the index's
-        own, so that the scores of several indexes compare. The rest are as in `search`.
+        Args:
+            text: One query, or a list of them. It is only text: no character is an operator.
+            match: Whether an item must hold "any" word of the text, "all" of them, or the "phrase".
+            statistics: Counts from `text_statistics`, to score by in place of the whole index's.
+
+        The other arguments are as in `search`.
+
+        Returns:
+            A `Ranking`, or a list of them for a list of texts.
         """
         text = required("text", text)
         return self._answer(
             Request(
                 text=text,
                 k=required("k", k),
+                match=match,
                 where=where,
                 among=among,
                 exclude=exclude,
@@ -179,6 +190,8 @@ class Searching(ABC):
         k: int = 10,
         eps: float = 0.0,
         *,
+        match: Match = "any",
+        fusion: Fusion = DEFAULT_FUSION,
         weight: float = 0.5,
         depth: int | None = None,
         recall: float | None = None,
@@ -188,11 +201,20 @@ class Searching(ABC):
         group_by: str | None = None,
         offset: int = 0,
         threads: int | None = None,
+        statistics: TextStatistics | None = None,
     ) -> Any:
-        """The best `depth` of `search` and of `search_text`, fused by reciprocal rank.
+        """The best of `search` and of `search_text`, fused into one ranking.
 
-        `weight` is the share of the vector search. Returns a `Ranking`, or a list of them for a
-        2-D `q` and a list of texts.
+        Args:
+            fusion: "score" takes the weighted mean of each candidate's distance and BM25 score,
+                both scaled from 0 to 1. "rank" adds the reciprocals of its two ranks.
+            weight: The share of the vector search, from 0 to 1.
+            depth: How many items each search offers. By default 100, and more for later ranks.
+
+        The other arguments are those of the two searches.
+
+        Returns:
+            A `Ranking`, or a list of them for a 2-D `q` and a list of texts.
         """
         q, text = required("q", q), required("text", text)
         return self._answer(
@@ -202,6 +224,9 @@ class Searching(ABC):
                 k=required("k", k),
                 eps=eps,
                 recall=recall,
+                match=match,
+                fusion=fusion,
+                statistics=statistics,
                 weight=weight,
                 depth=depth,
                 where=where,

@@ -57,6 +57,7 @@ def _search(index: Index) -> None:
     index.get(sample.ids)
     if index.info()["text_fields"]:
         index.search_text("a")
+        index.search_text("a", match="phrase")
 
 
 def _survey_masks(index: Index) -> None:

@@ -20,10 +20,11 @@ from annidx.jit.fallback import compiling
 from annidx.kernels.metrics import IP
 from annidx.kinds.cluster.kind import Cluster
 from annidx.kinds.contract import Kind, settle_options
-from annidx.payloads.paths import text_of
+from annidx.payloads.paths import texts_of
 from annidx.payloads.runs import build_in_pieces
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
+from annidx.text.analyzer import analyzer_recipe
 from annidx.text.indexing import build_postings
 
 ITEMS, PAYLOADS, ROWS, KIND = "items", "payloads", "rows", "kind"
@@ -75,8 +76,8 @@ def _columns(segment: Source) -> dict[str, Array]:
 
 
 def _postings_recipe(segment: Source) -> Any:
-    settings = segment.settings
-    return [1, list(settings.text_fields), settings.language] if settings.text_fields else None
+    fields, language = segment.settings.text_fields, segment.settings.language
+    return [2, dict(fields), analyzer_recipe(language)] if fields else None
 
 
 def _postings(segment: Source) -> dict[str, Array]:
@@ -84,7 +85,8 @@ def _postings(segment: Source) -> dict[str, Array]:
     if not fields:
         return {}
     payloads = (decode_payloads([read(row)])[0] for row in segment.id_order.data)
-    return build_postings((text_of(one, fields) for one in payloads), segment.settings.language)
+    documents = (texts_of(payload, fields) for payload in payloads)
+    return build_postings(documents, list(fields.values()), segment.settings.language)
 
 
 def _sample_digest(settings: Settings) -> int | None:

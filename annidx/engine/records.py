@@ -41,7 +41,7 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "dtype": None if settings.dtype is None else settings.dtype.str,
         "columns": settings.columns,
         "sample_queries": None if sample is None else [sample.dtype.str, sample.tobytes()],
-        "text_fields": settings.text_fields,
+        "text_fields": dict(settings.text_fields),
         "language": settings.language,
         "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
@@ -67,7 +67,7 @@ def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Par
         dtype=record["dtype"] and np.dtype(record["dtype"]),
         columns=record["columns"],
         sample_queries=sample and np.frombuffer(sample[1], sample[0]).reshape(-1, record["dim"]),
-        text_fields=tuple(record["text_fields"]),
+        text_fields=record["text_fields"],
         language=record["language"],
         created=record["created"],
     )

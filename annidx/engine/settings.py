@@ -27,7 +27,8 @@ class Settings:
     columns: list[str] | None = None
     sample_queries: Array | None = None
     """What `recall` is calibrated for, if not the stored rows."""
-    text_fields: tuple[str, ...] = ()
+    text_fields: Mapping[str, float] = field(default_factory=dict)
+    """The weight of each."""
     language: str | None = None
     created: Mapping[str, Any] = field(default_factory=dict)
     """What `create` was given for the settings that later writes can change."""
@@ -35,6 +36,12 @@ class Settings:
     @property
     def kind_name(self) -> str:
         return self.kind.name if self.kind else "auto"
+
+    @property
+    def given_text_fields(self) -> list[str] | dict[str, float]:
+        """As a user would give them: a list, unless any has a weight other than 1."""
+        is_plain = all(weight == 1 for weight in self.text_fields.values())
+        return list(self.text_fields) if is_plain else dict(self.text_fields)
 
     def equals(self, other: "Settings") -> bool:
         """By value, as when one of them was read from the catalog."""

@@ -9,15 +9,15 @@ def values_at(payload: dict[str, Any] | None, field: str) -> list[Any]:
     return [item for value in _found_at(payload or {}, field) for item in _spread(value)]
 
 
-def text_of(payload: dict[str, Any] | None, fields: Iterable[str]) -> str:
-    """The strings under these fields, a line for each."""
-    lines = []
+def texts_of(payload: dict[str, Any] | None, fields: Iterable[str]) -> list[list[str]]:
+    """The strings under each of these fields."""
+    texts = []
     for field in fields:
         if payload and "." not in field and type(value := payload.get(field)) is str:
-            lines.append(value)  # The usual case, and several times faster.
+            texts.append([value])  # The usual case, and several times faster.
         else:
-            lines += [value for value in values_at(payload, field) if type(value) is str]
-    return "\n".join(lines)
+            texts.append([value for value in values_at(payload, field) if type(value) is str])
+    return texts
 
 
 def group_of(payload: dict[str, Any] | None, field: str) -> Hashable:

@@ -39,6 +39,12 @@ def positive_or_none(name: str, value: object) -> int | None:
     return None if value is None else positive(name, value)
 
 
+def one_of(name: str, value: object, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise must_be(name, f"one of {', '.join(map(repr, choices))}", value)
+    return str.__str__(value)
+
+
 def real_number(value: object) -> float:
     """NaN for anything else, which then fails every comparison."""
     if isinstance(value, bool) or not isinstance(value, Real):

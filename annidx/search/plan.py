@@ -122,6 +122,19 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
     return plan
 
 
+def plan_of_rows(snapshot: Snapshot, rows: Array) -> "SearchPlan":
+    """The plan that scans these live and distinct rows."""
+    rows = np.sort(rows)
+    ends, steps = rows.searchsorted(snapshot.bases).tolist(), []
+    for part, base, start, stop in zip(
+        snapshot.parts, snapshot.bases, ends, ends[1:], strict=False
+    ):
+        steps.append(
+            Step(RowScan(part.segment, stop - start), rows[start:stop] - base, stop - start)
+        )
+    return SearchPlan(steps, snapshot)
+
+
 class SearchPlan:
     __slots__ = ("_at_gaps", "_steps", "size")
 

@@ -8,14 +8,17 @@ import copy
 import math
 import sys
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Final, Self
 
 from annidx.engine.limits import MAX_EXCLUDED, MAX_OFFSET, MAX_TEXT_QUERIES
 from annidx.errors import InputError
 from annidx.payloads.filter_parser import parse_filter
 from annidx.search import options
+from annidx.text.query import MATCHES
 
 DEFAULT_K = 10
+FUSIONS = "rank", "score"
+DEFAULT_FUSION: Final = "score"
 
 
 @dataclass(slots=True, kw_only=True)
@@ -36,6 +39,8 @@ class Request:
     exclude: Any = None
     group_by: Any = None
     offset: Any = 0
+    match: Any = None
+    fusion: Any = None
     weight: Any = None
     depth: Any = None
     statistics: Any = None
@@ -103,6 +108,10 @@ class Request:
             self.exclude = options.bounded("exclude", self.exclude, MAX_EXCLUDED)
         if self.group_by is not None:
             self.group_by = options.check_field("group_by", self.group_by)
+        if self.match is not None:
+            self.match = options.one_of("match", self.match, MATCHES)
+        if self.fusion is not None:
+            self.fusion = options.one_of("fusion", self.fusion, FUSIONS)
         if self.weight is not None:
             if not 0 <= (share := options.real_number(self.weight)) <= 1:
                 raise options.must_be("weight", "a number from 0 to 1", self.weight)
@@ -118,9 +127,11 @@ class Request:
         if self.text is None:
             if self.q is None and self.ids is None:
                 raise InputError("give a query: a vector, a stored id or a text", argument="q")
-            self._refuse("a search without text", "weight", "depth", "statistics")
+            self._refuse(
+                "a search without text", "match", "fusion", "weight", "depth", "statistics"
+            )
         elif self.q is None:
-            unused = "ids", "eps", "recall", "radius", "weight", "depth"
+            unused = "ids", "eps", "recall", "radius", "fusion", "weight", "depth"
             self._refuse("a search by text without a vector", *unused)
         if self.radius is not None:
             self._refuse(

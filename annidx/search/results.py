@@ -97,25 +97,45 @@ def _payloads_of(answer: Result, query: int) -> list[Any]:
 
 
 class Ranking(_WithPayloads):
-    """The answer to one text or hybrid query. It unpacks as `scores, ids`, the best first."""
+    """The answer to one text or hybrid query. It unpacks as `scores, ids`, the best first.
+
+    Attributes:
+        scores: BM25 scores, or the fused scores of a hybrid search.
+        ids: The items with those scores.
+        distances: For a hybrid search, each item's true distance; otherwise None.
+        text_scores: For a hybrid search, each item's BM25 score, which is 0 if the text search
+            does not admit the item; otherwise None.
+    """
 
     __module__ = "annidx"
-    __slots__ = ("ids", "scores")
+    __slots__ = ("distances", "ids", "scores", "text_scores")
 
     def __init__(
-        self, scores: Array, ids: Array, payloads: list[Any] | Callable[[], list[Any]]
+        self,
+        scores: Array,
+        ids: Array,
+        payloads: list[Any] | Callable[[], list[Any]],
+        distances: Array | None = None,
+        text_scores: Array | None = None,
     ) -> None:
         self.scores, self.ids, self._payloads = scores, ids, payloads
+        self.distances, self.text_scores = distances, text_scores
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.scores, self.ids))
 
     def to_frame(self) -> Any:
-        """A pandas frame of the hits: `rank`, `id`, `score`, and the keys of the payloads."""
-        return to_frame({**hit_columns(self.ids), "score": self.scores}, self.payloads)
+        """A pandas frame of the hits: `rank`, `id`, `score`, and the keys of the payloads.
+
+        That of a hybrid search also has `distance` and `text_score`.
+        """
+        columns = {**hit_columns(self.ids), "score": self.scores}
+        if self.distances is not None and self.text_scores is not None:
+            columns |= {"distance": self.distances, "text_score": self.text_scores}
+        return to_frame(columns, self.payloads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ranking, (self.scores, self.ids, self.payloads)
+        return Ranking, (self.scores, self.ids, self.payloads, self.distances, self.text_scores)
 
     def __repr__(self) -> str:
         return f"Ranking(scores={self.scores!r}, ids={self.ids!r})"
@@ -155,11 +175,11 @@ class TextStatistics:
     __module__ = "annidx"
 
     documents: int
-    """Items that have any word."""
-    length: int
-    """Words in all of them."""
+    """Items that have any term."""
+    length: float
+    """The terms in all of them, each counted by its field's weight."""
     frequencies: dict[str, int]
-    """For some words, how many items hold each."""
+    """For some terms, how many items hold each."""
 
     def __add__(self, other: "TextStatistics") -> "TextStatistics":
         frequencies = dict(Counter(self.frequencies) + Counter(other.frequencies))

@@ -28,7 +28,8 @@ def _from_format_2(checkpoint: Record, files: list[Record]) -> _Catalog:
         _segment_of_format_2(checkpoint, entry, number, file["arrays"])
         for number, (entry, file) in enumerate(zip(checkpoint["segments"], files, strict=True))
     ]
-    return {**checkpoint, "segments": segments}, files
+    weights = dict.fromkeys(checkpoint["text_fields"], 1)
+    return {**checkpoint, "segments": segments, "text_fields": weights}, files
 
 
 def _with_own_graph(arrays: Record) -> Record:

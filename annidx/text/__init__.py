@@ -1,1 +1,1 @@
-"""Keyword search: words, their postings in a segment, and the best documents by BM25."""
+"""Text search: the analyzer, the postings of a segment, and the best documents by BM25."""

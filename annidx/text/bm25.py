@@ -1,214 +1,250 @@
 """The exact best documents by BM25: MaxScore, with block maxima, a window of documents at a time.
 
-The words come rarest first. In each window, the last ones may together be worth less than the k-th
+The terms come rarest first. In each window, the last ones may together be worth less than the k-th
 best score so far. Only the others propose documents; those last are looked up, in the documents
-that could still get in. A score is always summed in the order of the words, so it has the same bits
+that could still get in. A score is always summed in the order of the terms, so it has the same bits
 in any segment.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, kernel, routine
-from annidx.kernels import heap
+from annidx.kernels import heap, simd
 from annidx.kernels.collector import is_eligible
-from annidx.text.layout import (
-    WHOLE_SHARE,
-    Lists,
-    Word,
-    count_in,
-    entries_between,
-    read_bits,
-    share,
-    unpack,
-    word_in,
+from annidx.text.cursors import (
+    CURSOR,
+    NO_DOCUMENT,
+    NOT_DECODED,
+    WORDS_PER_BLOCK,
+    Cursor,
+    Reader,
+    counts_of,
+    dense_entry,
+    dense_holds,
+    dense_word,
+    most_added,
+    open_cursors,
+    rewind,
+    seek,
+    share_of,
+    skip_blocks,
+    term_of,
 )
+from annidx.text.layout import DENSE_BLOCK_BITS, Term, at, block_of, bound_of, last_document
 
-NO_DOCUMENT = 2**31 - 1
-WINDOW = 8192
-"""Documents that are scored together."""
+WINDOW = 16384
+"""Documents that are scored together. Every window starts with a block of the dense terms."""
 _FIRST_WINDOW = 512  # Little can be skipped in it, since it starts with a low threshold.
-_ROUNDING_MARGIN = 1 + 1e-9
-_ENTRIES_PER_LOOK_UP = 6
 _SEED_ENTRIES = 1024
-_LISTED = 1e-300  # A score that marks a document as held, and is lost in any sum.
 
 
 class _Window(NamedTuple):
+    low: int
+    high: int
     scores: Array
     """By place in the window. Above 0 for just those documents that are `held`."""
     held: Array
-    places: Array
-    """With `counts`, room to unpack a word."""
-    counts: Array
-    lengths: Array
-    length_bits: int
-    per_mean: float
+    found: Array
+    """Room for the places or entries that a look-up finds."""
 
 
 @helper
-def _share(window: _Window, document: int, count: int) -> float:
-    length = read_bits(window.lengths, document * window.length_bits, window.length_bits)
-    return share(count, length, window.per_mean)
-
-
-@helper
-def _bound(lists: Lists, word: Word, low: int, high: int, scale: float) -> float:
-    """The largest share that the word can have in these documents."""
+def _bound(lists: Array, term: Term, cursor: Cursor, low: int, high: int) -> int:
+    """The largest bound of the term's blocks that may hold any of these documents."""
     most = 0
-    for bucket in range(low >> word.bucket_bits, (high - 1 >> word.bucket_bits) + 1):
-        most = max(most, lists.bounds[word.first_bucket + bucket])
-    return _ROUNDING_MARGIN * most / (most + (WHOLE_SHARE - most) * scale)
+    if term.is_dense:
+        for block in range(low >> DENSE_BLOCK_BITS, (high - 1 >> DENSE_BLOCK_BITS) + 1):
+            most = max(most, bound_of(lists, term, block))
+        return most
+    skip_blocks(lists, term, cursor, low)
+    if cursor.entry != NOT_DECODED and seek(lists, term, cursor, low) >= high:
+        return 0
+    for block in range(cursor.block, term.blocks):
+        most = max(most, bound_of(lists, term, block))
+        if block < term.blocks - 1 and last_document(lists, term, block) >= high - 1:
+            break
+    return most
+
+
+@helper
+def _add(window: _Window, document: int, score: float, held: int) -> int:
+    """Add to a document's score. Returns how many documents are then held."""
+    place = np.uint64(document - window.low)
+    window.held[np.uint64(held)] = place
+    held += window.scores[place] == 0
+    window.scores[place] += score
+    return held
 
 
 @routine
-def _propose(window: _Window, weight: float, low: int, unpacked: int, held: int) -> int:
-    """Add the word to all its documents. Returns how many are then held."""
-    for at in range(unpacked):
-        place = window.places[at]
-        window.held[held] = place
-        held += window.scores[place] == 0
-        window.scores[place] += weight * _share(window, low + place, window.counts[at])
-    return held
+def _propose(reader: Reader, cursor: Cursor, window: _Window, held: int) -> tuple[int, int]:
+    """Add the term to all its documents. Returns how many are then held, and how many it scored."""
+    lists, term, weight, scored = reader.lists, term_of(reader, cursor), cursor.weight, 0
+    if term.is_dense:
+        last = window.high - 1 >> DENSE_BLOCK_BITS
+        for number in range(window.low >> DENSE_BLOCK_BITS, last + 1):
+            block, entry = block_of(lists, term, number), 0
+            for word in range(number * WORDS_PER_BLOCK, (number + 1) * WORDS_PER_BLOCK):
+                bits = dense_word(lists, term, word)
+                while bits:
+                    document = (word << 6) + simd.lowest_bit(bits)
+                    share = share_of(reader, block.first_bit, block.count_bits, entry, document)
+                    held = _add(window, document, weight * share, held)
+                    bits, entry = bits & bits - 1, entry + 1
+            scored += entry
+        return held, scored
+    target, documents = window.low, cursor.documents
+    while seek(lists, term, cursor, target) < window.high:
+        block, entry = block_of(lists, term, cursor.block), cursor.entry
+        counts = counts_of(block, term, cursor.block)
+        while at(documents, entry) < window.high:
+            document = at(documents, entry)
+            share = share_of(reader, counts, block.count_bits, entry, document)
+            held, entry = _add(window, document, weight * share, held), entry + 1
+        scored += entry - cursor.entry
+        cursor.entry, target = entry, at(documents, entry - 1) + 1
+    return held, scored
+
+
+@routine
+def _look_up(reader: Reader, cursor: Cursor, window: _Window, held: int) -> int:
+    """Add the term to those of its documents that are held. Returns how many it scored."""
+    lists, term, weight, scored = reader.lists, term_of(reader, cursor), cursor.weight, 0
+    low, scores, found = window.low, window.scores, window.found
+    if term.is_dense:
+        for one in range(held):
+            document = found[np.uint64(scored)] = low + at(window.held, one)
+            scored += dense_holds(lists, term, document)
+        for one in range(scored):
+            document = at(found, one)
+            block = block_of(lists, term, document >> DENSE_BLOCK_BITS)
+            entry = dense_entry(lists, term, document)
+            share = share_of(reader, block.first_bit, block.count_bits, entry, document)
+            scores[np.uint64(document - low)] += weight * share
+        return scored
+    target, documents = low, cursor.documents
+    while seek(lists, term, cursor, target) < window.high:
+        block, entry, hits = block_of(lists, term, cursor.block), cursor.entry, 0
+        while at(documents, entry) < window.high:
+            document = at(documents, entry)
+            found[np.uint64(hits)] = entry
+            hits, entry = hits + (scores[np.uint64(document - low)] > 0), entry + 1
+        cursor.entry, target = entry, at(documents, entry - 1) + 1
+        counts = counts_of(block, term, cursor.block)
+        for one in range(hits):
+            document = at(documents, at(found, one))
+            share = share_of(reader, counts, block.count_bits, at(found, one), document)
+            scores[np.uint64(document - low)] += weight * share
+        scored += hits
+    return scored
 
 
 @routine
 def _keep_hopeful(window: _Window, held: int, most_to_come: float, threshold: float) -> int:
     kept = 0
-    for at in range(held):
-        place = window.held[at]
-        stays = window.scores[place] + most_to_come >= threshold
-        window.held[kept] = place
-        window.scores[place] *= stays
-        kept += stays
+    for one in range(held):
+        place = window.held[np.uint64(one)]
+        if window.scores[place] + most_to_come >= threshold:
+            window.held[np.uint64(kept)] = place
+            kept += 1
+        else:
+            window.scores[place] = 0.0
     return kept
 
 
-@routine
-def _look_up(lists: Lists, word: Word, window: _Window, low: int, high: int, held: int) -> int:
-    """Like `unpack`, for only the documents that are held."""
-    start, stop = entries_between(lists, word, low, high - 1)
-    found = 0
-    if word.place_bits and stop - start < held * _ENTRIES_PER_LOOK_UP:
-        for at in range(unpack(lists, word, low, high, window.places, window.counts)):
-            place = window.places[at]
-            window.places[found], window.counts[found] = place, window.counts[at]
-            found += window.scores[place] > 0
-        return found
-    for at in range(held):
-        count = count_in(lists, word, low + window.held[at])
-        window.places[found], window.counts[found] = window.held[at], count
-        found += count > 0
-    return found
+@helper
+def would_enter(key: float, document: int, keys: Array, best: Array) -> bool:
+    """Whether a document with this negated score belongs in the heap of the best."""
+    return key < keys[0] or (key == keys[0] and document < best[0])
 
 
 @routine
 def _collect(
-    window: _Window, low: int, held: int, rows: Array, eligible: Array, keys: Array, best: Array
+    window: _Window, held: int, rows: Array, eligible: Array, keys: Array, best: Array
 ) -> None:
     """Offer the documents that are held, and let go of them."""
-    for at in range(held):
-        place = window.held[at]
-        key, document, window.scores[place] = -window.scores[place], low + place, 0.0
-        if key > keys[0] or key == -_LISTED or (key == keys[0] and document > best[0]):
-            continue
-        if is_eligible(eligible, rows[document]):
+    for one in range(held):
+        place = window.held[one]
+        key, document, window.scores[place] = -window.scores[place], window.low + place, 0.0
+        if would_enter(key, document, keys, best) and is_eligible(eligible, rows[document]):
             heap.replace_top(keys, best, len(keys), key, document)
 
 
 @kernel
 def find_best(
-    lists: Lists,
+    lists: Array,
     lengths: Array,
     length_bits: int,
+    weights: Array,
     rows: Array,
-    numbers: Array,
+    addresses: Array,
     frequencies: Array,
     order: Array,
     documents: int,
     per_mean: float,
     bound_scale: float,
     eligible: Array,
-    listed: Array,
     least: float,
     keys: Array,
     best: Array,
 ) -> int:
-    """Write the best documents that score at least `least`, and return how many counts were scored.
+    """Write the best documents that score at least `least`, and return how many entries it scored.
 
     `keys` gets their negated scores, ascending. Of equal ones the earlier document wins, and places
-    that are left over get NO_DOCUMENT. The words have these `numbers`, negative if unknown, and are
-    taken in this `order`. If there are `listed` documents, only they are scored; otherwise those
-    whose `rows` are `eligible`. `bound_scale` makes the stored bounds hold at `per_mean`.
+    that are left over get NO_DOCUMENT. The terms have these `addresses`, and are taken in this
+    `order`. Only documents whose `rows` are `eligible` count.
     """
-    words, weights, size = np.empty(len(order), np.int64), np.empty(len(order)), 0
-    for at in order:
-        if numbers[at] >= 0 and frequencies[at]:
-            odds = (documents - frequencies[at] + 0.5) / (frequencies[at] + 0.5)
-            words[size], weights[size], size = numbers[at], math.log1p(odds), size + 1
+    reader = Reader(lists, lengths, length_bits, weights, len(rows), per_mean)
+    cursors, terms, size = np.empty(len(order), CURSOR), np.empty(len(order), np.int64), 0
+    open_cursors(reader, addresses, frequencies, documents, cursors)
+    for number in order:
+        terms[size] = number
+        size += cursors[number].weight > 0
     bounds, span = np.zeros(size + 1), min(WINDOW, len(rows))
-    room = np.empty((3, span + 1), np.uint32)
-    window = _Window(np.zeros(span), room[0], room[1], room[2], lengths, length_bits, per_mean)
+    scores, room = np.zeros(span), np.empty((2, span + 1), np.uint32)
     keys[:], best[:], work = -least, NO_DOCUMENT, 0
 
-    for w in range(0 if len(listed) else size):
-        word = word_in(lists, words[w])
-        if word.frequency >= len(keys):
-            # The k-th best score for one rare word alone is a threshold to start from.
+    for t in range(size):
+        cursor = cursors[terms[t]]
+        if cursor.frequency >= len(keys):
+            # The k-th best score for one rare term alone is a threshold to start from.
             for low in range(0, len(rows), WINDOW):
-                high = min(low + WINDOW, len(rows))
-                held = unpack(lists, word, low, high, window.places, window.counts)
-                _propose(window, weights[w], low, held, 0)
-                _collect(window, low, held, rows, eligible, keys, best)
-                work += held
+                window = _Window(low, min(low + WINDOW, len(rows)), scores, room[0], room[1])
+                held, scored = _propose(reader, cursor, window, 0)
+                _collect(window, held, rows, eligible, keys, best)
+                work += scored
                 if work >= _SEED_ENTRIES + len(keys):
                     break
             keys[:], best[:] = keys[0], NO_DOCUMENT
+            rewind(cursor)
             break
 
-    high = next_listed = 0
+    high = 0
     while size and high < len(rows):
         low, high = high, min(high + min(max(high, _FIRST_WINDOW), WINDOW), len(rows))
+        window = _Window(low, high, scores, room[0], room[1])
         threshold, proposing, held = -keys[0], size, 0
-        for w in range(size - 1, -1, -1):  # bounds[w] is the most that the words from w on can add.
-            most = _bound(lists, word_in(lists, words[w]), low, high, bound_scale)
-            bounds[w] = bounds[w + 1] + weights[w] * most
-            if bounds[w] < threshold or len(listed):
-                proposing = w
-        while next_listed < len(listed) and listed[next_listed] < high:
-            window.held[held] = listed[next_listed] - low
-            window.scores[window.held[held]] = _LISTED
-            held, next_listed = held + 1, next_listed + 1
-        for w in range(size):
-            word = word_in(lists, words[w])
-            if w < proposing:
-                found = unpack(lists, word, low, high, window.places, window.counts)
+        for t in range(size - 1, -1, -1):  # bounds[t] is the most that the terms from t on can add.
+            cursor = cursors[terms[t]]
+            bound = _bound(lists, term_of(reader, cursor), cursor, low, high)
+            bounds[t] = bounds[t + 1] + most_added(cursor, bound, bound_scale)
+            if bounds[t] < threshold:
+                proposing = t
+        for t in range(size):
+            cursor = cursors[terms[t]]
+            if t < proposing:
+                held, scored = _propose(reader, cursor, window, held)
             else:
-                held = _keep_hopeful(window, held, bounds[w], threshold)
+                # Looking up a sparse term costs the same however many documents are held.
+                is_dense = term_of(reader, cursor).is_dense
+                if is_dense or held * len(rows) < cursor.frequency * (high - low):
+                    held = _keep_hopeful(window, held, bounds[t], threshold)
                 if not held:
                     break
-                found = _look_up(lists, word, window, low, high, held)
-            held = _propose(window, weights[w], low, found, held)
-            work += found
-        _collect(window, low, held, rows, eligible, keys, best)
+                scored = _look_up(reader, cursor, window, held)
+            work += scored
+        _collect(window, held, rows, eligible, keys, best)
     heap.sort(keys, best, len(keys))
     return work
-
-
-@kernel
-def count_deleted(lists: Lists, number: int, rows: Array, live: Array, deleted: Array) -> int:
-    """How many of the `deleted` documents, those whose rows are not live, hold the word."""
-    word, found = word_in(lists, number), 0
-    if not word.place_bits or len(deleted) * _ENTRIES_PER_LOOK_UP < word.frequency:
-        for document in deleted:
-            found += count_in(lists, word, document) > 0
-        return found
-    places, counts = (
-        np.empty(word.frequency + 1, np.uint32),
-        np.empty(word.frequency + 1, np.uint32),
-    )
-    for at in range(unpack(lists, word, 0, len(rows), places, counts)):
-        found += not live[rows[places[at]]]
-    return found

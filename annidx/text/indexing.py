@@ -1,110 +1,182 @@
-"""Making the postings of some texts."""
+"""Making the postings of some documents.
 
-from collections.abc import Iterable
+The analyzer is Python, and too slow to read every text. So a kernel cuts the texts into *pieces* at
+the ASCII characters that no word can hold, and the analyzer reads each distinct piece once.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from string import ascii_letters, digits
+from typing import NamedTuple
 
 import numpy as np
 
-from annidx.jit.decorators import Array, kernel
-from annidx.text.layout import (
-    DENSE_BUCKET_BITS,
-    PADDING,
-    WHOLE_SHARE,
-    Lists,
-    set_bits,
-    share,
-    word_in,
-)
-from annidx.text.vocabulary import number_words
+from annidx.jit.decorators import Array, lean_kernel
+from annidx.text.analyzer import Stem, simple_word, stemmer, terms_of
+from annidx.text.layout import PADDING, at
+from annidx.text.packing import SPAN_BITS, pack
+from annidx.text.vocabulary import BETWEEN, IN_STRING, Vocabulary
 
-_FEWEST_PER_BUCKET = 16
-_DENSE_WASTE = 4  # A look-up without bisection is worth so many times the room.
+Document = Sequence[Sequence[str]]
+"""The strings of each field."""
 
+_CHUNK_BYTES = 1 << 18
+_TERMS_AT_ONCE = 1 << 15
+_END_OF_STRING, _END_OF_FIELD = -1, -2
+_STRING_BYTE, _FIELD_BYTE = b"\xff", b"\xfe"  # UTF-8 has neither.
 
-def build_postings(texts: Iterable[str], language: str | None) -> dict[str, Array]:
-    """A `Vocabulary`, `Lists`, and as `lengths` the words in each document, with `PADDING`."""
-    vocabulary, words, lengths = number_words(texts, language)
-    starts = _starts(np.bincount(words, minlength=len(vocabulary.spelling_starts) - 1))
-    occurrences = np.empty(len(words), np.uint32)
-    _invert(words, lengths, starts.copy(), occurrences)
-    del words
-    frequencies, largest = np.zeros((2, len(starts) - 1), np.int64)
-    _tally(occurrences, starts, frequencies, largest)
-    lists = _empty_lists(frequencies, largest, len(lengths))
-    per_mean = np.count_nonzero(lengths) / max(1, len(occurrences))
-    _pack(occurrences, starts, lengths, per_mean, lists, sizes := np.zeros_like(lists.bounds, "u4"))
-    lists = lists._replace(bucket_starts=_starts(sizes))
-    narrow = np.pad(lengths, (0, PADDING)).astype(np.min_scalar_type(lengths.max(initial=0)))
-    return {**vocabulary._asdict(), **lists._asdict(), "lengths": narrow}
+_IN_PIECES = np.full(256, IN_STRING, np.int8)
+_IN_PIECES[:128] = BETWEEN
+_IN_PIECES[list(f"{ascii_letters}{digits}_.,;:'\"".encode())] = IN_STRING
+_IN_PIECES[[*_STRING_BYTE, *_FIELD_BYTE]] = _END_OF_STRING, _END_OF_FIELD
+_IN_TERMS = np.full(256, IN_STRING, np.int8)
+_IN_TERMS[0] = BETWEEN
 
 
-def _starts(sizes: Array) -> Array:
-    starts = np.zeros(len(sizes) + 1, np.uint32)
-    np.cumsum(sizes, out=starts[1:])
-    return starts
+class _Pieces(NamedTuple):
+    """Piece n has the terms from `starts[n]` up to `starts[n + 1]`."""
+
+    starts: Array
+    terms: Array
+    spans: Array
+    advances: Array
+    """The positions from each term to the next one, or to the end of its piece."""
 
 
-def _bit_lengths(values: Array) -> Array:
-    return np.frexp(values)[1].astype(np.int64)
+def build_postings(
+    documents: Iterable[Document], field_weights: Sequence[float], language: str | None
+) -> dict[str, Array]:
+    """The arrays that `annidx.text.layout` describes."""
+    weights, columns = np.unique(np.array(field_weights, np.float64), return_inverse=True)
+    terms = Vocabulary(_IN_TERMS)
+    stream, pieces = _analyzed(documents, terms, stemmer(language))
+    spelling, spelling_starts = terms.spelling, terms.starts[: terms.size + 1]
+    del terms
 
+    count = np.count_nonzero(stream == _END_OF_FIELD) // len(columns)
+    lengths = np.zeros((count + PADDING, len(weights)), np.int64)
+    ends = np.zeros(len(spelling_starts), np.int64)
+    most_positions = _count(stream, pieces, columns, lengths, ends)
+    np.cumsum(ends, out=ends)
+    occurrences = np.empty(ends[-1], np.int64)
+    shifts = (len(weights) - 1).bit_length(), most_positions.bit_length()
+    assert SPAN_BITS + sum(shifts) + int(count).bit_length() < 64
+    _invert(stream, pieces, columns, *shifts, ends, occurrences)
+    del stream, pieces
 
-def _empty_lists(frequencies: Array, largest_counts: Array, documents: int) -> Lists:
-    count_bits = _bit_lengths(largest_counts)
-    place_bits = _bit_lengths(np.minimum(_FEWEST_PER_BUCKET * documents // frequencies, documents))
-    sparse, dense = frequencies * (place_bits + count_bits), documents * count_bits
-    is_dense = dense <= _DENSE_WASTE * sparse
-    first_bytes = _starts(np.where(is_dense, dense, sparse) + 7 >> 3)
-    first_buckets = _starts(
-        1 + (documents - 1 >> np.where(is_dense, DENSE_BUCKET_BITS, place_bits))
+    lengths = lengths.astype(np.min_scalar_type(lengths.max()))
+    seed = zlib.crc32(spelling[: spelling_starts[-1]].data)  # No text can aim at its own checksum.
+    lists, table = pack(
+        spelling, spelling_starts, occurrences, ends, shifts, lengths, weights, seed
     )
-    return Lists(
-        np.zeros(first_bytes[-1] + PADDING, np.uint8),
-        first_bytes[:-1],
-        np.where(is_dense, 0, place_bits).astype(np.uint8),
-        count_bits.astype(np.uint8),
-        first_buckets,
-        np.zeros(first_buckets[-1] + 1, np.uint32),
-        np.zeros(first_buckets[-1], np.uint8),
+    facts = np.array([seed, most_positions], np.int64)
+    return {"lists": lists, "table": table, "weights": weights, "lengths": lengths, "facts": facts}
+
+
+def _chunks(documents: Iterable[Document]) -> Iterator[bytes]:
+    chunk, size = [], 0
+    for document in documents:
+        for strings in document:
+            if len(strings) == 1:
+                field = strings[0].encode()
+            else:
+                field = _STRING_BYTE.join(map(str.encode, strings))
+            chunk.append(field)
+            size += len(field) + 1
+        if size >= _CHUNK_BYTES:
+            yield _FIELD_BYTE.join([*chunk, b""])
+            chunk, size = [], 0
+    yield _FIELD_BYTE.join([*chunk, b""])
+
+
+def _analyzed(
+    documents: Iterable[Document], terms: Vocabulary, stem: Stem
+) -> tuple[Array, _Pieces]:
+    """The number of every piece in turn, with the marks between them, and each piece's terms."""
+    pieces, stream, sizes = Vocabulary(_IN_PIECES), [np.empty(0, np.int32)], [0]
+    numbers, spans, advances = bytearray(), bytearray(), bytearray()
+    for chunk in _chunks(documents):
+        known = pieces.size
+        stream += pieces.number(chunk)
+        found = _terms_of_pieces(pieces.since(known), stem, sizes, spans, advances)
+        while some := list(islice(found, _TERMS_AT_ONCE)):
+            numbers += np.concatenate(terms.number("\0".join(some).encode())).tobytes()
+    del pieces
+    shapes = np.frombuffer(spans, np.uint8), np.frombuffer(advances, np.uint8)
+    return np.concatenate(stream), _Pieces(
+        np.array(sizes), np.frombuffer(numbers, np.int32), *shapes
     )
 
 
-@kernel
-def _invert(words: Array, lengths: Array, next_places: Array, occurrences: Array) -> None:
-    """Write the document of every occurrence, in order of word."""
-    start = 0
-    for document in range(len(lengths)):
-        for at in range(start, start + lengths[document]):
-            occurrences[next_places[words[at]]] = document
-            next_places[words[at]] += 1
-        start += lengths[document]
+def _terms_of_pieces(
+    pieces: list[str], stem: Stem, starts: list[int], spans: bytearray, advances: bytearray
+) -> Iterator[str]:
+    """Yields the text of each term, and appends the rest of `_Pieces` to these three."""
+    for piece in pieces:
+        if word := simple_word(piece):
+            yield stem(word[1].lower())
+            spans.append(1)
+            advances.append(1)
+        else:
+            before = end = 0
+            for term, position, span, _, _, _ in terms_of(piece, stem):
+                yield term
+                spans.append(span)
+                if end:
+                    advances.append(position - before)
+                before = position
+                if position + span > end:
+                    end = position + span
+            if end:
+                advances.append(end - before)
+        starts.append(len(spans))
 
 
-@kernel
-def _tally(occurrences: Array, starts: Array, frequencies: Array, largest_counts: Array) -> None:
-    for word in range(len(frequencies)):
-        last, count = -1, 0
-        for document in occurrences[starts[word] : starts[word + 1]]:
-            count = count + 1 if document == last else 1
-            frequencies[word] += count == 1
-            largest_counts[word], last = max(largest_counts[word], count), document
+@lean_kernel
+def _count(stream: Array, pieces: _Pieces, columns: Array, lengths: Array, ends: Array) -> int:
+    """Count the terms of each document, and the occurrences of each term one place further on.
+
+    Returns the most positions that a document has.
+    """
+    document = field = position = most_positions = 0
+    for piece in stream:
+        if piece >= 0:
+            start, stop = at(pieces.starts, piece), at(pieces.starts, piece + 1)
+            lengths[document, columns[field]] += stop - start
+            for one in range(start, stop):
+                ends[at(pieces.terms, one) + 1] += 1
+                position += at(pieces.advances, one)
+            continue
+        position, field = position + 1, field + (piece == _END_OF_FIELD)
+        if field == len(columns):
+            most_positions = max(most_positions, position)
+            document, field, position = document + 1, 0, 0
+    return most_positions
 
 
-@kernel
-def _pack(
-    occurrences: Array, starts: Array, lengths: Array, per_mean: float, lists: Lists, sizes: Array
+@lean_kernel
+def _invert(
+    stream: Array,
+    pieces: _Pieces,
+    columns: Array,
+    column_bits: int,
+    position_bits: int,
+    next_places: Array,
+    occurrences: Array,
 ) -> None:
-    """Fill the entries and the bounds, and count the entries of each bucket in `sizes`."""
-    for number in range(len(starts) - 1):
-        word, documents = word_in(lists, number), occurrences[starts[number] : starts[number + 1]]
-        width, written, count = word.place_bits + word.count_bits, 0, 0
-        for at in range(len(documents)):
-            document, count = documents[at], count + 1
-            if at + 1 < len(documents) and documents[at + 1] == document:
-                continue
-            entry = (document & (1 << word.place_bits) - 1) << word.count_bits | count
-            position = written if word.place_bits else document
-            set_bits(lists.entries, word.first_bit + position * width, entry)
-            bucket = word.first_bucket + (document >> word.bucket_bits)
-            bound = int(WHOLE_SHARE * share(count, lengths[document], per_mean)) + 1
-            lists.bounds[bucket] = max(lists.bounds[bucket], bound)
-            sizes[bucket] += 1
-            written, count = written + 1, 0
+    """Write every occurrence, in order of term, as `annidx.text.packing` takes them."""
+    document = field = position = 0
+    for piece in stream:
+        if piece >= 0:
+            for one in range(at(pieces.starts, piece), at(pieces.starts, piece + 1)):
+                term = at(pieces.terms, one)
+                place = (document << position_bits | position) << SPAN_BITS | pieces.spans[one] - 1
+                occurrences[next_places[term]] = place << column_bits | columns[field]
+                next_places[term] += 1
+                position += at(pieces.advances, one)
+            continue
+        # A position is left free after each string, so that no phrase runs across two.
+        position, field = position + 1, field + (piece == _END_OF_FIELD)
+        if field == len(columns):
+            document, field, position = document + 1, 0, 0

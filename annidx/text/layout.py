@@ -1,148 +1,158 @@
-"""The postings of a segment, as they are stored beside its vocabulary, and the terms of BM25.
+"""The postings of a segment as they are stored, and the formula of BM25.
 
-A *document* is the text of an item, and they are numbered in order of id. Each word cuts them into
-*buckets* of equal size, a power of two at which it has some dozens of *entries* in each. An entry
-is a document's place in its bucket, above the word's count in it, in as few bits as that word
-needs. So any entry is found without decoding another.
+A *document* is the text of an item, and they are numbered in order of id. The arrays are:
 
-A *dense* word, which many documents hold, has no places but a count for every document.
+    lists    uint8    a record for each term, described below
+    table    uint32   where each record starts, or 0, by the term's hash with linear probing
+    weights  float64  the distinct weights of the fields
+    lengths  any      for each document and weight, how many terms the fields of that weight hold
+    facts    int64    the seed of the hash, and the most positions that a document has
+
+A term has an *entry* for each document that holds it, and the entries come in *blocks*. A *sparse*
+term's blocks have 128 entries. A *dense* term, which many documents hold, has a block for each 256
+documents. A record is:
+
+    the term in UTF-8, and a zero byte
+    its frequency, which is the number of its entries, seven bits to a byte
+    a head for each block: 32 bits, with the block's bound and the widths of its numbers
+    for each block but the first, 32 bits: how far after the record's first head its body starts
+    if sparse, for each block but the last, 32 bits: its last document
+    if dense, a bit for each document
+    a body for each block, whose numbers are packed from the lowest bit up:
+        if sparse, for each entry, how many documents were passed over since the one before
+        for each entry and weight, the term's count; less 1 if there is only one weight
+        for each occurrence, its position, above its span less 1
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from annidx.jit.decorators import Array, helper, routine
+from annidx.jit.decorators import Array, helper
 from annidx.kernels import simd
 
-DENSE_BUCKET_BITS = 10
+BLOCK_ENTRIES = 128
+DENSE_BLOCK_BITS = 8
 WHOLE_SHARE = 255
-"""The bound that stands for a word's whole weight."""
+"""The bound that stands for a term's whole weight."""
 PADDING = 8
 """Bytes after the last number of a packed array, since numbers are read eight bytes at a time."""
+UNKNOWN = 0
+"""The address of a term that no document holds."""
 
+_DENSE_FROM_ONE_IN = 32
 _K1, _B = 1.2, 0.75
 
 
-class Lists(NamedTuple):
-    entries: Array
-    """uint8: of each word in turn, ascending, packed from the lowest bit up."""
-    first_bytes: Array
-    """uint32: where each word's entries start."""
-    place_bits: Array
-    """uint8: for each word, or 0 if it is dense."""
-    count_bits: Array
-    """uint8: for each word."""
-    first_buckets: Array
-    """uint32: word w has the buckets from first_buckets[w] up to first_buckets[w + 1]."""
-    bucket_starts: Array
-    """uint32: how many entries all the earlier buckets hold. A count of 0 is no entry."""
-    bounds: Array
-    """uint8: more than any `share` in each bucket, at the segment's own mean length."""
+class Term(NamedTuple):
+    """Where the parts of a record start, in bytes."""
+
+    frequency: int
+    is_dense: bool
+    blocks: int
+    heads: int
+    offsets: int
+    documents: int
+    """The last documents of the blocks, or the bit for each document."""
+    bodies: int
 
 
-class Word(NamedTuple):
-    """What `Lists` says of one word."""
+class Block(NamedTuple):
+    """Where a body starts, in bits, and the widths of its numbers."""
 
     first_bit: int
-    place_bits: int
+    gap_bits: int
     count_bits: int
-    bucket_bits: int
-    first_bucket: int
-    first_entry: int
-    frequency: int
-    """How many documents hold it."""
+    position_bits: int
+    span_bits: int
 
 
 @helper
-def _at(values: Array, place: int) -> int:
-    """As an int64. Sums of narrower unsigned numbers would become floats beside signed ones."""
+def at(values: Array, place: int) -> int:
+    """An element as an int64, without the test for a negative index."""
     return np.int64(values[np.uint64(place)])  # type: ignore[return-value]
 
 
 @helper
-def word_in(lists: Lists, number: int) -> Word:
-    place_bits, first = _at(lists.place_bits, number), _at(lists.first_buckets, number)
-    start = _at(lists.bucket_starts, first)
-    return Word(
-        8 * _at(lists.first_bytes, number),
-        place_bits,
-        _at(lists.count_bits, number),
-        place_bits if place_bits else DENSE_BUCKET_BITS,
-        first,
-        start,
-        _at(lists.bucket_starts, _at(lists.first_buckets, number + 1)) - start,
-    )
+def eight_bytes(packed: Array, byte: int) -> int:
+    return simd.total(simd.reinterpret(simd.load(packed, byte, 8), np.int64))
 
 
 @helper
-def share(count: int, length: int, per_mean_length: float) -> float:
-    """Of a word's weight, what it adds to the score of a document."""
-    return count / (count + _K1 * (1 - _B) + _K1 * _B * per_mean_length * length)
-
-
-@helper
-def _eight_bytes(packed: Array, bit: int) -> int:
-    return simd.total(simd.reinterpret(simd.load(packed, bit >> 3, 8), np.int64))
+def four_bytes(packed: Array, byte: int) -> int:
+    return eight_bytes(packed, byte) & 0xFFFFFFFF
 
 
 @helper
 def read_bits(packed: Array, bit: int, width: int) -> int:
-    return _eight_bytes(packed, bit) >> (bit & 7) & (1 << width) - 1
+    return eight_bytes(packed, bit >> 3) >> (bit & 7) & (1 << width) - 1
 
 
 @helper
-def set_bits(packed: Array, bit: int, value: int) -> None:
-    joined = _eight_bytes(packed, bit) | value << (bit & 7)
-    simd.store(packed, bit >> 3, simd.reinterpret(simd.splat(joined, 1), np.uint8))
+def bit_count(bits: int) -> int:
+    return simd.total(simd.bit_counts(simd.splat(bits, 1)))
 
 
 @helper
-def entries_between(lists: Lists, word: Word, first: int, last: int) -> tuple[int, int]:
-    """The span of the word's entries in the buckets from one document's to another's."""
-    starts, shift = lists.bucket_starts, word.bucket_bits
-    start = _at(starts, word.first_bucket + (first >> shift)) - word.first_entry
-    return start, _at(starts, word.first_bucket + (last >> shift) + 1) - word.first_entry
+def term_from(heads: int, frequency: int, documents: int) -> Term:
+    is_dense = frequency > BLOCK_ENTRIES and frequency * _DENSE_FROM_ONE_IN >= documents
+    if is_dense:
+        blocks = (documents - 1 >> DENSE_BLOCK_BITS) + 1
+        size = blocks << DENSE_BLOCK_BITS - 3
+    else:
+        blocks = (frequency + BLOCK_ENTRIES - 1) // BLOCK_ENTRIES
+        size = 4 * (blocks - 1)
+    listing = heads + 8 * blocks - 4
+    return Term(frequency, is_dense, blocks, heads, heads + 4 * blocks, listing, listing + size)
 
 
 @helper
-def count_in(lists: Lists, word: Word, document: int) -> int:
-    """How often the document holds the word."""
-    if not word.place_bits:
-        bit = word.first_bit + document * word.count_bits
-        return read_bits(lists.entries, bit, word.count_bits)
-    at, stop = entries_between(lists, word, document, document)
-    size, width = stop - at, word.place_bits + word.count_bits
-    if not size:
-        return 0
-    wanted = document & (1 << word.place_bits) - 1
-    while size > 1:
-        half = size >> 1
-        bit = word.first_bit + (at + half) * width + word.count_bits
-        at += half * (read_bits(lists.entries, bit, word.place_bits) <= wanted)
-        size -= half
-    entry = read_bits(lists.entries, word.first_bit + at * width, width)
-    return (entry >> word.count_bits == wanted) * (entry & (1 << word.count_bits) - 1)
+def term_at(lists: Array, address: int, documents: int) -> Term:
+    """The term whose frequency is stored at this address."""
+    frequency = shift = 0
+    while address != UNKNOWN:
+        byte = at(lists, address)
+        frequency, shift, address = frequency | (byte & 127) << shift, shift + 7, address + 1
+        if byte < 128:
+            break
+    return term_from(address, frequency, documents)
 
 
-@routine
-def unpack(lists: Lists, word: Word, low: int, high: int, places: Array, counts: Array) -> int:
-    """List the word's documents from `low` up to `high`, less `low`, and return their number.
+@helper
+def head_of(block: Block, bound: int) -> int:
+    widths = block.gap_bits | block.count_bits << 6 | block.position_bits << 12
+    return (widths | block.span_bits << 18) << 8 | bound
 
-    The two arrays need room for one more than there can be.
-    """
-    entries, found, width = lists.entries, np.uint64(0), word.place_bits + word.count_bits
-    if not word.place_bits:
-        for place in range(high - low):
-            count = read_bits(entries, word.first_bit + (low + place) * width, width)
-            places[found], counts[found] = place, count
-            found += np.uint64(count > 0)
-        return np.int64(found)  # type: ignore[return-value]
-    for first in range(low >> word.place_bits << word.place_bits, high, 1 << word.place_bits):
-        start, stop = entries_between(lists, word, first, first)
-        for at in range(start, stop):
-            entry = read_bits(entries, word.first_bit + at * width, width)
-            place = first - low + (entry >> word.count_bits)
-            places[found], counts[found] = place, entry & (1 << word.count_bits) - 1
-            found += np.uint64(np.uint64(place) < np.uint64(high - low))
-    return np.int64(found)  # type: ignore[return-value]
+
+@helper
+def bound_of(lists: Array, term: Term, block: int) -> int:
+    """More than `WHOLE_SHARE` times any `share` in the block, at the segment's own mean length."""
+    return at(lists, term.heads + 4 * block)
+
+
+@helper
+def block_of(lists: Array, term: Term, block: int) -> Block:
+    widths = four_bytes(lists, term.heads + 4 * block) >> 8
+    first = term.heads + four_bytes(lists, term.offsets + 4 * block - 4) if block else term.bodies
+    return Block(8 * first, widths & 63, widths >> 6 & 63, widths >> 12 & 63, widths >> 18)
+
+
+@helper
+def last_document(lists: Array, term: Term, block: int) -> int:
+    """Of any block of a sparse term but its last."""
+    return four_bytes(lists, term.documents + 4 * block)
+
+
+@helper
+def weighted(packed: Array, first_bit: int, number: int, width: int, weights: Array) -> float:
+    """The weighted sum of one of several rows of counts, which have a column for each weight."""
+    total, bit = 0.0, first_bit + number * width * len(weights)
+    for column in range(len(weights)):
+        total += weights[column] * read_bits(packed, bit + column * width, width)
+    return total
+
+
+@helper
+def share(count: float, length: float, per_mean_length: float) -> float:
+    """What a term adds to the score of a document, as a share of the term's whole weight."""
+    return count / (count + _K1 * (1 - _B) + _K1 * _B * per_mean_length * length)

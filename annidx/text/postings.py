@@ -1,4 +1,4 @@
-"""Reading the postings of a segment."""
+"""Searching the postings of a segment."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -7,20 +7,53 @@ import numpy as np
 
 from annidx.jit.decorators import Array, brief_kernel
 from annidx.kernels.scan import ALL_ROWS
-from annidx.text.bm25 import NO_DOCUMENT, count_deleted, find_best
-from annidx.text.layout import Lists
-from annidx.text.vocabulary import UNKNOWN, Vocabulary, number_of
+from annidx.text.bm25 import find_best
+from annidx.text.cursors import NO_DOCUMENT
+from annidx.text.layout import UNKNOWN, at, term_at
+from annidx.text.matching import END_OF_COVER, LANES, count_holders, find_matching
+from annidx.text.packing import totals
+from annidx.text.query import TextQuery
+from annidx.text.vocabulary import first_slot, spells
 
-_NONE_LISTED = np.empty(0, np.int64)
-_END_OF_WORD = ord(" ")
+_NOTHING = np.empty(0, np.int64)
+_NO_STEPS = np.empty((0, 4), np.int64)
 
 
 class Weighting(NamedTuple):
     """What BM25 counts for a query, over all the segments."""
 
     documents: int
-    length: int
+    length: float
     frequencies: Array
+
+
+class Condition(NamedTuple):
+    """What a document must hold beyond any one term, as `find_matching` takes it."""
+
+    covers: Array = _NOTHING
+    steps: Array = _NO_STEPS
+    lanes: Array = _NOTHING
+
+
+_ANY = Condition()
+
+
+def condition_of(query: TextQuery, frequencies: Array) -> Condition:
+    if not query.steps:
+        return _ANY
+    frequency = frequencies.tolist().__getitem__
+    covers = sorted(query.covers(), key=lambda cover: sum(map(frequency, cover)))
+    joined = np.array([term for cover in covers for term in (*cover, END_OF_COVER)], np.int64)
+    if query.match != "phrase":
+        return Condition(joined)
+    # Positions between words take turns at two lanes, and those within a word at the other two.
+    inner = {inside for step in query.steps for inside in range(step.start + 1, step.stop)}
+    lanes, turns = [], [0, 0]
+    for position in range(query.positions + 1):
+        is_inner = position in inner
+        lanes.append(2 * is_inner + turns[is_inner])
+        turns[is_inner] ^= 1
+    return Condition(joined, np.array(query.steps, np.int64), np.array(lanes, np.int64))
 
 
 class Postings:
@@ -30,13 +63,13 @@ class Postings:
     """
 
     def __init__(self, arrays: Mapping[str, Array], rows: Array) -> None:
-        self.vocabulary = Vocabulary(*map(arrays.__getitem__, Vocabulary._fields))
-        self.lists = Lists(*map(arrays.__getitem__, Lists._fields))
-        self.lengths, self.rows = arrays["lengths"], rows
-        self._fixed = self.lists, self.lengths.view(np.uint8), 8 * self.lengths.itemsize, rows
-        self.documents = int(np.count_nonzero(self.lengths))
-        """How many have any word."""
-        self.length = int(self.lengths.sum(dtype=np.int64))
+        self.lists, self._table, self.rows = arrays["lists"], arrays["table"], rows
+        self._lengths, self._weights = arrays["lengths"], arrays["weights"]
+        self._seed, self._most_positions = arrays["facts"].tolist()
+        packed_lengths = self._lengths.reshape(-1).view(np.uint8), 8 * self._lengths.itemsize
+        self._fixed = self.lists, *packed_lengths, self._weights, rows
+        self.documents, self.length = totals(self._lengths, self._weights)
+        """How many have any term, and their weighted length together."""
         self._document_of: Array | None = None
 
     def documents_of(self, rows: Array) -> Array:
@@ -48,22 +81,56 @@ class Postings:
         documents = np.sort(self._document_of[rows]).astype(np.int64)
         return documents[documents != NO_DOCUMENT]
 
+    def eligible_documents(self, eligible: Array) -> Array:
+        """Ascending, for a mask of rows or a list of some."""
+        if eligible.dtype.kind != "b":
+            return self.documents_of(eligible)
+        return np.flatnonzero(eligible[self.rows]) if len(eligible) else np.arange(len(self.rows))
+
+    def totals(self, documents: Array) -> tuple[int, float]:
+        """How many of these documents have any term, and their weighted length together."""
+        return totals(self._lengths[documents], self._weights)
+
+    def look_up(self, terms: Array, frequencies: Array) -> Array:
+        """The addresses of some `joined` terms. Adds how many documents hold each."""
+        addresses = np.empty_like(frequencies)
+        _look_up(self.lists, self._table, self._seed, len(self.rows), terms, addresses, frequencies)
+        return addresses
+
+    def holders(self, addresses: Array, documents: Array) -> Array:
+        """For each term, how many of these ascending documents hold it."""
+        counts = np.empty_like(addresses)
+        count_holders(self.lists, len(self.rows), addresses, documents, counts)
+        return counts
+
     def best(
-        self, numbers: Array, weighting: Weighting, eligible: Array, k: int, least: float
+        self,
+        addresses: Array,
+        weighting: Weighting,
+        condition: Condition,
+        eligible: Array,
+        k: int,
+        least: float,
     ) -> tuple[Array, Array]:
         """Negated scores, ascending, and rows of the best k that score at least `least`.
 
         `eligible` is a mask of rows, or a list of some.
         """
         documents, length, frequencies = weighting
-        k, listed = min(k, len(self.rows)), _NONE_LISTED
+        k, listed = min(k, len(self.rows)), _NOTHING
         if eligible.dtype.kind != "b":
             eligible, listed = ALL_ROWS, self.documents_of(eligible)
+            if not len(listed):
+                return np.empty(0), _NOTHING
         per_mean, keys, best = documents / length, np.empty(k), np.empty(k, np.int64)
-        scale = min(1.0, per_mean * self.length / (self.documents or 1))
-        words = numbers, frequencies, frequencies.argsort(kind="stable")
-        given = *self._fixed, *words, documents, per_mean, scale
-        find_best(*given, eligible, listed, least, keys, best)
+        scale = min(1.0, per_mean * self.length / self.documents) if self.documents else 1.0
+        terms = addresses, frequencies, frequencies.argsort(kind="stable")
+        given = *self._fixed, *terms, documents, per_mean, scale, eligible, least, keys, best
+        if len(listed) or len(condition.covers):
+            positions = self._most_positions + 1 if len(condition.steps) else 0
+            find_matching(*given, listed, *condition, np.zeros((LANES, positions), np.int64))
+        else:
+            find_best(*given)
         if best[-1] == NO_DOCUMENT:
             keys, best = keys[: (found := best.argmax())], best[:found]
         return keys, self.rows[best]
@@ -73,49 +140,45 @@ class LiveCounts:
     """What BM25 counts in a segment, less its deleted rows."""
 
     def __init__(self, postings: Postings, live: Array) -> None:
-        self.postings, self._live = postings, live
-        self._deleted = postings.documents_of(np.flatnonzero(~live)) if len(live) else _NONE_LISTED
-        lengths = postings.lengths[self._deleted]
-        self.documents = postings.documents - int(np.count_nonzero(lengths))
-        self.length = postings.length - int(lengths.sum(dtype=np.int64))
+        self.postings = postings
+        self._deleted = postings.documents_of(np.flatnonzero(~live)) if len(live) else _NOTHING
+        documents, length = postings.totals(self._deleted)
+        self.documents, self.length = postings.documents - documents, postings.length - length
         self._lost = {UNKNOWN: 0}
 
-    def look_up(self, words: Array, frequencies: Array) -> Array:
-        """The numbers of some `joined` words. Adds how many documents hold each."""
-        numbers, lists = np.empty_like(frequencies), self.postings.lists
-        buckets = lists.first_buckets, lists.bucket_starts
-        _look_up(*self.postings.vocabulary, *buckets, words, numbers, frequencies)
+    def look_up(self, terms: Array, frequencies: Array) -> Array:
+        """`Postings.look_up`, counting only live documents."""
+        addresses = self.postings.look_up(terms, frequencies)
         if len(self._deleted):
-            frequencies -= np.fromiter(map(self._lost_by, numbers.tolist()), np.int64)
-        return numbers
-
-    def _lost_by(self, word: int) -> int:
-        if (lost := self._lost.get(word)) is None:
-            lists, rows = self.postings.lists, self.postings.rows
-            lost = self._lost[word] = count_deleted(lists, word, rows, self._live, self._deleted)
-        return lost
+            listed = addresses.tolist()
+            if new := [address for address in listed if address not in self._lost]:
+                lost = self.postings.holders(np.array(new, np.int64), self._deleted)
+                self._lost.update(zip(new, lost.tolist(), strict=True))
+            frequencies -= np.fromiter(map(self._lost.__getitem__, listed), np.int64)
+        return addresses
 
 
-def joined(words: list[str]) -> Array:
-    return np.frombuffer(" ".join([*words, ""]).encode(), np.uint8)
+def joined(terms: list[str]) -> Array:
+    return np.frombuffer("\0".join([*terms, ""]).encode(), np.uint8)
 
 
 @brief_kernel
 def _look_up(
-    spelling: Array,
-    starts: Array,
+    lists: Array,
     table: Array,
-    first_buckets: Array,
-    bucket_starts: Array,
-    words: Array,
-    numbers: Array,
+    seed: int,
+    documents: int,
+    terms: Array,
+    addresses: Array,
     frequencies: Array,
 ) -> None:
-    start = at = 0
-    for stop in range(len(words)):
-        if words[stop] == _END_OF_WORD:
-            number = numbers[at] = number_of(words, start, stop, spelling, starts, table)
-            if number != UNKNOWN:
-                first, last = first_buckets[number], first_buckets[number + 1]
-                frequencies[at] += bucket_starts[last] - bucket_starts[first]
-            start, at = stop + 1, at + 1
+    start = number = 0
+    for stop in range(len(terms)):
+        if terms[stop] == 0:
+            slot = first_slot(terms, start, stop, seed, len(table))
+            while table[slot] != UNKNOWN and not spells(lists, at(table, slot), terms, start, stop):
+                slot = slot + 1 if slot + 1 < len(table) else 0
+            address = at(table, slot) + stop - start + 1 if table[slot] != UNKNOWN else UNKNOWN
+            addresses[number] = address
+            frequencies[number] += term_at(lists, address, documents).frequency
+            start, number = stop + 1, number + 1

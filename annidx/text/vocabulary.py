@@ -1,195 +1,122 @@
-"""Numbering the words of many texts. A vocabulary is three arrays, part of the on-disk format:
+"""Numbering byte strings in the order in which they are first met."""
 
-spelling         uint8   the words in UTF-8, joined
-spelling_starts  uint32  word w is spelling[spelling_starts[w] : spelling_starts[w + 1]]
-table            int32   word numbers or −1, by hash with linear probing; a power of two long
-"""
-
-import re
-import sys
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
-from itertools import accumulate, pairwise
-from typing import NamedTuple
+import secrets
 
 import numpy as np
 
-from annidx.jit.decorators import Array, helper, kernel
-from annidx.text.words import CJK, fold, stems
+from annidx.jit.decorators import Array, helper, lean_kernel
 
-UNKNOWN = -1
-_CHUNK_BYTES = 1 << 18
-_SEPARATOR, _LETTER, _IN_PAIRS = 0, 1, 2
-_FNV_PRIME, _LOW_32_BITS = 16_777_619, (1 << 32) - 1
-
-
-class Vocabulary(NamedTuple):
-    spelling: Array
-    spelling_starts: Array
-    table: Array
+IN_STRING, BETWEEN = 1, 0
+"""What a byte can be to `Vocabulary.number`. A negative value is a mark, which is passed on."""
+_EMPTY = -1
+_NUMBERS_AT_ONCE = 1 << 18
+_FNV_PRIME = 0x100000001B3
+_AT, _SIZE = 0, 1
 
 
-def _packed(words: Sequence[bytes]) -> tuple[Array, Array]:
-    """Byte strings, joined, and where each starts."""
-    starts = np.fromiter(accumulate(map(len, words), initial=0), np.uint32, len(words) + 1)
-    return np.frombuffer(b"".join(words), np.uint8), starts
+class Vocabulary:
+    """String n is `spelling[starts[n] : starts[n + 1]]`, which ends with a zero byte."""
+
+    def __init__(self, byte_classes: Array) -> None:
+        self.size, self._classes = 0, byte_classes
+        self.spelling, self.starts = np.empty(0, np.uint8), np.zeros(1, np.int64)
+        self._table = np.empty(0, np.int32)
+        self._seed = secrets.randbits(62)  # So that no text can be written to collide.
+
+    def number(self, text: bytes) -> list[Array]:
+        """The number of each string of the text in turn, and its marks, in several arrays."""
+        given, found = np.frombuffer(text, np.uint8), []
+        state = np.array([0, self.size])
+        if len(self.spelling) <= (most := int(self.starts[self.size]) + len(text)):
+            self.spelling = _grown(self.spelling, 2 * most + 1, int(self.starts[self.size]))
+        while state[_AT] < len(text):
+            if self.size == len(self.starts) - 1:
+                self._grow(min(len(text), _NUMBERS_AT_ONCE) // 4)
+            numbers = np.empty(min(len(text), _NUMBERS_AT_ONCE), np.int32)
+            arrays = self.spelling, self.starts, self._table
+            count = _number(given, self._classes, *arrays, self._seed, state, numbers)
+            found.append(numbers[:count].copy())
+            self.size = int(state[_SIZE])
+        return found
+
+    def since(self, first: int) -> list[str]:
+        """The strings from this number on."""
+        spelt = self.spelling[self.starts[first] : self.starts[self.size]]
+        return str(spelt.data, "utf-8").split("\0")[:-1]
+
+    def _grow(self, least: int) -> None:
+        slots = 1 << (2 * max(self.size, least, 8)).bit_length()
+        self.starts = _grown(self.starts, slots * 5 // 8, self.size + 1)
+        self._table = np.full(slots, _EMPTY, np.int32)
+        _fill(self.spelling, self.starts, self.size, self._table, self._seed)
 
 
-def number_words(texts: Iterable[str], language: str | None) -> tuple[Vocabulary, Array, Array]:
-    """The vocabulary, the number of every word of the texts in turn, and each text's length."""
-    spelling, starts, table = np.empty(0, np.uint8), np.zeros(1, np.uint32), np.empty(0, np.int32)
-    size, numbers, lengths = 0, [np.empty(0, np.int32)], [np.empty(0, np.uint32)]
-    for chunk in _chunks(texts):
-        text, text_starts = _packed(chunk)
-        most = len(text) // 2 + len(chunk)  # Words. Pairs spell each character twice.
-        spelling = _with_room(spelling, int(starts[size]) + 2 * len(text))
-        starts = _with_room(starts, size + most + 1)
-        if len(table) <= 1.5 * size + most:
-            table = _table_of(spelling, starts[: size + 1], 2 * size + most)
-        found, counts = np.empty(most, np.int32), np.empty(len(chunk), np.uint32)
-        size = _number(text, text_starts, _classes(), spelling, starts, table, size, found, counts)
-        numbers.append(found[: counts.sum()].copy())
-        lengths.append(counts)
-    spelling, starts = spelling[: starts[size]].copy(), starts[: size + 1].copy()
-    if language is not None:
-        spelt, distinct = spelling.tobytes(), dict[str, int]()
-        words = stems([spelt[a:b].decode() for a, b in pairwise(starts.tolist())], language)
-        stem_of = np.array([distinct.setdefault(word, len(distinct)) for word in words], np.int32)
-        for piece in numbers:
-            piece[:] = stem_of[piece]
-        spelling, starts = _packed([word.encode() for word in distinct])
-        spelling = spelling.copy()  # A read-only array would be compiled for separately.
-    table = _table_of(spelling, starts, int(1.3 * len(starts)))
-    return Vocabulary(spelling, starts, table), np.concatenate(numbers), np.concatenate(lengths)
-
-
-def _chunks(texts: Iterable[str]) -> Iterator[list[bytes]]:
-    chunk, size = [], 0
-    for text in texts:
-        chunk.append(fold(text).encode())
-        if (size := size + len(chunk[-1]) + 1) >= _CHUNK_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    yield chunk
-
-
-def _with_room(array: Array, size: int) -> Array:
-    return array if len(array) >= size else np.concatenate([array, np.empty(size, array.dtype)])
-
-
-def _table_of(spelling: Array, starts: Array, room: int) -> Array:
-    table = np.full(1 << room.bit_length(), UNKNOWN, np.int32)
-    _fill_table(spelling, starts, table)
-    return table
-
-
-@cache
-def _classes() -> Array:
-    """What each code point is to a word."""
-    everything = np.arange(sys.maxunicode + 1, dtype="<u4").tobytes()
-    characters = everything.decode("utf-32-le", "surrogatepass")
-    classes = np.full(len(characters), _SEPARATOR, np.uint8)
-    for run in re.finditer(r"\w+", characters):
-        classes[run.start() : run.end()] = _LETTER
-    for run in re.finditer(f"[{CJK}]+", characters):
-        classes[run.start() : run.end()] *= _IN_PAIRS
-    return classes
+def _grown(array: Array, size: int, used: int) -> Array:
+    larger = np.empty(size, array.dtype)
+    larger[:used] = array[:used]
+    return larger
 
 
 @helper
-def _place(text: Array, start: int, stop: int, spelling: Array, starts: Array, table: Array) -> int:
-    """Where the table has this word, or would put it."""
-    code = 0
+def first_slot(text: Array, start: int, stop: int, seed: int, slots: int) -> int:
+    """Where a hash table with linear probing starts to look for this part of the text."""
+    code = seed
     for at in range(start, stop):
-        code = ((code ^ text[at]) * _FNV_PRIME) & _LOW_32_BITS
-    place = (code ^ code >> 15) & (len(table) - 1)
-    while table[place] != UNKNOWN:
-        first = np.int64(starts[table[place]])
-        if starts[table[place] + 1] - first == stop - start:
-            at = start
-            while at < stop and text[at] == spelling[first + at - start]:
-                at += 1
-            if at == stop:
-                break
-        place = (place + 1) & (len(table) - 1)
-    return place
-
-
-@kernel
-def _fill_table(spelling: Array, starts: Array, table: Array) -> None:
-    for word in range(len(starts) - 1):
-        start, stop = _span(starts, word)
-        table[_place(spelling, start, stop, spelling, starts, table)] = word
+        code = (code ^ text[np.uint64(at)]) * _FNV_PRIME
+    code = (code ^ code >> 29) * 0x2545F4914F6CDD1D
+    return (code >> 33 & 0x7FFFFFFF) * slots >> 31
 
 
 @helper
-def number_of(
-    text: Array, start: int, stop: int, spelling: Array, starts: Array, table: Array
-) -> int:
-    """Of the word that this part of the text spells, or UNKNOWN."""
-    return table[_place(text, start, stop, spelling, starts, table)]
+def spells(stored: Array, first: int, text: Array, start: int, stop: int) -> bool:
+    """Whether the string that starts at `first` and ends with a zero is this part of the text."""
+    while start < stop and stored[np.uint64(first)] == text[np.uint64(start)]:
+        first, start = first + 1, start + 1
+    return start == stop and stored[np.uint64(first)] == 0
 
 
-@helper
-def _span(starts: Array, number: int) -> tuple[int, int]:
-    return np.int64(starts[number]), np.int64(starts[number + 1])  # type: ignore[return-value]
+@lean_kernel
+def _fill(spelling: Array, starts: Array, size: int, table: Array, seed: int) -> None:
+    for number in range(size):
+        slot = first_slot(spelling, starts[number], starts[number + 1] - 1, seed, len(table))
+        while table[slot] != _EMPTY:
+            slot = slot + 1 & len(table) - 1
+        table[slot] = number
 
 
-@helper
-def _character(text: Array, at: int, stop: int, classes: Array) -> tuple[int, int]:
-    """The class of the UTF-8 character that starts here, and where the next one does."""
-    if at >= stop:
-        return _SEPARATOR, at
-    point, size = np.int64(text[at]), 1
-    if point >= 0x80:
-        size = 2 if point < 0xE0 else 3 if point < 0xF0 else 4
-        point &= 0x7F >> size
-        for more in range(1, size):
-            point = point << 6 | text[at + more] & 0x3F
-    return np.int64(classes[point]), at + size  # type: ignore[return-value]
-
-
-@kernel
+@lean_kernel
 def _number(
     text: Array,
-    text_starts: Array,
     classes: Array,
     spelling: Array,
     starts: Array,
     table: Array,
-    size: int,
+    seed: int,
+    state: Array,
     numbers: Array,
-    lengths: Array,
 ) -> int:
-    """Number the words, adding new ones to a vocabulary of this size. Returns its new size."""
-    count = 0
-    for document in range(len(lengths)):
-        at, stop = _span(text_starts, document)
-        before, is_paired = count, False
-        while at < stop:
-            start = at
-            sort, at = _character(text, at, stop, classes)
-            if sort == _SEPARATOR:
-                continue
-            end = at
-            following, beyond = _character(text, at, stop, classes)
-            if sort == _LETTER:
-                while following == _LETTER:
-                    end = at = beyond
-                    following, beyond = _character(text, at, stop, classes)
-            elif following == _IN_PAIRS:
-                end, is_paired = beyond, True
-            elif is_paired:  # The last of a run, which has been in a pair already.
-                is_paired = False
-                continue
-            place = _place(text, start, end, spelling, starts, table)
-            if table[place] == UNKNOWN:
-                for offset in range(end - start):
-                    spelling[starts[size] + offset] = text[start + offset]
-                starts[size + 1] = starts[size] + end - start
-                table[place] = size
-                size += 1
-            numbers[count] = table[place]
-            count += 1
-        lengths[document] = count - before
-    return size
+    """Go on until the text ends, or `numbers` or `starts` is full. Returns how many it wrote."""
+    at, size, count = state[_AT], state[_SIZE], 0
+    while at < len(text) and count < len(numbers) and size < len(starts) - 1:
+        start, byte_class = at, classes[text[at]]
+        at += 1
+        if byte_class != IN_STRING:
+            numbers[count] = byte_class
+            count += byte_class != BETWEEN
+            continue
+        while at < len(text) and classes[text[np.uint64(at)]] == IN_STRING:
+            at += 1
+        slot = first_slot(text, start, at, seed, len(table))
+        while table[slot] != _EMPTY and not spells(spelling, starts[table[slot]], text, start, at):
+            slot = slot + 1 & len(table) - 1
+        if table[slot] == _EMPTY:
+            for offset in range(at - start):
+                spelling[starts[size] + offset] = text[start + offset]
+            spelling[starts[size] + at - start] = 0
+            starts[size + 1] = starts[size] + at - start + 1
+            table[slot] = size
+            size += 1
+        numbers[count] = table[slot]
+        count += 1
+    state[_AT], state[_SIZE] = at, size
+    return count

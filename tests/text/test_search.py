@@ -1,21 +1,24 @@
-"""Text and hybrid search through the public API, against a naive BM25."""
+"""Text search through the public API, against a naive BM25."""
 
 import pickle
 import sys
+import unicodedata
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
 import pytest
+import uniseg
 from hypothesis import given
 from hypothesis import strategies as st
 
 import annidx
 from annidx import InputError
-from annidx.engine import builder
+from annidx.engine import builder, components
 from annidx.search import batch
-from annidx.search.fusion import fuse
-from annidx.text import postings
+from annidx.text import analyzer, indexing, postings
 from annidx.text.bm25 import WINDOW
+from annidx.text.query import MATCHES
 from tests.naive_text import bm25, first_of_each_group
 from tests.storage.test_damage import flipped
 from tests.stores import on_a_line, stored_arrays
@@ -36,7 +39,7 @@ def built(texts, **more):
 
 
 texts = st.lists(
-    st.sampled_from(["a", "B", "runs", "running", "東京都", "c " * 300, "!"]), max_size=4
+    st.sampled_from(["a", "B", "aB", "é", "runs", "running", "東京都", "c " * 300, "!"]), max_size=4
 )
 texts = texts.map(" ".join)
 values = texts | st.lists(texts | st.integers(0, 1), max_size=2) | st.none()
@@ -52,12 +55,14 @@ writes = st.one_of(
     st.tuples(
         st.just("index_text"),
         st.tuples(
-            st.sampled_from([["title"], ["in.body", "title"]]), st.sampled_from([None, "english"])
+            st.sampled_from([["title"], ["in.body", "title"], {"title": 2.5, "in.body": 1}]),
+            st.sampled_from([None, "english"]),
         ),
     ),
 )
 
 
+@pytest.mark.filterwarnings("ignore:fields names")
 @given(st.lists(writes, min_size=3, max_size=10), texts, st.integers(1, 8))
 def test_scores_are_a_naive_bm25_after_any_history(history, query, k):
     fields, language, held = ["title", "in.body"], None, {}
@@ -79,14 +84,16 @@ def test_scores_are_a_naive_bm25_after_any_history(history, query, k):
             else:
                 fields, language = what
                 index.index_text(fields, language)
-        for text in query, "a b run c 京都":
-            assert_best(index.search_text(text, k), bm25(held, fields, text, language), k)
+        for text, match in product([query, "a b", "b run e c 京都"], MATCHES):
+            if match == "any" or len(text) < 100:  # The twin tries every spelling of the query.
+                expected = bm25(held, fields, text, language, match)
+                assert_best(index.search_text(text, k, match=match), expected, k)
 
 
 @pytest.fixture(scope="module")
 def corpus():
     """Several windows of Zipf's law, with a second segment of longer texts, and deletions."""
-    rng, first = np.random.default_rng(0), 2 * WINDOW + 500
+    rng, first = np.random.default_rng(0), WINDOW + 500
     sizes = [*rng.integers(0, 12, first), *rng.integers(40, 90, 300)]
     words = iter((rng.zipf(1.3, sum(sizes)) % 3000).tolist())
     texts = [" ".join(f"w{next(words)}" for _ in range(size)) for size in sizes]
@@ -107,6 +114,13 @@ def corpus():
 def test_skipping_loses_nothing(corpus, query):
     index, held = corpus
     scores = bm25(held, ["body"], query)
+    words = {id_: f" {held[id_]['body']} " for id_ in scores}
+    for match, parts in ("all", query.split()), ("phrase", [query]):
+        admitted = {n: scores[n] for n in scores if all(f" {one} " in words[n] for one in parts)}
+        assert_best(index.search_text(query, match=match), admitted, 10)
+        for among in range(0, 20_000, 2), range(0, 20_000, 128):
+            eligible = {id_: score for id_, score in admitted.items() if id_ in among}
+            assert_best(index.search_text(query, match=match, among=among), eligible, 10)
     for k in 1, 10, 500:
         assert_best(index.search_text(query, k), scores, k)
         for among in range(0, 20_000, 2), range(0, 20_000, 128):
@@ -152,6 +166,30 @@ def test_text_is_stored_with_the_vectors(tmp_path):
         reader.search_text("error")
 
 
+@pytest.mark.parametrize(
+    ("module", "name", "other"),
+    [
+        (analyzer, "RULES", 0),
+        (analyzer, "_stemmer_version", lambda: "2.2.0"),
+        (unicodedata, "unidata_version", "13.0.0"),
+        (uniseg, "unidata_version", "13.0.0"),
+    ],
+)
+def test_postings_of_another_analyzer_are_made_again(tmp_path, monkeypatch, module, name, other):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(module, name, other)
+        earlier.setattr(indexing, "stemmer", lambda language: lambda term: term[:2])
+        built(["a university", "added"], path=tmp_path, language="english").close()
+    files = set(tmp_path.iterdir())
+    with annidx.open(tmp_path) as reader:
+        assert [one.ids.tolist() for one in reader.search_text(["university", "add"])] == [[0], [1]]
+    assert set(tmp_path.iterdir()) == files
+    with annidx.open(tmp_path, writable=True) as writer:
+        writer.set_metadata({"any": "write"})
+    monkeypatch.setattr(components, "build_postings", None)
+    assert annidx.open(tmp_path).search_text("university").ids.tolist() == [0]
+
+
 def test_damaged_postings_are_named_before_a_kernel_reads_them(tmp_path):
     built(TEXTS, path=tmp_path).close()
     stored = {name: place for name, place in stored_arrays(tmp_path).items() if "text/" in name}
@@ -184,33 +222,44 @@ def test_statistics_make_the_scores_of_two_indexes_those_of_one():
     assert sorted(np.concatenate(scores)) == sorted(built(TEXTS).search_text("red w3", 60).scores)
 
 
-@pytest.mark.parametrize("group_by", [None, "doc"])
-def test_hybrid_search_is_the_reciprocal_rank_fusion_of_the_two(group_by):
-    index, options, expected = built(TEXTS), {"exclude": [27], "group_by": group_by}, {}
-    near, matching = index.search([30.2], 9, **options), index.search_text("fox", 9, **options)
-    for share, found in (0.3, near), (0.7, matching):
-        for rank, key in enumerate(found.ids // (3 if group_by else 1), 1):
-            expected[key] = expected.get(key, 0) + share / (60 + rank)
-    assert len(expected) < 18
-    best = sorted(expected, key=expected.get, reverse=True)[1:13]
-    options |= {"weight": 0.3, "depth": 9, "offset": 1}
-    [batched] = index.search_hybrid([[30.2]], ["fox"], 12, **options)
-    for scores, ids in batched, index.search_hybrid([30.2], "fox", 12, **options):
-        assert (ids // (3 if group_by else 1)).tolist() == best
-        assert scores.tolist() == pytest.approx([expected[key] for key in best])
+@pytest.mark.parametrize("below", [0, 1, 25, 60])
+def test_statistics_under_a_filter_are_those_of_an_index_of_its_items(below):
+    index = built(TEXTS * 2)
+    index.delete(range(60, 70))
+    index.add([[0]], payloads=[{"body": "red", "n": 200}])
+    where, alone = {"n": {"$lt": below}}, built(TEXTS[:below] or [""])
+    statistics = index.text_statistics(["red w0", "fox"], where=where)
+    assert statistics == alone.text_statistics("red w0 fox")
+    found = index.search_text("red w0 fox", where=where, statistics=statistics)
+    assert found.scores.tolist() == alone.search_text("red w0 fox").scores.tolist()
 
 
-keys = st.lists(st.integers(0, 12), unique=True)
+def test_a_weight_multiplies_the_counts_and_length_of_its_field(tmp_path):
+    payloads = [{"title": "fox", "body": "a b"}, {"title": "a", "body": "fox fox"}]
+    weights = {"title": 3, "body": 0.5}
+    annidx.build([[0], [1]], payloads=payloads, path=tmp_path, text_fields=weights).close()
+    with annidx.create(path=tmp_path, text_fields=weights, exist_ok=True) as index:
+        assert index.info()["text_fields"] == weights
+        assert index.text_statistics("fox") == annidx.TextStatistics(2, 8, {"fox": 2})
+        assert index.search_text("fox").scores == pytest.approx(
+            np.log(1.2) * np.r_[3 / 4.2, 1 / 2.2]
+        )
+        index.index_text(list(weights))
+        assert index.info()["text_fields"] == ["title", "body"]
+        assert index.search_text("fox").ids.tolist() == [1, 0]
 
 
-@given(keys, keys, st.sampled_from([0, 0.3, 0.5, 1]), st.integers(1, 14))
-def test_fusion_leaves_out_only_keys_that_cannot_win(by_vector, by_text, weight, stop):
-    scores = dict.fromkeys(both := by_vector + by_text, 0)
-    for share, ranked in (weight, by_vector), (1 - weight, by_text):
-        for rank, key in enumerate(ranked, 1):
-            scores[key] += share / (60 + rank)
-    found = [(both[place], score) for score, place in fuse(by_vector, by_text, weight, stop)]
-    assert found == sorted(scores.items(), key=lambda entry: -entry[1])[:stop]
+def test_a_phrase_stays_within_one_string():
+    payloads = [{"a": "red", "b": "fox"}, {"a": ["red", "fox"]}, {"b": ["x", "Red,\nfox!"]}]
+    index = annidx.build([[0]] * 3, payloads=payloads, text_fields=["a", "b"])
+    assert index.search_text("red fox", match="phrase").ids.tolist() == [2]
+    assert len(index.search_text("red fox", match="all").ids) == 3
+
+
+def test_analyze_and_highlight_use_the_language_of_the_index():
+    index = built(["a"], language="english")
+    assert index.analyze("Running maxRetries") == ["run", "maxretri", "max", "retri"]
+    assert index.highlight("He ﬁnally runs, running", "run") == [(10, 14), (16, 23)]
 
 
 def test_too_many_results_are_refused(monkeypatch):
@@ -251,6 +300,14 @@ def test_an_empty_index_finds_nothing():
         (lambda index: index.search_hybrid([[1], [2]], "a"), "a text for each row"),
         (lambda index: index.search_hybrid([1], "a", weight=1.5), "from 0 to 1"),
         (lambda index: index.search_hybrid([1], "a", depth=0), "depth"),
+        (lambda index: index.search_text("a", match="near"), "one of 'any', 'all', 'phrase'"),
+        (lambda index: index.search_text("a " * 1025, match="phrase"), "phrase of 1,025 words"),
+        (lambda index: index.search_hybrid([1], "a", fusion="sum"), "one of 'rank', 'score'"),
+        (lambda index: index.analyze(b"a"), "text must be a string"),
+        (lambda index: index.highlight("a", ["a"]), "the query must be a string"),
+        (lambda index: index.index_text({"body": 0}), "the weight of 'body' in fields must be"),
+        (lambda index: index.index_text({"body": True}), "from 0.001 to 1,000"),
+        (lambda index: index.index_text({"body": float("nan")}), "from 0.001 to 1,000"),
         (lambda index: index.index_text("body"), "a list of field names"),
         (lambda index: index.index_text([1]), "the name of a field"),
         (lambda index: index.index_text(["body"], "klingon"), "one of .*english"),
@@ -264,7 +321,9 @@ def test_bad_input_changes_nothing(call, message):
     assert index.search_text("a").ids.tolist() == [0]
 
 
-def test_stemming_names_its_extra(monkeypatch):
+def test_stemming_names_its_extra(tmp_path, monkeypatch):
+    built(["a"], language="english", path=tmp_path).close()
     monkeypatch.setitem(sys.modules, "Stemmer", None)
+    assert annidx.open(tmp_path).search([0], where={"n": 0}).ids.tolist() == [0]
     with pytest.raises(annidx.MissingExtraError, match=r"\.\[stemming\]"):
         built(["a"], language="english")

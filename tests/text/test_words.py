@@ -1,47 +1,86 @@
-from itertools import pairwise
+"""What a word finds, in every script, through the public API."""
 
-import numpy as np
+from itertools import product
+
 import pytest
-from hypothesis import example, given
-from hypothesis import strategies as st
 
-from annidx.text import vocabulary
-from annidx.text.words import stems, words
+from annidx.text.query import MATCHES
+from tests.text.test_search import built
+
+TEXTS = [
+    *("मेरा दिल खुश है", "दाल और चावल", "ฉันกินข้าวทุกวัน", "ข่าววันนี้", "ดื่มน้ำเย็น"),
+    *("我的猫很可爱", "可以爱", "Le café noir", "cafe racer", "İstanbul'da", "جَاءَ الوَلَدُ"),
+    *("Windows™ 11", "Donau\xaddampf\xadschiff", "spin_lock_irqsave", "maxRetryCount", "_really_"),
+    *("JavaScript engines", "plain javascript"),
+]
+
+
+@pytest.fixture(scope="module")
+def index():
+    return built(TEXTS)
+
+
+def found(index, query, match="any"):
+    return [payload["body"] for payload in index.search_text(query, match=match).payloads]
+
+
+@pytest.mark.parametrize("match", MATCHES)
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("दिल", ["मेरा दिल खुश है"]),
+        ("ข้าว", ["ฉันกินข้าวทุกวัน"]),
+        ("น้ำ", ["ดื่มน้ำเย็น"]),
+        ("猫", ["我的猫很可爱"]),
+        ("cafe", ["cafe racer", "Le café noir"]),
+        ("café", ["Le café noir", "cafe racer"]),
+        ("istanbul", ["İstanbul'da"]),
+        ("ISTANBUL", ["İstanbul'da"]),
+        ("الولد", ["جَاءَ الوَلَدُ"]),
+        ("windows", ["Windows™ 11"]),
+        ("Windows 11", ["Windows™ 11"]),
+        ("donaudampfschiff", ["Donau\xaddampf\xadschiff"]),
+        ("irqsave", ["spin_lock_irqsave"]),
+        ("spin_lock", ["spin_lock_irqsave"]),
+        ("retry", ["maxRetryCount"]),
+        ("MAXRETRYCOUNT", ["maxRetryCount"]),
+        ("really", ["_really_"]),
+        ("JavaScript", ["JavaScript engines", "plain javascript"]),
+    ],
+)
+def test_a_word_finds_just_these(index, query, expected, match):
+    assert found(index, query, match) == expected
 
 
 @pytest.mark.parametrize(
-    ("text", "expected"),
+    ("query", "with_all", "with_phrase"),
     [
-        ("Error E1042: can't open_file(x.y)", "error e1042 can t open_file x y"),
-        ("ＳＴＲＡßＥ ﬁn cafe\u0301", "strasse fin café"),
-        ("東京都に行く", "東京 京都 都に に行 行く"),
-        ("iPhone用ｹｰｽ・犬 한국어x", "iphone 用ケ ケー ース 犬 한국 국어 x"),
-        ("𠮷野家 🙂 \ud800", "𠮷野 野家"),
-        (' "a" AND -b* ', "a and b"),
+        ("可爱", 1, 1),
+        ("可爱 猫", 1, 0),
+        ("猫 很可爱", 1, 1),
+        ("กินข้าว", 1, 1),
+        ("cafe noir", 1, 1),
+        ("noir café", 1, 0),
+        ("lock irqsave", 1, 1),
+        ("lock_spin", 1, 0),
+        ("javascript engines", 1, 1),
+        ("plain JavaScript", 1, 1),
+        ("plain engines", 0, 0),
     ],
 )
-def test_words(text, expected):
-    assert words(text) == expected.split()
+def test_all_and_phrase(index, query, with_all, with_phrase):
+    assert [len(found(index, query, match)) for match in ("all", "phrase")] == [
+        with_all,
+        with_phrase,
+    ]
 
 
-def assert_numbered_alike(texts, language):
-    (spelling, starts, _), numbers, lengths = vocabulary.number_words(texts, language)
-    spelt = [spelling[a:b].tobytes().decode() for a, b in pairwise(starts)]
-    expected = [stems(words(text), language) for text in texts]
-    assert len(set(spelt)) == len(spelt)
-    assert lengths.tolist() == list(map(len, expected))
-    assert [spelt[number] for number in numbers] == [word for one in expected for word in one]
+def test_a_version_comes_before_those_with_the_same_digits():
+    index = built(["Version {}.{}.{}".format(*digits) for digits in product(range(10), repeat=3)])
+    assert found(index, "2.7.1")[0] == "Version 2.7.1"
+    assert found(index, "2.7.1", "phrase") == ["Version 2.7.1"]
 
 
-@given(st.lists(st.text("aB_1 .é東ー・한𠮷🙂㍿") | st.text()), st.sampled_from([None, "english"]))
-@example(["runs running", "", "a", "b", "run"], "english")
-def test_the_kernel_finds_the_same_words(texts, language):
-    assert_numbered_alike(texts, language)
-
-
-def test_a_vocabulary_grows_over_many_chunks(monkeypatch):
-    monkeypatch.setattr(vocabulary, "_CHUNK_BYTES", 100)
-    rng = np.random.default_rng(0)
-    ideographs = "".join(map(chr, range(0x4E00, 0x5000)))
-    texts = [" ".join(map(str, rng.integers(0, 3000, 20))) for _ in range(300)]
-    assert_numbered_alike([*texts, ideographs], None)
+def test_a_letter_with_very_many_marks_is_stored_and_found():
+    text = "a" + "\u0301\u0316" * 49_999
+    assert found(built([text, "b"]), text) == [text]
