@@ -1,261 +1,100 @@
-"""Text, hybrid search, groups and pages
+"""Text search
 
-On passages and their text, stored, on one thread and with one query a call.
+On the text of passages, stored, on one thread and with one query a call.
 """
 
-import shutil
+import re
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 import annidx
-from bench.harness import (
-    Array,
-    BenchError,
-    Cell,
-    Dataset,
-    K,
-    Run,
-    Side,
-    Table,
-    at_least,
-    at_most,
-    cost_of,
-    race,
-)
-from bench.harness.data import cached
-from bench.harness.run import in_memory
-from bench.harness.text_peers import Bm25s, LanceDB, Tantivy, words_of
-from bench.harness.timing import Cost
-from bench.harness.truth import distances
+from bench.harness import BenchError, K, Run, Side, Table, at_least, at_most, cost_of
+from bench.harness.data import passage_texts
+from bench.harness.text_peers import Bm25s, Tantivy, words_of
+from bench.harness.timing import micros
 
-RECALL = 0.95
 QUERIES = 300
-GROUP_ROWS = 20
-EXCLUDED = 100
-DEPTH = 100
 _BM25S_ROUNDING = 1e-4  # Over a million passages, its float32 scores are off by up to 2e-5.
-_RANKED = 400  # Enough rows for K groups.
 
 
 def tables(run: Run) -> Iterator[Table]:
     data = run.load("passages")
-    texts, asked = _texts("train", len(data.train)), _texts("test", QUERIES)
-    ranked = _ranked(data)
-    groups = {"run": np.arange(len(texts)) // GROUP_ROWS, "near": _near_groups(data, ranked)}
-    shutil.copytree(_stored(run, data, texts, groups, "cluster"), run.folder / "ours")
-    graph = in_memory(_stored(run, data, texts, groups, "graph"))
-    tantivy = Tantivy(data, texts)
-    with annidx.open(run.folder / "ours", writable=True) as index:
-        yield _indexing(index, texts, tantivy)
-        yield _keywords(run, index, asked, tantivy, Bm25s(data, texts))
-        yield _hybrid(run, [index, graph], data, asked, LanceDB(data, texts))
-        yield _selecting(run, index, graph, data, ranked, groups)
-        yield _items(run, index)
+    texts, asked = passage_texts("train", len(data.train)), passage_texts("test", QUERIES)
+    payloads, path = ({"body": text} for text in texts), run.folder / "ours"
+    annidx.build(data.train[:, :1], path=path, payloads=payloads, kind="flat").close()
+    tantivy = Tantivy(run.folder / "tantivy", texts)
+    with annidx.open(path, writable=True) as index:
+        yield _indexing(index, tantivy)
+    with annidx.open(path) as index:
+        yield _words(run, index, asked, tantivy, Bm25s(data, texts, index.analyze))
+        yield _phrases(run, index, asked, tantivy)
 
 
-def _texts(part: str, count: int) -> list[str]:
-    """Loading the set has made its file, which also holds the texts."""
-    with np.load(cached("passages.npz", lambda path: None)) as file:
-        return file[f"{part}_text"].tobytes().decode().split("\n", count)[:count]
-
-
-def _ranked(data: Dataset) -> Array:
-    """The rows nearest to each query, in order, by a scan of these unit vectors."""
-    ranked = []
-    for queries in np.array_split(data.test[:QUERIES], 10):
-        for query, scores in zip(queries, queries @ data.train.T, strict=True):
-            rows = np.argpartition(scores, -_RANKED)[-_RANKED:]
-            ranked.append(rows[distances(data.metric, query, data.train[rows]).argsort()])
-    return np.array(ranked)
-
-
-def _near_groups(data: Dataset, ranked: Array) -> Array:
-    """Around each query, the nearest row that is left takes its own nearest, again and again."""
-    groups = np.arange(len(data.train))
-    is_left = np.ones(len(groups), np.bool_)
-    for rows in ranked:
-        while len(rows := rows[is_left[rows]]):
-            taken = rows[np.argsort(-data.train[rows] @ data.train[rows[0]])[:GROUP_ROWS]]
-            groups[taken], is_left[taken] = taken[0], False
-    return groups
-
-
-def _stored(run: Run, data: Dataset, texts: list[str], groups: dict[str, Array], kind: str) -> Path:
-    """An index with payloads. A `cluster`'s text is left for `_indexing`."""
-
-    def write(path: Path) -> Cost:
-        rows = zip(texts, *(column.tolist() for column in groups.values()), strict=True)
-        payloads = (dict(zip(["body", *groups], row, strict=True)) for row in rows)
-        settings = {"metric": data.metric, "kind": kind, "overwrite": True}
-        settings["text_fields"] = ["body"] if kind == "graph" else None
-        build = partial(annidx.build, data.train, path=path, payloads=payloads, **settings)
-        return cost_of(lambda: build().close())[1]
-
-    return run.once(f"{data.fingerprint}-{kind}-text.annidx", write)[0]
-
-
-def _micros(run: Run, *sides: Side) -> list[float]:
-    return [each * 1e6 for each in race(dict(enumerate(sides)), run.seconds).values()]
-
-
-def _indexing(index: annidx.Index, texts: list[str], tantivy: Tantivy) -> Table:
+def _indexing(index: annidx.Index, tantivy: Tantivy) -> Table:
     annidx.build([[0.0]], payloads=[{"body": "compile"}], kind="flat", text_fields=["body"])
     before = index.info()["bytes"]
-    ours, theirs = cost_of(partial(index.index_text, ["body"]))[1].seconds, tantivy.cost.seconds
-    size = (index.info()["bytes"] - before) / sum(len(text.encode()) for text in texts)
+    seconds = cost_of(partial(index.index_text, ["body"]))[1].seconds, tantivy.cost.seconds
+    sizes = (index.info()["bytes"] - before) / 1e6, tantivy.size / 1e6
     return Table(
         "Indexing text",
-        "CPU time. `index_text` reads the stored payloads and writes each segment again. tantivy "
-        "stores counts, but no positions and no text. The postings include their vocabulary.",
-        ["passages", "annidx, s", "tantivy, s", "÷ tantivy", "postings ÷ text"],
-        [[f"{len(texts):,}", ours, theirs, at_most(ours / theirs, 2), at_most(size, 0.6)]],
+        f"{len(index):,} passages. Both sides store positions, and neither size includes the text. "
+        "`index_text` reads the stored payloads, while tantivy is given strings.",
+        ["", "annidx", "tantivy", "annidx ÷ tantivy"],
+        [
+            [name, ours, theirs, at_most(ours / theirs, 1.25)]
+            for name, (ours, theirs) in (("CPU seconds", seconds), ("MB", sizes))
+        ],
     )
 
 
-def _keywords(
+def _words(
     run: Run, index: annidx.Index, asked: list[str], tantivy: Tantivy, bm25s: Bm25s
 ) -> Table:
     rows = []
     for length in 3, 16:
-        queries = [list(dict.fromkeys(words_of(text)))[:length] for text in asked]
-        for words in queries:
-            found, expected = index.search_text(" ".join(words), K).scores, bm25s.search(words)
+        queries = [" ".join(list(dict.fromkeys(words_of(text)))[:length]) for text in asked]
+        terms = [list(dict.fromkeys(index.analyze(query))) for query in queries]
+        for query, own in zip(queries, terms, strict=True):
+            found, expected = index.search_text(query, K).scores, bm25s.search(own)
             expected = expected[expected > 0]
             if len(found) != len(expected) or not np.allclose(found, expected, _BM25S_ROUNDING):
-                raise BenchError(f"the scores for {words} are not those of bm25s")
-        side = Side(index.search_text, list(map(" ".join, queries)))
-        ours, *theirs = _micros(
-            run, side, Side(tantivy.search, queries), Side(bm25s.search, queries)
-        )
-        rows.append([f"{length} words", ours, *theirs, at_least(min(theirs) / ours, 1)])
+                raise BenchError(f"the scores for {query!r} are not those of bm25s")
+        # tantivy would take a word with an underscore for a phrase.
+        spaced = [query.replace("_", " ") for query in queries]
+        sides = Side(tantivy.search, spaced), Side(bm25s.search, terms)
+        ours, *theirs = micros(_seconds(run), Side(index.search_text, queries), *sides)
+        rows.append([f"{length} words", ours, *theirs, at_least(min(theirs) / ours, 2)])
     return Table(
-        "Searching text",
-        f"k = {K}, in µs. A query is up to so many distinct words of a held-out passage. "
-        "Every score equals that of bm25s, which runs its Numba back end on words that are "
-        "already split.",
+        "Searching for words",
+        f"k = {K}, in µs. A query is up to so many distinct words of a held-out passage. Every "
+        "score equals that of bm25s, which runs its Numba back end on terms that are already made.",
         ["query", "annidx", "tantivy", "bm25s", "faster peer ÷ annidx"],
         rows,
     )
 
 
-def _hybrid(
-    run: Run, indexes: list[annidx.Index], data: Dataset, asked: list[str], lance: LanceDB
-) -> Table:
-    cases = list(zip(data.test, map(" ".join, map(words_of, asked)), strict=False))
-
-    def measure(index: annidx.Index) -> list[Cell]:
-        vector, text, hybrid, theirs = _micros(
-            run,
-            Side(lambda case: index.search(case[0], DEPTH, recall=RECALL), cases),
-            Side(lambda case: index.search_text(case[1], DEPTH), cases),
-            Side(lambda case: index.search_hybrid(*case, K, recall=RECALL), cases),
-            Side(lambda case: lance.search(*case), cases),
-        )
-        ratios = at_most(hybrid / (vector + text), 1.2), at_least(theirs / hybrid, 5)
-        return [f"`{index.kind}`", vector, text, hybrid, theirs, *ratios]
-
+def _phrases(run: Run, index: annidx.Index, asked: list[str], tantivy: Tantivy) -> Table:
+    rows, search = [], partial(index.search_text, match="phrase")
+    for length in 2, 3, 6:
+        queries = [" ".join(re.findall("[a-z0-9]+", text.lower())[:length]) for text in asked]
+        quoted = [f'"{query}"' for query in queries]
+        found = [len(search(query).ids) for query in queries]
+        # annidx finds more, where words of the phrase are the parts of one such as `maxRetry`.
+        for query, count in zip(quoted, found, strict=True):
+            if count < len(tantivy.search(query)):
+                raise BenchError(f"tantivy finds the phrase {query} in more passages")
+        ours, theirs = micros(_seconds(run), Side(search, queries), Side(tantivy.search, quoted))
+        rows.append([f"{length} words", np.mean(found), ours, theirs, at_least(theirs / ours, 1)])
     return Table(
-        "Hybrid search",
-        f"k = {K}, in µs, for a passage and its vector. annidx fuses {DEPTH} of each search, at "
-        f"recall {RECALL}. LanceDB has its default vector index and a full-text index, fuses {K} "
-        "of each, and may use every core. Both return only ids and scores.",
-        ["kind", "vector part", "text part", "hybrid", "LanceDB", "÷ parts", "LanceDB ÷ hybrid"],
-        list(map(measure, indexes)),
+        "Searching for phrases",
+        f"k = {K}, in µs. A phrase is the first words of a held-out passage.",
+        ["phrase", "mean results", "annidx", "tantivy", "tantivy ÷ annidx"],
+        rows,
     )
 
 
-def _selecting(
-    run: Run,
-    cluster: annidx.Index,
-    graph: annidx.Index,
-    data: Dataset,
-    ranked: Array,
-    groups: dict[str, Array],
-) -> Table:
-    queries, rng = data.test[:QUERIES], np.random.default_rng(0)
-    at_random = rng.integers(len(data.train), size=(QUERIES, EXCLUDED))
-
-    def excluding(lists: Array) -> list[tuple[dict[str, object], Array]]:
-        """For each query, the options and the places in `ranked` of the true answer."""
-        return [
-            ({"exclude": ids}, np.flatnonzero(~np.isin(rows, ids))[:K])
-            for rows, ids in zip(ranked, lists, strict=True)
-        ]
-
-    def grouping(field: str) -> list[tuple[dict[str, object], Array]]:
-        firsts = (np.unique(keys, return_index=True)[1] for keys in groups[field][ranked])
-        return [({"group_by": field}, np.sort(places)[:K]) for places in firsts]
-
-    def measure(index: annidx.Index, recall: float | None, cases: list, bound: float) -> list[Cell]:
-        search, hits = partial(index.search, k=K, recall=recall), []
-        for query, rows, (options, places) in zip(queries, ranked, cases, strict=True):
-            ids = search(query, **options).ids
-            keys = groups[options["group_by"]][ids] if "group_by" in options else ids
-            if len(set(keys)) != K or np.isin(ids, options.get("exclude", [])).any():
-                raise BenchError(f"an answer is short, or holds what {options} rules out")
-            gaps = distances(data.metric, query, data.train[[*ids, rows[places[-1]]]])
-            hits.append(np.mean(gaps[:-1] <= gaps[-1] + 1e-9))
-        delivered = float(np.mean(hits))
-        if recall is None and delivered < 1:
-            raise BenchError(f"an exact search with {', '.join(options)} missed a neighbour")
-        depth = round(np.mean([places[-1] + 1 for _, places in cases]))
-        given = [(query, options) for query, (options, _) in zip(queries, cases, strict=True)]
-        usual, deep, this = _micros(
-            run,
-            Side(search, list(queries)),
-            Side(partial(search, k=depth), list(queries)),
-            Side(lambda case: search(case[0], **case[1]), given),
-        )
-        least = recall and recall - 0.015
-        return [usual, this, at_most(this / usual, bound), depth, deep, at_least(delivered, least)]
-
-    exclusions = {
-        f"`exclude` {EXCLUDED} at random": (excluding(at_random), 1.5),
-        f"`exclude` the {EXCLUDED} nearest": (excluding(ranked[:, :EXCLUDED]), 1.5),
-    }
-    groupings = {
-        "`group_by`, consecutive rows": (grouping("run"), 3),
-        "`group_by`, neighbours": (grouping("near"), 3),
-    }
-    searches = [
-        ("exact", cluster, None, groupings | exclusions),
-        (f"`cluster` at {RECALL}", cluster, RECALL, groupings | exclusions),
-        (f"`graph` at {RECALL}", graph, RECALL, groupings | exclusions),
-    ]
-    return Table(
-        "Groups and exclusions",
-        f"k = {K}, in µs. A group is {GROUP_ROWS} consecutive rows, which are unrelated, or a row "
-        f"and its {GROUP_ROWS - 1} nearest among those around a query. The depth is the mean rank, "
-        "among all the rows, of the last one in the true answer. No search can stop short of it, "
-        "so a plain search for that many is timed too. Recall is against a scan.",
-        ["call", "search", "plain", "this", "÷ plain", "depth", "plain to that depth", "recall"],
-        [
-            [call, name, *measure(index, recall, *case)]
-            for name, index, recall, calls in searches
-            for call, case in calls.items()
-        ],
-    )
-
-
-def _items(run: Run, index: annidx.Index) -> Table:
-    pages = (Side(lambda at: index.page(after=at), [at]) for at in (None, len(index) - 101))
-    first, last = _micros(run, *pages)
-    items = [index.get([id_]) for id_ in range(QUERIES)]
-    changed = [(one.ids, one.vectors, [one.payloads[0] | {"seen": True}]) for one in items]
-    upsert, update = _micros(
-        run,
-        Side(lambda one: index.upsert(one[1], ids=one[0], payloads=one[2]), changed),
-        Side(lambda one: index.update(one[0], [{"seen": True}]), changed),
-    )
-    return Table(
-        "Pages and updates",
-        "In µs. A page is 100 items. Both writes make the same change to one item, durably.",
-        ["call", "against", "that", "this", "this ÷ that"],
-        [
-            ["the last page", "the first", first, last, at_most(last / first, 2)],
-            ["`update`", "`upsert`", upsert, update, at_most(update / upsert, 1)],
-        ],
-    )
+def _seconds(run: Run) -> float:
+    """Queries differ a hundredfold in cost, so each turn needs many of them."""
+    return 2 * run.seconds

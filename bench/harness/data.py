@@ -115,6 +115,12 @@ def load(name: str) -> Dataset:
     return data
 
 
+def passage_texts(part: str, count: int) -> list[str]:
+    """The first texts of "train" or "test". Load the set first, which makes its file."""
+    with np.load(cached("passages.npz", lambda path: None)) as file:
+        return file[f"{part}_text"].tobytes().decode().split("\n", count)[:count]
+
+
 def read(path: Path, metric: str | None = None) -> Dataset:
     """The set in an .npz file, or in an HDF5 file as ann-benchmarks writes them."""
     try:

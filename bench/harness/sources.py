@@ -5,6 +5,7 @@ Each function gives the arrays of one .npz file: `train` and `test` in float32, 
 """
 
 import gzip
+import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -18,6 +19,7 @@ from bench.harness.errors import BenchError
 
 Arrays = dict[str, Any]
 
+_TRANSLATIONS = "/usr/lib/libreoffice/program/resource"
 _DEBIAN_FOLDERS = {
     "dataset-fashion-mnist": "/usr/share/datasets/fashion-mnist",
     "wordnet-base": "/usr/share/wordnet",
@@ -28,6 +30,10 @@ _DEBIAN_FOLDERS = {
     "linux-doc-6.1": "/usr/share/doc/linux-doc-6.1/html/_sources",
     "python3.11-doc": "/usr/share/doc/python3.11/html/_sources",
     "perl-doc": "/usr/share/perl",
+    **{
+        f"libreoffice-l10n-{code}": f"{_TRANSLATIONS}/{code.replace('-cn', '_CN')}"
+        for code in ("hi", "th", "ar", "zh-cn", "ru", "fr")
+    },
 }
 _DOCUMENTS = {
     "dict-gcide": "",
@@ -38,9 +44,16 @@ _DOCUMENTS = {
 }
 
 
+def _folder_of(package: str) -> Path:
+    """Where it is installed, or else where `dpkg -x` would put it under ANNIDX_DEBIAN_ROOT."""
+    folder = Path(_DEBIAN_FOLDERS[package])
+    root = Path(os.environ.get("ANNIDX_DEBIAN_ROOT", "/"))
+    return folder if folder.exists() else root / folder.relative_to("/")
+
+
 def installed(*packages: str) -> list[Path]:
     """The folder or file of each Debian package."""
-    folders = {package: Path(_DEBIAN_FOLDERS[package]) for package in packages}
+    folders = {package: _folder_of(package) for package in packages}
     if missing := [package for package, folder in folders.items() if not folder.exists()]:
         raise BenchError(f"this data comes from Debian: run apt-get install {' '.join(missing)}")
     return list(folders.values())
@@ -95,10 +108,11 @@ def glosses() -> Arrays:
     ]
     definitions = [line.partition("|")[2].partition(";")[0].strip() for line in synsets]
     topics = [int(line.split()[1]) for line in synsets]
-    return _hold_out(_embed(definitions), "cosine", topics)
+    return _hold_out(embed(definitions), "cosine", topics)
 
 
-def _embed(texts: list[str]) -> Any:
+def embed(texts: list[str]) -> Any:
+    """Unit vectors from all-MiniLM-L6-v2."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
@@ -170,8 +184,8 @@ def _unit(vectors: Any) -> Any:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def passages() -> Arrays:
-    """WordLlama's embeddings of GCIDE, FOLDOC and the Linux, Python and Perl manuals."""
+def embed_statically(texts: list[str]) -> Any:
+    """Unit vectors from WordLlama, which adds up a fixed vector for each token."""
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer
 
@@ -182,16 +196,22 @@ def passages() -> Arrays:
         str(home / "tokenizers/l2_supercat_tokenizer_config.json")
     ).compile()
     (table,) = load_file(home / "weights/l2_supercat_256.safetensors").values()
-    table, origins = table.astype(np.float32), {}
+    table, sums = table.astype(np.float32), []
+    for first in range(0, len(texts), 10_000):
+        encodings = tokenizer.encode_batch(texts[first : first + 10_000])
+        sums += [table[encoding.ids[1:]].sum(axis=0) for encoding in encodings]  # Less the opener.
+    return _unit(np.array(sums))
+
+
+def passages() -> Arrays:
+    """WordLlama's embeddings of GCIDE, FOLDOC and the Linux, Python and Perl manuals."""
+    origins = {}
     for number, document in enumerate(_documents()):
         words = re.findall(r"[A-Za-z][\w'-]*[.,;]?", document)
         for first in range(0, len(words) - 16, 10):
             origins[" ".join(words[first : first + 16])] = number
-    texts, sums = list(origins), []
-    for first in range(0, len(texts), 10_000):
-        encodings = tokenizer.encode_batch(texts[first : first + 10_000])
-        sums += [table[encoding.ids[1:]].sum(axis=0) for encoding in encodings]  # Less the opener.
-    return _hold_out(_unit(np.array(sums)), "cosine", list(origins.values()), texts)
+    texts = list(origins)
+    return _hold_out(embed_statically(texts), "cosine", list(origins.values()), texts)
 
 
 def vocabulary() -> Arrays:

@@ -51,6 +51,11 @@ def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[
     return {name: statistics.median(taken) for name, taken in samples.items()}
 
 
+def micros(seconds: float, *sides: Side) -> list[float]:
+    """`race`, in microseconds."""
+    return [each * 1e6 for each in race(dict(enumerate(sides)), seconds).values()]
+
+
 def _mean_call(call: Callable[[Any], object], inputs: Iterator[Any], seconds: float) -> float:
     calls, start = 0, time.perf_counter()
     while True:
