@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -17,9 +17,9 @@ from annidx.vector_stores.common import (
     ensure_text_search,
     off_the_loop,
     open_or_create,
-    options_of,
     refuse_unknown,
     relevance,
+    request_for,
 )
 
 with needs_extra("langchain"):
@@ -164,7 +164,8 @@ class AnnidxVectorStore(VectorStore):
         self, ids: list[str] | None = None, *, filter: dict[str, Any] | None = None, **kwargs: Any
     ) -> bool:
         """Delete by `ids` or by `filter`. To delete everything, call `store.index.clear()`."""
-        _check_keywords(kwargs, "delete")
+        _refuse_where(kwargs)
+        refuse_unknown(kwargs, "delete")
         if (ids is None) == (filter is None):
             raise InputError(
                 "give either ids or filter; to delete everything, call store.index.clear()"
@@ -306,7 +307,7 @@ class AnnidxVectorStore(VectorStore):
         **kwargs: Any,
     ) -> tuple[list[list[str]], list[str], list[dict[str, Any]]]:
         """The texts in batches for the model, and the documents' ids and payloads."""
-        _check_keywords(kwargs, "add_texts", {"verbose"})
+        refuse_unknown(kwargs, "add_texts", {"verbose"})
         if batch_size is not None and (type(batch_size) is not int or batch_size < 1):
             problem = f"batch_size must be a whole number of at least 1, not {batch_size!r}"
             raise InputError(problem, argument="batch_size")
@@ -344,14 +345,10 @@ class AnnidxVectorStore(VectorStore):
         index = self._index
         if mode == "vector":
             return self._nearest(index, embedding, k, score_threshold=score_threshold, **kwargs)
-        if mode == "text":
-            found = index.search_text(query, k, **_options("search_text", **kwargs))
-        elif mode == "hybrid":
-            options = _options("search_hybrid", **kwargs)
-            found = zero_embeddings.search_hybrid(index, embedding, query, k, **options)
-        else:
+        if mode not in ("text", "hybrid"):
             raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
-        return self._scored(found, score_threshold)
+        request = request_for(_options(**kwargs), q=embedding, text=query, k=k)
+        return self._scored(zero_embeddings.answer(index, request), score_threshold)
 
     def _nearest(
         self,
@@ -367,7 +364,7 @@ class AnnidxVectorStore(VectorStore):
             problem = f"this search goes by distances, so its mode must be 'vector', not {mode!r}"
             remedy = "use search_type='similarity', which also takes score_threshold"
             raise InputError(problem, argument="mode", remedy=remedy)
-        found = zero_embeddings.search(index, embedding, k, **_options("search", **kwargs))
+        found = zero_embeddings.answer(index, request_for(_options(**kwargs), q=embedding, k=k))
         return self._scored(found, score_threshold, self._select_relevance_score_fn())
 
     def _scored(
@@ -395,17 +392,16 @@ class AnnidxVectorStore(VectorStore):
         return documents
 
 
-def _options(search: str, /, filter: Any = None, **kwargs: Any) -> dict[str, Any]:
-    """LangChain's arguments as this method of the index takes them."""
+def _options(filter: Any = None, **kwargs: Any) -> dict[str, Any]:
+    """LangChain's arguments as the index takes them."""
     others = {name: value for name, value in kwargs.items() if name not in _NOT_FOR_THE_INDEX}
-    _check_keywords(others, "this search", options_of(search))
+    _refuse_where(others)
     return dict(where=filter, **others)
 
 
-def _check_keywords(kwargs: dict[str, Any], method: str, known: Collection[str] = ()) -> None:
+def _refuse_where(kwargs: dict[str, Any]) -> None:
     if "where" in kwargs:
         raise InputError("LangChain's name for where= is filter=", argument="where")
-    refuse_unknown(kwargs, method, known)
 
 
 def _directed(vectors: NDArray[Any], spare_axis: int) -> NDArray[Any]:

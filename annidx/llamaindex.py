@@ -10,16 +10,18 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 import annidx
+from annidx.api.fields import check_destructive
 from annidx.errors import InputError, needs_extra
 from annidx.payloads.conversion import plain
+from annidx.search.request import Request
 from annidx.vector_stores import zero_embeddings
 from annidx.vector_stores.common import (
     ensure_text_search,
     off_the_loop,
     open_or_create,
-    options_of,
     refuse_unknown,
     relevance,
+    request_for,
 )
 
 with needs_extra("llamaindex"):
@@ -46,13 +48,13 @@ _TEXT, _DOCUMENT, _CONTENT, _TYPE = "_text", "ref_doc_id", "_node_content", "_no
 # A `VectorStoreIndex` keeps its own list of the nodes of these types, and of no others.
 _LISTED_TYPES = ImageNode, IndexNode
 _MMR_CANDIDATES = 1000
-# For each mode, the method of `Index` that searches, and the fields of a query that only it uses.
+# For each mode, the optional fields of a query that it uses.
 _MODES = {
-    "default": ("search", ()),
-    "mmr": ("search", ("mmr_threshold",)),
-    "text_search": ("search_text", ("sparse_top_k",)),
-    "sparse": ("search_text", ("sparse_top_k",)),
-    "hybrid": ("search_hybrid", ("alpha", "sparse_top_k", "hybrid_top_k")),
+    "default": (),
+    "mmr": ("mmr_threshold",),
+    "text_search": ("sparse_top_k",),
+    "sparse": ("sparse_top_k",),
+    "hybrid": ("alpha", "sparse_top_k", "hybrid_top_k"),
 }
 _OPTIONAL_FIELDS = (
     "alpha",
@@ -136,10 +138,8 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def delete(self, ref_doc_id: str, **delete_kwargs: Any) -> None:
         """Delete the nodes of one document. A node without a source belongs to no document."""
         refuse_unknown(delete_kwargs, "delete")
-        where = {_DOCUMENT: {"$eq": ref_doc_id}}
-        with self.client.transaction() as index:
-            if ref_doc_id is not None and not index.unknown_fields(where):
-                index.delete(where=where)
+        if ref_doc_id is not None:
+            self.client.delete(where={_DOCUMENT: {"$eq": ref_doc_id, "$exists": True}})
 
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
@@ -167,8 +167,9 @@ class AnnidxVectorStore(BasePydanticVectorStore):
                 raise InputError(problem, argument="filters", remedy="nothing was deleted")
             if node_ids is not None:
                 index.delete(_matching_ids(index, node_ids, filters))
-            elif len(index) or not named:
+            else:
                 matches = translate(index, filters)
+                check_destructive(index, matches.possible)
                 index.delete(where=matches.sure)
                 index.delete(matches.passed)
 
@@ -185,24 +186,17 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs`, such as `recall` and `group_by`, go to the index's search."""
         _check_arguments(query, kwargs)
-        k, text = query.similarity_top_k, query.query_str or ""
         with self.client.snapshot() as view:
             options = kwargs | self._eligible(view, query, kwargs)
-            if query.mode in ("text_search", "sparse"):
-                return _result(view.search_text(text, query.sparse_top_k or k, **options))
-            vector = _embedding(view, query)
             if query.mode == "mmr":
                 options.setdefault("mmr_threshold", query.mmr_threshold)
-                return _diverse(view, vector, k, **options)
+                return _diverse(view, _embedding(view, query), query.similarity_top_k, **options)
+            found = zero_embeddings.answer(view, _request(view, query, options))
             if query.mode == "default":
-                found = zero_embeddings.search(view, vector, k, **options)
-                return _result(found, [relevance(view.metric, d) for d in found.distances.tolist()])
-            if query.alpha is not None:
-                options["weight"] = query.alpha
-            k = query.hybrid_top_k or k
-            if query.sparse_top_k is not None:
-                options["depth"] = max(query.sparse_top_k, query.similarity_top_k, k)
-            return _result(zero_embeddings.search_hybrid(view, vector, text, k, **options))
+                scores = [relevance(view.metric, each) for each in found.distances.tolist()]
+            else:
+                scores = found.scores.tolist()
+        return VectorStoreQueryResult(list(map(_node, found.payloads)), scores, found.ids.tolist())
 
     async def async_add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         return await off_the_loop(self.client, partial(self.add, nodes, **kwargs))
@@ -235,7 +229,9 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     ) -> dict[str, Any]:
         """The `where`, `among` and `exclude` that hold both the query's limits and the caller's."""
         matches = translate(view, query.filters)
-        documents = None if query.doc_ids is None else {_DOCUMENT: {"$in": query.doc_ids}}
+        documents = (
+            None if query.doc_ids is None else {_DOCUMENT: {"$in": query.doc_ids, "$exists": True}}
+        )
         parts = [part for part in (matches.possible, documents, kwargs.get("where")) if part]
         options: dict[str, Any] = {"where": {"$and": parts} if parts else None}
         if query.node_ids is not None and not self._means_every_node(view, query):
@@ -268,15 +264,25 @@ def _check_arguments(query: VectorStoreQuery, kwargs: dict[str, Any]) -> None:
     if mode not in _MODES:
         problem = f"the query's mode must be one of {', '.join(_MODES)}, not {mode}"
         raise InputError(problem, argument="mode")
-    (search, own_fields), method = _MODES[mode], f"a query of the mode {mode!r}"
     given = [name for name in _OPTIONAL_FIELDS if getattr(query, name) is not None]
-    refuse_unknown(given, method, own_fields)
-    for_mmr = {"mmr_threshold", "mmr_prefetch_k"} if mode == "mmr" else set()
-    refuse_unknown(kwargs, method, options_of(search) | for_mmr)
+    refuse_unknown(given, f"a query of the mode {mode!r}", _MODES[mode])
     for field, option in ("alpha", "weight"), ("sparse_top_k", "depth"), ("mmr_threshold",) * 2:
         if field in given and option in kwargs:
             problem = f"give either the query's {field} or the keyword {option}, not both"
             raise InputError(problem, argument=option)
+
+
+def _request(view: "annidx.Index", query: VectorStoreQuery, options: dict[str, Any]) -> Request:
+    k, text = query.similarity_top_k, query.query_str or ""
+    if query.mode == "default":
+        return request_for(options, q=_embedding(view, query), k=k)
+    if query.mode != "hybrid":
+        return request_for(options, text=text, k=query.sparse_top_k or k)
+    if query.alpha is not None:
+        options["weight"] = query.alpha
+    if query.sparse_top_k is not None:
+        options["depth"] = max(query.sparse_top_k, k, query.hybrid_top_k or 0)
+    return request_for(options, q=_embedding(view, query), text=text, k=query.hybrid_top_k or k)
 
 
 def _embedding(index: "annidx.Index", query: VectorStoreQuery) -> list[float]:
@@ -301,7 +307,8 @@ def _diverse(
         raise InputError(problem, argument="mmr_threshold")
     if k < 1:
         raise InputError(f"similarity_top_k must be at least 1, not {k}", argument="query")
-    items = view.get(zero_embeddings.search(view, vector, max(k, mmr_prefetch_k), **options).ids)
+    request = request_for(options, q=vector, k=max(k, mmr_prefetch_k))
+    items = view.get(zero_embeddings.answer(view, request).ids)
     if not len(items.ids):
         return VectorStoreQueryResult([], [], [])
     vectors = np.vstack([vector, zero_embeddings.embeddings_of(items)]).astype(float)
@@ -312,11 +319,6 @@ def _diverse(
     )
     nodes = [_node(items.payloads[place]) for place in places]
     return VectorStoreQueryResult(nodes, list(map(float, scores)), items.ids[places].tolist())
-
-
-def _result(found: Any, scores: list[float] | None = None) -> VectorStoreQueryResult:
-    scores = found.scores.tolist() if scores is None else scores
-    return VectorStoreQueryResult(list(map(_node, found.payloads)), scores, found.ids.tolist())
 
 
 def _persisted_at(persist_path: str | os.PathLike[str], fs: Any) -> Path:

@@ -5,16 +5,23 @@ Clients, writer and server share the machine's cores.
 """
 
 import json
+import re
+import sys
 import threading
+import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 
 import annidx
-from annidx.kernels.threads import usable_cpus
+from annidx.kernels.resources import usable_cpus
+from annidx.server import bodies
 from annidx.server.launch import GC_THRESHOLD
 from bench import _http
 from bench.harness import BenchError, Dataset, K, Run, Table, at_least, at_most, check_answers
@@ -22,6 +29,7 @@ from bench.harness.truth import CHECKED_QUERIES
 
 CLIENTS = 32
 WRITES_A_SECOND = 10
+HEAVY_AT_ONCE, MEMORY_CAP = 8, 2_000_000_000
 SECOND_WORKER_SECONDS = 3  # The first to start answers /health.
 
 _EMPTY_SERVER = f"""
@@ -32,6 +40,13 @@ app = fastapi.FastAPI()
 async def empty():
     return None
 uvicorn.run(app, host="127.0.0.1", port=port, access_log=False)
+"""
+_CAPPED_SERVER = f"""
+import os, pathlib, resource
+resource.setrlimit(resource.RLIMIT_AS, ({MEMORY_CAP}, {MEMORY_CAP}))
+pathlib.Path({{!r}}).write_text(str(os.getpid()))
+import annidx.server
+annidx.server.serve({{!r}}, port=port, writable=True)
 """
 
 
@@ -82,6 +97,8 @@ def tables(run: Run) -> Iterator[Table]:
     if failures or lost:
         raise BenchError(f"{failures} requests failed, and {lost} writes were lost")
     yield _workers(path, searches, turns // 2)
+    if sys.platform == "linux" and not run.quick:
+        yield heaviest_requests(run.folder)
 
 
 def _workers(path: Path, searches: list[bytes], turns: int) -> Table:
@@ -103,6 +120,82 @@ def _workers(path: Path, searches: list[bytes], turns: int) -> Table:
             [2, *_speeds(both, turns), at_least(gain, 1.6) if cpus > 2 else gain],
         ],
     )
+
+
+def heaviest_requests(folder: Path) -> Table:
+    rng, ids = np.random.default_rng(0), list(range(bodies.MAX_BATCH))
+    wide, narrow = folder / "wide.annidx", folder / "narrow.annidx"
+    dim = bodies.MAX_NUMBERS // bodies.MAX_BATCH
+    annidx.build(rng.random((20, dim), np.float32), path=wide, kind="flat").close()
+    payloads = [{"text": "x" * 200}] * len(ids)
+    annidx.build(np.array(ids, float)[:, None], path=narrow, payloads=payloads).close()
+
+    def written(payload: Any) -> dict[str, Any]:
+        return {"ids": ids, "vectors": [[id_] for id_ in ids], "payloads": [payload] * len(ids)}
+
+    most, junk = [[1] * dim] * len(ids), {"where": {"a": [[]] * 20_000_000}}
+    keys = {"where": dict.fromkeys(range(1_990_000), 0)}
+    cases = {
+        wide: [
+            ("20 million numbers", "/search/batch", {"vectors": most}, 200),
+            ("20 million numbers", "/items/upsert", {"ids": ids, "vectors": most}, 200),
+            ("a reply of 20 million numbers", "/items/get", {"ids": ids}, 200),
+            ("80 MB written again", "/items/update", {"ids": ids, "payloads": payloads}, 200),
+        ],
+        narrow: [
+            ("a million neighbours, 220 MB", "/search/batch", {"ids": ids, "k": 100}, 200),
+            ("a million pairs", "/search/pairs", {"radius": 100}, 200),
+            ("a million ids", "/search", {"id": 0, "among": list(range(10**6))}, 200),
+            ("20 million arrays", "/items/count", junk, 413),
+            ("2 million keys in an object", "/items/count", keys, 413),
+            ("4 million values", "/items/upsert", written({"a": [[0.5] * 8] * 40}), 200),
+            ("64 MB of text", "/items/upsert", written({"text": "x" * 6600}), 200),
+            ("a reply past 256 MiB", "/search/batch", {"ids": ids, "k": 100}, 422),
+        ],
+    }
+    rows = []
+    for path, requests in cases.items():
+        pid_file = folder / "pid"
+        with _http.server(_CAPPED_SERVER.format(str(pid_file), str(path))) as port:
+            for name, route, body, expected in requests:
+                answered, slowest = _all_at_once(port, route, body, expected)
+                status = Path("/proc", pid_file.read_text(), "status").read_text()
+                peaks = re.findall(r"Vm(?:Peak|HWM):\s*(\d+)", status)
+                megabytes = [int(kib) * 1024 / 1e6 for kib in peaks]
+                rows.append([route, name, expected, answered, slowest, *megabytes])
+    return Table(
+        "The heaviest requests",
+        f"Each is sent {HEAVY_AT_ONCE} times at once to a worker whose address space is capped at "
+        "2 GB, while /health is asked ten times a second. A request that does not get the status "
+        "shown must get a 503 with `Retry-After`. The peaks are the worker's since it started; the "
+        "first four rows have one worker and the rest another.",
+        ["route", "request", "status", "got it", "slowest /health s", "mapped MB", "resident MB"],
+        rows,
+    )
+
+
+def _all_at_once(port: int, route: str, body: Any, expected: int) -> tuple[int, float]:
+    """How many got the expected status, and the longest that /health took meanwhile."""
+    text, slowest = json.dumps(body, separators=(",", ":")).encode(), 0.0
+
+    def send() -> bool:
+        with closing(HTTPConnection("127.0.0.1", port, timeout=300)) as connection:
+            connection.request("POST", route, text, {"Content-Type": "application/json"})
+            reply = connection.getresponse()
+            if reply.status != expected and not reply.getheader("Retry-After"):
+                raise BenchError(f"{route} got {reply.status}: {reply.read(300)!r}")
+            while reply.read(1 << 20):
+                pass
+            return reply.status == expected
+
+    with ThreadPoolExecutor(HEAVY_AT_ONCE) as pool:
+        sent = [pool.submit(send) for _ in range(HEAVY_AT_ONCE)]
+        while wait(sent, timeout=0.1).not_done:
+            start = time.perf_counter()
+            if _http.call(port, "/health")[0] != 200:
+                raise BenchError(f"/health failed beside {route}")
+            slowest = max(slowest, time.perf_counter() - start)
+    return sum(each.result() for each in sent), slowest
 
 
 def _write(path: Path, port: int, first_id: int, stop: threading.Event) -> list[int]:

@@ -12,6 +12,8 @@ import annidx
 from annidx.langchain import AnnidxVectorStore
 from tests.server.test_deadlines import locked
 
+pytestmark = pytest.mark.filterwarnings("error::annidx.api.fields.UnknownFieldWarning")
+
 
 class TestInMemory(VectorStoreIntegrationTests):
     @pytest.fixture
@@ -69,8 +71,8 @@ def test_filters_apply_before_the_top_k_in_every_search():
     [
         ("similarity_search", "1 0", {"where": {"rank": 1}}, "where= is filter="),
         ("similarity_search", "1 0", {"namespace": "n"}, "'namespace'"),
-        ("similarity_search", "1 0", {"mode": "text", "recall": 0.9}, "'recall'"),
-        ("max_marginal_relevance_search", "1 0", {"weight": 1}, "'weight'"),
+        ("similarity_search", "1 0", {"mode": "text", "recall": 0.9}, "takes no recall"),
+        ("max_marginal_relevance_search", "1 0", {"weight": 1}, "takes no weight"),
         ("add_texts", ["1 1"], {"namespace": "n"}, "'namespace'"),
         ("add_texts", ["1 1"], {"batch_size": 0}, "batch_size"),
         ("add_texts", ["1 1"], {"metadatas": [{"_zero_embedding": 1}]}, "store's own"),
@@ -219,7 +221,11 @@ def test_deleting_takes_ids_or_a_filter_and_never_everything():
     store.delete([])
     with pytest.raises(annidx.InputError, match="clear"):
         store.delete()
+    for meaningless in {}, {"rnak": {"$ne": 2}}, {"rank": {"$nin": []}}:
+        with pytest.raises(annidx.InputError, match=r"clear|'rnak'"):
+            store.delete(filter=meaningless)
     assert ids_of(store.get_by_ids([*"edcba"])) == "edc"
+    assert AnnidxVectorStore(Coordinates()).delete(filter={"rank": 1})
 
 
 def test_langchains_indexing_keeps_the_store_in_step():

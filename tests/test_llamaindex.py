@@ -30,6 +30,8 @@ import annidx
 from annidx.llamaindex import AnnidxVectorStore
 from tests.server.test_deadlines import locked
 
+pytestmark = pytest.mark.filterwarnings("error::annidx.api.fields.UnknownFieldWarning")
+
 
 class Letters(BaseEmbedding):
     """How often a text has x, y and z."""
@@ -165,7 +167,6 @@ def ids_in(store):
     return "".join(sorted(each.node_id for each in store.get_nodes()))
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
 def test_deleting_nothing_in_particular_deletes_nothing():
     foreign = AnnidxVectorStore()
     foreign.client.add([[1, 0, 0]], ids=["a"])
@@ -194,6 +195,10 @@ def test_a_misspelt_key_deletes_nothing(node_ids, typo):
         all_of(),
         all_of(all_of(), one("n", "==", 2), condition="or"),
         all_of(one("n", "all", [])),
+        all_of(one("n", "nin", [])),
+        all_of(one("n", "any", []), condition="not"),
+        all_of(one("n", "contains", "")),
+        all_of(one("n", "text_match_insensitive", "")),
     ],
 )
 def test_filters_without_a_condition_delete_nothing(filters):
@@ -289,7 +294,11 @@ def test_filters_match_what_they_do_in_the_simple_store(parts, condition):
     expected = simple.query(query).ids
     assert store.query(query).ids == expected
     assert {each.node_id for each in store.get_nodes(filters=filters)} == {*expected}
-    store.delete_nodes(filters=filters)
+    try:
+        store.delete_nodes(filters=filters)
+    except annidx.InputError:  # Every string contains the empty one.
+        assert any(each.value == "" or "" in np.atleast_1d(each.value).tolist() for each in parts)
+        expected = []
     assert {each.node_id for each in store.get_nodes()} == {n.node_id for n in SHAPES} - {*expected}
 
 

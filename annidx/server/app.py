@@ -1,27 +1,32 @@
 """The application: its routes, the status of each error, and its OpenAPI document."""
 
+import asyncio
 import logging
-from collections.abc import Collection
-from functools import partial
+import warnings
+from collections.abc import Awaitable, Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial, wraps
 from typing import Any
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi.exception_handlers import http_exception_handler
 from fastapi.responses import JSONResponse, PlainTextResponse
 from fastapi.routing import APIRoute
+from starlette.middleware.errors import ServerErrorMiddleware
+from starlette.middleware.exceptions import ExceptionMiddleware
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 import annidx
-from annidx.kernels.resources import usable_cpus
+from annidx.api.fields import UnknownFieldWarning
+from annidx.kernels.resources import usable_cpus, usable_memory
 from annidx.server import bodies, monitoring
 from annidx.server.guard import Guard, check_token
-from annidx.server.memory import Memory
+from annidx.server.memory import pools_within
 from annidx.server.route import WAIT_SECONDS, Lane, json_route
 from annidx.server.service import Service
-from annidx.server.threads import Threads
 
 _logger = logging.getLogger("annidx.server")
 
-# A few more than the cores, so that quick searches get past slow ones.
-_READING_THREADS = min(32, usable_cpus() + 4)
 _LEAST_PATIENCE = 2.0  # With a `lock_timeout` of 0, the server's own writes still take turns.
 
 _REFUSALS: dict[int | str, dict[str, Any]] = {
@@ -42,13 +47,53 @@ def create_app(
     With a `token`, every route but /health needs it. With none, requests must be addressed to
     this machine's loopback, or to one of the names in `allowed_hosts`.
     """
-    check_token(token)
-    if writable and not index.writable:
-        raise annidx.InputError("a writable server needs an index opened with writable=True")
     if isinstance(allowed_hosts, str):
         raise annidx.InputError("allowed_hosts must be a list of names, not one string")
+    check_token(token)
+    monitor = monitoring.Monitor()
+    app = _routes(index, token, writable, monitor, workers=1)
+    app.add_middleware(Guard, token, allowed_hosts)
+    app.add_middleware(monitoring.Timing, monitor, _paths(app))
+    return app
 
-    service, monitor = Service(index, writable), monitoring.Monitor()
+
+def worker_app(index: annidx.Index, token: str | None, writable: bool, workers: int) -> ASGIApp:
+    """The same application for one of `serve`'s workers, which share the CPUs and the memory.
+
+    Nobody can add middleware to it, so the JSON routes are called directly. FastAPI's layers and
+    its router would take much of a quick search's time.
+    """
+    monitor = monitoring.Monitor()
+    app = _routes(index, token, writable, monitor, workers)
+    routes = (route for route in app.routes if isinstance(route, APIRoute))
+    direct = {("POST", route.path): route.app for route in routes if route.methods == {"POST"}}
+
+    def dispatch(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        route = direct.get((scope.get("method", ""), scope.get("path", "")), app)
+        return route(scope, receive, send)
+
+    handlers: Any = {HTTPException: http_exception_handler, **_EXPLAINED}
+    handled = ServerErrorMiddleware(ExceptionMiddleware(dispatch, handlers), _apologise)
+    return monitoring.Timing(Guard(handled, token, ()), monitor, _paths(app))
+
+
+def _routes(
+    index: annidx.Index,
+    token: str | None,
+    writable: bool,
+    monitor: monitoring.Monitor,
+    workers: int,
+) -> FastAPI:
+    """The application without its guard."""
+    if writable and not index.writable:
+        raise annidx.InputError("a writable server needs an index opened with writable=True")
+
+    # Replies tell of unknown fields. Python would also log each one, and remember it for good.
+    # On the server's threads, the first caller outside annidx is the executor.
+    warnings.filterwarnings(
+        "ignore", category=UnknownFieldWarning, module=ThreadPoolExecutor.__module__
+    )
+    service = Service(index, writable)
     annidx.warm(index, writes=writable)  # Now, since a mounted application has no start-up event.
 
     def metrics() -> Response:
@@ -62,18 +107,17 @@ def create_app(
         redoc_url=None,
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
-        exception_handlers={
-            annidx.AnnidxError: _explain,
-            MemoryError: _explain,
-            Exception: _apologise,
-        },
+        exception_handlers={**_EXPLAINED, Exception: _apologise},
     )
     # Writers wait for a lock and for the disk, so they must not hold the readers' threads.
     # Nor must a rebuild, which takes the lock only to commit, hold the writers'.
-    memory, patience = Memory(), max(index.lock_timeout, _LEAST_PATIENCE)
-    reads = json_route(Lane(Threads(_READING_THREADS), memory, WAIT_SECONDS, writes=False))
-    writes = json_route(Lane(Threads(1), memory, patience, writes=True))
-    rebuilds = json_route(Lane(Threads(1), memory, patience, writes=True))
+    memory = pools_within(usable_memory() / workers)
+    patience = max(index.lock_timeout, _LEAST_PATIENCE)
+    # A few more readers than cores, so that quick searches get past slow ones.
+    readers = min(32, usable_cpus() // workers + 4)
+    reads = json_route(Lane(_threads(readers), memory, WAIT_SECONDS, writes=False))
+    writes = json_route(Lane(_threads(1), memory, patience, writes=True))
+    rebuilds = json_route(Lane(_threads(1), memory, patience, writes=True))
     for path, endpoint, route_class in (
         ("/search", service.search, reads),
         ("/search/batch", service.search_batch, reads),
@@ -93,16 +137,32 @@ def create_app(
         app.router.add_api_route(
             path, endpoint, methods=["POST"], responses=_REFUSALS, route_class_override=route_class
         )
-    app.get("/info")(service.info)
-    app.get("/health", openapi_extra={"security": [{}]})(service.health)
-    app.get("/metrics", response_class=PlainTextResponse)(metrics)
+    apart = partial(_on_threads, _threads(2))  # These answer however busy the readers are.
+    app.get("/info")(apart(service.info))
+    app.get("/health", openapi_extra={"security": [{}]})(apart(service.health))
+    app.get("/metrics", response_class=PlainTextResponse)(apart(metrics))
 
     if token is not None:
         app.openapi = partial(_document_with_token, app)  # type: ignore[method-assign]
-    app.add_middleware(Guard, token, allowed_hosts)
-    paths = {route.path for route in app.routes if isinstance(route, APIRoute)}
-    app.add_middleware(monitoring.Timing, monitor, paths)
     return app
+
+
+def _paths(app: FastAPI) -> set[str]:
+    return {route.path for route in app.routes if isinstance(route, APIRoute)}
+
+
+def _threads(count: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(count, "annidx-server")
+
+
+def _on_threads(threads: ThreadPoolExecutor, endpoint: Callable[[], Any]) -> Callable[[], Any]:
+    """FastAPI would start up to 40 threads for a plain function, whatever the number of CPUs."""
+
+    @wraps(endpoint)
+    async def on_threads() -> Any:
+        return await asyncio.get_running_loop().run_in_executor(threads, endpoint)
+
+    return on_threads
 
 
 def _document_with_token(app: FastAPI) -> dict[str, Any]:
@@ -124,3 +184,6 @@ async def _explain(request: Request, error: Exception) -> Response:
 
 async def _apologise(request: Request, error: Exception) -> Response:
     return JSONResponse({"detail": "internal error; see the server's log"}, 500)
+
+
+_EXPLAINED: dict[Any, Any] = {annidx.AnnidxError: _explain, MemoryError: _explain}

@@ -7,6 +7,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from annidx.api.lazy_reads import MAX_DIM
+from annidx.search.request import DEFAULT_K
 
 MAX_BODY_BYTES = 64 << 20
 MAX_NUMBERS = 20_000_000  # In the vectors of one batch.
@@ -20,7 +21,6 @@ MAX_K = 10_000
 MAX_NEIGHBORS = 1_000_000  # In one reply.
 MAX_AMONG = 1_000_000
 MAX_FIELDS = MAX_NAME_LENGTH = 1000
-DEFAULT_K = 10
 
 
 def _either(first: type, second: type, message: str) -> GetPydanticSchema:
@@ -131,7 +131,7 @@ class Update(Body):
 
 class IndexText(Body):
     fields: Names
-    language: str | None = None
+    language: str | None = Field(None, description="Null for no stemming; if left out, it stays.")
 
 
 class Calibrate(Body):
@@ -172,7 +172,7 @@ class BatchNeighbors(Warned):
     results: list[Neighbors]
 
 
-class Items(TypedDict):
+class StoredItems(TypedDict):
     ids: list[Id]
     vectors: list[list[float]]
     payloads: list[Payload]

@@ -1,4 +1,8 @@
-"""uvicorn's HTTP connection, with limits on what never reaches an application."""
+"""uvicorn's HTTP connection, with limits on what never reaches an application.
+
+uvicorn has no setting for the time that a head or a reply may take, and none for the size of a head
+or a pipeline under httptools. Its `limit_concurrency` would let idle connections shut out /health.
+"""
 
 import asyncio
 import socket

@@ -29,6 +29,7 @@ class Job:
     def __init__(self, memory: Memory, deadline: float) -> None:
         self.body = bytearray()
         self.for_body, self.for_work = Claim(memory.bodies), Claim(memory.work)
+        self._all_memory = memory.total
         self.deadline = deadline
         """For the work to begin."""
         self._lock = threading.Lock()
@@ -62,6 +63,13 @@ class Job:
         self.needed += size
         if self.needed > self.for_work.size:
             self._claim()
+
+    def keep_for_body(self, size: int) -> None:
+        """Like `keep`, but refuse a body that could exhaust a small container even if run alone."""
+        if self.needed + size > self._all_memory:
+            detail = "this server has too little memory for such a body; send several requests"
+            raise HTTPException(413, detail)
+        self.keep(size)
 
     def borrow(self, size: int) -> None:
         """So many bytes will be in use for one step."""

@@ -12,11 +12,11 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
-from fastapi import FastAPI
+from starlette.types import ASGIApp
 
 import annidx
 from annidx.errors import InputError
-from annidx.server.app import create_app
+from annidx.server.app import worker_app
 from annidx.server.guard import check_token, is_loopback
 from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
 from annidx.storage import system
@@ -33,6 +33,8 @@ _UVICORN: dict[str, Any] = {
     "http": "annidx.server.connection:Connection",
     "ws": "none",
     "access_log": False,
+    "server_header": False,
+    "proxy_headers": False,  # Nothing here reads the client's address or scheme.
     "timeout_graceful_shutdown": SHUTDOWN_SECONDS,
     # uvicorn kills a worker that is silent for this long, as one may be while it imports Numba.
     "timeout_worker_healthcheck": 60,
@@ -64,21 +66,21 @@ def serve(
     listening: dict[str, Any] = _UVICORN | {"host": host, "port": port, "workers": workers}
     with annidx.open(path, writable=writable) as index, ExitStack() as undo:
         # With several workers this goes unused, but compiles the kernels once for all of them.
-        app = create_app(index, token=token, writable=writable)
+        app = worker_app(index, token, writable, workers)
         if workers == 1:
             undo.callback(gc.set_threshold, *gc.get_threshold())
             undo.callback(sys.setswitchinterval, sys.getswitchinterval())
             _tune_process()
             uvicorn.run(app, **listening)
             return
-    settings = json.dumps([os.fspath(path), token, writable])
+    settings = json.dumps([os.fspath(path), token, writable, workers])
     with TemporaryDirectory(prefix="annidx-metrics-") as metrics, ExitStack() as undo:
         for name, value in (_SETTINGS_VARIABLE, settings), (SHARED_FOLDER_VARIABLE, metrics):
             if name in os.environ:
                 undo.callback(os.environ.update, {name: os.environ[name]})
             undo.callback(os.environ.pop, name)
             os.environ[name] = value
-        uvicorn.run(f"{__name__}:_worker_app", factory=True, **listening)
+        uvicorn.run(f"{__name__}:_start_worker", factory=True, **listening)
 
 
 def _tune_process() -> None:
@@ -94,8 +96,8 @@ def _stop_with_parent() -> None:
         system.signal_self(signal.SIGTERM)
 
 
-def _worker_app() -> FastAPI:
+def _start_worker() -> ASGIApp:
     _tune_process()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    path, token, writable = json.loads(os.environ[_SETTINGS_VARIABLE])
-    return create_app(annidx.open(path, writable=writable), token=token, writable=writable)
+    path, token, writable, workers = json.loads(os.environ[_SETTINGS_VARIABLE])
+    return worker_app(annidx.open(path, writable=writable), token, writable, workers)

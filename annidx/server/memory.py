@@ -5,13 +5,16 @@ holds none of it, unless a small claim, so no two can wait for each other.
 """
 
 import asyncio
+import math
 import threading
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from time import monotonic
 
 from annidx.server.refusals import busy
 
 MAX_WAITING = 256
+FULL_SIZE = 2_000_000_000
+"""The bytes that a worker needs for pools of their full size."""
 _POLL_SECONDS = 0.05
 
 
@@ -67,9 +70,18 @@ class Claim:
 
 @dataclass(frozen=True)
 class Memory:
-    bodies: Pool = field(
-        default_factory=lambda: Pool(small_up_to=256 << 10, for_small=32 << 20, for_large=128 << 20)
-    )
-    work: Pool = field(
-        default_factory=lambda: Pool(small_up_to=8 << 20, for_small=96 << 20, for_large=384 << 20)
-    )
+    bodies: Pool
+    work: Pool
+    total: float = math.inf
+    """The bytes that the whole worker may use."""
+
+
+def pools_within(total: float) -> Memory:
+    """The pools of a worker that may use so many bytes. Each always holds two small claims."""
+
+    def pool(small_up_to: int, for_small: int, for_large: int) -> Pool:
+        share = min(1.0, total / FULL_SIZE)
+        small, large = (max(int(share * size), 2 * small_up_to) for size in (for_small, for_large))
+        return Pool(small_up_to=small_up_to, for_small=small, for_large=large)
+
+    return Memory(pool(256 << 10, 32 << 20, 128 << 20), pool(8 << 20, 96 << 20, 384 << 20), total)

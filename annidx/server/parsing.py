@@ -1,82 +1,155 @@
-"""From a request's bytes to its `Body`, claiming the memory first."""
+"""From a request's bytes to its `Body`, claiming the memory first.
+
+Parsed, JSON can take a hundred times its size. So a long body is counted against the limits before
+it is parsed, and a batch of vectors becomes an array without ever being a list of lists.
+"""
 
 import codecs
+import re
+from functools import cache
+from itertools import islice
 from typing import Any
 
+import msgspec
 import numpy as np
 from fastapi import HTTPException
 from pydantic import TypeAdapter, ValidationError
+from pydantic_core import from_json
 
-from annidx.server.bodies import Body, Vector
+from annidx.api.lazy_reads import MAX_DIM
+from annidx.server import bodies
 from annidx.server.job import Job
-from annidx.server.loading import LEFT_OUT, load
-from annidx.server.refusals import bad_field, fault
-from annidx.server.survey import Batch, survey
+from annidx.server.refusals import bad_field, fault, invalid_json, too_large
 
-UNSURVEYED_BYTES = 64 << 10
+UNCOUNTED_BYTES = 64 << 10
 MOST_GROWTH = 100
 """How many times its encoded size a value can take as Python objects."""
 
 # Bytes, with the copies that the index makes.
 _PER_NUMBER, _PER_VALUE, _PER_CONTAINER, _PER_BYTE = 24, 250, 250, 8
 _MAX_FAULTS, _MAX_UNKNOWN = 20, 1000
-_ROW: TypeAdapter[list[Any]] = TypeAdapter(Vector, config={"strict": True, "allow_inf_nan": False})
+_COUNTED_AT_ONCE = 256 << 10
+_NOT_PUNCTUATION = bytes(set(range(256)) - set(b"{}[:,"))
+_ROW = TypeAdapter[list[Any]](bodies.Vector, config={"strict": True, "allow_inf_nan": False})
+_NEXT_ROW = re.compile(rb"[\[,]([^\]]*+\])")
 
 
-def parse(model: type[Body], job: Job) -> Body:
+def parse(model: type[bodies.Body], job: Job) -> bodies.Body:
     raw = job.body
     if raw.startswith(codecs.BOM_UTF8):
         del raw[: len(codecs.BOM_UTF8)]
-    if len(raw) > UNSURVEYED_BYTES:
-        return _parse_long(model, job)
-    job.keep(MOST_GROWTH * len(raw))
     try:
+        if len(raw) > UNCOUNTED_BYTES:
+            return _parse_long(model, job)
+        job.keep(MOST_GROWTH * len(raw))
         return model.model_validate_json(raw)
     except ValidationError as error:
         raise _refusal(error) from None
 
 
-def _parse_long(model: type[Body], job: Job) -> Body:
-    """A batch's vectors become an array, a row at a time."""
-    found = survey(job.body)
-    batch = found.batch or Batch("", 0)
-    job.keep(
-        _PER_NUMBER * batch.dim * len(batch.rows)
-        + _PER_VALUE * found.values
-        + _PER_CONTAINER * found.containers
-        + _PER_BYTE * (len(job.body) - (batch.stop - batch.start))
-    )
-    fields = load(job.body, found)
+def _parse_long(model: type[bodies.Body], job: Job) -> bodies.Body:
+    job.keep(len(job.body))
+    name = "queries" if "queries" in model.model_fields else "vectors"
+    try:
+        texts = msgspec.structs.asdict(_splitter(model).decode(job.body))
+    except (ValueError, RecursionError) as error:
+        # Pydantic names a fault better, and takes the NaN that Python writes into payloads.
+        try:
+            return model.model_validate(_load(job.body, job))
+        except HTTPException as refusal:
+            raise invalid_json(str(error)) if refusal.status_code == 413 else refusal from None
+    batch = memoryview(texts.get(name, b""))
+    if not re.match(rb"\[\s*\[", batch):
+        return model.model_validate(_load(job.body, job))
+    others = {key: text for key, text in texts.items() if text} | {name: [[0]]}
+    body = model.model_validate(_load(msgspec.json.encode(others), job))
+    setattr(body, name, _vectors(name, batch, job))
+    return body
+
+
+@cache
+def _splitter(model: type[bodies.Body]) -> msgspec.json.Decoder[Any]:
+    """It finds the text of each field without parsing it, and stops at an unknown field."""
+    fields = [(name, msgspec.Raw, msgspec.Raw()) for name in model.model_fields]
+    return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, forbid_unknown_fields=True))
+
+
+def _load(text: bytes | bytearray, job: Job) -> dict[str, Any]:
+    marks = _punctuation(text)
+    containers, keys = marks.count(b"[") + marks.count(b"{"), marks.count(b":")
+    if containers > bodies.MAX_CONTAINERS:
+        raise too_large(bodies.MAX_CONTAINERS, "arrays and objects beside a batch's vectors")
+    if (values := containers + keys + marks.count(b",")) > bodies.MAX_VALUES:
+        raise too_large(bodies.MAX_VALUES, "values and keys beside a batch's vectors")
+    if keys > bodies.MAX_KEYS and _most_keys(marks) > bodies.MAX_KEYS:
+        raise too_large(bodies.MAX_KEYS, "keys in one object")
+    job.keep_for_body(_PER_VALUE * values + _PER_CONTAINER * containers + _PER_BYTE * len(text))
+    try:
+        fields = from_json(text)
+    except ValueError as error:
+        raise invalid_json(str(error).partition(" at line ")[0]) from None
     # Pydantic would make an error of every unknown key.
     if not isinstance(fields, dict) or len(fields) > _MAX_UNKNOWN:
         message = "Input should be an object with this route's fields"
         raise HTTPException(422, [fault([], message, "model_type")])
-    if batch.rows:
-        if fields[batch.name] != LEFT_OUT:
-            raise bad_field(batch.name, "this field comes twice")
-        fields[batch.name] = [[0]]
-    try:
-        body = model.model_validate(fields)
-    except ValidationError as error:
-        raise _refusal(error) from None
-    if batch.rows:
-        setattr(body, batch.name, _vectors(job.body, batch))
-    return body
+    return fields
 
 
-def _vectors(raw: bytearray, batch: Batch) -> Any:
-    """Integers stay so, unless there is any other number."""
-    vectors: Any = np.zeros((len(batch.rows), batch.dim), np.int64)
-    for number, place in enumerate(batch.rows):
+def _punctuation(text: bytes | bytearray) -> bytearray:
+    """The braces, opening brackets, colons and commas that are outside strings.
+
+    It stops once there are more than any body within the limits has.
+    """
+    marks, at, is_quoted = bytearray(), 0, False
+    while at < len(text) and len(marks) <= 2 * bodies.MAX_VALUES:
+        piece = bytes(text[at : at + _COUNTED_AT_ONCE])
+        parts = piece.replace(b"\\\\", b"__").replace(b'\\"', b"__").split(b'"')
+        marks += b"".join(parts[is_quoted::2]).translate(None, _NOT_PUNCTUATION)
+        is_quoted ^= len(parts) % 2 == 0
+        at += len(piece) + parts[-1].endswith(b"\\")
+    return marks
+
+
+def _most_keys(marks: bytearray) -> int:
+    """In any one object. The parser stops at a brace that closes nothing, and so does this."""
+    unclosed, most = [0], 0
+    for run in re.finditer(rb"([{}])(:*)", marks.translate(None, b"[,")):
+        if run[1] == b"{":
+            unclosed.append(0)
+        else:
+            unclosed.pop()
+        if not unclosed:
+            break
+        unclosed[-1] += len(run[2])
+        most = max(most, unclosed[-1])
+    return most
+
+
+def _vectors(name: str, batch: memoryview, job: Job) -> Any:
+    """Integers stay integers, unless there is any other number."""
+    rows = list(islice(_NEXT_ROW.finditer(batch), bodies.MAX_BATCH + 1))
+    if len(rows) > bodies.MAX_BATCH:
+        raise bad_field(name, f"a batch may have {bodies.MAX_BATCH:,} vectors")
+    vectors: Any = None
+    for number, row in enumerate(found[1] for found in rows):
+        if (dim := 1 + row.count(b",")) > MAX_DIM:
+            raise bad_field(name, f"row {number} has over {MAX_DIM:,} values")
+        if vectors is None:
+            if dim * len(rows) > bodies.MAX_NUMBERS:
+                raise too_large(bodies.MAX_NUMBERS, "numbers in its vectors")
+            job.keep_for_body(_PER_NUMBER * dim * len(rows))
+            vectors = np.zeros((len(rows), dim), np.int64)
         try:
-            row = np.array(_ROW.validate_json(raw[place]))
-            if row.dtype != np.int64:
+            values = np.array(_ROW.validate_json(row))
+            if dim != (first := vectors.shape[1]):
+                raise bad_field(name, f"row {number} has {dim} values, but row 0 has {first}")
+            if values.dtype != np.int64:
                 vectors = vectors.astype(np.float64, copy=False)
-            vectors[number] = row
+            vectors[number] = values
         except ValidationError as error:
-            raise _refusal(error, batch.name, number) from None
+            raise _refusal(error, name, number) from None
         except OverflowError:
-            raise bad_field(batch.name, f"row {number} holds a number beyond float64") from None
+            raise bad_field(name, f"row {number} holds a number beyond float64") from None
     return vectors
 
 

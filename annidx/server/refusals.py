@@ -21,18 +21,21 @@ def bad_field(field: str, message: str) -> HTTPException:
 
 
 class blaming:
-    """Turn an `InputError` into a 422 on its argument, or on `field` if that is none or `alias`."""
+    """Turn an `InputError` into a 422 on its argument, or on `field` if it names none.
 
-    def __init__(self, field: str, alias: str = "q") -> None:
-        self._field, self._alias = field, alias
+    The keywords give the body's name for each argument that the library names otherwise.
+    """
+
+    def __init__(self, field: str, **renamed: str) -> None:
+        self._field, self._renamed = field, renamed
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, InputError):
-            named = error.argument != self._alias and error.argument
-            raise bad_field(named or self._field, str(error)) from None
+            name = error.argument or self._field
+            raise bad_field(self._renamed.get(name, name), str(error)) from None
 
 
 def invalid_json(problem: str) -> HTTPException:

@@ -26,7 +26,7 @@ def listed(array: Any) -> Any:
 
 
 class Replies:
-    """Those to one request."""
+    """The replies to one request."""
 
     def __init__(self, body: bodies.Shaped, job: Job) -> None:
         self._job, self._shape = job, shaper(body.fields, body.omit_fields)
@@ -90,13 +90,13 @@ class Replies:
         return list(map(self._shape, payloads)) if self._shape else payloads
 
 
-def warnings(index: annidx.Index, where: bodies.Filter, group_by: str | None) -> dict[str, Any]:
-    """To add to a reply, since a misspelt field is otherwise no error."""
+def warnings(index: annidx.Index, where: bodies.Filter, **named: list[str]) -> dict[str, Any]:
+    """The part of a reply that tells of unknown fields, in a filter or in the named options."""
     unknown = [("the filter", field) for field in index.unknown_fields(where)] if where else []
-    if group_by is not None:
+    for option, fields in named.items():
         with suppress(annidx.InputError):  # No filter can name a field that starts with "$".
-            probe = {group_by: {"$exists": True}}
-            unknown += [("group_by", field) for field in index.unknown_fields(probe)]
+            probe = {field: {"$exists": True} for field in fields}
+            unknown += [(option, field) for field in index.unknown_fields(probe)]
     if not unknown:
         return {}
     return {

@@ -6,6 +6,7 @@ input, at several times the cost of a search. Here FastAPI only routes and docum
 
 import asyncio
 from collections.abc import Callable
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 from time import monotonic
@@ -20,7 +21,6 @@ from annidx.server.job import CrowdedError, Encoded, Job
 from annidx.server.memory import Memory
 from annidx.server.parsing import parse
 from annidx.server.refusals import busy
-from annidx.server.threads import Threads
 from annidx.server.transfer import read_body, send_reply
 
 WAIT_SECONDS = 60.0
@@ -35,7 +35,7 @@ _Work = Callable[[Job], Encoded]
 class Lane:
     """What some routes share."""
 
-    threads: Threads
+    threads: Executor
     memory: Memory
     patience: float
     """The seconds from a request's arrival within which its work must begin."""
@@ -51,7 +51,8 @@ class Lane:
             job.end()
 
     async def _do(self, job: Job, work: _Work) -> Encoded:
-        while isinstance(outcome := await self.threads.run(partial(job.run, work)), CrowdedError):
+        run = asyncio.get_running_loop().run_in_executor
+        while isinstance(outcome := await run(self.threads, job.run, work), CrowdedError):
             await job.for_work.wait_for(2 * job.needed, job.deadline)
         if isinstance(outcome, Exception):
             raise outcome

@@ -9,7 +9,7 @@ from fastapi import HTTPException
 
 import annidx
 from annidx.api.lazy_reads import Unread
-from annidx.server import bodies, finding
+from annidx.server import bodies, search_handlers
 from annidx.server.job import Job
 from annidx.server.refusals import bad_field, blaming
 from annidx.server.replies import Replies, listed, warnings
@@ -25,36 +25,32 @@ class Service:
 
     def search(self, body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
         """The items nearest to one vector, or to a stored item."""
-        found = finding.one(self._index, body, job)
+        found = search_handlers.one(self._index, body, job, "vector" if body.id is None else "id")
         return Replies(body, job).neighbors(found) | self._warnings(body)
 
     def search_batch(self, body: bodies.BatchSearch, job: OwnJob) -> bodies.BatchNeighbors:
         """The items nearest to each of several vectors or stored items, from one snapshot."""
-        slices, each = finding.in_slices(self._index, body, job), Replies(body, job).each_neighbors
+        slices, each = (
+            search_handlers.in_slices(self._index, body, job),
+            Replies(body, job).each_neighbors,
+        )
         results = (one for found in slices for one in each(found))
         with blaming("where"):
             return {"results": results} | self._warnings(body)
 
     def search_text(self, body: bodies.TextSearch, job: OwnJob) -> bodies.Ranking:
         """The best items by BM25."""
-        job.keep(finding.query_bytes(self._index, body, body.k or bodies.DEFAULT_K))
-        with blaming("text"):
-            found = self._index.search_text(body.text, **finding.selection(body))
+        found = search_handlers.one(self._index, body, job, "text")
         return Replies(body, job).ranking(found) | self._warnings(body)
 
     def search_hybrid(self, body: bodies.HybridSearch, job: OwnJob) -> bodies.Ranking:
         """The vector search and the text search, fused by reciprocal rank."""
-        options = finding.selection(body) | finding.accuracy(body)
-        job.keep(2 * finding.query_bytes(self._index, body, max(options["k"], body.depth or 100)))
-        with blaming("vector"):
-            found = self._index.search_hybrid(
-                body.vector, body.text, weight=body.weight, depth=body.depth, **options
-            )
+        found = search_handlers.one(self._index, body, job, "vector")
         return Replies(body, job).ranking(found) | self._warnings(body)
 
     def search_pairs(self, body: bodies.PairSearch, job: OwnJob) -> bodies.Pairs:
         """Every two items within the radius, among at most 10,000 that match."""
-        pairs = finding.pairs(self._index, body, job)._asdict()
+        pairs = search_handlers.pairs(self._index, body, job)._asdict()
         return {name: listed(array) for name, array in pairs.items()} | self._warnings(body)
 
     def count(self, body: bodies.Filtered, job: OwnJob) -> bodies.Counted:
@@ -64,12 +60,12 @@ class Service:
 
     def page(self, body: bodies.Page, job: OwnJob) -> bodies.Listing:
         """The first matches in order of id, above the id `after`."""
-        job.keep(body.limit * finding.item_bytes(self._index))
+        job.keep(body.limit * search_handlers.item_bytes(self._index))
         with blaming("after"):
             items = Unread.page(self._index, body.where, body.limit, body.after)
         return Replies(body, job).items(items, body.with_vectors) | self._warnings(body)
 
-    def get(self, body: bodies.Get, job: OwnJob) -> bodies.Items:
+    def get(self, body: bodies.Get, job: OwnJob) -> bodies.StoredItems:
         """Stored items, in the order asked."""
         with blaming("ids"):
             items = Unread.get(self._index, body.ids, body.missing)
@@ -95,12 +91,13 @@ class Service:
 
     def index_text(self, body: bodies.IndexText, job: OwnJob) -> dict[str, Any]:
         """Set the payload fields that text search looks in. Answers as /info does."""
+        language = body.language if "language" in body.model_fields_set else ...
         with self._rebuilding(job, "language"):
-            self._index.index_text(body.fields, body.language)
-        return self.info()
+            self._index.index_text(body.fields, language)
+        return self.info() | warnings(self._index, None, fields=body.fields)
 
     def calibrate(self, body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
-        """Make `recall` hold for queries like these, or with null like the items."""
+        """Calibrate `recall` on a sample of queries. Null goes back to the stored vectors."""
         with self._rebuilding(job, "queries"):
             self._index.calibrate(body.queries)
         return self.info()
@@ -141,7 +138,9 @@ class Service:
 
     def _warnings(self, body: bodies.Filtered) -> Any:
         where, group_by = body.where, vars(body).get("group_by")
-        return warnings(self._index, where, group_by) if where or group_by is not None else {}
+        if group_by is not None:
+            return warnings(self._index, where, group_by=[group_by])
+        return warnings(self._index, where) if where else {}
 
 
 def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:

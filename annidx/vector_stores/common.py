@@ -1,11 +1,10 @@
 """What the vector stores for LangChain and LlamaIndex share."""
 
 import asyncio
-import inspect
 import math
 import os
 from collections.abc import Callable, Collection, Iterable
-from functools import cache
+from dataclasses import fields
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,8 +13,10 @@ import annidx
 from annidx.api.transactions import in_transaction
 from annidx.errors import InputError
 from annidx.kernels.metrics import find_metric
+from annidx.search.request import Request
 
 _Value = TypeVar("_Value")
+_OPTIONS = {field.name for field in fields(Request)} - {"q", "ids", "text", "k", "radius"}
 
 
 def open_or_create(
@@ -72,11 +73,10 @@ def refuse_unknown(arguments: Iterable[str], method: str, known: Collection[str]
             raise InputError(f"{method} does not take the argument {name!r}", argument=name)
 
 
-@cache
-def options_of(search: str) -> frozenset[str]:
-    """The optional arguments of this method of `Index`, apart from `k`."""
-    parameters = inspect.signature(getattr(annidx.Index, search)).parameters.values()
-    return frozenset(each.name for each in parameters if each.default is not each.empty) - {"k"}
+def request_for(options: dict[str, Any], **query: Any) -> Request:
+    """The request for a query, with the options that the store's caller gave."""
+    refuse_unknown(options, "a search", _OPTIONS)
+    return Request(**query, **options)
 
 
 async def off_the_loop(index: "annidx.Index", call: Callable[[], _Value]) -> _Value:

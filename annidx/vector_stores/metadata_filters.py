@@ -92,7 +92,8 @@ def _bounds_of_one(condition: MetadataFilter) -> tuple[Where, Where]:
         listed = {key: {"$in": values}}
         return listed, {"$or": [listed, *strings]} if strings else listed
     if operator == "text_match_insensitive":
-        return {key: {"$contains": value}}, {key: {"$gte": ""}}
+        exact = {key: {"$contains": value}}
+        return exact, {key: {"$gt": ""}} if value else exact
     if operator == "is_empty":
         any_value = {"$gt": ""}, {"$gte": -math.inf}, {"$gte": False}
         return {key: {"$exists": False}}, {"$not": {"$or": [{key: each} for each in any_value]}}

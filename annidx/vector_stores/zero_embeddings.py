@@ -53,18 +53,6 @@ def answer(index: "annidx.Index", request: Request) -> Any:
         return hybrid(request, by_one) if request.is_hybrid else by_one(request)
 
 
-def search(index: "annidx.Index", q: Any, k: int, **options: Any) -> "annidx.Result":
-    """`Index.search`, for one query."""
-    return answer(index, Request(q=q, k=k, **options))
-
-
-def search_hybrid(
-    index: "annidx.Index", q: Any, text: str, k: int, **options: Any
-) -> "annidx.Ranking":
-    """`Index.search_hybrid`, for one query."""
-    return answer(index, Request(q=q, text=text, k=k, **options))
-
-
 def _involves_zeros(index: "annidx.Index", q: Any) -> bool:
     return index.metric == "cosine" and (is_zero(q) or not index.unknown_fields({MARK: True}))
 

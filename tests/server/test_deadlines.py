@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import threading
 from contextlib import contextmanager
 
@@ -10,7 +11,7 @@ import pytest
 import annidx
 from annidx.server import app, create_app, transfer
 from annidx.server.job import Job
-from annidx.server.memory import Memory
+from annidx.server.memory import pools_within
 from tests.server.test_guards import UPSERT, in_process
 
 WRITES = {
@@ -139,7 +140,10 @@ async def test_a_stalled_upload_or_reader_is_dropped(index, monkeypatch):
 
 async def test_a_long_body_is_allowed_the_time_to_parse_it(monkeypatch):
     monkeypatch.setattr(transfer, "monotonic", lambda: 0.0)
-    job, scope = Job(Memory(), deadline=30.0), {"headers": [(b"content-type", b"application/json")]}
+    job, scope = (
+        Job(pools_within(math.inf), deadline=30.0),
+        {"headers": [(b"content-type", b"application/json")]},
+    )
     scope["query_string"] = b""
     await transfer.read_body(scope, sending("x" * (2**20 - 2)).get, job)
     assert job.deadline == 30.5

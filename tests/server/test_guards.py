@@ -129,7 +129,7 @@ def test_a_large_body_is_refused_unread_or_at_the_limit(index, declared, chunks_
 @pytest.mark.parametrize(
     ("method", "route", "body", "count"),
     [
-        ("search_radius", "/search", {"vector": [0, 0], "radius": 1}, 1),
+        ("_answer", "/search", {"vector": [0, 0], "radius": 1}, 1),
         ("upsert", "/items/upsert", UPSERT, 40),
     ],
 )
@@ -138,6 +138,8 @@ def test_slow_work_holds_up_no_other_search(index, monkeypatch, method, route, b
     entered, release, real = threading.Event(), threading.Event(), getattr(type(index), method)
 
     def stalled(*arguments, **options):
+        if getattr(arguments[1], "radius", 1) is None:
+            return real(*arguments, **options)
         entered.set()
         assert release.wait(60)
         return real(*arguments, **options)

@@ -1,13 +1,14 @@
 """Replies are bounded, and so is the memory of all requests together."""
 
 import asyncio
+import math
 import tracemalloc
 
 import pytest
 from fastapi.testclient import TestClient
 
 import annidx
-from annidx.server import app, bodies, create_app, finding, memory, replies
+from annidx.server import app, bodies, create_app, memory, replies, search_handlers
 from annidx.server.memory import Claim, Memory, Pool
 from tests.server.test_guards import in_process
 from tests.server.test_routes import fields_named, post
@@ -29,7 +30,7 @@ def pools(monkeypatch):
     """Those of the next application. They must all be free again in the end."""
     work = Pool(small_up_to=4 * MB, for_small=8 * MB, for_large=20 * MB)
     pools = Memory(Pool(small_up_to=MB // 4, for_small=MB, for_large=2 * MB), work)
-    monkeypatch.setattr(app, "Memory", lambda: pools)
+    monkeypatch.setattr(app, "pools_within", lambda _: pools)
     yield pools
     assert (pools.bodies.free, work.free) == ([MB, 2 * MB], [8 * MB, 20 * MB])
 
@@ -131,7 +132,7 @@ def test_a_batch_in_slices_answers_as_a_whole_one(client, monkeypatch):
         {"vectors": vectors, "radius": 2},
     ]
     whole = [post(client, "/search/batch", **body) for body in asked]
-    monkeypatch.setattr(finding, "SLICE_BYTES", 1)
+    monkeypatch.setattr(search_handlers, "SLICE_BYTES", 1)
     assert [post(client, "/search/batch", **body) for body in asked] == whole
     reply = client.post("/search/batch", json={"vectors": [*vectors, [1e200, 0]]})
     assert "row 5" in reply.json()["detail"][0]["msg"]
@@ -141,14 +142,12 @@ def test_long_ids_are_fetched_in_slices_or_refused(monkeypatch):
     ids = [f"{id_:04096}" for id_ in range(300)]
     client = TestClient(create_app(annidx.build([[0.0]] * 300, ids=ids, kind="flat")))
     assert fields_named(client.post("/search/pairs", json={"radius": 1})) == {"radius"}
-    queries, search = [], annidx.Index.search
+    queries, ask = [], search_handlers.ask
     monkeypatch.setattr(
-        annidx.Index,
-        "search",
-        lambda *given, **rest: queries.append(len(given[1])) or search(*given, **rest),
+        search_handlers, "ask", lambda view, part: queries.append(len(part.q)) or ask(view, part)
     )
     monkeypatch.setattr(bodies, "MAX_REPLY_BYTES", MB)
-    monkeypatch.setattr(finding, "SLICE_BYTES", 4 * MB)
+    monkeypatch.setattr(search_handlers, "SLICE_BYTES", 4 * MB)
     assert client.post("/search/batch", json={"vectors": [[0]] * 3000, "k": 300}).status_code == 422
     assert queries == [3]
 
@@ -159,3 +158,15 @@ def test_an_update_may_write_only_so_much_again(wordy, monkeypatch):
     reply = client.post("/items/update", json={"ids": [0] * 200, "payloads": [{"t": "b"}] * 200})
     assert fields_named(reply) == {"ids"}
     assert wordy.count({"t": "b"}) == 0
+
+
+def test_pools_and_threads_follow_a_containers_limits(index, monkeypatch):
+    lanes, json_route = [], app.json_route
+    monkeypatch.setattr(app, "json_route", lambda lane: lanes.append(lane) or json_route(lane))
+    monkeypatch.setattr(app, "usable_cpus", lambda: 4)
+    monkeypatch.setattr(app, "usable_memory", lambda: memory.FULL_SIZE / 2)
+    client = TestClient(app.worker_app(index, None, False, workers=2))
+    assert (lanes[0].memory.work.free, lanes[0].threads._max_workers) == ([24 * MB, 96 * MB], 6)
+    reply = client.post("/items/count", json={"where": {"n": {"$in": [0] * 3_000_000}}})
+    assert (reply.status_code, "too little memory" in reply.text) == (413, True)
+    assert memory.pools_within(math.inf).work.free == [96 * MB, 384 * MB]

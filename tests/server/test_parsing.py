@@ -1,16 +1,17 @@
-"""A long body is surveyed and parsed in pieces, and means what it would if parsed whole."""
+"""A long body is counted before it is parsed, and means what a short one would."""
 
 import json
 import math
+import re
 
 import pytest
 from fastapi import HTTPException
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from annidx.server import bodies, loading, parsing, survey
+from annidx.server import bodies, parsing
 from annidx.server.job import Job
-from annidx.server.memory import Memory
+from annidx.server.memory import pools_within
 from tests.server.test_routes import JSON, post
 
 TEXTS = st.text('"\\,:[]{}aé', max_size=6) | st.just('"vectors":[[1]]')
@@ -55,7 +56,7 @@ def upserts(draw):
 
 
 def parsed(text):
-    job = Job(Memory(), math.inf)
+    job = Job(pools_within(math.inf), math.inf)
     job.body += text.encode()
     try:
         body = parsing.parse(bodies.Upsert, job)
@@ -67,22 +68,32 @@ def parsed(text):
 
 
 @settings(max_examples=200)
-@given(upserts(), st.integers(1, 40))
-def test_pieces_of_any_size_give_what_the_whole_does(text, size):
+@given(upserts())
+def test_a_long_body_means_what_a_short_one_does(text):
     whole = parsed(text)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(parsing, "UNSURVEYED_BYTES", 0)
-        patch.setattr(survey, "PIECE_BYTES", size)
+        patch.setattr(parsing, "UNCOUNTED_BYTES", 0)
         assert parsed(text) == whole
+
+
+@given(VALUES, st.integers(1, 20))
+def test_counting_skips_strings_whatever_the_size_of_its_pieces(text, size):
+    bare = re.sub(r'"(\\.|[^"\\])*"', "", text)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(parsing, "_COUNTED_AT_ONCE", size)
+        assert parsing._punctuation(text.encode()).decode() == re.sub("[^{}[:,]", "", bare)
 
 
 @pytest.fixture
 def pieces(monkeypatch):
-    """The length of each text that the parser gets from a long body."""
-    lengths, from_json = [], loading.from_json
-    monkeypatch.setattr(
-        loading, "from_json", lambda raw: lengths.append(len(raw)) or from_json(raw)
-    )
+    """The length of each long text that the parser gets."""
+    lengths, from_json = [], parsing.from_json
+
+    def noted(text):
+        lengths.extend([len(text)] * (len(text) > parsing.UNCOUNTED_BYTES))
+        return from_json(text)
+
+    monkeypatch.setattr(parsing, "from_json", noted)
     return lengths
 
 
@@ -91,10 +102,14 @@ def pieces(monkeypatch):
     [
         (b'{"vectors": [', b"[0],", b"[0]]}", 422, "10,000 vectors"),
         (b'{"vectors": [[', b"0,", b"0]]}", 422, "65,536 values"),
-        (b'{"vector": [', b"0,", b"0]}", 413, "4,000,000 values"),
-        (b'{"vec\\u0074ors": [', b"[0],", b"[0]]}", 413, "500,000 arrays"),
+        (b'{"among": [', b"0,", b"0]}", 413, "4,000,000 values"),
+        (b'{"vec\\u0074ors": [', b"[0],", b"[0]]}", 422, "10,000 vectors"),
+        (b'{"vectors": [', b"0,", b"[0]]}", 413, "4,000,000 values"),
+        (b'{"vectors": [[0],', b"0,", b"0]}", 422, "65,536 values"),
+        (b'{"vectors": [[', b"0,", b"NaN]]}", 422, "malformed"),
+        (b'{"vectors": [[0]], "among": [', b"0,", b"0]}", 413, "4,000,000 values"),
         (b'{"where": {"\\"": [', b"{},", b"0]}}", 413, "500,000 arrays"),
-        (b'{"where": ', b"[", b"", 422, "200 deep"),
+        (b'{"where": ', b"[", b"", 422, "recursion"),
     ],
 )
 def test_a_body_of_too_many_values_is_never_parsed(client, pieces, start, item, end, status, words):
@@ -109,12 +124,10 @@ def test_the_numbers_of_a_batch_have_a_limit(client, pieces, monkeypatch):
     assert (reply.status_code, pieces) == (413, [])
 
 
-def test_a_full_batch_is_parsed_in_short_steps(client, index, pieces):
+def test_a_full_batch_comes_back_whole(client):
     ids = list(range(bodies.MAX_BATCH))
     payloads = [{"text": 'a "b", [c] \\' * 5, "tags": [id_, {"x": None}]} for id_ in ids]
     post(client, "/items/upsert", ids=ids, payloads=payloads, vectors=[[id_, 0.5] for id_ in ids])
-    assert len(pieces) > 3
-    assert max(pieces) < 2 * survey.PIECE_BYTES
     assert post(client, "/items/get", ids=ids) == {
         "ids": ids,
         "vectors": [[id_, 0.5] for id_ in ids],
@@ -123,7 +136,8 @@ def test_a_full_batch_is_parsed_in_short_steps(client, index, pieces):
 
 
 @pytest.mark.parametrize(
-    ("last", "place"), [([1, True], [9999, 1]), ([1], []), ([1, "2"], []), ([1, 10**400], [])]
+    ("last", "place"),
+    [([1, True], [9999, 1]), ([1], []), ([1, "2"], [9999, 1]), ([1, 10**400], [])],
 )
 def test_a_bad_row_of_a_long_batch_is_named(client, last, place):
     reply = client.post("/search/batch", json={"vectors": [[1000, 1000]] * 9999 + [last]})
@@ -138,11 +152,16 @@ def test_a_refusal_stays_short(client, body):
     assert (reply.status_code, len(reply.content) < 1000) == (422, True)
 
 
-def test_a_long_body_may_have_only_one_batch():
-    assert parsed('{"ids": [], "vectors": [[1]], "vectors": [[2]]}' + " " * 70_000) == 422
+def test_a_payloads_nan_is_null_in_a_body_of_any_length(client, index):
+    for padding in "", " " * 70_000:
+        body = '{"ids": [1], "vectors": [[1, 2]], "payloads": [{"a": NaN}]}' + padding
+        assert client.post("/items/upsert", content=body, headers=JSON).status_code == 200
+        assert index.get([1]).payloads == [{"a": None}]
 
 
-def test_an_object_may_have_only_so_many_keys(client):
-    payload = dict.fromkeys(range(bodies.MAX_KEYS + 1))
+def test_an_object_may_have_only_so_many_keys(client, pieces):
+    half = dict.fromkeys(range(bodies.MAX_KEYS // 2 + 1))
+    payload = half | {"inner": [{"a": 1}]} | {f"_{key}": 0 for key in half}
     reply = client.post("/items/update", json={"ids": [1], "payloads": [payload]})
-    assert (reply.status_code, "100,000 keys" in reply.text) == (413, True)
+    assert (reply.status_code, "100,000 keys" in reply.text, pieces) == (413, True, [])
+    post(client, "/items/update", ids=[1], payloads=[half | {"inner": half}])

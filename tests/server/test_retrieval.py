@@ -1,8 +1,11 @@
 """Text, groups, pages and the other routes of a retrieval backend."""
 
+import warnings
+
 import pytest
 from fastapi.testclient import TestClient
 
+from annidx.api.fields import UnknownFieldWarning
 from annidx.server import bodies, create_app
 from tests.server.test_routes import post
 
@@ -34,8 +37,36 @@ def test_counting_listing_and_warnings(client):
     )
     assert page == {"ids": [5], "payloads": [{}], "vectors": [[5, 0]]}
     assert "'od'" in post(client, "/search", vector=[0, 0], where={"od": True})["warnings"][0]
-    with pytest.warns(UserWarning, match="among"):
-        assert "among or exclude" in post(client, "/items/delete", where={"id": 1})["warnings"][0]
+    assert "among or exclude" in post(client, "/items/count", where={"id": 1})["warnings"][0]
+
+
+def test_unknown_fields_raise_no_python_warning_in_the_server_alone(index):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        client = TestClient(create_app(index, writable=True))
+        assert "fields names 'txet'" in post(client, "/index_text", fields=["txet"])["warnings"][0]
+        post(client, "/search/batch", ids=[0], where={"od": 1}, group_by="odds")
+        post(client, "/items/page", where={"od": 1})
+        assert [each for each in caught if each.category is UnknownFieldWarning] == []
+        index.count({"od": 1})
+        assert caught[-1].category is UnknownFieldWarning
+
+
+def test_one_short_answer_shortens_no_other(client):
+    found = post(client, "/search/batch", vectors=[[0, 0]] * 2, k=3, exclude=[[*range(19)], []])
+    assert [one["ids"] for one in found["results"]] == [[19], [0, 1, 2]]
+
+
+def test_a_radius_around_stored_items(client):
+    assert post(client, "/search", id=0, radius=2)["ids"] == [1, 2]
+    found = post(client, "/search/batch", ids=[0, 19], radius=1)
+    assert [one["ids"] for one in found["results"]] == [[1], [18]]
+
+
+def test_the_language_stays_unless_it_is_given(client):
+    post(client, "/index_text", fields=["odd"], language="english")
+    assert post(client, "/index_text", fields=["odd", "t"])["language"] == "english"
+    assert post(client, "/index_text", fields=["odd"], language=None)["language"] is None
 
 
 def test_calibrating_and_converting(client):
@@ -48,7 +79,10 @@ def test_calibrating_and_converting(client):
     [
         ("/search", {"vector": [0, 0], "id": 1}, "vector"),
         ("/search", {"id": "1"}, "id"),
-        ("/search", {"id": 1, "radius": 1}, "radius"),
+        ("/search", {"id": 1, "radius": 1, "recall": 0.9}, "recall"),
+        ("/search/batch", {"vectors": [[0, 0]], "radius": 1, "offset": 1}, "offset"),
+        ("/search/batch", {"vectors": [[0, 0]], "ids": [1]}, "vectors"),
+        ("/search/batch", {}, "vectors"),
         ("/search/batch", {"ids": [1], "exclude": [[1], [2]]}, "exclude"),
         ("/search/text", {"text": "a"}, "text"),
         ("/search/pairs", {"radius": 99}, "radius"),

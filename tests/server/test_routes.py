@@ -1,6 +1,7 @@
 import json
 import shutil
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -12,7 +13,8 @@ from prometheus_client.parser import text_string_to_metric_families
 from schemathesis import checks
 
 import annidx
-from annidx.server import bodies, create_app
+from annidx.server import bodies, create_app, search_handlers
+from annidx.server.app import worker_app
 from tests.stores import needs_posix
 
 JSON = {"Content-Type": "application/json"}
@@ -63,11 +65,11 @@ def test_options_apply_alike_to_one_vector_and_to_a_batch(client, options, ids):
 def test_eps_and_recall_reach_the_index_and_an_infinite_eps_is_null(index, client, monkeypatch):
     asked = []
 
-    def unproved(self, query, k, eps, *, recall, **_):
-        asked.append((eps, recall))
+    def unproved(_, request):
+        asked.append((request.eps, request.recall))
         return annidx.Result(np.zeros(1), np.zeros(1, np.int64), np.inf, [None])
 
-    monkeypatch.setattr(type(index), "search", unproved)
+    monkeypatch.setattr(search_handlers, "ask", unproved)
     post(client, "/search", vector=[0, 0], eps=0.5)
     assert post(client, "/search", vector=[0, 0], recall=0.9)["eps"] is None
     assert asked == [(0.5, None), (0.0, 0.9)]
@@ -138,6 +140,10 @@ def test_hamming_vectors_are_lists_of_bytes():
         ),
         ("/items/delete", "{}", "ids"),
         ("/items/delete", '{"where": {}}', "where"),
+        ("/items/delete", '{"where": {"odd": true, "verison": {"$ne": 2}}}', "where"),
+        ("/items/delete", '{"where": {"odd": {"$nin": []}}}', "where"),
+        ("/items/delete", '{"where": {"$not": {"odd": {"$in": []}}}}', "where"),
+        ("/items/delete", '{"ids": null, "where": null}', "ids"),
         ("/items/delete", '{"ids": [1], "where": {"odd": true}}', "where"),
     ],
 )
@@ -176,15 +182,20 @@ def test_batches_and_replies_have_limits(client, monkeypatch):
     assert fields_named(search(2, radius=5)) == {"radius"}
 
 
-def test_unknown_routes_and_failures_answer_in_json(index, monkeypatch):
-    client = TestClient(create_app(index), raise_server_exceptions=False)
-    monkeypatch.setattr(type(index), "search", lambda *_, **__: 1 / 0)
-    replies = (
-        client.get("/docs"),
-        client.get("/search"),
-        client.post("/search", json={"vector": [1]}),
+@pytest.mark.parametrize("make", [create_app, partial(worker_app, workers=1)])
+def test_refusals_and_failures_answer_in_json(index, monkeypatch, make):
+    application = make(index, token="t", writable=False)
+    assert TestClient(application).post("/search", json={"id": 1}).status_code == 401
+    client = TestClient(
+        application, raise_server_exceptions=False, headers={"Authorization": "Bearer t"}
     )
-    assert [reply.status_code for reply in replies] == [404, 405, 500]
+    replies = [client.get("/docs"), client.get("/search"), client.post("/compact", json={})]
+    replies += [client.post("/search", json=body) for body in ({"id": 99}, {"k": 0})]
+    monkeypatch.setattr(search_handlers, "ask", lambda *_: 1 / 0)
+    replies.append(client.post("/search", json={"vector": [1]}))
+    index.close()
+    replies.append(client.post("/items/count", json={}))
+    assert [reply.status_code for reply in replies] == [404, 405, 403, 404, 422, 500, 503]
     assert all(reply.json()["detail"] for reply in replies)
 
 

@@ -1,0 +1,119 @@
+"""Searches: each builds a `Request`, claims memory for its answer, and keeps to the limits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import annidx
+from annidx.api.lazy_reads import MAX_ID_BYTES, Unread
+from annidx.search.request import Request, ask
+from annidx.server import bodies
+from annidx.server.job import Job
+from annidx.server.refusals import bad_field, blaming
+
+SLICE_BYTES = 128 << 20
+
+# Bytes in the index's arrays and lists.
+_PER_ITEM, _PER_QUERY_VALUE, _PER_PAIR = 100, 16, 200
+_FETCHED_BYTES = 32_000  # For the rows that a query may pass over, to exclude or to group them.
+_VALUES_AT_ONCE = 1 << 18
+_USUAL_DEPTH = 100
+# Every other field of a search's body is an option of a `Request`, under the same name.
+_RENAMED = {"vector": "q", "vectors": "q", "id": "ids"}
+_FOR_THE_REPLY = {"fields", "omit_fields"}
+
+
+def item_bytes(index: annidx.Index) -> int:
+    """The most that one item of a result takes, without its payload."""
+    return _PER_ITEM + MAX_ID_BYTES * (index.id_type is str)
+
+
+def one(index: annidx.Index, body: bodies.Selection, job: Job, query: str) -> Any:
+    """The answer to one query. An error that names no argument is blamed on the field `query`."""
+    with blaming(query, q="vector", ids="id"):
+        request = _request(body, bodies.MAX_K)
+        job.keep(_query_bytes(index, request))
+        return _answer(index, request, bodies.MAX_K)
+
+
+def in_slices(index: annidx.Index, body: bodies.BatchSearch, job: Job) -> Iterator[Any]:
+    """The answers to a batch, for so many queries at a time as fit in `SLICE_BYTES`."""
+    name, queries = ("q", body.vectors) if body.ids is None else ("ids", body.ids)
+    count = 1 if queries is None else len(queries)
+    share = bodies.MAX_NEIGHBORS // count
+    if (body.k or 0) + body.offset > share:
+        raise bad_field("k", f"k times the vectors may be at most {bodies.MAX_NEIGHBORS:,}")
+    own_lists = body.exclude if body.exclude and isinstance(body.exclude[0], list) else None
+    if own_lists and len(own_lists) != count:
+        raise bad_field("exclude", f"there are {count} queries but {len(own_lists)} lists")
+
+    most = min(bodies.MAX_K, share)
+    with blaming("vectors" if name == "q" else "ids", q="vectors"), index.snapshot() as view:
+        request = _request(body, most)
+        each = _query_bytes(view, request) + _PER_QUERY_VALUE * (view.dim or 0)
+        step = max(1, SLICE_BYTES // each)
+        job.keep(each * min(count, 2 * step))  # A slice outlasts the search for the next.
+        for start in range(0, count, step):
+            some = slice(start, start + step)
+            part = request.changed(**{name: getattr(request, name)[some]})
+            if own_lists:
+                part.exclude = own_lists[some]
+            try:
+                found = _answer(view, part, most)
+            except annidx.InputError as error:
+                first = 0 if error.argument == "exclude" else start
+                raise error.renumbered(first.__add__) from None
+            yield found
+
+
+def pairs(index: annidx.Index, body: bodies.PairSearch, job: Job) -> annidx.Pairs:
+    """The pairs are counted first, so that too many are refused before they are made."""
+    with blaming("radius"), index.snapshot() as view:
+        if (count := view.count(body.where)) > bodies.MAX_BATCH:
+            raise bad_field("where", f"over {bodies.MAX_BATCH:,} items match; narrow it")
+        job.keep(count * item_bytes(view) + _PER_QUERY_VALUE * _VALUES_AT_ONCE)
+        items = Unread.page(view, body.where, bodies.MAX_BATCH, None)
+        near = [
+            found
+            for vectors in items.vectors(_VALUES_AT_ONCE)
+            for found in view.count_radius(vectors, body.radius, where=body.where).tolist()
+        ]
+        if sum(near) - count > 2 * bodies.MAX_NEIGHBORS:
+            raise bad_field("radius", f"over {bodies.MAX_NEIGHBORS:,} pairs are this near")
+        ids = zip(near, items.ids().tolist(), strict=True)
+        id_bytes = sum(found * len(str(id_).encode()) for found, id_ in ids)
+        if id_bytes > bodies.MAX_REPLY_BYTES // 2:
+            raise bad_field("radius", "the ids of the pairs this near are too long for one reply")
+        # The index takes the vectors of thousands of items at a time.
+        vector_bytes = _PER_QUERY_VALUE * count * (view.dim or 0)
+        job.keep(_PER_PAIR * sum(near) + id_bytes + vector_bytes)
+        return view.pairs(body.radius, where=body.where)
+
+
+def _request(body: bodies.Selection, most: int) -> Request:
+    """A radius search without `k` asks for one item more than the `most`, to see if there are."""
+    request = Request(
+        **{
+            _RENAMED.get(name, name): value
+            for name in body.model_fields_set - _FOR_THE_REPLY
+            if (value := getattr(body, name)) is not None
+        }
+    )
+    if request.k is None:
+        request.k = most + 1
+    return request
+
+
+def _query_bytes(index: annidx.Index, request: Request) -> int:
+    items = request.k + request.offset
+    if request.is_hybrid:
+        items = 2 * max(items, request.depth or _USUAL_DEPTH)
+    return items * item_bytes(index) + _FETCHED_BYTES * request.passes_over_items
+
+
+def _answer(index: annidx.Index, request: Request, most: int) -> Any:
+    found = ask(index, request)
+    if request.radius is not None:
+        results = found if isinstance(found, list) else [found]
+        if any(len(each.ids) > most for each in results):
+            raise bad_field("radius", f"over {most:,} items are this near; narrow it, or give k")
+    return found
