@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import stat
 from datetime import date
 
 import numpy as np
@@ -29,6 +30,7 @@ from llama_index.core.vector_stores import (
 import annidx
 from annidx.llamaindex import AnnidxVectorStore
 from tests.server.test_deadlines import locked
+from tests.stores import needs_posix
 
 pytestmark = pytest.mark.filterwarnings("error::annidx.api.fields.UnknownFieldWarning")
 
@@ -250,6 +252,20 @@ def test_an_index_loads_from_its_persist_dir(tmp_path, on_disk):
         index = load_index_from_storage(context, embed_model=Letters(), transformations=SPLIT)
         assert sources(index, "y") == "bcaa"
         context.persist(folder)
+
+
+@needs_posix("Windows has no permission bits")
+def test_a_saved_store_is_no_more_readable_than_it_was(tmp_path):
+    def modes(folder):
+        return {stat.S_IMODE(each.stat().st_mode) & 0o077 for each in (folder, *folder.rglob("*"))}
+
+    holding(node("a")).persist(str(tmp_path / "notes"))
+    private = tmp_path / "notes.annidx"
+    for each in private, *private.rglob("*"):
+        each.chmod(0o700 if each.is_dir() else 0o600)
+    holding(node("b")).persist(str(tmp_path / "notes"))
+    AnnidxVectorStore(private).persist(str(tmp_path / "copy"))
+    assert modes(private) == modes(tmp_path / "copy.annidx") == {0}
 
 
 class Colour(enum.Enum):
