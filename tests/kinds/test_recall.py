@@ -3,9 +3,10 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import BYTES
+from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.calibration.tables import interpolate
 from tests import naive
-from tests.kinds.harness import Found, build, calibrated, search
+from tests.kinds.harness import Found, build, calibrated, frozen, search
 from tests.kinds.test_quantized import embeddings
 
 POINTS = embeddings(41_000, 96).astype(np.float32)
@@ -62,6 +63,14 @@ def test_beyond_the_calibration_the_answer_is_exact(index, k, recall):
     found = search(index, QUERIES[:20], k, recall=recall)
     assert found.distances.tolist() == search(index, QUERIES[:20], k).distances.tolist()
     assert not found.proved.any()
+
+
+def test_the_likely_cost_follows_the_recall_and_the_filter(index):
+    low, high, exact = (index.likely_cost(10, r, ALL_ROWS, False) for r in (0.8, 0.95, 0.999999))
+    assert 0 < low < high < exact
+    assert high < index.likely_cost(10, 0.95, frozen(np.arange(len(ROWS)) % 4 == 0), False) <= exact
+    guessed = build("cluster", ROWS, index.metric.name).likely_cost(10, 0.9, ALL_ROWS, False)
+    assert exact / 4 < guessed < exact * 4
 
 
 def test_settings_are_interpolated_in_logarithms():

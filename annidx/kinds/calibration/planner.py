@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.jit.decorators import Array
-from annidx.kernels.collector import DISTANCES, Collector
+from annidx.kernels.collector import BYTES, DISTANCES, Collector
 from annidx.kinds.calibration.tables import AT_GAPS, EXACT_COSTS, WORTHWHILE, Method, interpolate
 from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH, QuantizedTree
 
 _OVERDRAFT = 0.05  # Of a batch's exact cost: what may be lost in finding that nothing is saved.
 _GROWTH = 8
+_RERANKED_PER_NEIGHBOUR = 8
 _MISSES_AT_GAPS = (
     0.4  # Of those allowed. A real gap may be harder than the one in the calibration set.
 )
@@ -38,6 +39,7 @@ class Planner:
     ) -> None:
         self._tree, self._methods, self._last_mask = tree, methods, (np.empty(0), (1.0, False))
         self._rank = functools.lru_cache(functools.partial(_rank, arrays, methods))
+        self._exact_cost = functools.lru_cache(functools.partial(_exact_cost, tree, arrays))
 
     def search(
         self, queries: Array, best: Collector, eligible: Array, recall: float, at_gaps: bool
@@ -51,6 +53,14 @@ class Planner:
         else:
             self._search_by(choices, queries, best, eligible)
         return not choices
+
+    def likely_cost(
+        self, k: int, recall: float, eligible: Array, at_gaps: bool, is_batch: bool
+    ) -> float:
+        """The nanoseconds that `search` is expected to take for each ordinary query."""
+        share, has_gaps = self.survey(eligible) if len(eligible) else (1.0, False)
+        choices = self._rank(k, recall, share, at_gaps or has_gaps, is_batch)
+        return choices[0].cost if choices else self._exact_cost(k, is_batch)
 
     def pays(self, name: str, k: int, recall: float) -> bool:
         """Whether this method beats the exact search for one query."""
@@ -97,6 +107,22 @@ class Planner:
             self._tree.search(queries[done:], best.part(slice(done, None)), eligible, 0.0)
 
 
+def _measured_exact_cost(arrays: Mapping[str, Array], k: int, is_batch: bool) -> float | None:
+    if EXACT_COSTS not in arrays or k > arrays[EXACT_COSTS][-1, 0]:
+        return None
+    ks, *costs = np.log(arrays[EXACT_COSTS].T)
+    return math.exp(np.interp(math.log(k), ks, costs[is_batch]))
+
+
+def _exact_cost(tree: QuantizedTree, arrays: Mapping[str, Array], k: int, is_batch: bool) -> float:
+    """As calibration measured it, or else that of every coarse code and a few rows a neighbour."""
+    work = np.zeros(BYTES + 1)
+    work[DISTANCES] = min(len(tree.vectors), _RERANKED_PER_NEIGHBOUR * k)
+    work[BYTES] = work[DISTANCES] * tree.vectors.strides[0]
+    work[BYTES] += tree.codes.blocks.nbytes + tree.transform.rotation.nbytes
+    return _measured_exact_cost(arrays, k, is_batch) or float(tree.exact_costs(work)[is_batch])
+
+
 def _rank(
     arrays: Mapping[str, Array],
     methods: Mapping[str, Method],
@@ -107,10 +133,9 @@ def _rank(
     is_batch: bool,
 ) -> list[_Choice]:
     """The methods that deliver the recall for less than an exact search, cheapest first."""
-    if EXACT_COSTS not in arrays or k > arrays[EXACT_COSTS][-1, 0]:
+    exact = _measured_exact_cost(arrays, k, is_batch)
+    if exact is None:
         return []
-    ks, *costs = np.log(arrays[EXACT_COSTS].T)
-    exact = math.exp(np.interp(math.log(k), ks, costs[is_batch]))
     choices = []
     for name, method in methods.items():
         own = interpolate(arrays[name], k, recall)

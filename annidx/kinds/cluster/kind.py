@@ -94,6 +94,10 @@ class Cluster(Kind):
     ) -> bool | None:
         return self._planner.search(queries, best, eligible, recall, self._at_gaps)
 
+    def likely_cost(self, k: int, recall: float, eligible: Array, is_batch: bool) -> float:
+        """The nanoseconds that `search_probably` is expected to take for each ordinary query."""
+        return self._planner.likely_cost(k, recall, eligible, self._at_gaps, is_batch)
+
     def has_gaps(self, eligible: Array) -> bool:
         return self._planner.survey(eligible)[1]
 
