@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 import annidx
 from annidx.errors import InputError, needs_extra
+from annidx.search.fusion import BEST_RANK_SCORE
 from annidx.vector_stores import zero_embeddings
 from annidx.vector_stores.common import (
     ensure_text_search,
@@ -292,6 +293,28 @@ class AnnidxVectorStore(VectorStore):
         chosen = maximal_marginal_relevance(query, vectors, lambda_mult, k)
         return [candidates[position] for position in chosen]
 
+    def _similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        return self._with_relevance(query, self._embedding.embed_query(query), k, **kwargs)
+
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        embedding = await self._embedding.aembed_query(query)
+        return await self._off_the_loop(self._with_relevance, query, embedding, k, **kwargs)
+
+    def _with_relevance(
+        self, query: str, embedding: list[float], k: int, /, mode: str = "vector", **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        merit: Callable[[float], float] = partial(_fused_relevance, kwargs.get("fusion"))
+        if mode == "hybrid":
+            found = self._search(mode, query, embedding, k, **kwargs)
+        else:
+            found = self._nearest(self._index, embedding, k, mode=mode, **kwargs)
+            merit = self._select_relevance_score_fn()
+        return [(document, merit(score)) for document, score in found]
+
     def _select_relevance_score_fn(self) -> Callable[[float], float]:
         return partial(relevance, self._index.metric)
 
@@ -348,7 +371,8 @@ class AnnidxVectorStore(VectorStore):
         if mode not in ("text", "hybrid"):
             raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
         request = request_for(_options(**kwargs), q=embedding, text=query, k=k)
-        return self._scored(zero_embeddings.answer(index, request), score_threshold)
+        merit = partial(_fused_relevance, request.fusion)
+        return self._scored(zero_embeddings.answer(index, request), score_threshold, merit)
 
     def _nearest(
         self,
@@ -390,6 +414,11 @@ class AnnidxVectorStore(VectorStore):
                 )
             documents.append(Document(text, id=id_, metadata=metadata))
         return documents
+
+
+def _fused_relevance(fusion: str | None, score: float) -> float:
+    """Under "rank", the score as a share of the best possible one. Other scores stay as they are."""
+    return min(1.0, score / BEST_RANK_SCORE) if fusion == "rank" else score
 
 
 def _options(filter: Any = None, **kwargs: Any) -> dict[str, Any]:

@@ -249,6 +249,21 @@ def test_text_and_hybrid_search_on_a_store_that_had_none(tmp_path):
         store.similarity_search("1 0", mode="fuzzy")
 
 
+@pytest.mark.parametrize("search_type", ["similarity", "similarity_score_threshold"])
+@pytest.mark.parametrize("fusion", [{}, {"fusion": "rank"}])
+def test_a_threshold_means_something_in_a_hybrid_search(search_type, fusion):
+    store = filled(text_search=True)
+
+    def retriever(threshold):
+        options = {"mode": "hybrid", "match": "all", "score_threshold": threshold, **fusion}
+        return store.as_retriever(search_type=search_type, search_kwargs=options)
+
+    best = store.get_by_ids(["b"])[0].page_content
+    assert len(retriever(0.3).invoke(best)) > 1
+    assert ids_of(retriever(0.9).invoke(best)) == "b"
+    assert ids_of(asyncio.run(retriever(0.9).ainvoke(best))) == "b"
+
+
 def test_calibrating_by_questions():
     store = filled()
     store.calibrate(f"{n} 1" for n in range(100))

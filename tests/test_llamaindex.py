@@ -98,6 +98,10 @@ def test_text_and_hybrid_modes():
     assert sources(index, "z errors", vector_store_query_mode="text_search") == "b"
     assert sources(index, "z errors", vector_store_query_mode="hybrid", hybrid_top_k=2) == "bc"
     assert sources(index, "z errors", vector_store_query_mode="hybrid", alpha=1)[0] == "c"
+    strict = {"vector_store_kwargs": {"match": "all"}}
+    assert sources(index, "z errors", vector_store_query_mode="text_search", **strict) == ""
+    strict["vector_store_kwargs"]["fusion"] = "rank"
+    assert sources(index, "z errors", vector_store_query_mode="hybrid", **strict)[0] == "c"
     with pytest.raises(annidx.InputError, match="mode must be"):
         sources(index, "z", vector_store_query_mode="svm")
 

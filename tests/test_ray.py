@@ -488,7 +488,7 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
             shards.update([1, 2], [{"body": "lost"}, {"body": b""}])
         for index in whole, shards:
             index.update([3, 4, 5], [{"body": "red red"}] * 3)
-            index.index_text(["body"], "english")
+            index.index_text({"body": 2}, "english")
             index.calibrate(POINTS[:100])
         own = [range(50), []]  # The first query leaves a shard fewer than k.
         for call in (
@@ -496,6 +496,8 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
             lambda index: index.search(QUERIES[0], 5, group_by="doc", offset=2),
             lambda index: index.neighbors([3, 20], 11, group_by="doc"),
             lambda index: index.search_text("red foxes", 9, group_by="doc", offset=1),
+            lambda index: index.search_text("red fox", 30, match="phrase"),
+            lambda index: index.search_hybrid(QUERIES[0], "red fox", match="all", fusion="rank"),
             lambda index: index.search_text(["red", "w7 fox"], exclude=own)[1],
             lambda index: index.search_hybrid(QUERIES[0], "red", depth=9, group_by="doc", offset=1),
             lambda index: index.search_hybrid(QUERIES[:2], ["red", "fox"], weight=0.3, exclude=own)[
@@ -505,6 +507,12 @@ def test_text_groups_and_pages_are_those_of_one_index(sharding, tmp_path):
             found, expected = call(shards), call(whole)
             np.testing.assert_allclose(list(found), list(expected), rtol=1e-12)
             assert found.payloads == expected.payloads
+            if getattr(expected, "text_scores", None) is not None:
+                np.testing.assert_allclose(found.text_scores, expected.text_scores, rtol=1e-12)
+                np.testing.assert_allclose(found.distances, expected.distances, rtol=1e-12)
+        some = {"where": {"doc": 3}}
+        assert shards.text_statistics("red no", **some) == whole.text_statistics("red no", **some)
+        assert (shards.analyze("Foxes"), shards.highlight("a fox", "foxes")) == (["fox"], [(2, 5)])
         assert shards.page({"doc": 3}, limit=3, after=3).ids.tolist() == [14, 25, 36]
         shards.update([7], [{"rare": 1}])
         assert shards.unknown_fields({"rare": 1, "dok": 1}) == ["dok"]

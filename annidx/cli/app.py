@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import annidx
-from annidx.cli.commands import change, classify, inspect, search, serve
+from annidx.cli.commands import change, classify, inspect, search, serve, text
 from annidx.cli.failures import short_failures
 from annidx.cli.options import for_typer
 
@@ -76,6 +76,8 @@ for _command in (
     inspect.warm,
     change.compact,
     change.index_text,
+    text.analyze,
+    text.highlight,
     change.calibrate,
     change.backup,
     inspect.diagnose,

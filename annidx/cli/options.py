@@ -18,6 +18,8 @@ from annidx.errors import InputError
 from annidx.kernels.metrics import METRICS
 
 OutputFormat = Literal["table", "csv", "tsv", "json", "jsonl", "npz"]
+Match = Literal["any", "all", "phrase"]
+Fusion = Literal["score", "rank"]
 DType = Literal["float32", "float64", "float16", "int8", "uint8"]
 
 File = Annotated[

@@ -43,7 +43,7 @@ def build(
     overwrite: bool = False,
     threads: int | None = None,
     sample_queries: Any = None,
-    text_fields: Sequence[str] | None = None,
+    text_fields: Sequence[str] | dict[str, float] | None = None,
     language: str | None = None,
 ) -> ShardedIndex:
     """Build `shards` indexes under `path`, which every node must reach, and publish them at once.

@@ -90,9 +90,21 @@ class ShardedIndex(Searching):
 
         return self._run(join)
 
-    def text_statistics(self, text: Any) -> annidx.TextStatistics:
-        """What BM25 counts for the words of one or more queries, over all shards."""
-        return reduce(add, self._ask("text_statistics", _sendable(text)))
+    def text_statistics(self, text: Any, *, where: _Filter = None) -> annidx.TextStatistics:
+        """What BM25 counts for the terms of one or more queries, in the items that match."""
+        statistics = reduce(add, self._ask("text_statistics", _sendable(text), where=where))
+        if where is not None:
+            expected = dict.fromkeys(parse_filter(where).expected)
+            warn_of_unknown("the filter", self.unknown_fields(expected))
+        return statistics
+
+    def analyze(self, text: str) -> list[str]:
+        """The terms that the shards make of a text, in order."""
+        return self._ask_one("analyze", text)
+
+    def highlight(self, text: str, query: str) -> list[tuple[int, int]]:
+        """The `(start, end)` spans of `text` that give a term of the query, in order."""
+        return self._ask_one("highlight", text, query)
 
     def count_radius(
         self,
@@ -274,6 +286,11 @@ class ShardedIndex(Searching):
     def _ask(self, method: str, /, *values: Any, **named: Any) -> list[Any]:
         """What each shard's index returns from the same call."""
         return self._each(methodcaller(method, *values, **named))
+
+    def _ask_one(self, method: str, /, *values: Any) -> Any:
+        """For a call to which every shard would give the same answer."""
+        job = methodcaller(method, *values)
+        return self._run(lambda shards: gather([shards.actors[0].call.remote(job)])[0])
 
     def _each(self, work: Callable[[annidx.Index], Any]) -> list[Any]:
         def ask(shards: _Shards) -> list[Any]:

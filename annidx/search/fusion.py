@@ -22,6 +22,8 @@ from annidx.search.results import Ranking, by_query
 from annidx.storage.arrays import Array
 
 _DAMPING = 60
+BEST_RANK_SCORE = 1 / (_DAMPING + 1)
+"""That of an item that both searches rank first."""
 _FIRST_DEPTH = 100
 _WEIGHT = 0.5
 

@@ -182,9 +182,10 @@ class TextStatistics:
     """For some terms, how many items hold each."""
 
     def __add__(self, other: "TextStatistics") -> "TextStatistics":
-        frequencies = dict(Counter(self.frequencies) + Counter(other.frequencies))
+        frequencies = Counter(self.frequencies)
+        frequencies.update(other.frequencies)  # Unlike +, this keeps the terms that no item holds.
         return TextStatistics(
-            self.documents + other.documents, self.length + other.length, frequencies
+            self.documents + other.documents, self.length + other.length, dict(frequencies)
         )
 
 

@@ -43,6 +43,45 @@ def test_text_and_hybrid_search(run, notes):
     assert "no text to search" in run("search notes --text two", 1).err
 
 
+def test_matches_fusions_and_statistics(run, fail, notes):
+    def found(options):
+        return run(f"search notes {options} --json").json
+
+    assert found("--text 'cable error' --match all")["ids"] == ["c"]
+    assert found("--text 'cable error' --match phrase")["ids"] == []
+    fused = found("--vector 9,0 --text toner -k 2")
+    assert (fused["scores"][0], fused["distances"], fused["text_scores"][1]) == (1, [0, 7], 0)
+    assert found("--vector 9,0 --text toner --fusion rank")["scores"][0] == pytest.approx(1 / 61)
+    run("search notes --vector 9,0 --text toner -k 2 -o found.npz")
+    assert np.load("found.npz")["distances"].tolist() == [0, 7]
+    alone = found("""--text toner --where '{"page": "three"}' --own-statistics""")
+    assert alone["scores"] == pytest.approx([np.log(4 / 3) / 2.2])
+    assert "takes no --fusion" in fail("search notes --text a --fusion rank")
+    assert "takes no --match" in fail("search notes --vector 0,0 --match all")
+    assert "needs --text and --where" in fail("search notes --text a --own-statistics")
+
+
+def test_field_weights_survive_an_export(run, fail, notes):
+    run("index-text notes Page=2.5,Body")
+    assert "page=2.5" in run("info notes").out
+    assert "--text-fields page=2.5,body=1" in run("export notes all.csv").err
+    run("export notes all.parquet")
+    run("build all.parquet copy")
+    run("build notes.csv again --text-fields 'page = 2.5' --text-fields body")
+    for name in "notes", "copy", "again":
+        assert run(f"info {name} --json").json["text_fields"] == {"page": 2.5, "body": 1}
+    assert "must be a number" in fail("index-text notes page=high")
+    assert "from 0.001 to 1,000" in fail("index-text notes page=0")
+    assert "two different weights" in fail("index-text notes page=2 Page")
+
+
+def test_terms_and_highlights(run, notes):
+    assert run("analyze notes 'Cafés running'").out == "café cafe run\n"
+    assert run("analyze notes runs --json").json == {"terms": ["run"]}
+    assert run("highlight notes 'Le café' cafe --json").json == {"spans": [[3, 7]]}
+    assert run("highlight notes 'Le café' cafe").out.split()[3:] == ["3", "7", "café"]
+
+
 def test_groups_pairs_pages_and_updates(run, notes):
     found = run("search notes --vector 0,0 --group-by Page --exclude c --json").json
     assert found["ids"] == ["a", "d"]

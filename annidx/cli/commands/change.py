@@ -31,7 +31,9 @@ def build(
     kind_options: str | None = flag(
         """The kind's own, as '{"leaf_size": 64}'.""", "--options", metavar="JSON"
     ),
-    text_fields: list[str] | None = flag("The payload fields for search --text.", metavar="NAMES"),
+    text_fields: list[str] | None = flag(
+        "The payload fields for search --text, with any weights, as title=3,body.", metavar="NAMES"
+    ),
     language: str | None = options.LANGUAGE,
     sample_queries: Path | None = flag(
         "100 or more queries like those to come, for which --recall is to hold.", metavar="FILE"
@@ -56,7 +58,7 @@ def build(
     common.refuse_taken(path, overwrite)
     items = common.read(file, reading, metric=metric, payloads=True)
     names, sample = Names(items.layout.payload), None
-    fields = [names.find(name) or name for name in common.split_names(text_fields)]
+    fields = common.weighted_fields(text_fields, names)
     settings = _build_settings(items, stated | {"text_fields": fields or None})
     if language == "none":
         del settings["language"]
@@ -201,7 +203,9 @@ def update(
 
 def index_text(
     path: options.IndexPath,
-    fields: Annotated[list[str] | None, Argument(metavar="[FIELD]...", help="The fields.")] = None,
+    fields: Annotated[
+        list[str] | None, Argument(metavar="[FIELD]...", help="Each is NAME or NAME=WEIGHT.")
+    ] = None,
     language: str | None = flag(
         "The stemmer, such as english, or none. By default it stays as it is.", metavar="NAME"
     ),
@@ -211,13 +215,15 @@ def index_text(
 
     \b
     Example:
-      annidx index-text notes.annidx title body --language english
+      annidx index-text notes.annidx title=3 body --language english
     """
     options.exactly_one({"fields": fields, "--remove": remove})
     if remove and language is not None:
         raise InputError("give --language or --remove, not both")
     with common.open_index(path, writable=True) as index:
-        named = [common.payload_field(name, index, "FIELD") for name in common.split_names(fields)]
+        named = common.weighted_fields(fields, Names(common.layout_of(index).payload))
+        for field in named:
+            common.payload_field(field, index, "FIELD")
         with progress("Indexing"):
             index.index_text(named, {None: ..., "none": None}.get(language, language))
     say(f"The text of {path} is {listed(named) if named else 'no longer indexed'}.")

@@ -147,6 +147,24 @@ def field_picker(
     return shaper(wanted or None, unwanted) or (lambda payload: payload)
 
 
+def weighted_fields(texts: Iterable[str] | None, names: Names) -> dict[str, float]:
+    """Fields given as NAME or NAME=WEIGHT, spelt as the payloads spell them."""
+    weights: dict[str, float] = {}
+    for given in split_names(texts):
+        name, weight = given, 1.0
+        if "=" in given and not names.find(given):
+            name, _, number = map(str.strip, given.rpartition("="))
+            try:
+                weight = float(number)
+            except ValueError:
+                raise InputError(
+                    f"the weight in {given!r} must be a number, as in title=3"
+                ) from None
+        if weights.setdefault(names.find(name) or name, weight) != weight:
+            raise InputError(f"the field {name!r} is given two different weights")
+    return weights
+
+
 def split_names(texts: Iterable[str] | None) -> list[str]:
     return [name.strip() for text in texts or () for name in text.split(",")]
 

@@ -142,6 +142,7 @@ def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
     }
     facts |= {name: value for name, value in columns.items() if value}
     if not as_json:
+        facts["text_fields"] = _with_weights(facts["text_fields"])
         facts = {name: value for name, value in facts.items() if value not in (None, {}, [])}
         facts |= {name: listed(map(str, v)) for name, v in facts.items() if isinstance(v, list)}
     print_facts(facts, as_json)
@@ -213,9 +214,14 @@ def _fit_for_csv(record: dict[str, Any]) -> dict[str, Any]:
 
 def _as_flags(settings: dict[str, Any]) -> str:
     """The options of `build` for those of an index's settings that decide its answers."""
-    values = settings | {"text_fields": ",".join(settings["text_fields"])}
+    values = settings | {"text_fields": ",".join(_with_weights(settings["text_fields"]))}
     names = ("metric", "dtype", "text_fields", "language")
     return " ".join(f"{flag_of(n)} {shlex.quote(values[n])}" for n in names if values.get(n))
+
+
+def _with_weights(fields: list[str] | dict[str, float]) -> list[str]:
+    """Text fields as the commands take them."""
+    return fields if isinstance(fields, list) else [f"{n}={w}" for n, w in fields.items()]
 
 
 def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[Any]:

@@ -51,6 +51,13 @@ def search(
         "--text",
         metavar="WORDS",
     ),
+    match: options.Match | None = flag("What of --text an item must hold; any word by default."),
+    own_statistics: bool = flag(
+        "Score --text as if the index held only the items that match --where.",
+        "--own-statistics",
+        default=False,
+    ),
+    fusion: options.Fusion | None = flag("Fuse the searches by score (the default), or by rank."),
     weight: float | None = flag("The share of the vector search in that fusion; 0.5 by default."),
     depth: int | None = flag("How many of each search to fuse.", min=1),
     among: list[str] | None = flag("Find only such items. May be repeated.", metavar="ID"),
@@ -93,6 +100,8 @@ def search(
         common.refuse_unused(reading, "a file of queries")
     if exclude_column and reading.payload_columns:
         raise InputError("give --exclude-column or --payload-columns, not both")
+    if own_statistics and not (texts and where):
+        raise InputError("--own-statistics needs --text and --where")
     destination = Destination.choose(output, form, as_json, source=file)
     if destination.form == "npz" and (fields or omit_fields):
         raise InputError("an .npz file holds no payloads, so it takes no --fields or --omit-fields")
@@ -109,10 +118,14 @@ def search(
             exclude=common.typed_ids(exclude or [], index) if exclude or exclude_column else None,
             group_by=group_by and common.payload_field(group_by, index, "--group-by"),
             offset=offset,
+            match=match,
+            fusion=fusion,
             weight=weight,
             depth=depth,
             threads=threads,
         )
+        if own_statistics:
+            request.statistics = index.text_statistics(request.text, where=request.where)
         searcher = _Searcher(index, request, bool(ids), payloads=destination.form != "npz")
         pick = common.field_picker(fields, omit_fields, index)
         output_of = partial(_Output, destination, offset, pick, ranked=bool(texts))
@@ -205,6 +218,8 @@ class _Answer(NamedTuple):
     """Distances, or scores."""
     eps: float
     payloads: list[Any]
+    parts: dict[str, Any] | None = None
+    """For a hybrid search, the `distances` and `text_scores` that were fused."""
 
 
 @dataclass
@@ -258,7 +273,9 @@ class _Searcher:
 
 
 def _ranked(text: str, found: "annidx.Ranking") -> _Answer:
-    return _Answer(text, found.ids, found.scores, 0.0, found.payloads)
+    parts = {"distances": found.distances, "text_scores": found.text_scores}
+    is_fused = found.distances is not None
+    return _Answer(text, found.ids, found.scores, 0.0, found.payloads, parts if is_fused else None)
 
 
 @dataclass
@@ -299,6 +316,7 @@ class _Output:
     def _record(self, answer: _Answer) -> Row:
         about = {"query": answer.query} if self.batch else {}
         found = {"ids": answer.ids.tolist(), f"{self.measure}s": answer.values.tolist()}
+        found |= {name: values.tolist() for name, values in (answer.parts or {}).items()}
         return (
             about | found | self._proof(finite_or_none(answer.eps)) | {"payloads": answer.payloads}
         )
@@ -313,9 +331,10 @@ class _Output:
     def _arrays(self, answers: list[_Answer], ragged: bool) -> dict[str, Any]:
         import numpy as np
 
-        queries, ids, values, eps, _ = zip(*answers, strict=True)
+        queries, ids, values, eps, _, parts = zip(*answers, strict=True)
         ragged = ragged or len(set(map(len, ids))) > 1
         join: Any = np.hstack if ragged else np.stack
         arrays = {"queries": queries, **self._proof(eps), "ids": join(ids)}
         arrays[f"{self.measure}s"] = join(values)
+        arrays |= {name: join([own[name] for own in parts]) for name in parts[0] or ()}
         return arrays | {"offsets": np.cumsum([0, *map(len, ids)])} if ragged else arrays
