@@ -7,6 +7,7 @@ and a term can *span* several: `maxRetry` gives `maxretry` over two, and `max` a
 
 import re
 import unicodedata
+from bisect import bisect_left
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
@@ -43,6 +44,9 @@ _segments = re.compile(
     rf"|(?P<south>[tpf][tpfxz]*)|(?P<symbols>s{{1,{LONGEST_WORD}}})s*|\Z)"
 ).finditer
 _parts = re.compile(r"(?:[A0]x*+)+?(?=Ax*+ax*+a)|(?=[Aalh0])[Al0x]*[alh0x]*").finditer
+_larger_parts = [  # Those between punctuation, and those between connectors too.
+    re.compile(pattern).finditer for pattern in ("[Aalh0_][Aalh0_x]*", "[Aalh0][Aalh0x]*")
+]
 _clusters = {
     "east": re.compile(r"[cj](?:x*+j){0,2}x*").finditer,
     "south": re.compile(r"(?:p[xz]*+){0,2}[tpf](?:[xz]*+f){0,2}(?:[xz]*x)?").finditer,
@@ -114,17 +118,25 @@ def terms_of(text: str, stem: Stem) -> Iterator[Term]:
 
 
 def _of_word(text: str, classes: str, start: int, stop: int, position: int, stem: Stem) -> _Terms:
-    parts = [part.span() for part in _parts(classes, start, stop)]
+    parts = list(map(re.Match.span, _parts(classes, start, stop)))
     if not parts:
         return position
-    whole = _spellings(_folded(text, classes, start, stop), stem)
-    for at, term in enumerate(whole):
-        yield term, position, len(parts), FURTHER if at else WORD, start, stop
-    if parts != [(start, stop)]:
-        for at, (first, last) in enumerate(parts):
-            for term in _spellings(_folded(text, classes, first, last), stem):
-                if at or term not in whole:  # A stemmer can make the whole equal its first part.
-                    yield term, position + at, 1, FURTHER, first, last
+    if parts == [(start, stop)]:
+        for at, term in enumerate(_spellings(_folded(text, classes, start, stop), stem)):
+            yield term, position, 1, FURTHER if at else WORD, start, stop
+        return position + 1
+    stretches = {(start, stop), *parts}
+    for find in _larger_parts:
+        stretches.update(map(re.Match.span, find(classes, start, stop)))
+    starts, role, given = [first for first, _ in parts], WORD, set()
+    for first, last in sorted(stretches, key=lambda stretch: (stretch[0], -stretch[1])):
+        at = bisect_left(starts, first)
+        span = bisect_left(starts, last) - at
+        for term in _spellings(_folded(text, classes, first, last), stem) if span else ():
+            if (term, at) not in given:  # A stemmer can make the whole equal its first part.
+                given.add((term, at))
+                yield term, position + at, span, role, first, last
+                role = FURTHER
     return position + len(parts)
 
 

@@ -41,7 +41,7 @@ _OPTIONAL_MARK = re.compile(
     "\u0730-\u074a]"
 )
 _LATIN_LETTER = re.compile(r"LATIN SMALL LETTER (?:DOTLESS )?([A-Z])(?: WITH .*)?")
-_PLAIN_SPELLINGS = {"æ": "ae", "œ": "oe", "’": "'", "‘": "'", "ٱ": "ا"}
+_PLAIN_SPELLINGS = {"æ": "ae", "œ": "oe", "’": "'", "‘": "'", "ʼ": "'", "ٱ": "ا"}
 _LETTERS_OF_THEIR_OWN = "йїўѓќ"
 
 

@@ -29,8 +29,6 @@ from annidx.text.cursors import (
 from annidx.text.layout import at, bit_count, block_of, bound_of, read_bits
 
 END_OF_COVER = -1
-LANES = 4
-"""The rows of `marks`. At most four positions of a query are being left or reached at once."""
 
 
 @helper

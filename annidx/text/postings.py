@@ -10,7 +10,7 @@ from annidx.kernels.scan import ALL_ROWS
 from annidx.text.bm25 import find_best
 from annidx.text.cursors import NO_DOCUMENT
 from annidx.text.layout import UNKNOWN, at, term_at
-from annidx.text.matching import END_OF_COVER, LANES, count_holders, find_matching
+from annidx.text.matching import END_OF_COVER, count_holders, find_matching
 from annidx.text.packing import totals
 from annidx.text.query import TextQuery
 from annidx.text.vocabulary import first_slot, spells
@@ -46,14 +46,18 @@ def condition_of(query: TextQuery, frequencies: Array) -> Condition:
     joined = np.array([term for cover in covers for term in (*cover, END_OF_COVER)], np.int64)
     if query.match != "phrase":
         return Condition(joined)
-    # Positions between words take turns at two lanes, and those within a word at the other two.
-    inner = {inside for step in query.steps for inside in range(step.start + 1, step.stop)}
-    lanes, turns = [], [0, 0]
-    for position in range(query.positions + 1):
-        is_inner = position in inner
-        lanes.append(2 * is_inner + turns[is_inner])
-        turns[is_inner] ^= 1
-    return Condition(joined, np.array(query.steps, np.int64), np.array(lanes, np.int64))
+    return Condition(joined, np.array(query.steps, np.int64), _lanes(query))
+
+
+def _lanes(query: TextQuery) -> Array:
+    """For each position of a phrase, a row of marks that no other position needs meanwhile."""
+    lanes, in_use = np.zeros(query.positions + 1, np.int64), {0: 0}
+    for start, stop, _, _ in query.steps:
+        in_use = {position: lane for position, lane in in_use.items() if position >= start}
+        if stop not in in_use:
+            free = set(range(len(in_use) + 1)).difference(in_use.values())
+            lanes[stop] = in_use[stop] = min(free)
+    return lanes
 
 
 class Postings:
@@ -127,8 +131,9 @@ class Postings:
         terms = addresses, frequencies, frequencies.argsort(kind="stable")
         given = *self._fixed, *terms, documents, per_mean, scale, eligible, least, keys, best
         if len(listed) or len(condition.covers):
-            positions = self._most_positions + 1 if len(condition.steps) else 0
-            find_matching(*given, listed, *condition, np.zeros((LANES, positions), np.int64))
+            lanes = condition.lanes.max() + 1 if len(condition.steps) else 0
+            marks = np.zeros((lanes, self._most_positions + 1), np.int64)
+            find_matching(*given, listed, *condition, marks)
         else:
             find_best(*given)
         if best[-1] == NO_DOCUMENT:

@@ -33,6 +33,8 @@ def analyzed(text, language=None):
         ("Windows™ x² note¹ 1ª a©b CO₂", "windows x note 1 a b co2"),
         ("5㎏ ①a ⓗⓘ ½ ﷺ", "5 kg 1 a hi 1 2 صلى الله عليه وسلم"),
         ("spin_lock _really_ 4.2.1", "spin_lock spin lock _really_ really 4.2.1 4 2 1"),
+        ("os.getEnv a.b_cD", "os.getenv os getenv get env a.b_cd a b_cd b cd c d"),
+        ("x.__y__ a__.b", "x __y__ y a__ a b"),
         ("maxRetry HTTPServer URLs", "maxretry max retry httpserver http server urls"),
         (
             "utf8Decode e\u0301tatFinal",

@@ -98,6 +98,8 @@ words = st.sampled_from(
         "aB",
         "ab",
         "b.a.b",
+        "b.aB_a",
+        "aB.aB",
         "é",
         "e",
         "é_b",

@@ -11,7 +11,7 @@ TEXTS = [
     *("मेरा दिल खुश है", "दाल और चावल", "ฉันกินข้าวทุกวัน", "ข่าววันนี้", "ดื่มน้ำเย็น"),
     *("我的猫很可爱", "可以爱", "Le café noir", "cafe racer", "İstanbul'da", "جَاءَ الوَلَدُ"),
     *("Windows™ 11", "Donau\xaddampf\xadschiff", "spin_lock_irqsave", "maxRetryCount", "_really_"),
-    *("JavaScript engines", "plain javascript"),
+    *("JavaScript engines", "plain javascript", "os.getEnv_name"),
 ]
 
 
@@ -44,6 +44,8 @@ def found(index, query, match="any"):
         ("spin_lock", ["spin_lock_irqsave"]),
         ("retry", ["maxRetryCount"]),
         ("MAXRETRYCOUNT", ["maxRetryCount"]),
+        ("getenv", ["os.getEnv_name"]),
+        ("GETENV_NAME", ["os.getEnv_name"]),
         ("really", ["_really_"]),
         ("JavaScript", ["JavaScript engines", "plain javascript"]),
     ],
