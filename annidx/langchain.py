@@ -417,7 +417,7 @@ class AnnidxVectorStore(VectorStore):
 
 
 def _fused_relevance(fusion: str | None, score: float) -> float:
-    """Under "rank", the score as a share of the best possible one. Other scores stay as they are."""
+    """Under "rank", the score as a share of the best possible one. Any other score as it is."""
     return min(1.0, score / BEST_RANK_SCORE) if fusion == "rank" else score
 
 

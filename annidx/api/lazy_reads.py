@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from annidx.api.checks.selection import rows_of
 from annidx.api.reading import Reading, rows_of_page
-from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES
+from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS
 from annidx.engine.snapshot import Snapshot
 from annidx.search.results import Ranking, Result
 from annidx.storage.arrays import Array
@@ -14,6 +14,7 @@ from annidx.storage.codec import decode_in_steps, decode_payloads, encode_payloa
 __all__ = [
     "MAX_DIM",
     "MAX_ID_BYTES",
+    "MAX_QUERY_CHARACTERS",
     "Unread",
     "decode_in_steps",
     "decode_payloads",

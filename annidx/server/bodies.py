@@ -7,7 +7,7 @@ from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from annidx.api.lazy_reads import MAX_DIM
-from annidx.search.request import DEFAULT_K
+from annidx.search.request import DEFAULT_FUSION, DEFAULT_K
 
 MAX_BODY_BYTES = 64 << 20
 MAX_NUMBERS = 20_000_000  # In the vectors of one batch.
@@ -20,10 +20,11 @@ MAX_BATCH = 10_000
 MAX_K = 10_000
 MAX_NEIGHBORS = 1_000_000  # In one reply.
 MAX_AMONG = 1_000_000
+MAX_ANALYZED, MAX_HIGHLIGHTED = 100_000, 1_000_000  # Characters.
 MAX_FIELDS = MAX_NAME_LENGTH = 1000
 
 
-def _either(first: type, second: type, message: str) -> GetPydanticSchema:
+def _either(first: Any, second: Any, message: str) -> GetPydanticSchema:
     """A union that reports one error, and not one for each of its members."""
     return GetPydanticSchema(
         lambda _, handler: core_schema.custom_error_schema(
@@ -51,6 +52,7 @@ Filter = Annotated[
 ManyIds = Annotated[list[Id], Field(max_length=MAX_AMONG, fail_fast=True)]
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 Names = Annotated[list[Name], Field(max_length=MAX_FIELDS, fail_fast=True)]
+Weights = Annotated[dict[Name, float], Field(max_length=MAX_FIELDS)]
 Count = Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)]
 
 
@@ -102,15 +104,36 @@ class BatchSearch(SearchOptions):
     )
 
 
+class Statistics(Body):
+    documents: int
+    length: float
+    frequencies: dict[str, int]
+
+
 class TextSearch(Selection):
     text: str
+    match: Literal["any", "all", "phrase"] = Field("any", description="What an item must hold.")
+    statistics: Statistics | None = Field(None, description="Counts to score by.")
 
 
-class HybridSearch(Accuracy):
+class HybridSearch(TextSearch, Accuracy):
     vector: Vector
-    text: str
+    fusion: Literal["score", "rank"] = DEFAULT_FUSION
     weight: float = Field(0.5, ge=0, le=1, description="The share of the vector search.")
     depth: Count | None = Field(None, description="How many of each search to fuse.")
+
+
+class Analyze(Body):
+    text: str = Field(max_length=MAX_ANALYZED)
+
+
+class Highlight(Body):
+    text: str = Field(max_length=MAX_HIGHLIGHTED)
+    query: str
+
+
+class TextCount(Filtered):
+    text: str
 
 
 class PairSearch(Filtered):
@@ -130,7 +153,7 @@ class Update(Body):
 
 
 class IndexText(Body):
-    fields: Names
+    fields: Annotated[Any, _either(Names, Weights, "Give a list of names, or an object of weights")]
     language: str | None = Field(None, description="Null for no stemming; if left out, it stays.")
 
 
@@ -182,6 +205,25 @@ class Ranking(Warned):
     ids: list[Id]
     scores: list[float]
     payloads: list[Payload]
+
+
+class FusedRanking(Ranking):
+    distances: list[float]
+    text_scores: list[float]
+
+
+class Terms(TypedDict):
+    terms: list[str]
+
+
+class Spans(TypedDict):
+    spans: Annotated[list[list[int]], Field(description="Starts and ends, in code points.")]
+
+
+class TextCounts(Warned):
+    documents: int
+    length: float
+    frequencies: dict[str, int]
 
 
 class Pairs(Warned):

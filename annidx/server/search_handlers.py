@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import annidx
-from annidx.api.lazy_reads import MAX_ID_BYTES, Unread
+from annidx.api.lazy_reads import MAX_ID_BYTES, MAX_QUERY_CHARACTERS, Unread
 from annidx.search.request import Request, ask
 from annidx.server import bodies
 from annidx.server.job import Job
@@ -17,6 +17,7 @@ _PER_ITEM, _PER_QUERY_VALUE, _PER_PAIR = 100, 16, 200
 _FETCHED_BYTES = 32_000  # For the rows that a query may pass over, to exclude or to group them.
 _VALUES_AT_ONCE = 1 << 18
 _USUAL_DEPTH = 100
+_PER_CANDIDATE, _PER_CHARACTER = 300, 600
 # Every other field of a search's body is an option of a `Request`, under the same name.
 _RENAMED = {"vector": "q", "vectors": "q", "id": "ids"}
 _FOR_THE_REPLY = {"fields", "omit_fields"}
@@ -25,6 +26,11 @@ _FOR_THE_REPLY = {"fields", "omit_fields"}
 def item_bytes(index: annidx.Index) -> int:
     """The most that one item of a result takes, without its payload."""
     return _PER_ITEM + MAX_ID_BYTES * (index.id_type is str)
+
+
+def text_bytes(text: str) -> int:
+    """The most that the terms of a text take. A longer one than a query may be is refused."""
+    return _PER_CHARACTER * min(len(text), MAX_QUERY_CHARACTERS)
 
 
 def one(index: annidx.Index, body: bodies.Selection, job: Job, query: str) -> Any:
@@ -98,16 +104,20 @@ def _request(body: bodies.Selection, most: int) -> Request:
             if (value := getattr(body, name)) is not None
         }
     )
+    if request.statistics is not None:
+        request.statistics = annidx.TextStatistics(**vars(request.statistics))
     if request.k is None:
         request.k = most + 1
     return request
 
 
 def _query_bytes(index: annidx.Index, request: Request) -> int:
-    items = request.k + request.offset
-    if request.is_hybrid:
-        items = 2 * max(items, request.depth or _USUAL_DEPTH)
-    return items * item_bytes(index) + _FETCHED_BYTES * request.passes_over_items
+    items, each = request.k + request.offset, item_bytes(index)
+    if request.is_hybrid:  # Without a depth, the last stage can go twice as deep as the ranks.
+        items, each = 2 * (request.depth or max(2 * items, _USUAL_DEPTH)), each + _PER_CANDIDATE
+    return (
+        items * each + _FETCHED_BYTES * request.passes_over_items + text_bytes(request.text or "")
+    )
 
 
 def _answer(index: annidx.Index, request: Request, most: int) -> Any:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import accumulate, chain
 from typing import Any
 
+import numpy as np
 from fastapi import HTTPException
 
 import annidx
@@ -16,6 +17,7 @@ from annidx.server.replies import Replies, listed, warnings
 from annidx.server.route import OwnJob
 
 _COPIES_IN_A_WRITE = 5
+_PER_HIGHLIGHTED = 100  # Bytes, if every other character is a span.
 
 
 class Service:
@@ -43,10 +45,30 @@ class Service:
         found = search_handlers.one(self._index, body, job, "text")
         return Replies(body, job).ranking(found) | self._warnings(body)
 
-    def search_hybrid(self, body: bodies.HybridSearch, job: OwnJob) -> bodies.Ranking:
-        """The vector search and the text search, fused by reciprocal rank."""
+    def search_hybrid(self, body: bodies.HybridSearch, job: OwnJob) -> bodies.FusedRanking:
+        """The vector search and the text search, fused."""
         found = search_handlers.one(self._index, body, job, "vector")
-        return Replies(body, job).ranking(found) | self._warnings(body)
+        parts = {"distances": listed(found.distances), "text_scores": listed(found.text_scores)}
+        return Replies(body, job).ranking(found) | parts | self._warnings(body)
+
+    def analyze(self, body: bodies.Analyze, job: OwnJob) -> bodies.Terms:
+        """The terms that the index makes of a text, in order."""
+        job.keep(search_handlers.text_bytes(body.text))
+        with blaming("text"):
+            return {"terms": self._index.analyze(body.text)}
+
+    def highlight(self, body: bodies.Highlight, job: OwnJob) -> bodies.Spans:
+        """The spans of a text that a query matches, in order."""
+        job.keep(search_handlers.text_bytes(body.query) + _PER_HIGHLIGHTED * len(body.text))
+        with blaming("text"):
+            return {"spans": listed(np.array(self._index.highlight(body.text, body.query)))}
+
+    def text_statistics(self, body: bodies.TextCount, job: OwnJob) -> bodies.TextCounts:
+        """What BM25 counts for a query, in the items that match."""
+        job.keep(search_handlers.text_bytes(body.text))
+        with blaming("where"):
+            counts = self._index.text_statistics(body.text, where=body.where)
+        return vars(counts) | self._warnings(body)
 
     def search_pairs(self, body: bodies.PairSearch, job: OwnJob) -> bodies.Pairs:
         """Every two items within the radius, among at most 10,000 that match."""
@@ -94,7 +116,7 @@ class Service:
         language = body.language if "language" in body.model_fields_set else ...
         with self._rebuilding(job, "language"):
             self._index.index_text(body.fields, language)
-        return self.info() | warnings(self._index, None, fields=body.fields)
+        return self.info() | warnings(self._index, None, fields=list(body.fields))
 
     def calibrate(self, body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
         """Calibrate `recall` on a sample of queries. Null goes back to the stored vectors."""

@@ -1,5 +1,6 @@
 """Text, groups, pages and the other routes of a retrieval backend."""
 
+import math
 import warnings
 
 import pytest
@@ -19,6 +20,28 @@ def test_text_and_hybrid_search(client, index):
     query = {"vector": [0, 0], "text": "E1042", "group_by": "odd", "omit_fields": ["t"]}
     found = post(client, "/search/hybrid", weight=0.4, **query)
     assert (found["ids"], found["payloads"]) == ([9, 0], [{"odd": True}, {"odd": False}])
+
+
+def test_weights_matches_fusions_and_statistics(client, index):
+    post(client, "/items/update", ids=[7, 8], payloads=[{"t": "red fox"}, {"t": "fox, red"}])
+    assert post(client, "/index_text", fields={"t": 2.5})["text_fields"] == {"t": 2.5}
+    assert post(client, "/search/text", text="red fox", match="phrase")["ids"] == [7]
+    for fusion in "score", "rank":
+        options = {"match": "phrase", "fusion": fusion}
+        found = post(client, "/search/hybrid", vector=[1, 0], text="fox red", **options)
+        expected = index.search_hybrid([1, 0], "fox red", **options)
+        for name in "ids", "scores", "distances", "text_scores":
+            assert found[name] == getattr(expected, name).tolist()
+    counts = post(client, "/text/statistics", text="red", where={"odd": True})
+    assert counts == {"documents": 1, "length": 5, "frequencies": {"red": 1}}
+    found = post(client, "/search/text", text="red", statistics=counts, k=1)
+    assert found["scores"] == pytest.approx([math.log(4 / 3) * 2.5 / 3.7])
+
+
+def test_terms_and_highlights(client):
+    assert post(client, "/text/analyze", text="Café 猫") == {"terms": ["café", "cafe", "猫"]}
+    assert post(client, "/text/highlight", text="🙂 Café", query="cafe") == {"spans": [[2, 6]]}
+    assert post(client, "/text/highlight", text="tea", query="cafe") == {"spans": []}
 
 
 def test_stored_ids_exclusions_and_pairs(client):
@@ -88,6 +111,11 @@ def test_calibrating_and_converting(client):
         ("/search/pairs", {"radius": 99}, "radius"),
         ("/items/page", {"after": "1"}, "after"),
         ("/items/update", {"ids": [1], "payloads": []}, "payloads"),
+        ("/search/text", {"text": "a", "match": "near"}, "match"),
+        ("/text/statistics", {"text": "a"}, "text"),
+        ("/text/highlight", {"text": "a", "query": "a" * 100_001}, "query"),
+        ("/index_text", {"fields": {"t": 0}}, "fields"),
+        ("/index_text", {"fields": "t"}, "fields"),
         ("/index_text", {"fields": ["t"], "language": "x"}, "language"),
         ("/calibrate", {"queries": [[1, 1]]}, "queries"),
         ("/compact", {"kind": "x"}, "kind"),
