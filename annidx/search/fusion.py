@@ -8,7 +8,7 @@ the offset, so pages never repeat or skip an item.
 import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from itertools import count, islice
+from itertools import count, filterfalse, islice
 from operator import itemgetter
 from sys import maxsize
 from typing import Any, TypeAlias
@@ -94,7 +94,7 @@ class _Values:
         self._known.update(zip(ids.tolist(), values.tolist(), strict=True))
 
     def of(self, ids: list[Hashable]) -> Array:
-        if unknown := [id_ for id_ in ids if id_ not in self._known]:
+        if unknown := list(filterfalse(self._known.__contains__, ids)):
             self._known.update(dict.fromkeys(unknown, self._absent))
             unused = dict.fromkeys(("where", "exclude", "group_by", "recall"))
             request = self._request.changed(k=len(unknown), among=unknown, eps=0.0, **unused)

@@ -4,7 +4,6 @@ A request checks all that needs no index, once, when it is made: each value, and
 together. It can then be pickled, sent to shards, and copied with `changed`.
 """
 
-import copy
 import math
 import sys
 from dataclasses import dataclass
@@ -53,7 +52,9 @@ class Request:
 
     def changed(self, **values: Any) -> Self:
         """A copy with other values, which the caller vouches for."""
-        request = copy.copy(self)
+        request = object.__new__(type(self))  # `copy.copy` takes five times as long.
+        for name in self.__slots__:
+            setattr(request, name, getattr(self, name))
         for name, value in values.items():
             setattr(request, name, value)
         return request

@@ -1,6 +1,7 @@
 """Searching the postings of a segment."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,7 @@ class Condition(NamedTuple):
     covers: Array = _NOTHING
     steps: Array = _NO_STEPS
     lanes: Array = _NOTHING
+    lane_count: int = 0
 
 
 _ANY = Condition()
@@ -46,17 +48,20 @@ def condition_of(query: TextQuery, frequencies: Array) -> Condition:
     joined = np.array([term for cover in covers for term in (*cover, END_OF_COVER)], np.int64)
     if query.match != "phrase":
         return Condition(joined)
-    return Condition(joined, np.array(query.steps, np.int64), _lanes(query))
+    steps, lanes = np.fromiter(chain.from_iterable(query.steps), np.int64), _lanes(query)
+    return Condition(joined, steps.reshape(-1, 4), np.array(lanes, np.int64), max(lanes) + 1)
 
 
-def _lanes(query: TextQuery) -> Array:
+def _lanes(query: TextQuery) -> list[int]:
     """For each position of a phrase, a row of marks that no other position needs meanwhile."""
-    lanes, in_use = np.zeros(query.positions + 1, np.int64), {0: 0}
+    lanes, users = [0] * (query.positions + 1), [0]  # The position that has each lane now.
     for start, stop, _, _ in query.steps:
-        in_use = {position: lane for position, lane in in_use.items() if position >= start}
-        if stop not in in_use:
-            free = set(range(len(in_use) + 1)).difference(in_use.values())
-            lanes[stop] = in_use[stop] = min(free)
+        if stop not in users:
+            if (earliest := min(users)) < start:
+                users[users.index(earliest)] = stop
+            else:
+                users.append(stop)
+            lanes[stop] = users.index(stop)
     return lanes
 
 
@@ -131,9 +136,8 @@ class Postings:
         terms = addresses, frequencies, frequencies.argsort(kind="stable")
         given = *self._fixed, *terms, documents, per_mean, scale, eligible, least, keys, best
         if len(listed) or len(condition.covers):
-            lanes = condition.lanes.max() + 1 if len(condition.steps) else 0
-            marks = np.zeros((lanes, self._most_positions + 1), np.int64)
-            find_matching(*given, listed, *condition, marks)
+            marks = np.zeros((condition.lane_count, self._most_positions + 1), np.int64)
+            find_matching(*given, listed, condition.covers, condition.steps, condition.lanes, marks)
         else:
             find_best(*given)
         if best[-1] == NO_DOCUMENT:

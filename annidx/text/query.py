@@ -1,6 +1,7 @@
 """A text query: its terms, and what an item must hold to match all of it or the phrase."""
 
 from collections.abc import Iterable
+from itertools import count
 from typing import NamedTuple
 
 from annidx.text.analyzer import CLUSTER, PAIR, WORD, Stem, simple_word, terms_of
@@ -30,10 +31,8 @@ class TextQuery(NamedTuple):
     match: str = "any"
     steps: tuple[Step, ...] = ()
     """In order of start. There are none under "any"."""
-
-    @property
-    def positions(self) -> int:
-        return max((step.stop for step in self.steps), default=0)
+    positions: int = 0
+    """Where the last step stops."""
 
     def covers(self) -> list[tuple[int, ...]]:
         """Sets of terms. There is a path of steps just where an item holds one term of each."""
@@ -45,10 +44,8 @@ class TextQuery(NamedTuple):
 
 
 def parse_query(text: str, stem: Stem, match: str = "any") -> TextQuery:
-    if match == "any" and all(simple := list(map(simple_word, text.split()))):
-        # The usual query, and several times faster.
-        terms = list(dict.fromkeys([stem(word[1].lower()) for word in simple if word]))
-        return TextQuery(terms, len(terms))
+    if all(simple := list(map(simple_word, text.split()))):
+        return _of_simple_words([stem(word[1].lower()) for word in simple if word], match)
     found = list(terms_of(text, stem))
     numbers = {term: at for at, term in enumerate(dict.fromkeys([one[0] for one in found]))}
     words = len({one[0] for one in found if one[3] in (WORD, PAIR)})
@@ -59,7 +56,18 @@ def parse_query(text: str, stem: Stem, match: str = "any") -> TextQuery:
         if role != CLUSTER:
             overlap = int(role == PAIR and position + 1 in pairs)
             steps.append(Step(position, position + span - overlap, numbers[term], overlap))
-    return TextQuery(list(numbers), words, match, tuple(steps))
+    positions = max((step.stop for step in steps), default=0)
+    return TextQuery(list(numbers), words, match, tuple(steps), positions)
+
+
+def _of_simple_words(words: list[str], match: str) -> TextQuery:
+    """The usual query, several times faster."""
+    terms = list(dict.fromkeys(words))
+    if match == "any":
+        return TextQuery(terms, len(terms))
+    numbers = dict(zip(terms, count()))
+    steps = [Step(at, at + 1, numbers[word], 0) for at, word in enumerate(words)]
+    return TextQuery(terms, len(terms), match, tuple(steps), len(words))
 
 
 def highlights(text: str, terms: Iterable[str], stem: Stem) -> list[tuple[int, int]]:

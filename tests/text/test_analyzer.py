@@ -10,7 +10,7 @@ from uniseg.wordbreak import words as unicode_words
 from annidx.text import characters
 from annidx.text.analyzer import LONGEST_WORD, WORD, simple_word, stemmer, terms_of
 from annidx.text.characters import classes_of, fold
-from annidx.text.query import highlights, parse_query
+from annidx.text.query import MATCHES, highlights, parse_query
 from tests.manual import ROOT
 
 
@@ -86,7 +86,10 @@ def test_the_ascii_table_is_that_of_unicode():
 def test_a_simple_word_gives_one_term(text):
     if word := simple_word(text):
         assert analyzed(text) == [word[1].lower()]
-    assert parse_query(text, str).terms == list(dict.fromkeys(analyzed(text)))
+    for match in MATCHES:  # The "!" takes the query off the quick path.
+        assert parse_query(f"{text} b {text}", str, match) == parse_query(
+            f"{text} b {text} !", str, match
+        )
 
 
 @given(st.text() | st.text("aB_.é\u0301\u200bこ한ᅡกเาั㍿ﷺ²\0"))
