@@ -11,7 +11,7 @@ from annidx.search.plan import SearchPlan
 from annidx.search.results import TextStatistics
 from annidx.search.selection import Hits
 from annidx.storage.arrays import Array
-from annidx.text.postings import LiveCounts, Weighting, condition_of, joined
+from annidx.text.postings import LiveCounts, Weighting, joined
 from annidx.text.query import TextQuery
 
 _QUERIES_PER_SLICE = 16
@@ -82,7 +82,7 @@ class TextFinder:
 
     def _best(self, query: TextQuery, plan: SearchPlan, k: int) -> Hits:
         (addresses, weighting), hits = _look_up(self._counts, query.terms), None
-        condition = condition_of(query, weighting.frequencies)
+        condition = query.condition
         if given := self._statistics:
             frequencies = np.array([given.frequencies.get(one, 0) for one in query.terms], np.int64)
             weighting = Weighting(int(given.documents), float(given.length), frequencies)

@@ -53,7 +53,8 @@ _clusters = {
 }
 _excess_marks = re.compile(rf"(?<![xz])[xz]{{{_MOST_MARKS}}}([xz]+)").finditer
 
-simple_word = re.compile(r"([A-Z]?[a-z0-9]{1,200}|[A-Z0-9]{1,200})[.,;:]?").fullmatch
+SIMPLE_WORD = r"([A-Z]?[a-z0-9]{1,200}+|[A-Z0-9]{1,200}+)[.,;:]?"
+simple_word = re.compile(SIMPLE_WORD).fullmatch
 """Matches the most usual texts whose only term is the first group, in lower case and stemmed."""
 
 

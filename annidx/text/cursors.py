@@ -124,6 +124,15 @@ def skip_blocks(lists: Array, term: Term, cursor: Cursor, target: int) -> None:
         cursor.block, cursor.entry = cursor.block + 1, NOT_DECODED
 
 
+@helper
+def step_back(reader: Reader, cursor: Cursor, target: int) -> None:
+    """Let the next target be as early as this one."""
+    term = term_of(reader, cursor)
+    while cursor.block and last_document(reader.lists, term, cursor.block - 1) >= target:
+        cursor.block, cursor.entry = cursor.block - 1, NOT_DECODED
+    cursor.entry = min(cursor.entry, 0)
+
+
 @routine
 def decode(lists: Array, term: Term, cursor: Cursor) -> None:
     number, documents = cursor.block, cursor.documents

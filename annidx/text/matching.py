@@ -6,7 +6,7 @@ The scores have the same bits as those of `annidx.text.bm25`.
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, kernel, routine
-from annidx.kernels import heap
+from annidx.kernels import heap, simd
 from annidx.kernels.collector import is_eligible
 from annidx.text.bm25 import would_enter
 from annidx.text.cursors import (
@@ -16,49 +16,118 @@ from annidx.text.cursors import (
     Cursor,
     Reader,
     counts_of,
+    dense_holds,
     dense_word,
     entry_of,
     holds,
     most_added,
     next_document,
     open_cursors,
+    seek,
     share_of,
     sparse_size,
+    step_back,
     term_of,
 )
-from annidx.text.layout import at, bit_count, block_of, bound_of, read_bits
+from annidx.text.layout import WHOLE_SHARE, at, bit_count, block_of, bound_of, read_bits
 
 END_OF_COVER = -1
+_BATCH = 256
 
 
 @helper
-def _next_candidate(reader: Reader, cursors: Array, covers: Array, target: int) -> int:
-    """The first document from the target on that holds a term of each cover."""
-    one = 0
-    while one < len(covers) and target != NO_DOCUMENT:
-        first, nearest = one, NO_DOCUMENT
-        while covers[one] != END_OF_COVER:
-            nearest, one = (
-                min(nearest, next_document(reader, cursors[covers[one]], target)),
-                one + 1,
-            )
-        # The rarest cover comes first, so it leads again whenever another one moves the target.
-        one = 0 if nearest != target and first else one + 1
-        target = nearest
-    return target
+def _rarest_cover(cursors: Array, covers: Array) -> tuple[int, int]:
+    """Where it starts, and how many entries its terms have."""
+    rarest, fewest, start, entries = 0, NO_DOCUMENT << 16, 0, 0
+    for one in range(len(covers)):
+        if covers[one] != END_OF_COVER:
+            entries += cursors[covers[one]].frequency
+            continue
+        if entries < fewest:
+            rarest, fewest = start, entries
+        start, entries = one + 1, 0
+    return rarest, fewest
+
+
+@routine
+def _next_batch(reader: Reader, cursors: Array, cover: Array, target: int, batch: Array) -> int:
+    """List the next documents from the target on that hold a term of the cover."""
+    lists, size, cursor = reader.lists, 0, cursors[cover[0]]
+    term = term_of(reader, cursor)
+    if cover[1] != END_OF_COVER:
+        while size < len(batch):
+            nearest, one = NO_DOCUMENT, 0
+            while cover[one] != END_OF_COVER:
+                nearest = min(nearest, next_document(reader, cursors[cover[one]], target))
+                one += 1
+            if nearest == NO_DOCUMENT:
+                break
+            batch[size], size, target = nearest, size + 1, nearest + 1
+    elif term.is_dense:  # Each batch ends with a word of its bits.
+        for word in range(target + 63 >> 6, term.blocks * WORDS_PER_BLOCK):
+            bits = dense_word(lists, term, word)
+            while bits:
+                batch[np.uint64(size)] = (word << 6) + simd.lowest_bit(bits)
+                bits, size = bits & bits - 1, size + 1
+            if size + 64 > len(batch):
+                break
+    elif seek(lists, term, cursor, target) != NO_DOCUMENT:
+        size, documents = sparse_size(term, cursor.block), cursor.documents
+        for entry in range(size):
+            batch[entry] = documents[entry]
+        cursor.entry = size
+    return size
+
+
+@routine
+def _keep_covered(
+    reader: Reader, cursors: Array, covers: Array, skipped: int, batch: Array, size: int
+) -> int:
+    """Keep the documents that hold a term of each cover, but the one that starts at `skipped`."""
+    lists = reader.lists
+    for turn in range(2):  # Dense terms come first, since testing one is reading a bit.
+        stop = -1
+        while size and stop + 1 < len(covers):
+            start = stop = stop + 1
+            while covers[stop] != END_OF_COVER:
+                stop += 1
+            term, kept = term_of(reader, cursors[covers[start]]), 0
+            is_quick = term.is_dense and stop == start + 1
+            if start == skipped or is_quick == (turn == 1):
+                continue
+            for other in range(start, stop):  # An earlier cover may have had the same term.
+                step_back(reader, cursors[covers[other]], at(batch, 0))
+            for one in range(size):
+                document = at(batch, one)
+                batch[np.uint64(kept)] = document
+                if is_quick:
+                    kept += dense_holds(lists, term, document)
+                    continue
+                for other in range(start, stop):
+                    if holds(reader, cursors[covers[other]], document):
+                        kept += 1
+                        break
+            size = kept
+    return size
 
 
 @helper
-def _is_covered(reader: Reader, cursors: Array, covers: Array, document: int) -> bool:
-    is_held = False
-    for term in covers:
-        if term != END_OF_COVER:
-            is_held = is_held or holds(reader, cursors[term], document)
-        elif not is_held:
-            return False
-        else:
-            is_held = False
-    return True
+def _score(
+    reader: Reader, cursors: Array, order: Array, bounds: Array, least: float, document: int
+) -> float:
+    """The document's score, or a smaller number once it is sure to be under `least`."""
+    lists, score = reader.lists, 0.0
+    for t in range(len(order)):
+        if score + bounds[t] < least:
+            break
+        cursor = cursors[order[t]]
+        if holds(reader, cursor, document):
+            term = term_of(reader, cursor)
+            number, entry = entry_of(lists, term, cursor, document)
+            block = block_of(lists, term, number)
+            counts = counts_of(block, term, number)
+            score += cursor.weight * share_of(reader, counts, block.count_bits, entry, document)
+    return score
 
 
 @helper
@@ -149,45 +218,46 @@ def find_matching(
     If any documents are `listed`, only they count. Each cover ends with END_OF_COVER.
     """
     reader = Reader(lists, lengths, length_bits, weights, len(rows), per_mean)
-    cursors, bounds = np.empty(len(order), CURSOR), np.zeros(len(order) + 1)
-    open_cursors(reader, addresses, frequencies, documents, cursors)
+    # Sifting runs a batch ahead of scoring, so each has its own cursors. The lead has a third.
+    cursors, bounds = np.empty((3, len(order)), CURSOR), np.zeros(len(order) + 1)
+    leading, sifting, scoring = cursors[0], cursors[1], cursors[2]
+    for own in range(len(cursors)):
+        open_cursors(reader, addresses, frequencies, documents, cursors[own])
+    lead, candidates = _rarest_cover(leading, covers)
+    if len(listed):
+        lead, candidates = -1, len(listed)
     for t in range(len(order) - 1, -1, -1):
-        term, bound = term_of(reader, cursors[order[t]]), 0
-        for number in range(term.blocks):
-            bound = max(bound, bound_of(lists, term, number))
-        bounds[t] = bounds[t + 1] + most_added(cursors[order[t]], bound, bound_scale)
+        term, bound = term_of(reader, scoring[order[t]]), WHOLE_SHARE
+        if term.blocks < candidates:  # Otherwise a tighter bound would cost more than it saves.
+            bound = 0
+            for number in range(term.blocks):
+                bound = max(bound, bound_of(lists, term, number))
+        bounds[t] = bounds[t + 1] + most_added(scoring[order[t]], bound, bound_scale)
     keys[:], best[:] = -least, NO_DOCUMENT
 
-    document, taken = -1, 0
+    batch, target, taken = np.empty(_BATCH, np.int64), 0, 0
     while True:
-        if not len(listed):
-            document = _next_candidate(reader, cursors, covers, document + 1)
-            if document == NO_DOCUMENT:
-                break
-        elif taken == len(listed):
-            break
+        if len(listed):
+            size = min(_BATCH, len(listed) - taken)
+            for one in range(size):
+                batch[one] = listed[taken + one]
         else:
-            document, taken = at(listed, taken), taken + 1
-            if not _is_covered(reader, cursors, covers, document):
-                continue
-        score = 0.0
-        for t in range(len(order)):
-            if score + bounds[t] < -keys[0]:
-                break
-            cursor = cursors[order[t]]
-            if holds(reader, cursor, document):
-                term = term_of(reader, cursor)
-                number, entry = entry_of(lists, term, cursor, document)
-                block = block_of(lists, term, number)
-                counts = counts_of(block, term, number)
-                score += cursor.weight * share_of(reader, counts, block.count_bits, entry, document)
-        if (
-            score > 0
-            and would_enter(-score, document, keys, best)
-            and is_eligible(eligible, rows[document])
-            and (not len(steps) or _holds_phrase(reader, cursors, steps, lanes, marks, document))
-        ):
-            heap.replace_top(keys, best, len(keys), -score, document)
+            size = _next_batch(reader, leading, covers[lead:], target, batch)
+        if not size:
+            break
+        target, taken = batch[size - 1] + 1, taken + size
+        for one in range(_keep_covered(reader, sifting, covers, lead, batch, size)):
+            document = batch[one]
+            score = _score(reader, scoring, order, bounds, -keys[0], document)
+            if (
+                score > 0
+                and would_enter(-score, document, keys, best)
+                and is_eligible(eligible, rows[document])
+                and (
+                    not len(steps) or _holds_phrase(reader, scoring, steps, lanes, marks, document)
+                )
+            ):
+                heap.replace_top(keys, best, len(keys), -score, document)
     heap.sort(keys, best, len(keys))
 
 

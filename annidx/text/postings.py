@@ -1,7 +1,6 @@
 """Searching the postings of a segment."""
 
 from collections.abc import Mapping
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,13 +10,12 @@ from annidx.kernels.scan import ALL_ROWS
 from annidx.text.bm25 import find_best
 from annidx.text.cursors import NO_DOCUMENT
 from annidx.text.layout import UNKNOWN, at, term_at
-from annidx.text.matching import END_OF_COVER, count_holders, find_matching
+from annidx.text.matching import count_holders, find_matching
 from annidx.text.packing import totals
-from annidx.text.query import TextQuery
+from annidx.text.query import Condition
 from annidx.text.vocabulary import first_slot, spells
 
 _NOTHING = np.empty(0, np.int64)
-_NO_STEPS = np.empty((0, 4), np.int64)
 
 
 class Weighting(NamedTuple):
@@ -26,43 +24,6 @@ class Weighting(NamedTuple):
     documents: int
     length: float
     frequencies: Array
-
-
-class Condition(NamedTuple):
-    """What a document must hold beyond any one term, as `find_matching` takes it."""
-
-    covers: Array = _NOTHING
-    steps: Array = _NO_STEPS
-    lanes: Array = _NOTHING
-    lane_count: int = 0
-
-
-_ANY = Condition()
-
-
-def condition_of(query: TextQuery, frequencies: Array) -> Condition:
-    if not query.steps:
-        return _ANY
-    frequency = frequencies.tolist().__getitem__
-    covers = sorted(query.covers(), key=lambda cover: sum(map(frequency, cover)))
-    joined = np.array([term for cover in covers for term in (*cover, END_OF_COVER)], np.int64)
-    if query.match != "phrase":
-        return Condition(joined)
-    steps, lanes = np.fromiter(chain.from_iterable(query.steps), np.int64), _lanes(query)
-    return Condition(joined, steps.reshape(-1, 4), np.array(lanes, np.int64), max(lanes) + 1)
-
-
-def _lanes(query: TextQuery) -> list[int]:
-    """For each position of a phrase, a row of marks that no other position needs meanwhile."""
-    lanes, users = [0] * (query.positions + 1), [0]  # The position that has each lane now.
-    for start, stop, _, _ in query.steps:
-        if stop not in users:
-            if (earliest := min(users)) < start:
-                users[users.index(earliest)] = stop
-            else:
-                users.append(stop)
-            lanes[stop] = users.index(stop)
-    return lanes
 
 
 class Postings:

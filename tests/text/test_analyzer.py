@@ -2,6 +2,7 @@
 
 import unicodedata
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -82,14 +83,13 @@ def test_the_ascii_table_is_that_of_unicode():
         assert classes_of(character) == characters._class_of(character)
 
 
-@given(st.text("aZ09.,;:_", min_size=1, max_size=5))
+@given(st.text("aZ09.,;:_? ", min_size=1, max_size=5))
 def test_a_simple_word_gives_one_term(text):
     if word := simple_word(text):
         assert analyzed(text) == [word[1].lower()]
-    for match in MATCHES:  # The "!" takes the query off the quick path.
-        assert parse_query(f"{text} b {text}", str, match) == parse_query(
-            f"{text} b {text} !", str, match
-        )
+    for match in MATCHES:  # The "-" takes the query off the quick path.
+        quick, plain = (parse_query(f"{text} b {text} {end}", str, match) for end in ("", "-"))
+        np.testing.assert_equal(quick, plain)
 
 
 @given(st.text() | st.text("aB_.é\u0301\u200bこ한ᅡกเาั㍿ﷺ²\0"))

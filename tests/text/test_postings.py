@@ -12,7 +12,7 @@ from annidx.storage.arrays import Arrays
 from annidx.text import indexing, vocabulary
 from annidx.text.analyzer import stemmer
 from annidx.text.indexing import build_postings
-from annidx.text.postings import LiveCounts, Postings, Weighting, condition_of, joined
+from annidx.text.postings import LiveCounts, Postings, Weighting, joined
 from annidx.text.query import MATCHES, parse_query
 from tests.naive_text import analyzed, bm25
 
@@ -40,9 +40,7 @@ def scores_of(postings, text, match="any", language=None, eligible=ALL_ROWS, k=S
     frequencies = np.zeros(len(query.terms), np.int64)
     addresses = postings.look_up(joined(query.terms), frequencies)
     weighting = Weighting(postings.documents, postings.length or 1.0, frequencies)
-    keys, rows = postings.best(
-        addresses, weighting, condition_of(query, frequencies), eligible, k, 0.0
-    )
+    keys, rows = postings.best(addresses, weighting, query.condition, eligible, k, 0.0)
     return dict(zip(rows.tolist(), (-keys).tolist(), strict=True))
 
 
@@ -81,6 +79,18 @@ def test_every_position_is_found_again(payloads, postings, phrase):
     assert expected
     assert set(scores_of(postings, phrase, "phrase")) == expected
     assert not scores_of(postings, f"{phrase} everywhere", "phrase")
+
+
+def test_a_term_that_covers_several_parts_is_found_in_every_block():
+    texts = [
+        "x " + ("a_b_c", "abC", "a b c", "a c")[n // 30 % 4] if n % 10 == 0 else "x"
+        for n in range(SIZE)
+    ]
+    postings = postings_of([{"body": [text]} for text in texts], {"body": 1})
+    for query, holders in ("aBC", "abC"), ("x a_b_c", "a_b_c|a b c"), ("aB_c", "a_b_c|a b c|abC"):
+        expected = {n for n, text in enumerate(texts) if text[2:] in holders.split("|")}
+        for match in "all", "phrase":
+            assert set(scores_of(postings, query, match)) == expected
 
 
 @pytest.mark.parametrize("step", [2, 1025])

@@ -77,8 +77,8 @@ def check_query(
         fault = f"has {len(text):,} characters, and the limit is {MAX_QUERY_CHARACTERS:,}"
     elif (query := parse_query(text, stem, match)).words > MAX_QUERY_WORDS:
         fault = f"has {query.words:,} distinct words, and the limit is {MAX_QUERY_WORDS:,}"
-    elif match == "phrase" and query.positions > MAX_PHRASE_WORDS:
-        fault = f"is a phrase of {query.positions:,} words, and the limit is {MAX_PHRASE_WORDS:,}"
+    elif (length := len(query.condition.lanes) - 1) > MAX_PHRASE_WORDS:
+        fault = f"is a phrase of {length:,} words, and the limit is {MAX_PHRASE_WORDS:,}"
     else:
         return query
     raise InputError.at_row(*subject, f" {fault}", argument=argument)
