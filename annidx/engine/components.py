@@ -106,7 +106,7 @@ def _graph(segment: Source) -> dict[str, Array]:
 
 
 def _calibration_recipe(segment: Source) -> Any:
-    return [1, _sample_digest(segment.settings)]
+    return [2, _sample_digest(segment.settings)]
 
 
 def _calibration(segment: Source) -> dict[str, Array]:

@@ -40,6 +40,8 @@ class CalibrationSet(NamedTuple):
     """By k: the k-th distance of each of the first so many queries."""
     costs: Array
     """For each k: itself, and the cost of an exact search for one query and for one in a batch."""
+    neighbours: Array
+    """The ten nearest rows of each of the first so many queries."""
 
 
 def _nearest(tree: QuantizedTree, queries: Array, k: int, eligible: Array) -> Collector:
@@ -69,7 +71,7 @@ def _copies(tree: QuantizedTree, rows: Array, depth: int) -> list[Array]:
     return groups
 
 
-def _hide_rows(tree: QuantizedTree, rng: np.random.Generator) -> tuple[Array, Array]:
+def hide_rows(tree: QuantizedTree, rng: np.random.Generator) -> tuple[Array, Array]:
     """Rows to serve as queries, and a mask without them or their copies."""
     size = len(tree.vectors)
     count = np.clip(size // _ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES)
@@ -102,19 +104,22 @@ def _hide_half(tree: QuantizedTree, rng: np.random.Generator) -> tuple[Array, Ar
     return prepare(tree.metric, tree.vectors[asked]), eligible
 
 
-def _answer(
+def answer_queries(
     tree: QuantizedTree, queries: Array, eligible: Array, counts: dict[int, int]
 ) -> CalibrationSet:
     answers, costs, known = {}, [], np.empty((0, max(counts)))
+    rows = neighbours = known.astype(np.int64)
     for k in sorted(counts, reverse=True):
         if k * _ROWS_PER_NEIGHBOUR <= len(tree.vectors):
             # Those that have more neighbours need no new search, but for a few to show its cost.
             first = max(0, min(len(known), min(counts[k], len(queries)) - _FEWEST_DISTINCT))
             best = _nearest(tree, queries[first : counts[k]], k, eligible)
             known = np.vstack([known[:first, :k], best.distances])
-            answers[k] = known[:, -1]
+            rows = np.vstack([rows[:first, :k], best.rows])
+            answers[k], neighbours = known[:, -1], rows if k >= 10 else neighbours
             costs.append((k, *tree.exact_costs(best.tally.mean(axis=0))))
-    return CalibrationSet(queries, eligible, dict(sorted(answers.items())), np.array(costs[::-1]))
+    answers = dict(sorted(answers.items()))
+    return CalibrationSet(queries, eligible, answers, np.array(costs[::-1]), neighbours[:, :10])
 
 
 def is_worth_calibrating(tree: QuantizedTree) -> bool:
@@ -130,13 +135,13 @@ def calibration_sets(
         return []
     in_gap, around_gap = _hide_half(tree, rng)
     if sample is None:
-        queries, eligible = _hide_rows(tree, rng)
+        queries, eligible = hide_rows(tree, rng)
     else:
         queries = in_gap = prepare(tree.metric, sample)
         eligible = ALL_ROWS
     if len(queries) < _FEWEST_DISTINCT:
         return []
     return [
-        _answer(tree, queries, eligible, _QUERIES),
-        _answer(tree, in_gap, around_gap, _QUERIES_IN_GAP),
+        answer_queries(tree, queries, eligible, _QUERIES),
+        answer_queries(tree, in_gap, around_gap, _QUERIES_IN_GAP),
     ]

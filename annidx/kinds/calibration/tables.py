@@ -5,9 +5,9 @@ records each step: float64, with the columns below and then the method's own set
 first is the budget. It is sorted by k and then by budget, and a search interpolates in it.
 """
 
+import copy
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,6 @@ from annidx.jit.decorators import Array
 from annidx.kernels.building import in_parallel
 from annidx.kernels.collector import new_collector
 from annidx.kinds.calibration.query_sets import CalibrationSet
-from annidx.kinds.quantize.search.tree import QuantizedTree
 
 K, MISSED, COST, BUDGET = range(4)
 AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
@@ -32,10 +31,6 @@ _STANDARD_ERRORS = 2.0
 WORTHWHILE = 0.7  # Of the exact cost. The rest is room for the error of both estimates.
 _HOPELESS_MISSED, _HOPELESS_COST = 0.85, 0.1
 _QUERIES_PER_CALL = 64
-_FIRST_PROBE_BUDGET, _USUAL_SHARE = 0.01, 0.8
-_TRIMS = np.array([0.6, 0.5, 0.42, 0.35, 0.28, 0.2, 0.1, 0.0])
-_TRIM_K, _TRIM_QUERIES = 10, 256
-_TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on trimming.
 
 
 class Method(NamedTuple):
@@ -62,6 +57,12 @@ class Trial:
         self._misses = np.ones(len(self.answers))
         self.exact_cost = float(query_set.costs[query_set.costs[:, 0] == k, 1].item())
         self._costs = np.zeros(len(self.answers))
+
+    def fork(self) -> "Trial":
+        """A copy whose steps leave this one as it is."""
+        other = copy.copy(self)
+        other._misses, other._costs = self._misses.copy(), self._costs.copy()
+        return other
 
     def search(self, asked: Array, *settings: float) -> tuple[Array, Array]:
         """The distances found for these queries of the calibration set, and their costs."""
@@ -92,46 +93,6 @@ class Trial:
         share = self._costs.mean() / self.exact_cost
         is_hopeless = missed > _HOPELESS_MISSED and share > _HOPELESS_COST
         return bool(missed <= _LEAST_MISSED or share > WORTHWHILE or is_hopeless)
-
-
-def _usual_radius(tree: QuantizedTree, query_set: CalibrationSet, k: int) -> float:
-    radii = tree.radii(query_set.queries[: len(query_set.answers[k])], query_set.answers[k])
-    return float(np.quantile(radii, _USUAL_SHARE)) or math.inf
-
-
-def _trim_misses(tree: QuantizedTree, query_set: CalibrationSet) -> Array:
-    """What each trim misses, of what a probe without any would find."""
-    trial = Trial(Method(tree.probe, tree.cost), query_set, _TRIM_K, _TRIM_QUERIES)
-    usual, asked = _usual_radius(tree, query_set, _TRIM_K), np.arange(len(trial.answers))
-    trial.answers = trial.search(asked, 1.0, 0.0, usual)[0].max(axis=1)
-    return np.array([trial.step(1.0, trim, usual)[0] for trim in _TRIMS])
-
-
-def probe_climber(tree: QuantizedTree, ordinary: CalibrationSet) -> Climb:
-    trim_misses = cache(partial(_trim_misses, tree, ordinary))
-
-    def climb(query_set: CalibrationSet, k: int) -> Iterator[tuple[float, ...]]:
-        trial, usual = (
-            Trial(Method(tree.probe, tree.cost), query_set, k),
-            _usual_radius(tree, query_set, k),
-        )
-        budget, trim, missed = _FIRST_PROBE_BUDGET, _TRIMS[0], 1.0
-        for _ in range(MOST_STEPS):
-            before, (missed, row) = missed, trial.step(budget, trim, usual)
-            yield row
-            if trial.is_over(missed):
-                return
-            # Where a larger budget does not help, it is the trim that misses.
-            is_stuck = missed > 0.9 * before and budget > 1.0
-            allowed = (trim > _TRIMS if is_stuck else trim >= _TRIMS) & (
-                trim_misses() <= missed * _TRIM_SHARE
-            )
-            budget, trim = (
-                budget * (4.0 if missed > FAR_SHORT else 2.0),
-                _TRIMS[allowed].max(initial=0.0),
-            )
-
-    return climb
 
 
 def tabulate(name: str, climb: Climb, query_sets: list[CalibrationSet]) -> dict[str, Array]:

@@ -2,6 +2,9 @@
 
 Splitting from the top leaves rows on the wrong side of early cuts. Letting them move to a nearer
 leaf next door saves a third of the rows that a search by recall must read.
+
+A node codes its members on a grid that spans them all, so one outlier would blur the rest. Outliers
+therefore get leaves and branches of their own, which meet the others only at the top.
 """
 
 import numpy as np
@@ -14,6 +17,7 @@ from annidx.kinds.quantize.transform import chunks
 _SETTLING_ROUNDS, _NEIGHBOURING_LEAVES = 3, 48
 # Settling compares every pair of leaves, and takes a few NumPy calls for each leaf.
 _MOST_LEAVES_TO_SETTLE, _FEWEST_ROWS_TO_SETTLE = 1 << 14, 16
+_OUTLIER = 25.0  # Times the 90th percentile of squared distance from the centre.
 
 
 def _leaves(points: Array, leaf_size: int, rng: np.random.Generator) -> list[Array]:
@@ -43,8 +47,18 @@ def _settle(points: Array, leaves: list[Array], means: Array) -> list[Array]:
     return [rows for rows in groups if len(rows)]
 
 
-def grow(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array, Shape, Array]:
-    """An order for the float32 points, the tree over that order, and each node's mean."""
+def _tiers(points: Array) -> list[Array]:
+    """The ordinary rows, then the outliers, then the outliers among those, and so on."""
+    squares = np.einsum("ij,ij->i", points, points, dtype=np.float64)
+    rows, tiers = np.arange(len(points)), []
+    while len(rows):
+        is_outlier = squares[rows] > _OUTLIER * np.quantile(squares[rows], 0.9, method="higher")
+        tiers.append(rows[~is_outlier])
+        rows = rows[is_outlier]
+    return tiers
+
+
+def _settled_leaves(points: Array, leaf_size: int, rng: np.random.Generator) -> list[Array]:
     leaves = _leaves(points, leaf_size, rng)
     if 1 < len(leaves) <= min(_MOST_LEAVES_TO_SETTLE, len(points) // _FEWEST_ROWS_TO_SETTLE):
         for _ in range(_SETTLING_ROUNDS):
@@ -53,9 +67,19 @@ def grow(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array
         leaves = [rows for rows in leaves if len(rows) <= leaf_size]
         for rows in oversized:
             leaves += [rows[part] for part in _leaves(points[rows], leaf_size, rng)]
+    return leaves
 
+
+def grow(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array, Shape, Array]:
+    """An order for the centred float32 points, the tree over that order, and each node's mean."""
+    leaves: list[Array] = []
+    tiers: list[int] = []
+    for tier, rows in enumerate(_tiers(points)):
+        own = points if len(rows) == len(points) else points.take(rows, axis=0)
+        leaves += [rows[part] for part in _settled_leaves(own, leaf_size, rng)]
+        tiers += [tier] * (len(leaves) - len(tiers))
     means = _means(points, leaves)
-    ranking, top, top_means = divide(means, FAN_OUT, rng)
+    ranking, top, top_means = divide(means, FAN_OUT, rng, np.array(tiers))
     edges = np.cumsum([0, *(len(leaves[leaf]) for leaf in ranking)])
     lowest, none = top.child_counts == 0, np.zeros(len(leaves), np.int64)
     shape = Shape(

@@ -16,13 +16,16 @@ from annidx.jit.decorators import Array
 from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.ball.tree import BallTree, ball_tree_arrays
+from annidx.kinds.calibration.guide import learn_guide
 from annidx.kinds.calibration.planner import Planner
+from annidx.kinds.calibration.probes import ProbeClimber
 from annidx.kinds.calibration.query_sets import (
     CalibrationSet,
     calibration_sets,
     is_worth_calibrating,
 )
-from annidx.kinds.calibration.tables import EXACT_COSTS, Method, probe_climber, tabulate
+from annidx.kinds.calibration.tables import EXACT_COSTS, Method, tabulate
+from annidx.kinds.calibration.unlike import unlike_sets
 from annidx.kinds.cluster.hierarchy import grow
 from annidx.kinds.contract import SEED, Kind, Option
 from annidx.kinds.quantize.encode import coarse_points, encode
@@ -80,11 +83,17 @@ class Cluster(Kind):
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])
         query_sets = calibration_sets(self._tree, queries, rng)
-        return self._tabulate(query_sets) if query_sets else {}
+        if not query_sets:
+            return {}
+        ordinary = query_sets[0]
+        unlike = unlike_sets(self._tree, ordinary, rng) if queries is None else []
+        guide = learn_guide(self._tree, [ordinary, *(own for own, _ in unlike)])._asdict()
+        tree = QuantizedTree(self.vectors, {**self.arrays, **guide}, self.metric)
+        probes = tabulate("probes", ProbeClimber(tree, ordinary, unlike).climb, query_sets)
+        return guide | probes | self._tabulate(query_sets)
 
     def _tabulate(self, query_sets: list[CalibrationSet]) -> dict[str, Array]:
-        tables = tabulate("probes", probe_climber(self._tree, query_sets[0]), query_sets)
-        return {EXACT_COSTS: query_sets[0].costs, **tables}
+        return {EXACT_COSTS: query_sets[0].costs}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         self._tree.search(queries, best, eligible, eps)

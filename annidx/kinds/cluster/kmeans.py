@@ -64,13 +64,21 @@ def _split(
     return children
 
 
-def divide(points: Array, leaf_size: int, rng: np.random.Generator) -> tuple[Array, Shape, Array]:
-    """An order for the float32 points, the tree over that order, and each node's mean."""
+def divide(
+    points: Array, leaf_size: int, rng: np.random.Generator, tiers: Array | None = None
+) -> tuple[Array, Shape, Array]:
+    """An order for the float32 points, the tree over that order, and each node's mean.
+
+    Given a tier for each point, the lowest is parted from the others before any other split.
+    """
     order = np.arange(len(points))
     spans, means, links = [(0, len(points))], [points.mean(axis=0, dtype=np.float64)], []
     for start, stop in spans:  # Grows as it goes, so nodes are numbered level by level.
         rows, children = order[start:stop].copy(), []
-        if len(rows) > leaf_size:
+        if tiers is not None and (is_higher := tiers[rows] > tiers[rows].min()).any():
+            groups = rows[~is_higher], rows[is_higher]
+            children = [(group, points[group].mean(axis=0, dtype=np.float64)) for group in groups]
+        elif len(rows) > leaf_size:
             children = _split(points, rows, _fan_out(len(rows), leaf_size), rng)
         links.append((len(spans), len(children)))
         for group, mean in children:

@@ -51,7 +51,7 @@ def _terms_of(job: Job, visit: int) -> _Terms:
     return _Terms(
         lanes(visits.dot_units[visit]),
         lanes(credit - 2.0 * offset),
-        lanes(-2.0 * job.error_share * radius),
+        lanes(-2.0 * state.error_share * radius),
         lanes(most),
     )
 

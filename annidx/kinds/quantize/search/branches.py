@@ -63,8 +63,14 @@ def _open_branch(job: Job, branch: int, query: int, queued: int) -> int:
     nodes, promise = job.codes.nodes, job.traversal.promise[branch]
     optimism = 0.0 if nodes[nodes[branch, FIRST], IS_LEAF] else _OPTIMISM
     _score_children(job, branch, query, optimism, promise)
+    handicaps = job.guide.handicaps
+    is_guided = len(handicaps) > 0 and job.probing.probe_budget >= 0.0
     for i in range(0, nodes[branch, COUNT], BLOCK):
-        simd.store(promise, i, lanes(0.0) - simd.load(promise, i, BLOCK))
+        gaps = simd.load(promise, i, BLOCK)
+        if is_guided:
+            handicap = simd.load(handicaps, nodes[branch, FIRST] + i, BLOCK)
+            gaps = less_error(simd.multiply_add(gaps, gaps, handicap), lanes(0.0))
+        simd.store(promise, i, lanes(0.0) - gaps)
     simd.store(promise, nodes[branch, COUNT], lanes(-np.inf))
     return _queue_next_child(job, branch, queued)
 
@@ -99,12 +105,12 @@ def leaf_shares(leaves: Array, eligible: Array) -> tuple[float, float]:
 
 
 @routine
-def probe(job: Job, query: int, probe_budget: float, most_leaves: int) -> None:
-    """Scan leaves, nearest mean first, until rank · (lag / radius)² exceeds the budget.
+def probe(job: Job, query: int, most_leaves: int) -> None:
+    """Scan leaves, nearest mean first, until rank · (lag / radius)² exceeds its budget.
 
-    A leaf's lag is how much farther its mean is than the nearest. A query that lies well inside
-    one leaf, or has close neighbours, therefore stops early. A leaf counts towards the rank by the
-    share of its rows that are eligible.
+    A leaf's lag is how much farther its mean is than the nearest, with the guide's handicaps. A
+    query that lies well inside one leaf, or has close neighbours, therefore stops early. A leaf
+    counts towards the rank by the share of its rows that are eligible.
     """
     nodes, quantizers, traversal = job.codes.nodes, job.codes.quantizers, job.traversal
     held = visits = scanned = node = 0
@@ -112,7 +118,7 @@ def probe(job: Job, query: int, probe_budget: float, most_leaves: int) -> None:
     while queued:
         key, item = heap.pop(traversal.queue_keys, traversal.queue_items, queued)
         node, radius, lag = place_of(item), job.states[query].radius, max(0.0, -key - nearest)
-        allowed = probe_budget * radius * radius * max(1.0, radius / job.probing.usual_radius) ** 4
+        allowed = job.states[query].budget * radius * radius
         spent = (rank >= _FULL_LEAF and (rank + 1) * lag * lag > allowed) or scanned >= most_leaves
         if radius < 0.0 or (spent and radius < np.inf):
             break

@@ -41,7 +41,7 @@ def _take_survivors(job: Job, visit: int, scan: int, held: int) -> int:
             scanned.kept_factors[at], scanned.kept_dots[at] = scanned.factors[i], dots[i]
             added += is_eligible(eligible, first + i)
 
-    share, own_rest = job.error_share, lanes(job.rest_norms[query, 0])
+    share, own_rest = job.states[query].error_share, lanes(job.rest_norms[query, 0])
     credit = own_rest * lanes(job.states[query].credit)
     for i in range(0, added, BLOCK):
         rows = score_block(

@@ -1,5 +1,7 @@
 """The search kernel's entry: it makes room, places the queries, and reports what it skipped."""
 
+import math
+
 import numpy as np
 
 from annidx.jit.decorators import Array, kernel, routine
@@ -17,7 +19,9 @@ from annidx.kinds.quantize.search.branches import (
     sweep,
 )
 from annidx.kinds.quantize.search.levels import RUN
+from annidx.kinds.quantize.search.novelty import Guide, novelty
 from annidx.kinds.quantize.search.state import (
+    LIKELY_ERROR_SHARE,
     Candidates,
     Job,
     LevelRun,
@@ -32,7 +36,7 @@ from annidx.kinds.quantize.transform import Scratch, Transform, from_radius, pla
 
 # Before a sweep: the budget of the probe, and the largest share of the leaves that it may take.
 _FIRST_BUDGET, _FIRST_SHARE = 1.0, 1 / 32
-_LIKELY_ERROR_SHARE = 0.25
+_MOST_NOVELTY = 8.0  # Past this, calibration says nothing of a query, and its search is exact.
 
 
 @routine
@@ -53,15 +57,24 @@ def _run(whole: Job, scratch: Scratch) -> None:
             if is_eligible(job.eligible, row):
                 measure(metric, job.vectors, row, job.queries, query, job.best)
 
-    proving, nodes = job.probing.probe_budget < 0.0, len(job.codes.nodes)
-    most_leaves = 2 + int(nodes * _FIRST_SHARE) if proving else nodes
+    nodes, swept = len(job.codes.nodes), 0
     for i in range(placed):
-        job.states[active[i]].skipped = np.inf
-        follow_threshold(job, active[i])
-        probe(job, active[i], _FIRST_BUDGET if proving else job.probing.probe_budget, most_leaves)
-    if proving:
-        sweep(job, placed)
-    for i in range(placed):
+        query, found = active[i], np.inf
+        if job.probing.probe_budget >= 0.0:
+            found = novelty(job.guide, job.points[query], np.float64(job.rest_norms[query, 0]))
+        state, most_leaves = job.states[query], nodes
+        state.skipped, state.budget = np.inf, _FIRST_BUDGET
+        if found < _MOST_NOVELTY:
+            state.novelty, state.error_share = 1.0 + math.log(max(found, 1.0)), LIKELY_ERROR_SHARE
+        else:
+            state.novelty, state.error_share = np.inf, 1.0
+            active[swept], most_leaves = query, 2 + int(nodes * _FIRST_SHARE)
+            swept += 1
+        follow_threshold(job, query)
+        probe(job, query, most_leaves)
+    if swept:
+        sweep(job, swept)
+    for i in range(swept):
         state = job.states[active[i]]
         if state.skipped < np.inf:
             bound = from_radius(metric, transform, state.margin, state.score, state.skipped)
@@ -74,6 +87,7 @@ def search(
     metric: int,
     transform_arrays: tuple[Array, ...],
     code_arrays: tuple[Array, ...],
+    guide_arrays: tuple[Array, ...],
     height: int,
     branches: int,
     largest_leaf: int,
@@ -85,6 +99,7 @@ def search(
     probe_budget: float,
     trim: float,
     usual_radius: float,
+    haste: float,
 ) -> None:
     """Search to within eps or, given a budget that is not negative, only probe."""
     transform, codes, count = Transform(*transform_arrays), Codes(*code_arrays), len(queries)
@@ -96,7 +111,6 @@ def search(
     dots = aligned(np.empty((TOGETHER + 2, padded), np.int32))
     own, reals = np.empty((3, RUN), np.float64), np.zeros((2, transform.rotation.shape[1]))
     shorts = aligned(np.empty((3, transform.rotation.shape[1]), np.int16))
-    error_share = 1.0 if probe_budget < 0.0 else _LIKELY_ERROR_SHARE
     points = aligned(np.zeros((count + 1, coarse_dim + 64 * levels), np.float32))
     rest_norms = np.empty((count, levels + 1), np.float32)
     states = np.zeros(count, QueryState)
@@ -141,8 +155,8 @@ def search(
         queries,
         best,
         eps,
-        Probing(probe_budget, trim, usual_radius),
-        error_share,
+        Probing(probe_budget, trim, usual_radius, haste),
+        Guide(*guide_arrays),
         points,
         rest_norms,
         states,

@@ -10,6 +10,7 @@ from annidx.kernels.checksums import CODES
 from annidx.kernels.collector import Collector, check_part, relax, threshold_from
 from annidx.kernels.metrics import IP
 from annidx.kinds.quantize.layout import BLOCK, COUNT, WORD, Codes
+from annidx.kinds.quantize.search.novelty import Guide
 from annidx.kinds.quantize.transform import Transform, to_radius
 
 QueryState = np.dtype(
@@ -21,11 +22,16 @@ QueryState = np.dtype(
         ("margin", float),  # This and the next are from `place_query`.
         ("score", float),
         ("credit", float),  # What a probe adds to a squared bound, for each product of rest norms.
+        ("novelty", float),  # At least 1, and infinite if no corner may be cut.
+        ("budget", float),  # The probe's, with what the query's doubt adds.
+        ("error_share", float),  # Of the codes' error bounds, to allow for. Only 1 is safe.
         ("last_row", np.int64),  # No later row can enter the answer.
     ]
 )
 
 _MOST_CREDIT = 1.8  # Rests at right angles would add 2.
+LIKELY_ERROR_SHARE = 0.25
+_ORDINARY_DOUBT, _FULL_DOUBT = 1.1, 1.4  # Between these, a query becomes a doubtful one.
 
 
 class Probing(NamedTuple):
@@ -34,6 +40,7 @@ class Probing(NamedTuple):
     probe_budget: float  # See `branches.probe`. It is negative in a search that proves its answer.
     trim: float  # The share of the squared radius that the rest is assumed to take.
     usual_radius: float  # The most for which the other two were calibrated.
+    haste: float  # Minus the logarithm of the budget for a doubtful query.
 
 
 class Visits(NamedTuple):
@@ -97,7 +104,7 @@ class Job(NamedTuple):
     best: Collector
     eps: float
     probing: Probing
-    error_share: float  # Of the codes' error bounds, to allow for. Only 1 is safe.
+    guide: Guide
     points: Array  # The queries in the space of the codes.
     rest_norms: Array  # By query: after the coarse coordinates, and after each level.
     states: Array  # Of QueryState.
@@ -139,6 +146,22 @@ def check_blocks(job: Job, query: int, node: Array) -> None:
 
 
 @helper
+def _follow_doubt(job: Job, query: int) -> None:
+    """Cut fewer corners for a query that is novel, or unusually far from its neighbours."""
+    state, probing = job.states[query], job.probing
+    doubt = state.novelty * max(1.0, state.radius / probing.usual_radius)
+    share = min(1.0, max(0.0, doubt - _ORDINARY_DOUBT) / (_FULL_DOUBT - _ORDINARY_DOUBT))
+    state.budget = probing.probe_budget * (doubt * doubt) ** 2
+    if share > 0.0:
+        state.budget *= math.exp(-share * (probing.haste + math.log(probing.probe_budget)))
+    state.error_share = min(1.0, LIKELY_ERROR_SHARE * doubt)
+    # What makes a query unusually far from its neighbours may lie in the coarse part alone.
+    usual = min(state.radius, probing.usual_radius)
+    credit = probing.trim * (usual / max(job.rest_norms[query, 0], 1e-30)) ** 2
+    state.credit = (1.0 - share) * min(credit, _MOST_CREDIT)
+
+
+@helper
 def follow_threshold(job: Job, query: int) -> None:
     """Bring the query's state up to date with the collector."""
     state, best, size = job.states[query], job.best, len(job.vectors)
@@ -150,11 +173,8 @@ def follow_threshold(job: Job, query: int) -> None:
         last = threshold_from(best, query, 0)
     state.radius = to_radius(job.metric, job.transform, state.margin, state.score, last)
     state.relaxed = state.radius
-    if job.probing.trim > 0.0 and last < math.inf:
-        # What makes a query unusually far from its neighbours may lie in the coarse part alone.
-        usual = min(state.radius, job.probing.usual_radius)
-        credit = job.probing.trim * (usual / max(job.rest_norms[query, 0], 1e-30)) ** 2
-        state.credit = min(credit, _MOST_CREDIT)
+    if state.novelty < math.inf and last < math.inf:
+        _follow_doubt(job, query)
     if job.eps > 0.0 and last < math.inf:
         relaxed = relax(job.metric, last, job.eps)
         state.relaxed = to_radius(job.metric, job.transform, state.margin, state.score, relaxed)

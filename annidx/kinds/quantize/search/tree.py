@@ -22,6 +22,7 @@ from annidx.kinds.quantize.layout import (
     Codes,
 )
 from annidx.kinds.quantize.search.branches import leaf_shares
+from annidx.kinds.quantize.search.novelty import Guide
 from annidx.kinds.quantize.search.search import search
 from annidx.kinds.quantize.transform import LONGEST, SCALE, STORED_TRANSFORM, Transform
 from annidx.kinds.quantize.verify import verify_codes
@@ -35,10 +36,14 @@ _VALUES_PER_CALL = 1 << 33  # Should nothing be pruned, this is how long Ctrl-C 
 _SINGLE_RERANK_RATE, _BATCH_RERANK_RATE, FEWEST_IN_A_BATCH = 0.35, 0.03, 8
 _TRIAL_QUERIES, _TRIAL_K, _USUAL_DISTANCES = 8, 11, 300
 _UNMEASURED = -1.0  # A rerank rate may be stored so. It is then measured after each opening.
-_PROVING = -1.0, 0.0, np.inf  # The `Probing` that cuts no corner.
+_PROVING = -1.0, 0.0, np.inf, 0.0  # The `Probing` that cuts no corner.
 # In nanoseconds. Only their ratios matter, and those only roughly.
 _STREAMED_BYTE, _SHARED_BYTE, _SCANNED_VALUE, _MULTIPLIED_VALUE = 0.12, 0.07, 0.4, 0.04
 _DISTANCE, _DISTANCE_BYTE, _CACHED_BYTE = 100.0, 0.2, 0.04
+
+_NO_GUIDE = Guide(np.empty(0, np.float32), np.empty((2, 0), np.float32), np.empty((0, 0)))
+for _array in _NO_GUIDE:
+    _array.flags.writeable = False  # As a stored guide is, so that the kernel compiles once.
 
 
 def distances_cost(vectors: Array, work: Array, per_byte: float) -> float:
@@ -72,7 +77,8 @@ class QuantizedTree:
         sizes = _height(nodes[:branches]), branches, int(nodes[branches:, COUNT].max())
         self._run: Callable[..., None] | None = None  # Spares each call a check of its types.
         self._find_entry: Callable[[], Callable[..., None] | None] | None = None
-        self._fixed = metric.code, tuple(self.transform), tuple(self.codes), *sizes, vectors
+        guide = tuple(arrays.get(name, none) for name, none in _NO_GUIDE._asdict().items())
+        self._fixed = metric.code, tuple(self.transform), tuple(self.codes), guide, *sizes, vectors
         affordable = min(_SEEN_FLAGS_PER_CALL // len(nodes), _VALUES_PER_CALL // vectors.size)
         self.batch_size = max(1, min(_QUERIES_PER_CALL, affordable))
 
