@@ -10,7 +10,7 @@ from annidx.kernels.distances import prepare
 from annidx.kinds.calibration.guide import query_points
 from annidx.kinds.quantize.search.novelty import Guide, novelty
 from tests.kinds.harness import build, calibrated, search
-from tests.kinds.test_quantized import embeddings
+from tests.kinds.test_quantized import DISTORTIONS, embeddings
 from tests.kinds.test_recall import one_at_a_time, recall_of
 
 ASKED, SIZE = 500, 20_000
@@ -144,3 +144,12 @@ def test_recall_holds_for_unlike_batches_over_several_segments():
         assert recall_of(index.search(queries, recall=0.9).distances, true) >= 0.885
         singly = np.array([index.search(query, recall=0.9).distances for query in queries])
         assert recall_of(singly, true) >= 0.885
+
+
+@pytest.mark.parametrize("distortion", DISTORTIONS)
+def test_rows_of_any_scale_are_calibrated(distortion):
+    rng, metric = np.random.default_rng(0), ("l2", "ip", "cosine")[len(distortion) % 3]
+    points = DISTORTIONS[distortion](embeddings(10_300, 24), rng).astype(np.float32)
+    index, queries = calibrated(build("cluster", points[300:], metric), "cluster"), points[:300]
+    found = one_at_a_time(index, queries, 10, 0.9)
+    assert recall_of(found.distances, search(index, queries, 10).distances) >= 0.885
