@@ -24,6 +24,7 @@ from annidx.api.reading import Reading
 from annidx.api.searching import Ids, Where
 from annidx.engine import builder, records
 from annidx.engine.folder_store import FolderStore, publish
+from annidx.engine.graph import upkeep
 from annidx.engine.ids import id_dtype
 from annidx.engine.merge.scheduler import Change, Merger
 from annidx.engine.segment import SegmentWriter
@@ -105,7 +106,9 @@ class Index(Reading):
     def clear(self) -> None:
         """Delete every item. The settings and metadata stay, and no id is given out twice."""
         with self._writing() as (_, draft):
-            draft.snapshot = replace(draft.snapshot, had_gaps=False).rearranged([], None)
+            draft.snapshot = replace(draft.snapshot, had_gaps=False, graph=None).rearranged(
+                [], None
+            )
 
     @interruptible
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
@@ -228,7 +231,9 @@ class Index(Reading):
 
     def verify(self) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
-        self._store.verify()
+        snapshot = self._store.reread()
+        snapshot.verify()
+        upkeep.verify(snapshot)
 
     def close(self) -> None:
         """Finish any merges, and let go of the data. Earlier results and snapshots stay valid."""

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TypeAlias
 
 from annidx.engine.components import RECORD_ARRAYS
+from annidx.engine.graph import upkeep
 from annidx.engine.rows import Rows
 from annidx.engine.segment import Segment, SegmentWriter
 from annidx.engine.segment_building import finished, indexed_segment, unindexed_segment
@@ -63,7 +64,7 @@ def build_rows(
     snapshot: Snapshot, pieces: Iterable[Rows], count: int, write: SegmentWriter
 ) -> Snapshot:
     """Fill an empty snapshot, buffering none of the rows."""
-    return _merged(snapshot, [], write, pieces, count)
+    return upkeep.finished(_merged(snapshot, [], write, pieces, count), write, fresh=True)
 
 
 def rebuilt(
@@ -83,9 +84,9 @@ def rebuilt(
 def compact(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
     """With no deleted row, no write buffer, and every component as today's recipe makes it."""
     snapshot = _without_loose(snapshot, write)
-    if all(part.segment.is_finished for part in snapshot.flushed):
-        return snapshot
-    return finish_all(snapshot, write)
+    if not all(part.segment.is_finished for part in snapshot.flushed):
+        snapshot = _with_finished_segments(snapshot, write)
+    return upkeep.finished(snapshot, write, fresh=True)
 
 
 def _without_loose(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
@@ -106,18 +107,24 @@ def _without_loose(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
 
 def convert(snapshot: Snapshot, settings: Settings, write: SegmentWriter) -> Snapshot:
     """With all the live rows in new segments, built under other settings."""
-    return _merged(replace(snapshot, settings=settings), list(snapshot.parts), write)
+    snapshot = _merged(replace(snapshot, settings=settings), list(snapshot.parts), write)
+    return upkeep.finished(snapshot, write, fresh=True)
 
 
 def compact_copy(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
     """Like `compact`, but the components that need no rebuilding are written as well."""
-    return finish_all(_without_loose(snapshot, write), write, snapshot.files)
+    copy = _with_finished_segments(_without_loose(snapshot, write), write, snapshot.files)
+    return upkeep.finished(copy, write, fresh=True, copying=snapshot.files)
 
 
-def finish_all(
+def finish_all(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
+    """With every component that the snapshot's settings call for."""
+    return upkeep.finished(_with_finished_segments(snapshot, write), write, fresh=False)
+
+
+def _with_finished_segments(
     snapshot: Snapshot, write: SegmentWriter, copying: Collection[Arrays] = ()
 ) -> Snapshot:
-    """With every component that the snapshot's settings call for, and copies of some files."""
     if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
         snapshot = _merged(snapshot, outdated, write)
     segments = {

@@ -5,7 +5,7 @@ are made from those, and are stored with the *recipe* that made them: their layo
 settings they depend on. Where the stored recipe is not today's, a reader makes the component in
 memory when it needs it, and the next writer's merge stores it. There are two exceptions. The kind's
 arrays decide the order of the rows, so without them a reader scans, and the merge builds the
-segment again. And a reader does without the graph.
+segment again. And the keys of its rows' nodes come with joining the index's graph.
 """
 
 import zlib
@@ -17,7 +17,6 @@ from annidx.engine.payload_table import encoded_reader
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
 from annidx.jit.fallback import compiling
-from annidx.kernels.metrics import IP
 from annidx.kinds.cluster.kind import Cluster
 from annidx.kinds.contract import Kind, settle_options
 from annidx.payloads.paths import texts_of
@@ -28,6 +27,8 @@ from annidx.text.analyzer import analyzer_recipe
 from annidx.text.indexing import build_postings
 
 ITEMS, PAYLOADS, ROWS, KIND = "items", "payloads", "rows", "kind"
+NODES = "nodes"
+"""Its recipe is the graph's epoch, and the first key if they count up. Or `keys` has them."""
 RECORD_ARRAYS = {
     ITEMS: ("ids", "id_text", "id_starts", "id_order"),
     PAYLOADS: ("payload_text", "payload_starts"),
@@ -54,7 +55,7 @@ class Source(Protocol):
     @property
     def searcher(self) -> Kind: ...
 
-    def checked_searcher(self, *, with_graph: bool) -> Kind: ...
+    def checked_searcher(self) -> Kind: ...
 
 
 class Component(NamedTuple):
@@ -89,28 +90,16 @@ def _postings(segment: Source) -> dict[str, Array]:
     return build_postings(documents, list(fields.values()), segment.settings.language)
 
 
-def _sample_digest(settings: Settings) -> int | None:
+def sample_digest(settings: Settings) -> int | None:
     return None if settings.sample_queries is None else zlib.crc32(settings.sample_queries.data)
 
 
-def _graph_recipe(segment: Source) -> Any:
-    # Only under ip do the queries shape the graph.
-    sample = _sample_digest(segment.settings) if segment.settings.metric.code == IP else None
-    return [1, sample] if segment.kind.has_graph else None
-
-
-def _graph(segment: Source) -> dict[str, Array]:
-    searcher = segment.checked_searcher(with_graph=False)
-    with compiling():
-        return searcher.link(segment.settings.sample_queries, _options(segment))
-
-
 def _calibration_recipe(segment: Source) -> Any:
-    return [2, _sample_digest(segment.settings)]
+    return [2, sample_digest(segment.settings)]
 
 
 def _calibration(segment: Source) -> dict[str, Array]:
-    searcher = segment.checked_searcher(with_graph=True)
+    searcher = segment.checked_searcher()
     with compiling():  # It is the kernels that are calibrated.
         return searcher.calibrate(segment.settings.sample_queries, _options(segment))
 
@@ -145,9 +134,8 @@ def _small_cluster(segment: Source) -> Cluster | None:
 
 COLUMNS = Component("column", _columns_recipe, _columns)
 POSTINGS = Component("text", _postings_recipe, _postings)
-GRAPH = Component("graph", _graph_recipe, _graph)
 CALIBRATION = Component("recall", _calibration_recipe, _calibration)
-COMPONENTS = COLUMNS, POSTINGS, GRAPH, CALIBRATION
+COMPONENTS = COLUMNS, POSTINGS, CALIBRATION
 """In the order in which they are made."""
-OF_A_FIELD = ROWS, KIND, GRAPH.name, CALIBRATION.name
+OF_A_FIELD = ROWS, KIND, NODES, CALIBRATION.name
 """The components that each vector field has. The others belong to the items."""

@@ -51,8 +51,8 @@ class FolderStore(Store):
         self._state, self._trusted_until = self._load(None), 0.0
         super().__init__(lock_timeout)
 
-    def verify(self) -> None:
-        self._load(None).snapshot.verify()
+    def reread(self) -> Snapshot:
+        return self._load(None).snapshot
 
     def size(self, snapshot: Snapshot) -> int:
         with disk.explained("read", self.path):

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from annidx.engine.components import OF_A_FIELD
+from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import id_dtype
 from annidx.engine.row_sets import RowSet
 from annidx.engine.rows import Rows, objects
@@ -46,6 +47,7 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
         "created": settings.created,
+        "graphs": {_FIELD: snapshot.graph.to_record(numbers)} if snapshot.graph else {},
         "segments": [_segment_record(part, numbers) for part in snapshot.flushed],
         "tail": _change_record(
             snapshot,
@@ -78,8 +80,9 @@ def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Par
         if (same := reusable.get(segment.version)) and same.settings.equals(settings):
             segment = same
         flushed.append(Part(segment, RowSet.from_record(len(segment), *entry["deleted"])))
+    graph = (graph := record["graphs"].get(_FIELD)) and StoredGraph.from_record(graph, files)
     snapshot = Snapshot(
-        settings, record["metadata"], 0, tuple(flushed), had_gaps=record["had_gaps"]
+        settings, record["metadata"], 0, tuple(flushed), had_gaps=record["had_gaps"], graph=graph
     )
     return apply_changes(snapshot, [record["tail"]])
 
@@ -91,6 +94,7 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
         or new.metadata is not old.metadata
         or new.settings is not old.settings
         or new.had_gaps != old.had_gaps
+        or new.graph is not old.graph
     ):
         return None
     deleted = []

@@ -31,13 +31,19 @@ class Rows:
     """int64, or objects that are strings."""
     payloads: Array | None
     """Objects that are encoded payloads; None if no row has one."""
+    keys: Array | None = None
+    """Those of their nodes, below 32 bits of the graph's epoch; None unless every row has one."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def __getitem__(self, chosen: slice | Array) -> "Rows":
-        payloads = None if self.payloads is None else self.payloads[chosen]
-        return Rows(self.vectors[chosen], self.ids[chosen], payloads)
+        return self.chosen(chosen, self.vectors[chosen])
+
+    def chosen(self, rows: slice | Array, vectors: Array) -> "Rows":
+        """Some of the rows, whose vectors the caller has taken."""
+        payloads, keys = (None if own is None else own[rows] for own in (self.payloads, self.keys))
+        return Rows(vectors, self.ids[rows], payloads, keys)
 
     @property
     def text_bytes(self) -> int:
@@ -60,4 +66,6 @@ def join(pieces: Sequence[Rows]) -> Rows:
                 for piece in pieces
             ]
         )
-    return Rows(vectors, np.concatenate([piece.ids for piece in pieces]), payloads)
+    keys = [piece.keys for piece in pieces if piece.keys is not None]
+    ids = np.concatenate([piece.ids for piece in pieces])
+    return Rows(vectors, ids, payloads, np.concatenate(keys) if len(keys) == len(pieces) else None)

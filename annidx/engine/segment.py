@@ -4,13 +4,15 @@ from collections.abc import Callable, Collection, Hashable, Mapping
 from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
+
 from annidx.engine.components import (
     CALIBRATION,
     COLUMNS,
     COMPONENTS,
-    GRAPH,
     ITEMS,
     KIND,
+    NODES,
     PAYLOADS,
     POSTINGS,
     PUT_OFF,
@@ -100,7 +102,10 @@ class Segment:
     @property
     def is_finished(self) -> bool:
         """Whether a merge has nothing to add to it or to copy into today's format."""
-        return self.has_current_kind and not (self._items.is_outdated or self.due)
+        # The graph serves a small segment's searches by recall, so its tree stays uncalibrated.
+        is_served = NODES in self.stored and self._recipe(CALIBRATION) == PUT_OFF
+        due = [one for one in self.due if not (one is CALIBRATION and is_served)]
+        return self.has_current_kind and not (self._items.is_outdated or due)
 
     def arrays_of(self, component: str) -> dict[str, Array]:
         """Its arrays by their stored names, unchecked."""
@@ -162,7 +167,17 @@ class Segment:
         stored = self.payload_arrays
         read = stored and encoded_reader(stored, whole=4 * len(rows) > len(self))
         payloads = objects(map(read, rows.tolist())) if read else None
-        return Rows(self.vectors_at(rows), self.ids.take(rows), payloads)
+        keys = None
+        if NODES in self.stored:
+            keys = self.node_keys(rows).astype(np.int64) | self.stored[NODES].recipe[0] << 32
+        return Rows(self.vectors_at(rows), self.ids.take(rows), payloads, keys)
+
+    def node_keys(self, rows: Array | None = None) -> Array:
+        """Those of these rows or of all, if the segment has joined a graph."""
+        file, (_, first) = self.stored[NODES]
+        if file is None:
+            return first + (np.arange(len(self)) if rows is None else rows)
+        return file.checked("nodes/keys")[slice(None) if rows is None else rows]
 
     # Searching
 
@@ -185,12 +200,12 @@ class Segment:
         arrays = self._read(KIND, kind.lazily_checked)
         return kind(rows_for(kind, vectors, self.metric), arrays, self.metric)
 
-    def checked_searcher(self, *, with_graph: bool) -> Kind:
+    def checked_searcher(self) -> Kind:
         """For making a component, which reads anywhere and with no guard."""
         self._rows.checked("vectors")
         if self.has_current_kind:
             self._read(KIND)
-        return self._searcher_with(self._graph(()) if with_graph else {})
+        return self.searcher
 
     @property
     def calibrated(self) -> Kind:
@@ -205,8 +220,10 @@ class Segment:
     def _calibrated(self) -> Kind:
         if not self.has_current_kind or self._recipe(CALIBRATION) == PUT_OFF:
             return self.searcher
-        tables = self._component(CALIBRATION)
-        return self._searcher_with(tables and tables | self._graph(self.searcher.lazily_checked))
+        plain, tables = self.searcher, self._component(CALIBRATION)
+        return (
+            type(plain)(plain.vectors, {**plain.arrays, **tables}, self.metric) if tables else plain
+        )
 
     @lazy
     def _at_gaps(self) -> Kind:
@@ -217,13 +234,6 @@ class Segment:
             self._may_wait and CALIBRATION in self.lacking and can_calibration_wait(self)
         )
         return self._may_wait
-
-    def _searcher_with(self, more: dict[str, Array]) -> Kind:
-        plain = self.searcher
-        return type(plain)(plain.vectors, {**plain.arrays, **more}, self.metric) if more else plain
-
-    def _graph(self, lazily_checked: Collection[str]) -> dict[str, Array]:
-        return {} if GRAPH in self.lacking else self._read(GRAPH.name, lazily_checked)
 
     # Reading components
 

@@ -8,9 +8,9 @@ from annidx.engine import packed_strings
 from annidx.engine.components import (
     CALIBRATION,
     COLUMNS,
-    GRAPH,
     ITEMS,
     KIND,
+    NODES,
     OF_A_FIELD,
     PAYLOADS,
     POSTINGS,
@@ -43,6 +43,7 @@ def indexed_segment(
         rows = _reordered(rows, order)
     stored = {name: Stored(write(arrays), RECORD_LAYOUT) for name, arrays in _record(rows).items()}
     stored[KIND] = _store(KIND, built, kind.layout, write)
+    stored |= _node_keys(rows, write)
     del rows, built
     return finished(Segment(stored, kind, settings), settings, write, in_background)
 
@@ -51,7 +52,8 @@ def unindexed_segment(pieces: list[Rows], settings: Settings, write: SegmentWrit
     """Only store some rows, which is quick and compiles nothing."""
     rows = join(pieces)
     pieces.clear()
-    return Segment(record_in_one_file(rows, write), settings.kind or find_kind("flat"), settings)
+    stored = record_in_one_file(rows, write) | _node_keys(rows, write)
+    return Segment(stored, settings.kind or find_kind("flat"), settings)
 
 
 def record_in_one_file(rows: Rows, write: SegmentWriter) -> dict[str, Stored]:
@@ -71,16 +73,14 @@ def finished(
     """With every component that is due under these settings. Only new files are written.
 
     Files of an earlier format are copied, as are those in `copying`. A merge in the background may
-    leave the calibration of a small segment, and its graph, to a later one.
+    leave the calibration of a small segment to a later one.
     """
     segment = Segment(segment.stored, segment.kind, settings)
     stored, due = dict(segment.stored), segment.due
-    if GRAPH in due and CALIBRATION not in due:
-        due.append(CALIBRATION)
-    for one in {*due, *segment.lacking}:
+    for one in segment.lacking:
         stored.pop(one.name, None)
     if in_background and CALIBRATION in due and is_worth_putting_off(segment):
-        due = [one for one in due if one not in (GRAPH, CALIBRATION)]
+        due.remove(CALIBRATION)
         stored[CALIBRATION.name] = Stored(None, PUT_OFF)
     moving = [
         name for name, (file, _) in stored.items() if file and (file.is_outdated or file in copying)
@@ -124,10 +124,17 @@ def _store(name: str, arrays: Mapping[str, Array], recipe: object, write: Segmen
     return Stored(write(named) if named else None, recipe)
 
 
+def _node_keys(rows: Rows, write: SegmentWriter) -> dict[str, Stored]:
+    """The rows stay in the graph if all of them have their nodes in the same one."""
+    if rows.keys is None or (epoch := int(rows.keys.min()) >> 32) != rows.keys.max() >> 32:
+        return {}
+    return {NODES: _store(NODES, {"keys": rows.keys.astype(np.uint32)}, [epoch, None], write)}
+
+
 def _reordered(rows: Rows, order: Array) -> Rows:
     vectors = aligned_empty(rows.vectors.shape, rows.vectors.dtype)
     np.take(rows.vectors, order, 0, vectors, mode="clip")  # The default mode makes a third copy.
-    return Rows(vectors, rows.ids[order], None if rows.payloads is None else rows.payloads[order])
+    return rows.chosen(order, vectors)
 
 
 def _record(rows: Rows) -> dict[str, dict[str, Array]]:

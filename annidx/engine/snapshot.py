@@ -11,6 +11,7 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
+from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import ABSENT, int_reader, text_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PayloadTable
@@ -90,10 +91,13 @@ class Snapshot:
     buffer: Part | None = None
     had_gaps: bool = False
     """Whether `has_gaps` was true before the deleted rows were reclaimed."""
+    graph: StoredGraph | None = None
     numbering: object = field(default_factory=object)
     """Snapshots that share this give the same number to the same row."""
     whole_plan: ClassVar[Any] = None
     """`annidx.search.plan` leaves the plan of a search without filters here."""
+    graph_view: ClassVar[Any] = None
+    """And `annidx.engine.graph.view` leaves its own here."""
 
     @lazy
     def parts(self) -> tuple[Part, ...]:
@@ -110,8 +114,9 @@ class Snapshot:
 
     @lazy
     def files(self) -> list[Arrays]:
-        """Those of the flushed segments."""
-        return [file for part in self.flushed for file in part.segment.files]
+        """Those of the flushed segments and of the graph."""
+        files = [file for part in self.flushed for file in part.segment.files]
+        return list(dict.fromkeys(files + self.graph.files)) if self.graph else files
 
     @lazy
     def has_gaps(self) -> bool:
@@ -147,6 +152,11 @@ class Snapshot:
     @lazy
     def workspaces(self) -> dict[int, Any]:
         """Idle working arrays of `annidx.search.single`, by k."""
+        return {}
+
+    @lazy
+    def plans(self) -> dict[Hashable, Any]:
+        """Those of `annidx.search.plan` for recent filters."""
         return {}
 
     def find(self, ids: Array) -> Array:

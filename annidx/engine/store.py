@@ -53,11 +53,18 @@ class Store(ABC):
         """An empty set of them, for one rebuild."""
 
     @abstractmethod
-    def verify(self) -> None: ...
+    def reread(self) -> Snapshot:
+        """The committed snapshot, with nothing taken on trust from earlier reads."""
 
     def size(self, snapshot: Snapshot) -> int:
         """The bytes that it takes here."""
-        return sum(file.size for part in snapshot.parts for file in part.segment.files)
+        return sum(
+            file.size
+            for file in [
+                *snapshot.files,
+                *(snapshot.buffer.segment.files if snapshot.buffer else ()),
+            ]
+        )
 
     def after_fork(self) -> None:
         self.drafts.clear()
@@ -96,8 +103,8 @@ class MemoryStore(Store):
             return draft.snapshot
         return self._snapshot
 
-    def verify(self) -> None:
-        self._snapshot.verify()
+    def reread(self) -> Snapshot:
+        return self._snapshot
 
     @contextmanager
     def _writing(self, timeout: float) -> Iterator[Snapshot]:

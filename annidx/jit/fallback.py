@@ -42,7 +42,7 @@ def compiling() -> Iterator[None]:
         _insisting.pop()
 
 
-def _is_insisted_on() -> bool:
+def is_insisted_on() -> bool:
     setting = os.environ.get(_VARIABLE) or "auto"
     if setting not in ("auto", "always"):
         raise InputError(f"{_VARIABLE} must be 'auto' or 'always', not {setting!r}")
@@ -56,7 +56,7 @@ class _Deferral:
         self._missing: set[tuple[Any, ...]] = set()
 
     def is_due(self, signature: tuple[Any, ...]) -> bool:
-        if self._credit < 0 or _is_insisted_on() or signature in self._kernel.overloads:
+        if self._credit < 0 or is_insisted_on() or signature in self._kernel.overloads:
             return True
         if signature not in self._missing and is_at_hand(self._kernel, signature):
             return True

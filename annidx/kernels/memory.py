@@ -12,3 +12,13 @@ ALIGNMENT = 64
 def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     memory = np.empty(math.prod(shape) * np.dtype(dtype).itemsize + ALIGNMENT, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.ctypes.data % ALIGNMENT)
+
+
+def frozen(array: NDArray[Any]) -> NDArray[Any]:
+    """A read-only view of the array, or of a copy if it is laid out otherwise."""
+    if not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
+        scattered, array = array, aligned_empty(array.shape, array.dtype)
+        array[...] = scattered
+    view = array.view()
+    view.flags.writeable = False
+    return view

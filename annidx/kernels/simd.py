@@ -141,6 +141,18 @@ def at_address(_: Any, address: Any, count: Any, number_class: Any) -> Any:
 
 
 @intrinsic
+def moved(_: Any, array: Any, address: Any) -> Any:
+    """An array of the same type and shape, at another address."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        view = context.make_array(array)(context, builder, arguments[0])
+        view.data = builder.inttoptr(arguments[1], view.data.type)
+        return view._getvalue()
+
+    return array(array, types.intp), emit
+
+
+@intrinsic
 def address_of(_: Any, array: Any) -> Any:
     """Where an array's first element lies."""
 

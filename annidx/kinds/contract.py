@@ -45,7 +45,6 @@ class Kind(ABC):
     lazily_checked: ClassVar[frozenset[str]] = frozenset()
     """For built-in kinds: the large arrays, and "vectors", whose blocks are checked by the kernels
     that rest a proof on them. All others are checked whole before an instance is made."""
-    has_graph: ClassVar[bool] = False
     takes_narrow_rows: ClassVar[bool] = False
     """Otherwise float16, int8 and uint8 rows are given as a float32 copy, except under hamming."""
 
@@ -74,10 +73,6 @@ class Kind(ABC):
 
         This is the kind's claim of proof: what it neither offers nor discards is certified absent.
         """
-
-    def link(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
-        """If the kind `has_graph`: its arrays, for `calibrate` and `search_probably` to use."""
-        return {}
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         """More arrays, which `search_probably` finds among the others and nothing else needs.

@@ -1,74 +1,22 @@
 """Which rows of each segment a search may return, and what searches them."""
 
 from collections.abc import Hashable
-from typing import NamedTuple
 
 import numpy as np
 
+from annidx.engine.graph.view import view_of
 from annidx.engine.ids import ABSENT
-from annidx.engine.segment import Segment
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.jit.decorators import brief_kernel
 from annidx.jit.fallback import interpreted
-from annidx.kernels.checksums import Guard
-from annidx.kernels.collector import DISCARDED, Collector
-from annidx.kernels.scan import ALL_ROWS, scan_rows
+from annidx.kernels.collector import Collector
 from annidx.payloads.filters import Filter
 from annidx.search.filter_keys import cache_key
+from annidx.search.graph_search import ROWS_PER_NEIGHBOUR, GraphSearch
+from annidx.search.steps import SCAN_UP_TO_SHARE, RowScan, Step, run_steps, step_over
 from annidx.storage.arrays import Array
 
-# When a filter leaves no more than this share of a segment, its index is slower than a scan.
-_SCAN_UP_TO_SHARE = 1 / 80
-_VALUES_PER_SCAN = 1 << 28
 _CACHED_FILTERS, _FEW_IDS = 16, 64
-
-
-@interpreted(lambda call: 2e-7 * len(call.tally))
-@brief_kernel
-def _prove_nothing(tally: Array) -> None:
-    for query in range(len(tally)):
-        tally[query, DISCARDED] = -np.inf
-
-
-class RowScan:
-    """Stands in for a segment and its kind, but takes a list of rows in place of a mask."""
-
-    def __init__(self, segment: Segment, count: int) -> None:
-        self._segment = segment
-        self.batch_size = 1 + _VALUES_PER_SCAN // (1 + count * (segment.vectors.shape[1] + 8))
-
-    @property
-    def searcher(self) -> "RowScan":
-        return self
-
-    calibrated = at_gaps = searcher
-
-    @property
-    def guard(self) -> Guard:
-        return self._segment.guard
-
-    def search(self, queries: Array, best: Collector, rows: Array, eps: float) -> None:
-        scan_rows(self._segment.metric.code, self._segment.vectors, rows, queries, best)
-
-    def search_probably(
-        self, queries: Array, best: Collector, rows: Array, recall: float
-    ) -> bool | None:
-        return self._segment.calibrated.search_rows_probably(queries, best, rows, recall)
-
-
-class Step(NamedTuple):
-    source: Segment | RowScan
-    eligible: Array
-    size: int
-    """How many rows are eligible."""
-
-
-def step_over(segment: Segment, mask: Array) -> Step:
-    count = int(np.count_nonzero(mask))
-    if count <= _SCAN_UP_TO_SHARE * len(mask):
-        return Step(RowScan(segment, count), mask.nonzero()[0], count)
-    mask.flags.writeable = False
-    return Step(segment, ALL_ROWS if count == len(mask) else mask, count)
 
 
 def _step(part: Part, where: Filter | None, key: Hashable, among: Array | None) -> Step:
@@ -88,7 +36,7 @@ def _step(part: Part, where: Filter | None, key: Hashable, among: Array | None) 
 
 def _step_among(part: Part, where: Filter | None, among: Array) -> Step:
     segment = part.segment
-    if where is None and len(among) <= _SCAN_UP_TO_SHARE * len(segment) + _FEW_IDS:
+    if where is None and len(among) <= SCAN_UP_TO_SHARE * len(segment) + _FEW_IDS:
         rows = part.find(among)
         rows.sort()
         rows = rows[: _distinct_rows(rows)]
@@ -115,10 +63,16 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
     is_whole = where is None and among is None
     if is_whole and snapshot.whole_plan:
         return snapshot.whole_plan
-    key = where and cache_key(where)
+    key, plans = where and cache_key(where), snapshot.plans
+    if among is None and (plan := plans.get(key)):
+        return plan
     plan = SearchPlan([_step(part, where, key, among) for part in snapshot.parts], snapshot)
     if is_whole:
         vars(snapshot)["whole_plan"] = plan
+    elif among is None:
+        if len(plans) >= _CACHED_FILTERS:
+            plans.clear()
+        plans[key] = plan
     return plan
 
 
@@ -136,7 +90,7 @@ def plan_of_rows(snapshot: Snapshot, rows: Array) -> "SearchPlan":
 
 
 class SearchPlan:
-    __slots__ = ("_at_gaps", "_steps", "size")
+    __slots__ = ("_at_gaps", "_graph_search", "_sizes", "_steps", "_view", "size")
 
     def __init__(self, steps: list[Step], snapshot: Snapshot) -> None:
         # A sample of queries says where they fall, whatever has been deleted.
@@ -146,7 +100,10 @@ class SearchPlan:
             for (source, eligible, size), base in zip(steps, snapshot.bases, strict=False)
             if size
         ]
-        self.size = sum(step.size for step in steps)
+        self._sizes = [step.size for step in steps if step.size]
+        self._view = view_of(snapshot) if snapshot.graph else None
+        self._graph_search: GraphSearch | None = None
+        self.size = sum(self._sizes)
         """How many rows are eligible."""
 
     @property
@@ -176,14 +133,16 @@ class SearchPlan:
 
     def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
-        for source, eligible, base in self._steps:
-            if guard := source.guard.address:
-                source.guard.count(len(queries))
-            if base or guard:
-                best = Collector(best.distances, best.rows, best.tally, base, guard)
-            if recall is None:
-                source.searcher.search(queries, best, eligible, eps)
-                continue
-            searcher = source.at_gaps if self._at_gaps else source.calibrated
-            if searcher.search_probably(queries, best, eligible, recall) is not True:
-                _prove_nothing(best.tally)
+        steps = self._steps
+        if (
+            recall is not None
+            and self._view
+            and self.size > best.rows.shape[1] * ROWS_PER_NEIGHBOUR
+        ):
+            if self._graph_search is None:
+                self._graph_search = GraphSearch(
+                    self._view, self._steps, self._sizes, self._at_gaps
+                )
+            if not (steps := self._graph_search.run(queries, best, recall)):
+                return
+        run_steps(steps, queries, best, eps, recall, self._at_gaps)

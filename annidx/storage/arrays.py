@@ -6,19 +6,9 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from annidx.kernels.checksums import Blocks
-from annidx.kernels.memory import ALIGNMENT, aligned_empty
+from annidx.kernels.memory import frozen
 
 Array: TypeAlias = NDArray[Any]
-
-
-def frozen(array: Array) -> Array:
-    """A read-only view of the array, or of a copy if it is laid out otherwise."""
-    if not array.flags.c_contiguous or array.ctypes.data % ALIGNMENT:
-        scattered, array = array, aligned_empty(array.shape, array.dtype)
-        array[...] = scattered
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 class Arrays:

@@ -29,7 +29,26 @@ def _from_format_2(checkpoint: Record, files: list[Record]) -> _Catalog:
         for number, (entry, file) in enumerate(zip(checkpoint["segments"], files, strict=True))
     ]
     weights = dict.fromkeys(checkpoint["text_fields"], 1)
-    return {**checkpoint, "segments": segments, "text_fields": weights}, files
+    graphs = {}
+    if segments and "nodes" in segments[0]["fields"]["vector"]["components"]:
+        graphs["vector"] = _graph_of_format_2(checkpoint, files[0]["arrays"]["vectors"])
+    return {**checkpoint, "segments": segments, "text_fields": weights, "graphs": graphs}, files
+
+
+def _graph_of_format_2(checkpoint: Record, vectors: Any) -> Record:
+    """Each segment had a graph. The largest one's becomes the index's, for the others to join."""
+    size = (vectors["shape"] if isinstance(vectors, dict) else vectors.shape)[
+        0
+    ]  # A pickle has arrays.
+    sample = checkpoint["sample_queries"] if checkpoint["metric"] == "ip" else None
+    return {
+        "epoch": 0,
+        "recipe": [1, sample and zlib.crc32(sample[1])],
+        "layers": [0],
+        **dict.fromkeys(("base_size", "base_keys", "next_key"), size),
+        "calibration": [None, None],
+        "calibrated_at": 0,
+    }
 
 
 def _with_own_graph(arrays: Record) -> Record:
@@ -51,8 +70,8 @@ def _segment_of_format_2(checkpoint: Record, entry: Record, file: int, arrays: R
         field["kind"] = [file, layouts["kind"]]
     if "recall" in layouts:  # A layout of 0 was one that a merge had put off.
         field["recall"] = [file, layouts["recall"] and [layouts["recall"], sample]]
-        if entry["kind"][0] == "graph" and layouts["recall"]:
-            field["graph"] = [file, [1, sample if checkpoint["metric"] == "ip" else None]]
+        if file == 0 and layouts["recall"] and "graph/graph" in arrays:
+            field["nodes"] = [None, [0, 0]]
     return {
         "components": own,
         "fields": {"vector": {"kind": entry["kind"], "components": field}},

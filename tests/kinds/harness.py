@@ -34,11 +34,9 @@ def build(kind, vectors, metric="l2", **options):
 
 def calibrated(index, kind, queries=None):
     """The instance, ready for a search by recall."""
-    for step in "link", "calibrate":
-        more = getattr(index, step)(queries, settle_options(find_kind(kind), {}))
-        arrays = {name: frozen(array) for name, array in more.items()}
-        index = type(index)(index.vectors, index.arrays | arrays, index.metric)
-    return index
+    more = index.calibrate(queries, settle_options(find_kind(kind), {}))
+    arrays = {name: frozen(array) for name, array in more.items()}
+    return type(index)(index.vectors, index.arrays | arrays, index.metric)
 
 
 class Found(NamedTuple):

@@ -36,7 +36,7 @@ def next_job(
     """
     new = unindexed(free)
     indexed = [part for part in free if part not in new]
-    if in_background and not _is_in_use(snapshot) and _scan_backlog(new) < _WORTH_INDEXING:
+    if in_background and not _is_in_use(snapshot) and scan_backlog(new) < _WORTH_INDEXING:
         new = [part for part in new if part.segment.was_indexed]
     incoming = rows_of(new)
     along = _due(snapshot, indexed, incoming, most)
@@ -62,10 +62,10 @@ def backlog(snapshot: Snapshot, parts: list[Part]) -> float:
     """The work on these parts, as a share of what may wait without slowing the writers."""
     unmerged = len(next_job(snapshot, parts, math.inf, in_background=False)) / BACKLOG_UNMERGED
     # Steeply, since waits are measured by small merges, and it is large ones that fall behind.
-    return max(_scan_backlog(unindexed(parts)), unmerged**4)
+    return max(scan_backlog(unindexed(parts)), unmerged**4)
 
 
-def _scan_backlog(new: list[Part]) -> float:
+def scan_backlog(new: list[Part]) -> float:
     return max(len(new) / BACKLOG_SEGMENTS, sum(map(cost, new)) / BACKLOG_BYTES)
 
 

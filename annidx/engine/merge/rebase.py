@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import ABSENT
 from annidx.engine.rows import Rows
 from annidx.engine.segment_building import under_settings
@@ -24,6 +25,9 @@ def rebased(before: Snapshot, after: Snapshot, now: Snapshot) -> Snapshot | None
     sources = [version for version in old if version not in new]
     if not now.settings.equals(before.settings) or any(one not in current for one in sources):
         return None
+    if not _graph_applies(before, after, now):
+        return None
+    now = replace(now, graph=_graph_rebased(before.graph, after.graph, now.graph))
     gone = [_ids_deleted(old[version], current[version]) for version in sources]
     if before.buffer and not after.buffer:
         for rows in before.buffer.pieces():
@@ -44,6 +48,32 @@ def rebased(before: Snapshot, after: Snapshot, now: Snapshot) -> Snapshot | None
     return now.rearranged(
         kept + made, Part(WriteBuffer(buffered, now.settings)) if buffered else None
     )
+
+
+def graph_version(snapshot: Snapshot) -> Hashable:
+    return snapshot.graph and snapshot.graph.version
+
+
+def _graph_applies(before: Snapshot, after: Snapshot, now: Snapshot) -> bool:
+    """A graph that was built in bulk replaces any other. Other changes need their own."""
+    old, new, current = before.graph, after.graph, now.graph
+    if new is old or not (old and new) or new.epoch != old.epoch:
+        return True
+    if new.version != old.version:
+        return graph_version(now) == old.version
+    return current is not None and current.epoch == old.epoch
+
+
+def _graph_rebased(
+    old: StoredGraph | None, new: StoredGraph | None, current: StoredGraph | None
+) -> StoredGraph | None:
+    if new is old:
+        return current
+    if not (old and new and current) or new.epoch != old.epoch:
+        return new
+    nodes = current if new.version == old.version else new
+    tables = current if new.calibration is old.calibration else new
+    return replace(nodes, calibration=tables.calibration, calibrated_at=tables.calibrated_at)
 
 
 def _by_version(snapshot: Snapshot) -> dict[Hashable, Part]:

@@ -6,7 +6,6 @@ can be told from the newest snapshot, and whoever writes next takes up what a de
 """
 
 import logging
-import math
 import threading
 import weakref
 from collections.abc import Callable, Hashable, Iterator
@@ -18,9 +17,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 from annidx.engine import builder
 from annidx.engine.claims import Claims
-from annidx.engine.merge import policy
+from annidx.engine.merge import jobs, policy
+from annidx.engine.merge.jobs import Job
 from annidx.engine.merge.pacing import Pace
-from annidx.engine.merge.rebase import rebased
+from annidx.engine.merge.rebase import graph_version, rebased
 from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
@@ -36,11 +36,10 @@ Change: TypeAlias = Callable[[Snapshot, SegmentWriter], Snapshot]
 
 # In an index this small the writer does the work, which keeps its results free of any race.
 SMALL_INDEX_BYTES = 1 << 20
-THREADS = 3
+THREADS = jobs.MOST_MERGES + 2  # The graph's nodes and its calibration each have one.
 RETRY_SECONDS = 30.0
 # Each segment costs a descriptor, and neither a transaction nor a failing job lets them merge.
 MOST_UNINDEXED = 48
-_SHARE_BESIDE = 1 / 2  # Of a running job's rows, which a job beside it may have.
 _PUBLISHING_SECONDS = 2.0
 _POLL_SECONDS, _POLLS_PER_LOOK_AT_THE_LOCK = 0.005, 200
 
@@ -67,7 +66,7 @@ class Merger:
     def _start_afresh(self) -> None:
         self._has_written = False
         self._planning = threading.Lock()
-        self._jobs: dict[Claims, list[Part]] = {}
+        self._jobs: dict[Claims, Job] = {}
         self._threads: list[threading.Thread] = []
 
     @contextmanager
@@ -125,7 +124,7 @@ class Merger:
             self._is_stopped = True
 
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
-        failures = [self._failed.get(part.identity) for part in snapshot.flushed]
+        failures = [self._failed.get(file.identity) for file in snapshot.files]
         return {
             "unindexed": policy.rows_of(policy.unindexed(snapshot.flushed)),
             "merging": len(self._jobs),
@@ -191,9 +190,7 @@ class Merger:
 
     def _backlog(self) -> float:
         with suppress(AnnidxError):
-            snapshot, set_aside = self._store.read(), self._set_aside()
-            parts = [part for part in snapshot.flushed if part.identity not in set_aside]
-            return policy.backlog(snapshot, parts)
+            return jobs.backlog(self._store.read(), self._set_aside())
         return 0.0
 
     def _claim_all(self, claims: Claims) -> Snapshot:
@@ -231,12 +228,9 @@ class Merger:
 
     def _plan(
         self, snapshot: Snapshot, excluded: set[Hashable], *, in_background: bool
-    ) -> list[Part]:
-        jobs = list(self._jobs.values())
-        excluded = excluded.union(part.identity for job in jobs for part in job)
-        free = [part for part in snapshot.flushed if part.identity not in excluded]
-        most = _SHARE_BESIDE * min(map(policy.rows_of, jobs), default=math.inf)
-        return policy.next_job(snapshot, free, most, in_background=in_background)
+    ) -> Job | None:
+        running = list(self._jobs.values())
+        return jobs.next_job(snapshot, running, excluded, in_background=in_background)
 
     def _work_in_background(self) -> None:
         with blas_limited(1):  # OpenBLAS can hang if a thread forks while its own are busy.
@@ -246,38 +240,35 @@ class Merger:
     def _work(self, *, in_background: bool) -> None:
         taken: set[Hashable] = set()
         while not self._is_stopped:
-            parts: list[Part] = []
+            job = None
             try:
                 with self._claiming() as claims:
                     with self._planning:
-                        snapshot = self._store.read()
-                        parts = self._plan(
-                            snapshot, taken | self._set_aside(), in_background=in_background
-                        )
-                        self._jobs[claims] = parts
-                        if not parts:
-                            del self._jobs[claims]
+                        snapshot, excluded = self._store.read(), taken | self._set_aside()
+                        if not (job := self._plan(snapshot, excluded, in_background=in_background)):
                             return
-                    if lost := [p.identity for p in parts if not claims.take(p.identity)]:
+                        self._jobs[claims] = job
+                    if lost := [identity for identity in job.claims if not claims.take(identity)]:
                         taken.update(lost)
                     else:
-                        self._run(claims, parts, in_background=in_background)
+                        self._run(claims, job, snapshot, in_background=in_background)
             except LockTimeoutError:
                 return  # The writer that has the lock will find the work still due.
             except Exception as error:
-                self._report(error, parts)
-                if not parts:
+                self._report(error, job)
+                if not job:
                     return
 
-    def _run(self, claims: Claims, planned: list[Part], *, in_background: bool) -> None:
+    def _run(self, claims: Claims, job: Job, planned: Snapshot, *, in_background: bool) -> None:
         before, started = self._store.read(), monotonic()
-        current = {part.identity: part for part in before.flushed}
-        if any(part.identity not in current for part in planned):
+        current = {part.segment.version: part for part in before.flushed}
+        is_stale = job.files and graph_version(before) != graph_version(planned)
+        if is_stale or any(part.segment.version not in current for part in job.parts):
             claims.close()
             self._sweep()
             return
-        parts = [current[part.identity] for part in planned]
-        after = builder.rebuilt(before, parts, claims.write_arrays, in_background)
+        parts = [current[part.segment.version] for part in job.parts]
+        after = job.run(before, parts, claims.write_arrays)
         self._pace.record(policy.rows_of(parts), monotonic() - started)
         self._publish(claims, before, after, in_background=in_background)
 
@@ -322,17 +313,19 @@ class Merger:
                 ):
                     raise
 
-    def _report(self, error: Exception, parts: list[Part]) -> None:
-        """Set the job's segments aside for a while; only the old ones, if it had any."""
+    def _report(self, error: Exception, job: Job | None) -> None:
+        """Set aside for a while the job's graph, or else its segments: the old ones, if any."""
         # A handler may keep the record, which must not keep the merge's memory and files.
         _log.error("a merge of %s failed, and nothing is lost", str(self), exc_info=error)
         clear_our_frames(error)
         failure = _Failure(f"{type(error).__name__}: {error}", monotonic() + RETRY_SECONDS)
-        blamed = [part for part in parts if part.segment.has_current_kind] or parts
+        parts = job.parts if job else []
+        old = [part.identity for part in parts if part.segment.has_current_kind]
+        blamed = (job and job.files) or old or [part.identity for part in parts]
         with self._planning:
             kept = self._set_aside()
             recent = {key: earlier for key, earlier in self._failed.items() if key in kept}
-            self._failed = recent | {part.identity: failure for part in blamed}
+            self._failed = recent | dict.fromkeys(blamed, failure)
             self._failures += 1
 
 

@@ -14,6 +14,8 @@ from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.layout import DEGREE, fetch, read
 from annidx.kinds.graph.prune import MOST_CANDIDATES, Pool, choose
 
+_MOST_REPAIR_CANDIDATES = 128
+
 
 @helper
 def _add(nodes: Array, pool: Pool, row: int, count: int, other: int) -> int:
@@ -29,6 +31,16 @@ def _add(nodes: Array, pool: Pool, row: int, count: int, other: int) -> int:
 
 
 @routine
+def score_pool(nodes: Array, node: Array, pool: Pool, count: int) -> None:
+    """Score the candidates by their distances from a node."""
+    decode_into(node, read(node, layout.SCALE), pool.point)
+    weights, bias = weigh(pool.point, pool.weights), read(node, layout.BIAS)
+    for at in range(count):
+        other = nodes[pool.rows[at]]
+        pool.scores[at] = node_score(other, product(other, weights), bias)
+
+
+@routine
 def _choose_edges(
     nodes: Array,
     whole: Pool,
@@ -40,17 +52,13 @@ def _choose_edges(
 ) -> None:
     pool = by_reference(whole)
     for row in range(first, first + len(neighbours)):
-        node, count, others = nodes[row], 0, sources[starts[row] : starts[row + 1]]
+        count, others = 0, sources[starts[row] : starts[row + 1]]
         for found in candidates[row]:
             if found != row:
                 count = _add(nodes, pool, row, count, found)
         for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - count)):
             count = _add(nodes, pool, row, count, others[at])
-        decode_into(node, read(node, layout.SCALE), pool.point)
-        weights, bias = weigh(pool.point, pool.weights), read(node, layout.BIAS)
-        for at in range(count):
-            other = nodes[pool.rows[at]]
-            pool.scores[at] = node_score(other, product(other, weights), bias)
+        score_pool(nodes, nodes[row], pool, count)
         choose(nodes, row, pool, count, neighbours[row - first])
 
 
@@ -66,6 +74,66 @@ def choose_edges(
 ) -> None:
     """Write the lists of the rows from `first` on, from their candidates and their `sources`."""
     _choose_edges(nodes, pool, candidates, starts, sources, first, neighbours)
+
+
+@routine
+def _repair(
+    codes: Array,
+    whole: Pool,
+    lists: Array,
+    heirs: Array,
+    sources: Array,
+    first: int,
+    neighbours: Array,
+) -> None:
+    pool = by_reference(whole)
+    for row in range(first, first + len(neighbours)):
+        old, own, count, lost = lists[sources[row]], neighbours[row - first], 0, 0
+        for target in old:
+            if heirs[target] < 0:
+                lost += 1
+            else:
+                count = _add(codes, pool, row, count, heirs[target])
+        # The neighbours of the lost take turns, so that each has a share of the room.
+        for edge in range(DEGREE if lost else 0):
+            for target in old:
+                if heirs[target] < 0 and count < _MOST_REPAIR_CANDIDATES:
+                    other = heirs[lists[target, edge]]
+                    count = _add(codes, pool, row, count, other) if other >= 0 else count
+        if lost:
+            score_pool(codes, codes[row], pool, count)
+            choose(codes, row, pool, count, own)
+        for edge in range(0 if lost else DEGREE):
+            own[edge] = pool.rows[edge] if edge < count else row
+
+
+@lean_kernel
+def repair_edges(
+    codes: Array,
+    pool: Pool,
+    lists: Array,
+    heirs: Array,
+    sources: Array,
+    first: int,
+    neighbours: Array,
+) -> None:
+    """Write the lists of the rows from `first` on, from the old lists of their `sources`.
+
+    `heirs` has the new number of each old node, or −1. A row that has lost neighbours chooses
+    again, among the others and the neighbours of those (after FreshDiskANN: Singh et al., 2021).
+    """
+    _repair(codes, pool, lists, heirs, sources, first, neighbours)
+
+
+@lean_kernel
+def find_heads(following: Array, heads: Array) -> None:
+    """Given the next copy of each node, write the first of its chain over its own number."""
+    for node in range(len(following)):
+        heads[following[node]] = -1 if following[node] else heads[0]
+    for head in range(len(following)):
+        node = following[head] if heads[head] == head else 0
+        while node and heads[node] < 0:
+            heads[node], node = head, following[node]
 
 
 @lean_kernel

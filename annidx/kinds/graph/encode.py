@@ -1,11 +1,13 @@
 """Writing the nodes that `layout` describes."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from annidx.jit.decorators import Array, helper, kernel, routine
+from annidx.jit.decorators import Array, helper, kernel, lean_kernel, routine
 from annidx.kernels import simd
+from annidx.kernels.memory import aligned_empty
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import decode
 from annidx.kinds.graph.layout import CHUNK, DEGREE, fetch, read, write
@@ -88,49 +90,134 @@ def _encode_signs(
     return length, simd.total(along), simd.total(with_signs)
 
 
-@kernel
-def encode_edges(nodes: Array, dim: int, neighbours: Array, start: int, stop: int) -> None:
-    """Write the edges of these nodes. An edge that leads back to its node is unused."""
-    points, figures = simd.aligned(np.empty((DEGREE + 3, dim), np.float32)), np.empty((3, DEGREE))
-    mean, anchor, node_bytes = points[DEGREE], points[DEGREE + 1], nodes.view(np.uint8)
-    lengths, offsets, with_signs = figures[0], figures[1], figures[2]
-    for row in range(start, stop):
-        node, targets, count = nodes[row], neighbours[row], 0
-        for target in neighbours[min(row + 1, stop - 1)]:
-            fetch(nodes, target, 0, layout.edges_at(dim))
-        while count < DEGREE and targets[count] != row:
-            other = nodes[targets[count]]
-            decode_into(other, read(other, layout.SCALE), points[count])
-            count += 1
-        for j in range(0, dim, CHUNK):
-            sums = simd.splat(np.float32(0), CHUNK)
-            for edge in range(count):
-                sums += simd.load(points[edge], j, CHUNK)
-            simd.store(mean, j, sums * simd.splat(np.float32(1 / max(count, 1)), CHUNK))
-        decode_into(node, np.float32(1), anchor)
-        scale = np.float32(_dot(anchor, mean) / _dot(anchor, anchor))
-        decode_into(node, scale, anchor)
-        write(node, layout.ANCHOR_SCALE, scale)
+class Room(NamedTuple):
+    """What writing a node's edges works in."""
 
-        signs, length_unit = node_bytes[row, 4 * layout.signs_at(dim) :], 1e-30
+    points: Array  # Those of the neighbours, their mean, and the anchor.
+    figures: Array  # For each edge: its length factor, its offset, and a product with its signs.
+
+
+def new_room(dim: int) -> Room:
+    return Room(aligned_empty((DEGREE + 2, dim), np.float32), np.empty((3, DEGREE)))
+
+
+@helper
+def _write_offset(node: Array, edge: int, steps: int) -> None:
+    simd.at_address(simd.address_of(node) + 4 * layout.OFFSETS, DEGREE, np.int8)[edge] = steps
+
+
+@helper
+def _measure_edge(
+    node: Array, edge: int, other: Array, point: Array, is_ip: bool, room: Room
+) -> None:
+    """Write the edge's signs and its figures, given the other node's point and the anchor."""
+    start = simd.address_of(node) + 4 * layout.signs_at(len(point))
+    signs = simd.at_address(start, 4 * len(point), np.uint8)
+    length, along, with_signs = _encode_signs(point, room.points[DEGREE + 1], signs, edge)
+    offset = (1.0 if is_ip else read(other, layout.BIAS)) - 2 * along
+    room.figures[0, edge], room.figures[1, edge], room.figures[2, edge] = length, offset, with_signs
+
+
+@routine
+def write_edges(
+    node: Array, own: int, codes: Array, picks: Array, numbers: Array, is_ip: bool, room: Room
+) -> None:
+    """Give the node numbered `own` edges to those rows of `codes`, which have these numbers."""
+    points, count = room.points, len(picks)
+    mean, anchor, dim = points[DEGREE], points[DEGREE + 1], points.shape[1]
+    lengths, offsets, with_signs = room.figures[0], room.figures[1], room.figures[2]
+    for edge in range(count):
+        other = codes[picks[edge]]
+        decode_into(other, read(other, layout.SCALE), points[edge])
+    for j in range(0, dim, CHUNK):
+        sums = simd.splat(np.float32(0), CHUNK)
         for edge in range(count):
-            lengths[edge], along, with_signs[edge] = _encode_signs(
-                points[edge], anchor, signs, edge
-            )
-            offsets[edge] = read(nodes[targets[edge]], layout.BIAS) - 2 * along
-            length_unit = max(length_unit, lengths[edge] / 255)
-        least, most = 1e30, -1e30
-        for edge in range(DEGREE):
-            length = int(lengths[edge] / length_unit + 0.5) if edge < count else 0
-            target = targets[edge] if edge < count else min(row, layout.ROW_MASK)
-            node[layout.edges_at(dim) + edge] = length << layout.ROW_BITS | target
-            if edge < count:
-                offsets[edge] += 2 * length * length_unit * with_signs[edge]
-                least, most = min(least, offsets[edge]), max(most, offsets[edge])
-        base, unit = 0.5 * (least + most), max((most - least) / 254, 1e-30)
-        for edge in range(DEGREE):
-            offset = math.floor((offsets[edge] - base) / unit + 0.5) if edge < count else 127
-            node_bytes[row, 4 * layout.OFFSETS + edge] = offset & 255
-        write(node, layout.OFFSET_BASE, base)
-        write(node, layout.OFFSET_UNIT, unit)
-        write(node, layout.LENGTH_UNIT, length_unit)
+            sums += simd.load(points[edge], j, CHUNK)
+        simd.store(mean, j, sums * simd.splat(np.float32(1 / max(count, 1)), CHUNK))
+    decode_into(node, np.float32(1), anchor)
+    scale = np.float32(_dot(anchor, mean) / _dot(anchor, anchor))
+    decode_into(node, scale, anchor)
+    write(node, layout.ANCHOR_SCALE, scale)
+
+    length_unit = 1e-30
+    for edge in range(count):
+        _measure_edge(node, edge, codes[picks[edge]], points[edge], is_ip, room)
+        length_unit = max(length_unit, lengths[edge] / 255)
+    least, most = 1e30, -1e30
+    for edge in range(DEGREE):
+        length = int(lengths[edge] / length_unit + 0.5) if edge < count else 0
+        target = numbers[edge] if edge < count else min(own, layout.ROW_MASK)
+        node[layout.edges_at(dim) + edge] = length << layout.ROW_BITS | target
+        if edge < count:
+            offsets[edge] += 2 * length * length_unit * with_signs[edge]
+            least, most = min(least, offsets[edge]), max(most, offsets[edge])
+    base, unit = 0.5 * (least + most), max((most - least) / 254, 1e-30)
+    for edge in range(DEGREE):
+        offset = math.floor((offsets[edge] - base) / unit + 0.5) if edge < count else 127
+        _write_offset(node, edge, offset)
+    write(node, layout.OFFSET_BASE, base)
+    write(node, layout.OFFSET_UNIT, unit)
+    write(node, layout.LENGTH_UNIT, length_unit)
+
+
+@routine
+def replace_edge(
+    node: Array, edge: int, other: Array, number: int, is_ip: bool, room: Room
+) -> bool:
+    """Point one edge at another node. If that does not fit the node's units, the edge is spoilt."""
+    point, length_unit = room.points[0], read(node, layout.LENGTH_UNIT)
+    decode_into(other, read(other, layout.SCALE), point)
+    decode_into(node, read(node, layout.ANCHOR_SCALE), room.points[DEGREE + 1])
+    _measure_edge(node, edge, other, point, is_ip, room)
+    if not room.figures[0, edge] < 255.5 * length_unit:
+        return False
+    length = int(room.figures[0, edge] / length_unit + 0.5)
+    offset = room.figures[1, edge] + 2 * length * length_unit * room.figures[2, edge]
+    steps = (offset - read(node, layout.OFFSET_BASE)) / read(node, layout.OFFSET_UNIT)
+    if not abs(steps) < 127.5:
+        return False
+    node[layout.edges_at(len(point)) + edge] = length << layout.ROW_BITS | number
+    _write_offset(node, edge, math.floor(steps + 0.5))
+    return True
+
+
+@lean_kernel
+def encode_edges(
+    nodes: Array, codes: Array, neighbours: Array, first: int, is_ip: bool, room: Room
+) -> None:
+    """Write the edges of nodes that are numbered from `first` on. A list ends at its own number."""
+    for row in range(len(nodes)):
+        targets, count = neighbours[row], 0
+        for target in neighbours[min(row + 1, len(nodes) - 1)]:
+            fetch(codes, target, 0, layout.edges_at(room.points.shape[1]))
+        while count < DEGREE and targets[count] != first + row:
+            count += 1
+        write_edges(nodes[row], first + row, codes, targets[:count], targets, is_ip, room)
+
+
+@lean_kernel
+def encode_entry(entry: Array, codes: Array, numbers: Array, is_ip: bool, room: Room) -> None:
+    """Write an entry node that leads to 32 nodes, given their codes. Its own is of their mean."""
+    point, mean, picks = room.points[0], room.points[1], simd.on_stack(DEGREE, np.int32)
+    for j in range(len(mean)):
+        mean[j] = 0
+    for edge in range(DEGREE):
+        decode_into(codes[edge], read(codes[edge], layout.SCALE), point)
+        picks[edge] = edge
+        for j in range(len(mean)):
+            mean[j] += point[j] / DEGREE
+    write(entry, layout.SCALE, _encode_point(mean, entry, point))
+    write_edges(entry, 0, codes, picks, numbers, is_ip, room)
+
+
+@helper
+def squared_norm(node: Array, point: Array) -> np.float32:
+    """That of a node's point, which under ip it does not store. `point` is spoilt."""
+    decode_into(node, read(node, layout.SCALE), point)
+    return np.float32(_dot(point, point) - len(point) * read(node, layout.ERROR) ** 2)
+
+
+@lean_kernel
+def restore_norms(codes: Array, point: Array) -> None:
+    for row in range(len(codes)):
+        write(codes[row], layout.BIAS, squared_norm(codes[row], point))

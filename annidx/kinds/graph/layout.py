@@ -1,14 +1,14 @@
 """The stored arrays of a graph. This is part of the file format.
 
-`nodes` is uint32, with a node for each row and then the *entry nodes*, whose edges lead to one row
-of each leaf of the tree. For points of `dim` coordinates a node has, in this order:
+A *node* is a row of uint32. Each vector has one, and the edges of a few more, the *entry nodes*,
+lead to all parts of the graph. For points of `dim` coordinates a node has, in this order:
 
 header   8 words, the fields below; all but NEXT_COPY are float32.
 offsets  32 int8, one for each edge.
 code     The row's point at 4 bits a coordinate. It decodes to SCALE · (code − 7.5). Of each 32
          bytes, the low halves hold 32 coordinates and the high halves the next 32. It is padded
          to 64 bytes. An entry node has the code of the mean of its neighbours.
-edges    32 words: a neighbour's row in the low 24 bits, and its length factor in the high 8. An
+edges    32 words: a neighbour's number in the low 24 bits, and its length factor in the high 8. An
          unused edge leads back to the node.
 signs    For each 8 coordinates, 32 bytes: the signs of each neighbour less the anchor.
 
@@ -30,9 +30,10 @@ CHUNK = 64  # Points are padded to a multiple of this.
 MOST_DIM = 8192  # Sums over more would overflow 16 bits.
 ROW_BITS = 24
 ROW_MASK = (1 << ROW_BITS) - 1
+MOST_NODES = ROW_MASK - (1 << 16)  # The entry nodes take numbers too, while they are made.
 
 # BIAS is the point's squared norm, or 1 under ip. ERROR is that of the code, per coordinate.
-# NEXT_COPY is a later row that is equal to this one, or 0. Only the first of equal rows has edges.
+# NEXT_COPY is another node with an equal code, or 0. Only the first of such a chain has edges.
 SCALE, BIAS, ERROR, NEXT_COPY, ANCHOR_SCALE, OFFSET_BASE, OFFSET_UNIT, LENGTH_UNIT = range(8)
 OFFSETS, CODE = 8, 16
 
@@ -61,6 +62,12 @@ def read(node: Array, field: int) -> np.float32:
 @helper
 def write(node: Array, field: int, value: float | np.float32) -> None:
     node[field] = np.float32(value).view(np.uint32)
+
+
+@helper
+def fetch_words(node: Array, start: int, stop: int) -> None:
+    for word in range(start, stop, 16):
+        simd.prefetch(node, word)
 
 
 @helper

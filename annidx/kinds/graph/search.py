@@ -1,156 +1,226 @@
-"""The search kernels: scores choose a few rows, and true distances rank them."""
+"""The search kernels: scores choose a few nodes, and their rows' true distances rank them."""
 
 import numpy as np
 
-from annidx.jit.decorators import Array, helper, lean_kernel, routine
-from annidx.jit.reference import by_reference
-from annidx.kernels.collector import Collector, is_eligible, measure, spend, threshold
+from annidx.jit.decorators import Array, brief_kernel, helper, lean_kernel, routine
+from annidx.jit.fallback import with_fallback
+from annidx.jit.reference import kept_reference
+from annidx.kernels import simd
+from annidx.kernels.collector import Collector, discard, measure, spend, threshold
 from annidx.kernels.distances import dot, fetch_row, touch_row
+from annidx.kernels.memory import frozen
 from annidx.kernels.metrics import L2
-from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
-from annidx.kinds.graph.layout import fetch
+from annidx.kinds.graph.layout import ROW_BITS, ROW_MASK, fetch_words
 from annidx.kinds.graph.space import Space, place
-from annidx.kinds.graph.walk import SearchParameters, Walk, admit, explore, floor_of, next_copy
+from annidx.kinds.graph.walk import (
+    BASE,
+    GUARD,
+    NO_ITEM,
+    VECTORS,
+    Graph,
+    SearchParameters,
+    Walk,
+    admit,
+    explore,
+    floor_of,
+    is_eligible,
+    item_of,
+    new_walk,
+    next_copy,
+    node_at,
+)
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
-_NODES_PER_BUDGET = 20  # Few walks end sooner.
+NODES_PER_BUDGET = 20  # Few walks end sooner.
 _ROWS_AHEAD, _NODES_AHEAD = 2, 12
+_SECONDS_PER_VALUE, _SECONDS_TO_COMPILE = 2e-9, 6.0
+
+
+def _example_walk() -> Walk:
+    def of(dtype: str, axes: int = 1) -> Array:
+        return frozen(np.zeros((1,) * axes, dtype))
+
+    space = Space(of("f8"), of("f8"), of("f8", 2), of("f8"), of("f4", 2), of("f4", 2))
+    return new_walk(Graph(0, of("i8"), of("u4"), of("u4"), of("u4", 2), space), 0, 0)
+
+
+_keep, kept = kept_reference(_example_walk())
+
+
+@brief_kernel
+def keep_walk(room: Array, walk: Walk) -> None:
+    """Copy a walk into the buffer that the other kernels take in its place."""
+    _keep(room, walk)
 
 
 @routine
 def _place_query(
-    metric: int, space: Space, walk: Walk, queries: Array, query: int, best: Collector
+    metric: int, walk: Walk, queries: Array, query: int, best: Collector
 ) -> tuple[np.float32, float]:
     """Returns the point's squared norm, and the collector's threshold as a score."""
     for j in range(queries.shape[1]):
         walk.values[j] = queries[query, j]
-    factor, offset = place(metric, space, walk.values, True, walk.spare, walk.point)
+    factor, offset = place(metric, walk.graph.space, walk.values, True, walk.spare, walk.point)
     last = threshold(best, query)
-    return np.float32(dot(walk.point, walk.point)), factor * (
-        last * last if metric == L2 else last
-    ) + offset
+    ceiling = factor * (last * last if metric == L2 else last) + offset
+    return np.float32(dot(walk.point, walk.point)), ceiling
 
 
 @helper
-def _shortlist(vectors: Array, rows: Array, floors: Array, last: float, chosen: Array) -> int:
-    """Write the rows whose floors are within the score to beat, and return their number."""
-    count = 0
-    for at in range(len(rows)):
-        chosen[count] = rows[at]
-        count += floors[at] <= last
+def _vectors_of(walk: Walk, segments: Array, like: Array, number: int) -> tuple[Array, int]:
+    """The vectors of a node's segment and its row there, or any row if it has no item."""
+    item = item_of(walk, number)
+    item *= item != NO_ITEM
+    return simd.moved(like, segments[np.uint64(item >> ROW_BITS), VECTORS]), item & ROW_MASK
+
+
+@routine
+def _rerank(
+    metric: int,
+    walk: Walk,
+    segments: Array,
+    like: Array,
+    numbers: Array,
+    floors: Array,
+    last: float,
+    copies: int,
+    queries: Array,
+    query: int,
+    best: Collector,
+) -> None:
+    """Measure the nodes whose floors are within the score to beat, and so many copies of each."""
+    discard(best, query, -np.inf)  # Nothing is proved.
+    chosen, count = simd.at_address(simd.address_of(floors), len(floors), np.int32), 0
+    for at in range(len(numbers)):
+        is_near, chosen[count] = floors[at] <= last, numbers[at]
+        count += is_near
     for at in range(count):
-        touch_row(vectors, chosen[at])
-    for at in range(min(count, _ROWS_AHEAD)):
-        fetch_row(vectors, chosen[at])
-    return count
+        vectors, row = _vectors_of(walk, segments, like, chosen[at])
+        touch_row(vectors, row)
+    for at in range(-_ROWS_AHEAD, count):
+        if at + _ROWS_AHEAD < count:
+            vectors, row = _vectors_of(walk, segments, like, chosen[at + _ROWS_AHEAD])
+            fetch_row(vectors, row)
+        number, wanted, steps = chosen[max(at, 0)], copies * (at >= 0), 0
+        while wanted:
+            if is_eligible(walk, segments, number):
+                segment = segments[np.uint64(item_of(walk, number) >> ROW_BITS)]
+                own = Collector(
+                    best.distances, best.rows, best.tally, segment[BASE], segment[GUARD]
+                )
+                vectors, row = _vectors_of(walk, segments, like, number)
+                measure(metric, vectors, row, queries, query, own)
+                wanted -= 1
+            number, steps = next_copy(walk, number, steps), steps + 1
+            wanted *= number != 0
 
 
 @routine
 def _walk(
     metric: int,
-    space: Space,
-    whole: Walk,
-    vectors: Array,
-    eligible: Array,
+    room: Array,
+    segments: Array,
+    like: Array,
+    settings: Array,
     queries: Array,
     best: Collector,
-    budget: float,
-    most: int,
-    fewest_eligible: float,
     start: int,
 ) -> int:
-    walk, k = by_reference(whole), best.rows.shape[1]
+    walk, k = kept(room), best.rows.shape[1]
+    budget, most, fewest_eligible = settings[0], int(settings[1]), settings[2]
+    entries = walk.graph.entries
     for query in range(start, len(queries)):
-        bias, ceiling = _place_query(metric, space, walk, queries, query, best)
+        bias, ceiling = _place_query(metric, walk, queries, query, best)
+        fewest = int(NODES_PER_BUDGET * budget)
         parameters = SearchParameters(
-            k, budget, int(_NODES_PER_BUDGET * budget), most, fewest_eligible, ceiling, _WALK_DOUBT
+            k, budget, fewest, most, fewest_eligible, ceiling, _WALK_DOUBT
         )
-        taken, last = explore(walk, bias, eligible, parameters)
+        taken, last = explore(walk, bias, segments, parameters)
         # The entry nodes are always in cache, and cost about a quarter.
-        spend(best, query, 0, (taken + (len(walk.nodes) - walk.size >> 2)) * walk.nodes.strides[0])
+        spend(best, query, 0, (taken + (len(entries) >> 2)) * entries.strides[0])
         if not last < np.inf:
             return query
-        rows = walk.taken[: _shortlist(vectors, walk.taken[:taken], walk.floors, last, walk.taken)]
-        for at in range(len(rows)):
-            fetch_row(vectors, rows[min(at + _ROWS_AHEAD, len(rows) - 1)])
-            row, wanted = rows[at], k  # No answer holds more than k copies.
-            while wanted:
-                if is_eligible(eligible, row):
-                    measure(metric, vectors, row, queries, query, best)
-                    wanted -= 1
-                row = next_copy(walk, row)
-                if not row:
-                    break
+        # No answer holds more than k copies.
+        _rerank(
+            metric,
+            walk,
+            segments,
+            like,
+            walk.taken[:taken],
+            walk.floors,
+            last,
+            k,
+            queries,
+            query,
+            best,
+        )
     return len(queries)
 
 
-@scanned_until_compiled(6.0)
+@with_fallback(
+    lambda *arguments: arguments[-1],
+    lambda call: _SECONDS_PER_VALUE * call.like.size * len(call.queries),
+    _SECONDS_TO_COMPILE,
+)
 @lean_kernel
 def walk_graph(
     metric: int,
-    space: Space,
-    walk: Walk,
-    vectors: Array,
-    eligible: Array,
+    room: Array,
+    segments: Array,
+    like: Array,
+    settings: Array,
     queries: Array,
     best: Collector,
-    budget: float,
-    most: int,
-    fewest_eligible: float,
     start: int,
 ) -> int:
-    """Answer the queries from `start` on, up to the first that is given up. Returns its number."""
-    return _walk(
-        metric, space, walk, vectors, eligible, queries, best, budget, most, fewest_eligible, start
-    )
+    """Answer the queries from `start` on, up to the first that is given up. Returns its number.
+
+    `like` is the vectors of any segment. The settings are the budget, the most nodes to take, and
+    the least share of them that must be eligible.
+    """
+    return _walk(metric, room, segments, like, settings, queries, best, start)
 
 
 @routine
 def _scan(
     metric: int,
-    space: Space,
-    whole: Walk,
-    vectors: Array,
-    rows: Array,
+    room: Array,
+    segments: Array,
+    like: Array,
+    numbers: Array,
     queries: Array,
     best: Collector,
     floors: Array,
-    chosen: Array,
 ) -> None:
-    walk, k = by_reference(whole), best.rows.shape[1]
-    nodes, words = walk.nodes, layout.edges_at(len(walk.point))
+    walk, k = kept(room), best.rows.shape[1]
+    words = layout.edges_at(len(walk.point))
     for query in range(len(queries)):
-        bias, last = _place_query(metric, space, walk, queries, query, best)
+        bias, last = _place_query(metric, walk, queries, query, best)
         weights, held = weigh(walk.point, walk.weights), 0
-        for at in range(len(rows)):
-            fetch(nodes, rows[min(at + _NODES_AHEAD, len(rows) - 1)], 0, words)
-            node = nodes[rows[at]]
+        for at in range(len(numbers)):
+            fetch_words(node_at(walk, numbers[min(at + _NODES_AHEAD, len(numbers) - 1)]), 0, words)
+            node = node_at(walk, numbers[at])
             score = node_score(node, product(node, weights), bias)
             floors[at] = floor_of(node, score, _SCAN_DOUBT)
             if score < last:
                 held = admit(walk, float(score), k, held)
                 last = min(last, walk.nearest[0]) if held == k else last
-        spend(best, query, 0, len(rows) * 4 * words)
-        near = chosen[: _shortlist(vectors, rows, floors, last, chosen)]
-        for at in range(len(near)):
-            fetch_row(vectors, near[min(at + _ROWS_AHEAD, len(near) - 1)])
-            measure(metric, vectors, near[at], queries, query, best)
+        spend(best, query, 0, len(numbers) * 4 * words)
+        _rerank(metric, walk, segments, like, numbers, floors, last, 1, queries, query, best)
 
 
-@scanned_until_compiled(3.0)
 @lean_kernel
 def scan_codes(
     metric: int,
-    space: Space,
-    walk: Walk,
-    vectors: Array,
-    rows: Array,
+    room: Array,
+    segments: Array,
+    like: Array,
+    numbers: Array,
     queries: Array,
     best: Collector,
     floors: Array,
-    chosen: Array,
 ) -> None:
-    """Search just these rows by their codes. The last two arrays are room for as many."""
-    _scan(metric, space, walk, vectors, rows, queries, best, floors, chosen)
+    """Search just these eligible nodes by their codes. `floors` is room for as many."""
+    _scan(metric, room, segments, like, numbers, queries, best, floors)

@@ -51,6 +51,7 @@ def _shared_directions(queries: Array, rows: Array) -> tuple[Array, Array]:
 def choose_space(
     metric: Metric, vectors: Array, queries: Array | None, rng: np.random.Generator
 ) -> Space:
+    """`vectors` need only give its shape, and rows by their numbers."""
     dim = vectors.shape[1]
     count = min(len(vectors), _SAMPLE_ROWS, _SAMPLE_VALUES // dim)
     rows = prepare(metric, vectors[rng.choice(len(vectors), count, replace=False)])

@@ -13,34 +13,51 @@ from typing import NamedTuple
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, routine
+from annidx.jit.reference import unpacked
 from annidx.kernels import heap, simd
-from annidx.kernels.collector import is_eligible
 from annidx.kernels.memory import aligned_empty
 from annidx.kinds.graph import layout, queue
 from annidx.kinds.graph.estimate import edge_scores, node_score, product, tabulate, weigh
-from annidx.kinds.graph.layout import DEGREE, ROW_MASK, fetch, read
+from annidx.kinds.graph.layout import DEGREE, ROW_MASK, fetch_words, read
 from annidx.kinds.graph.queue import BUCKETS, Queue
+from annidx.kinds.graph.space import Space
 
 _AWAITING_CHECK, _AWAITING_EXPANSION = 3, 1
 _LEAD = 0.1
 _ENTRY_BUCKETS = 96  # Entry points are queued up to this far behind the best: about a third.
 _FIRST_JUDGED = 48  # From this many nodes on, a walk that meets too few eligible ones is given up.
+MOST_TAKEN = 1 << 15
+NO_ITEM = 0xFFFFFFFF
+
+# A search gets a row of these for each segment. The first is an address, or one of the two below.
+MASK, VECTORS, BASE, GUARD = range(4)
+ALL_ELIGIBLE, NONE_ELIGIBLE = 0, 1
+
+
+class Graph(NamedTuple):
+    """Where a graph's nodes lie, and whose they are. All its arrays are read-only."""
+
+    size: int
+    layers: Array  # The address of each array of nodes.
+    places: Array  # By node: its layer, above its row there. Empty if each is in the first layer.
+    items: Array  # By node: its segment, above its row there. Empty if that is the node's number.
+    entries: Array
+    space: Space
 
 
 class Walk(NamedTuple):
     """A graph, and the room in which one thread walks it. Each walk leaves that clean."""
 
-    nodes: Array
-    size: int
+    graph: Graph
     values: Array  # The query, padded.
     spare: Array
     point: Array
     weights: Array
     tables: Array
     queue: Queue
-    visited: Array  # A bit for each row.
+    visited: Array  # A bit for each node.
     taken: Array
-    floors: Array  # For each row taken: its score, less the doubt.
+    floors: Array  # For each node taken: its score, less the doubt.
     nearest: Array  # With the next, a heap of the k best eligible scores.
     nearest_rows: Array
 
@@ -55,24 +72,50 @@ class SearchParameters(NamedTuple):
     doubt: float  # In standard errors of a node's score.
 
 
-def new_walk(nodes: Array, size: int, dim: int, most: int) -> Walk:
-    """With room for up to `most` nodes, and as many neighbours."""
-    entries = np.empty((2, DEGREE * (most + len(nodes) - size) + 1), np.int32)
+def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Walk:
+    """With room to take so many nodes, in any graph of this space that has at most so many."""
+    dim = layout.CHUNK * len(graph.space.left)
+    queued = np.empty((2, DEGREE * (most_taken + 1) + most_nodes), np.int32)
     return Walk(
-        nodes=nodes,
-        size=size,
+        graph=graph,
         values=np.zeros(dim),
         spare=aligned_empty((dim,), np.float32),
         point=aligned_empty((dim,), np.float32),
         weights=aligned_empty((dim,), np.int8),
         tables=aligned_empty((8 * dim,), np.uint8),
-        queue=Queue(np.zeros(BUCKETS + 1, np.int32), *entries),
-        visited=np.zeros(size // 64 + 1, np.int64),
-        taken=np.empty(most, np.int32),
-        floors=np.empty(most, np.float32),
-        nearest=np.empty(most, np.float32),
-        nearest_rows=np.empty(most, np.int32),
+        queue=Queue(np.zeros(BUCKETS + 1, np.int32), *queued),
+        visited=np.zeros(most_nodes // 64 + 1, np.int64),
+        taken=np.empty(most_taken, np.int32),
+        floors=np.empty(most_taken, np.float32),
+        nearest=np.empty(most_taken, np.float32),
+        nearest_rows=np.empty(most_taken, np.int32),
     )
+
+
+@unpacked
+@helper
+def node_at(walk: Walk, number: int) -> tuple[Array]:
+    graph = walk.graph
+    place = graph.places[np.uint64(number)] if len(graph.places) else np.uint32(number)
+    words, layer = graph.entries.shape[1], graph.layers[np.uint64(place >> layout.ROW_BITS)]
+    return (simd.at_address(layer + 4 * words * (place & ROW_MASK), words, np.uint32),)
+
+
+@helper
+def item_of(walk: Walk, number: int) -> int:
+    items = walk.graph.items
+    return int(items[np.uint64(number)]) if len(items) else int(number)
+
+
+@helper
+def is_eligible(walk: Walk, segments: Array, number: int) -> bool:
+    item = item_of(walk, number)
+    if item == NO_ITEM:
+        return False
+    mask = segments[np.uint64(item >> layout.ROW_BITS), MASK]
+    if mask <= NONE_ELIGIBLE:
+        return mask == ALL_ELIGIBLE
+    return simd.at_address(mask + (item & ROW_MASK), 1, np.uint8)[0] != 0
 
 
 @helper
@@ -90,7 +133,7 @@ def _queue_edges(
     simd.store(rows, 0, edges & simd.splat(np.uint32(ROW_MASK), DEGREE))
     simd.store(wanted, 0, buckets)
     near = simd.at_most(buckets, simd.splat(np.int32(end - 1), DEGREE))
-    own, visited, last = walk.queue, walk.visited, walk.size - 1
+    own, visited, last = walk.queue, walk.visited, walk.graph.size - 1
     while near:
         edge = simd.lowest_bit(near) & DEGREE - 1
         near &= near - 1
@@ -102,10 +145,10 @@ def _queue_edges(
 
 
 @helper
-def next_copy(walk: Walk, row: int) -> int:
-    """Or 0, if there is none."""
-    following = walk.nodes[row, layout.NEXT_COPY]
-    return following if row < following < walk.size else 0
+def next_copy(walk: Walk, number: int, steps: int) -> int:
+    """Or 0, if there is none. A damaged chain could go in a circle, so its steps are counted."""
+    following = node_at(walk, number)[layout.NEXT_COPY]
+    return following if max(following, steps) < walk.graph.size else 0
 
 
 @routine
@@ -125,29 +168,22 @@ def floor_of(node: Array, score: np.float32, doubt: float) -> float:
 
 @routine
 def explore(
-    walk: Walk, own_bias: np.float32, eligible: Array, parameters: SearchParameters
+    walk: Walk, own_bias: np.float32, segments: Array, parameters: SearchParameters
 ) -> tuple[int, float]:
     """Walk for `walk.point`. Returns how many nodes were taken, and the score to beat.
 
     That is infinite if the walk was given up.
     """
-    nodes, dim, visited, own, tables = (
-        walk.nodes,
-        len(walk.point),
-        walk.visited,
-        walk.queue,
-        walk.tables,
-    )
+    dim, visited, own, tables = len(walk.point), walk.visited, walk.queue, walk.tables
     weights, table_unit = weigh(walk.point, walk.weights), tabulate(walk.point, tables)
-    top, rows = queue.top_for(own_bias), walk.taken
+    top, rows, items = queue.top_for(own_bias), walk.taken, walk.graph.items
     entries, lowest = 1, BUCKETS
-    for number in range(walk.size, len(nodes)):
-        node = nodes[number]
+    for number in range(len(walk.graph.entries)):
+        node = walk.graph.entries[number]
         scores = edge_scores(node, product(node, weights), own_bias, tables, table_unit)
         end = min(BUCKETS, lowest + _ENTRY_BUCKETS)
-        entries, lowest = _queue_edges(
-            walk, node, queue.buckets_of(scores, top), end, entries, lowest
-        )
+        buckets = queue.buckets_of(scores, top)
+        entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
 
     taken = checked = expanded = held = counted = 0
     end, best, last = BUCKETS, np.inf, np.inf
@@ -161,42 +197,37 @@ def explore(
             if not _is_visited(visited, row):
                 visited[np.uint64(row >> 6)] |= 1 << (row & 63)
                 rows[np.uint64(taken)], taken = row, taken + 1
-                fetch(nodes, row, 0, layout.edges_at(dim))
+                fetch_words(node_at(walk, row), 0, layout.edges_at(dim))
+                simd.prefetch(items, row * (len(items) > 0))
         if checked < taken:
             row = rows[np.uint64(checked)]
-            fetch(nodes, row, layout.edges_at(dim), nodes.shape[1])
-            node = nodes[np.uint64(row)]
+            node = node_at(walk, row)
+            fetch_words(node, layout.edges_at(dim), len(node))
             products[checked & 3] = product(node, weights)
             score = node_score(node, products[checked & 3], own_bias)
-            walk.floors[np.uint64(checked)], checked = (
-                floor_of(node, score, parameters.doubt),
-                checked + 1,
-            )
-            counted += is_eligible(eligible, row)
+            walk.floors[np.uint64(checked)] = floor_of(node, score, parameters.doubt)
+            checked, steps = checked + 1, 0
+            counted += is_eligible(walk, segments, row)
             while score < last:
-                if is_eligible(eligible, row):
-                    held, best = (
-                        admit(walk, float(score), parameters.k, held),
-                        min(best, float(score)),
-                    )
+                if is_eligible(walk, segments, row):
+                    held = admit(walk, float(score), parameters.k, held)
+                    best = min(best, float(score))
                     kth = walk.nearest[0] if held == parameters.k else np.inf
                     last = min(kth, max(best, parameters.ceiling))
-                row = next_copy(walk, row)
+                row, steps = next_copy(walk, row, steps), steps + 1
                 if not row:
                     break
             if checked >= _FIRST_JUDGED and counted + 1 < parameters.fewest_eligible * checked:
                 last = np.inf
                 break
             if last < np.inf:
-                lag = (
-                    parameters.budget / np.sqrt(np.float32(max(counted, parameters.fewest_counted)))
-                    - _LEAD
-                )
+                root = np.sqrt(np.float32(max(counted, parameters.fewest_counted)))
+                lag = parameters.budget / root - _LEAD
                 end = queue.bucket_of(np.float32(last + abs(last) * lag), top) + 1
         elif expanded == checked:
             break
         if checked - expanded > _AWAITING_EXPANSION or checked == taken:
-            node = nodes[np.uint64(rows[np.uint64(expanded)])]
+            node = node_at(walk, rows[np.uint64(expanded)])
             scores = edge_scores(node, products[expanded & 3], own_bias, tables, table_unit)
             buckets, expanded = queue.buckets_of(scores, top), expanded + 1
             entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)

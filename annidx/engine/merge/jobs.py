@@ -1,0 +1,152 @@
+"""Which work on an index is due next: a step in the upkeep of its graph, or else a merge.
+
+New rows join the graph before they are merged, since until then every search by recall scans them.
+"""
+
+import math
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
+from typing import NamedTuple
+
+from annidx.engine import builder
+from annidx.engine.graph import upkeep
+from annidx.engine.graph.stored import StoredGraph
+from annidx.engine.graph.view import MOST_SEGMENTS, calibration_recipe
+from annidx.engine.merge import policy
+from annidx.engine.merge.policy import rows_of
+from annidx.engine.segment import SegmentWriter
+from annidx.engine.snapshot import Part, Snapshot
+from annidx.kinds.graph import kind
+from annidx.kinds.graph.layout import MOST_NODES
+
+MOST_MERGES = 3
+_SHARE_BESIDE = 1 / 2  # Of a running merge's rows, which a merge beside it may have.
+# Inserting a row takes over twice as long as its share of a bulk build.
+_BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 << 30
+_REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
+# Patches may hold this many nodes for each of the graph's. A node's place has 8 bits for its layer.
+_MOST_PATCHED, MOST_PATCHES = 1.5, 128
+_UNLINKED_BACKLOG = 0.05  # Of the graph, and at least the backlog of unindexed rows.
+
+
+class Job(NamedTuple):
+    run: Callable[[Snapshot, list[Part], SegmentWriter], Snapshot]
+    parts: list[Part]
+    """Those that it replaces."""
+    files: tuple[Hashable, ...] = ()
+    """Those of the graph that it replaces."""
+    is_merge: bool = False
+
+    @property
+    def claims(self) -> list[Hashable]:
+        return [*self.files, *(part.identity for part in self.parts)]
+
+
+def next_job(
+    snapshot: Snapshot, running: Collection[Job], excluded: set[Hashable], *, in_background: bool
+) -> Job | None:
+    """One that needs nothing that is excluded or that a running job has claimed."""
+    taken = excluded.union(*(job.claims for job in running))
+    free, graph = [part for part in snapshot.flushed if part.identity not in taken], snapshot.graph
+    if graph is None and not upkeep.suits(snapshot.settings):
+        return _merge(snapshot, free, running, in_background)
+    if graph is None or _needs_bulk_build(snapshot, graph):
+        return _bulk_build(snapshot, free, taken) or _merge(snapshot, free, running, in_background)
+
+    waiting = unlinked(snapshot, free)
+    steps = _nodes_job(snapshot, graph, waiting), _calibration_job(snapshot, graph)
+    if job := next((job for job in steps if job and taken.isdisjoint(job.files)), None):
+        return job
+    # A merge keeps the nodes only if all its rows have them.
+    linked = [part for part in free if graph.links(part.segment) or not part.count]
+    others = [part for part in free if part not in linked]
+    if in_background and policy.scan_backlog(policy.unindexed(waiting)) < 1 / 2:
+        others = [part for part in others if part not in waiting]
+    return _merge(snapshot, linked, running, in_background) or _merge(
+        snapshot, others, running, in_background
+    )
+
+
+def unlinked(snapshot: Snapshot, parts: Collection[Part]) -> list[Part]:
+    """Those that should join the graph, as far as it has room for them."""
+    if (graph := snapshot.graph) is None:
+        return []
+    room = MOST_SEGMENTS - sum(graph.links(part.segment) for part in snapshot.flushed)
+    new = [part for part in parts if part.count and not graph.links(part.segment)]
+    return upkeep.that_fit(new[: max(0, room)], MOST_NODES - graph.size)
+
+
+def backlog(snapshot: Snapshot, excluded: set[Hashable]) -> float:
+    """The work that waits, as a share of what may wait without slowing the writers."""
+    parts = [part for part in snapshot.flushed if part.identity not in excluded]
+    waiting, graph = unlinked(snapshot, parts), snapshot.graph
+    # A large write joins the graph as one job, and later writes need not wait for that.
+    cost = sum(map(policy.cost, waiting[1:])) / policy.BACKLOG_BYTES
+    share = rows_of(waiting[1:]) / (_UNLINKED_BACKLOG * graph.size) if graph else 0.0
+    return max(policy.backlog(snapshot, parts), min(cost, share))
+
+
+def _merge(
+    snapshot: Snapshot, free: list[Part], running: Collection[Job], in_background: bool
+) -> Job | None:
+    sizes = [rows_of(job.parts) for job in running if job.is_merge]
+    if in_background and len(sizes) >= MOST_MERGES:
+        return None
+    most = _SHARE_BESIDE * min(sizes, default=math.inf)
+    parts = policy.next_job(snapshot, free, most, in_background=in_background)
+    return (
+        Job(partial(_rebuilt, in_background=in_background), parts, is_merge=True) if parts else None
+    )
+
+
+def _rebuilt(
+    snapshot: Snapshot, parts: list[Part], write: SegmentWriter, in_background: bool
+) -> Snapshot:
+    return builder.rebuilt(snapshot, parts, write, in_background)
+
+
+def _live_nodes(snapshot: Snapshot, graph: StoredGraph) -> int:
+    return rows_of(part for part in snapshot.flushed if graph.links(part.segment))
+
+
+def _needs_bulk_build(snapshot: Snapshot, graph: StoredGraph) -> bool:
+    live, new = _live_nodes(snapshot, graph), rows_of(unlinked(snapshot, snapshot.flushed))
+    is_spent = live < (1 - _BULK_FROM_DEAD) * graph.size or graph.next_key > _MOST_KEYS
+    is_stale = graph.recipe != upkeep.recipe(snapshot.settings)
+    return is_spent or is_stale or new > _BULK_FROM_NEW * (live + new)
+
+
+def _bulk_build(snapshot: Snapshot, free: list[Part], taken: set[Hashable]) -> Job | None:
+    """It waits until most rows are in trees, whose leaves give it its entry points."""
+    graph, rows = snapshot.graph, rows_of(snapshot.flushed)
+    files = (graph.layers[0].identity,) if graph else ()
+    # A segment that is mostly deleted is about to be merged, and would bring dead nodes.
+    indexed = [
+        part for part in free if part.segment.has_current_kind and part.count >= part.deleted
+    ]
+    if rows < kind.FEWEST_ROWS:
+        job = Job(upkeep.built, [], files) if graph else None  # Which drops the graph.
+    elif rows_of(indexed) >= max(kind.FEWEST_ROWS, _BULK_COVERS * min(rows, MOST_NODES)):
+        job = Job(upkeep.built, indexed, files)
+    else:
+        return None
+    return job if taken.isdisjoint(files) else None
+
+
+def _nodes_job(snapshot: Snapshot, graph: StoredGraph, waiting: list[Part]) -> Job | None:
+    files = (graph.layers[0].identity,)
+    if _live_nodes(snapshot, graph) < (1 - _REPAIR_FROM_DEAD) * graph.size:
+        return Job(upkeep.repaired, [], files)
+    if graph.patched_nodes > _MOST_PATCHED * graph.size or graph.layers[0].is_outdated:
+        return Job(upkeep.flattened, [], files)
+    if len(graph.layers) > MOST_PATCHES:
+        return Job(upkeep.with_fewer_patches, [], files)
+    return Job(upkeep.linked, waiting, files) if waiting else None
+
+
+def _calibration_job(snapshot: Snapshot, graph: StoredGraph) -> Job | None:
+    file, recipe = graph.calibration
+    is_old = graph.next_key - graph.calibrated_at > _CALIBRATE_FROM_NEW * graph.size
+    if is_old or recipe != calibration_recipe(snapshot.settings):
+        return Job(upkeep.calibrated, [], ((file or graph.layers[0]).identity,))
+    return None

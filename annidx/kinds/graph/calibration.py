@@ -1,0 +1,141 @@
+"""Learning the budget with which a walk reaches each recall, and looking it up."""
+
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from annidx.jit.decorators import Array
+from annidx.kernels.collector import Collector
+from annidx.kernels.distances import prepare
+from annidx.kernels.memory import frozen
+from annidx.kernels.scan import ALL_ROWS
+from annidx.kinds.calibration.query_sets import (
+    _QUERIES,
+    _QUERIES_IN_GAP,
+    CalibrationSet,
+    _answer,
+    _hide_rows,
+)
+from annidx.kinds.calibration.tables import (
+    AT_GAPS,
+    EXACT_COSTS,
+    FAR_SHORT,
+    MOST_STEPS,
+    WORTHWHILE,
+    Method,
+    Trial,
+    interpolate,
+    tabulate,
+)
+from annidx.kinds.graph.forest import Forest
+from annidx.kinds.graph.graph import ProximityGraph, Segments
+from annidx.kinds.graph.walk import MOST_TAKEN
+from annidx.kinds.quantize.search.tree import distances_cost
+from annidx.kinds.quantize.transform import chunks
+
+WALKS = "walks"
+_SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
+_FIRST_BUDGET = 0.2
+_FEWEST_QUERIES, _QUERIES_FOR_A_GAP = 32, 256
+_MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one that was tried.
+
+
+def calibrate(
+    graph: ProximityGraph,
+    forest: Forest,
+    numbers: Sequence[Array],
+    sample: Array | None,
+    rng: np.random.Generator,
+) -> dict[str, Array]:
+    """The tables for the sample or else the rows. `numbers` has each row's node, by segment."""
+    tree = cast(Any, forest)
+    in_gap, around_gap = _hide_half(forest, rng)
+    if sample is None:
+        queries, eligible = _hide_rows(tree, rng)
+    else:
+        queries = in_gap = prepare(forest.metric, sample)
+        eligible = ALL_ROWS
+    if len(queries) < _FEWEST_QUERIES:
+        return {}
+    sets = [
+        _answer(tree, queries, eligible, _QUERIES),
+        _answer(tree, in_gap, around_gap, _QUERIES_IN_GAP),
+    ]
+    climb = functools.partial(_climb, graph, forest, np.concatenate(numbers))
+    return {EXACT_COSTS: sets[0].costs, **tabulate(WALKS, climb, sets)}
+
+
+def _hide_half(forest: Forest, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Rows from deep on one side of a plane, and a mask of the rows on the other."""
+    metric, size = forest.metric, len(forest.vectors)
+    some = prepare(metric, forest.vectors[rng.choice(size, _QUERIES_FOR_A_GAP)])
+    some -= np.median(some, axis=0)
+    normal = rng.standard_normal(len(some)) @ (
+        some / np.maximum(np.linalg.norm(some, axis=1), 1e-300)[:, None]
+    )
+    heights = [
+        prepare(metric, rows[part]) @ normal
+        for rows in forest.vectors.matrices
+        for part in chunks(*rows.shape)
+    ]
+    order, eligible = np.concatenate(heights).argsort(), np.ones(size, np.bool_)
+    eligible[order[: size // 2]] = False
+    return prepare(
+        metric, forest.vectors[rng.choice(order[: size // 3 + 1], _QUERIES_FOR_A_GAP)]
+    ), frozen(eligible)
+
+
+def _climb(
+    graph: ProximityGraph, forest: Forest, numbers: Array, query_set: CalibrationSet, k: int
+) -> Iterator[tuple[float, ...]]:
+    """The rows of a table, whose settings are those of `walk_graph`."""
+    absent, matrices = np.zeros(graph.layers.size + 1, np.bool_), forest.vectors.matrices
+    if len(query_set.eligible):
+        absent[numbers[~query_set.eligible]] = True
+    tested = ProximityGraph(graph.layers, graph.items, graph.metric, absent[:-1])
+    nothing = [0] * len(matrices)
+    segments = Segments(matrices, nothing, nothing, forest.masks(query_set.eligible))
+
+    def walk(queries: Array, best: Collector, _: Array, *settings: float) -> list[int]:
+        return tested.walk(segments, np.array(settings, float), queries, best)
+
+    cost = functools.partial(distances_cost, matrices[0], per_byte=_SCATTERED_BYTE)
+    # A hidden row leaves a hole just where its query goes, which understates the recall.
+    trial = Trial(Method(walk, cost, tolerance=0.01 * bool(absent.any())), query_set, k)
+    node_cost, budget = graph.layers.entries.strides[0] * _SCATTERED_BYTE, _FIRST_BUDGET * k**0.25
+    most = min(MOST_TAKEN, max(2 * k, trial.exact_cost / node_cost))
+    for _ in range(MOST_STEPS):
+        missed, (_, doubted, spent, *_) = trial.step(budget, most, 0.0)
+        yield k, doubted, spent, budget, most, min(0.5, spent / trial.exact_cost)
+        if trial.is_over(missed):
+            return
+        budget *= 2.0 if missed > FAR_SHORT else 1.5
+
+
+class WalkPlan(NamedTuple):
+    settings: Array
+    cost: float
+    """In nanoseconds, for one query without a filter."""
+    pays: bool
+    """Whether that is less than an exact search."""
+
+
+class Tables:
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
+        self.plan = functools.lru_cache(functools.partial(_plan, arrays))
+        """Gives the `WalkPlan` for a k, a recall and whether there are gaps, or None."""
+
+
+def _plan(arrays: Mapping[str, Array], k: int, recall: float, at_gaps: bool) -> WalkPlan | None:
+    if WALKS not in arrays or k > arrays[EXACT_COSTS][-1, 0]:
+        return None
+    own = in_gap = interpolate(arrays[WALKS], k, recall)
+    if at_gaps:
+        in_gap = interpolate(arrays[WALKS + AT_GAPS], k, 1 - (1 - recall) * _MISSES_AT_GAPS)
+    if own is None or in_gap is None:
+        return None
+    settings = np.append(max(own[1], in_gap[1]), np.minimum(own[2:], in_gap[2:]))
+    cost, exact = max(own[0], in_gap[0]), np.interp(k, *arrays[EXACT_COSTS][:, :2].T)
+    return WalkPlan(settings, cost, bool(cost < WORTHWHILE * exact))

@@ -1,0 +1,342 @@
+"""Adding rows to a graph, as a patch of their nodes and of those that gain an edge to one.
+
+A new node chooses its edges among the nodes that a walk to it takes. Each of the nearest of those
+then chooses again, among its own neighbours and the new node. An edge is given up only if another
+neighbour leads to its target, so no node ever becomes unreachable.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from annidx.jit.decorators import Array, helper, lean_kernel, routine
+from annidx.jit.reference import KEPT_BYTES, by_reference
+from annidx.kernels import simd
+from annidx.kernels.distances import prepare
+from annidx.kernels.memory import aligned_empty, frozen
+from annidx.kernels.metrics import IP, Metric
+from annidx.kinds.graph import layout
+from annidx.kinds.graph.build import entry_nodes, new_codes
+from annidx.kinds.graph.edges import score_pool
+from annidx.kinds.graph.encode import (
+    Room,
+    decode_into,
+    encode_points,
+    new_room,
+    replace_edge,
+    squared_norm,
+    write_edges,
+)
+from annidx.kinds.graph.estimate import node_score, product, weigh
+from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch
+from annidx.kinds.graph.layout import DEGREE, ROW_BITS, ROW_MASK, fetch_words, read, write
+from annidx.kinds.graph.prune import Pool, choose, new_pool
+from annidx.kinds.graph.search import NODES_PER_BUDGET, keep_walk, kept
+from annidx.kinds.graph.walk import (
+    Graph,
+    SearchParameters,
+    Walk,
+    explore,
+    is_eligible,
+    new_walk,
+    node_at,
+)
+from annidx.kinds.quantize.transform import chunks
+
+_NEAREST, _BUDGET, _MOST_TAKEN, _MOST_CANDIDATES = 32, 2.5, 1024, 160
+_MOST_REVERSE, _MOST_TRIED = (
+    12,
+    24,
+)  # Neighbours that gain an edge to a new node, and that are asked.
+_OCCLUDED = (
+    0.9  # A node refuses at once what a nearer neighbour has within this share of its score.
+)
+# Every so many nodes one becomes an entry point, as does one that is this many times farther from
+# its nearest than that one's own neighbours are: it may be the first of a new cluster.
+_NODES_PER_ENTRY, _FAR, _FEWEST_NODES_PER_ENTRY = 512, 3.0, 64
+_ROWS_PER_CALL = 512
+
+
+class Insertion(NamedTuple):
+    """The patch so far, and room for the work on one node."""
+
+    nodes: Array
+    numbers: Array
+    filled: Array  # How many of those two are in use.
+    places: Array  # The walk's own, to write to.
+    layer: int
+    is_ip: bool
+    alive: Array  # The `segments` of a walk in which only nodes with a live row are eligible.
+    candidates: Array  # Codes. The last is the new node's.
+    candidate_numbers: Array
+    chosen: Array
+    around: Array  # The codes of a neighbour's neighbours, then the new node's, then its own.
+    around_numbers: Array
+    kept: Array
+    pool: Pool
+    room: Room
+
+
+@helper
+def _copy(source: Array, target: Array, words: int) -> None:
+    for word in range(0, words, 16):
+        simd.store(target, word, simd.load(source, word, 16))
+
+
+@routine
+def _gather(job: Insertion, node: Array, code: Array) -> None:
+    """Copy a node's code, with the squared norm by which edges are chosen."""
+    _copy(node, code, len(code))
+    if job.is_ip:
+        write(code, layout.BIAS, squared_norm(code, job.room.points[0]))
+
+
+@routine
+def _make_writable(job: Insertion, walk: Walk, number: int) -> None:
+    """Copy a node into the patch, unless it is there."""
+    if job.places[number] >> ROW_BITS != job.layer:
+        at = job.filled[0]
+        _copy(node_at(walk, number), job.nodes[at], job.nodes.shape[1])
+        job.numbers[at], job.places[number], job.filled[0] = (
+            number,
+            job.layer << ROW_BITS | at,
+            at + 1,
+        )
+
+
+@helper
+def _leads_to(walk: Walk, source: int, target: int) -> bool:
+    words = simd.load(node_at(walk, source), layout.edges_at(len(walk.point)), DEGREE)
+    edges = simd.reinterpret(words & simd.splat(np.uint32(ROW_MASK), DEGREE), np.int32)
+    wanted = simd.splat(np.int32(target), DEGREE)
+    return simd.at_most(edges, wanted) & simd.at_most(wanted, edges) != 0
+
+
+@routine
+def _find_candidates(job: Insertion, walk: Walk, node: Array) -> int:
+    """Gather the nearest live nodes that a walk to this one takes, and score them."""
+    decode_into(node, read(node, layout.SCALE), walk.point)
+    own, fewest = job.candidates[-1], int(NODES_PER_BUDGET * _BUDGET)
+    _gather(job, node, own)
+    parameters = SearchParameters(_NEAREST, _BUDGET, fewest, _MOST_TAKEN, 0.0, np.inf, 0.0)
+    taken, _ = explore(walk, read(own, layout.BIAS), job.alive, parameters)
+    scores, low, high = walk.floors[:taken], np.float32(np.inf), np.float32(-np.inf)
+    for score in scores:
+        low, high = min(low, score), max(high, score)
+    for _ in range(10 if taken > _MOST_CANDIDATES else 0):
+        middle, within = np.float32(0.5) * (low + high), 0
+        for score in scores:
+            within += score <= middle
+        low, high = (middle, high) if within < _MOST_CANDIDATES else (low, middle)
+    count = 0
+    for at in range(taken):
+        number = walk.taken[at]
+        if scores[at] <= high and count < _MOST_CANDIDATES and is_eligible(walk, job.alive, number):
+            _gather(job, node_at(walk, number), job.candidates[count])
+            job.candidate_numbers[count], job.pool.rows[count], count = number, count, count + 1
+    score_pool(job.candidates, own, job.pool, count)
+    return count
+
+
+@helper
+def _are_copies(one: Array, other: Array, dim: int) -> bool:
+    same = one[layout.SCALE] >> 16 == other[layout.SCALE] >> 16
+    for word in range(layout.CODE, layout.CODE + (dim >> 3) if same else 0):
+        same &= one[word] == other[word]
+    return same
+
+
+@routine
+def _gather_around(job: Insertion, walk: Walk, host: int, number: int) -> int:
+    """Gather and score a node's neighbours, and after them the new node. Returns its degree."""
+    node, words, degree = node_at(walk, host), job.around.shape[1], 0
+    for edge in range(DEGREE):
+        target = node[words + edge] & ROW_MASK
+        job.around_numbers[degree] = target
+        degree += target != host
+        fetch_words(node_at(walk, target), 0, words)
+    for at in range(degree):
+        _gather(job, node_at(walk, job.around_numbers[at]), job.around[at])
+    _copy(job.candidates[-1], job.around[degree], words)
+    _gather(job, node, job.around[-1])
+    job.around_numbers[degree] = number
+    for at in range(degree + 1):
+        job.pool.rows[at] = at
+    score_pool(job.around, job.around[-1], job.pool, degree + 1)
+    return degree
+
+
+@routine
+def _edge_to_give_up(job: Insertion, walk: Walk, host: int) -> int:
+    """Which of a full node's edges the new node should take, or DEGREE if none."""
+    scores, own = job.pool.scores, job.around[DEGREE]
+    weights, bias = weigh(walk.point, walk.weights), read(own, layout.BIAS)
+    for at in range(DEGREE):
+        other = job.around[at]
+        if (
+            scores[at] < scores[DEGREE]
+            and node_score(other, product(other, weights), bias) < _OCCLUDED * scores[DEGREE]
+        ):
+            return DEGREE
+    choose(job.around, DEGREE + 1, job.pool, DEGREE + 1, job.kept)
+    edge = DEGREE * (DEGREE + 1) // 2
+    for at in job.kept:
+        edge -= at
+    if not 0 <= edge < DEGREE:
+        return DEGREE
+    target = job.around_numbers[edge]
+    for at in range(DEGREE, -1, -1):
+        other = job.around_numbers[at]
+        if other != target and _leads_to(walk, other, target):
+            return edge
+    return DEGREE
+
+
+@routine
+def _point_edge(job: Insertion, walk: Walk, host: int, degree: int, edge: int) -> None:
+    """Make this edge of the node whose neighbours were gathered lead to the new node."""
+    _make_writable(job, walk, host)
+    node, numbers = node_at(walk, host), job.around_numbers
+    if degree == DEGREE and replace_edge(
+        node, edge, job.around[degree], numbers[degree], job.is_ip, job.room
+    ):
+        return
+    count = min(degree + 1, DEGREE)
+    for at in range(count):
+        job.kept[at] = at
+    job.kept[edge], numbers[edge] = degree, numbers[degree]
+    write_edges(node, host, job.around, job.kept[:count], numbers, job.is_ip, job.room)
+
+
+@routine
+def _write_chosen(job: Insertion, node: Array, number: int, degree: int) -> None:
+    for at in range(degree):
+        job.kept[at] = job.candidate_numbers[job.chosen[at]]
+    write_edges(node, number, job.candidates, job.chosen[:degree], job.kept, job.is_ip, job.room)
+
+
+@routine
+def _insert(job: Insertion, walk: Walk, number: int) -> bool:
+    """Link one node, and return whether it should become an entry point."""
+    node, dim = node_at(walk, number), len(walk.point)
+    count, unused = _find_candidates(job, walk, node), len(job.candidates) - 1
+    for at in range(count):
+        if _are_copies(job.candidates[at], node, dim):
+            _make_writable(job, walk, job.candidate_numbers[at])
+            head = node_at(walk, job.candidate_numbers[at])
+            node[layout.NEXT_COPY], head[layout.NEXT_COPY] = head[layout.NEXT_COPY], number
+            _write_chosen(job, node, number, 0)
+            return False
+    choose(job.candidates, unused, job.pool, count, job.chosen)
+    degree = 0
+    while degree < DEGREE and job.chosen[degree] != unused:
+        degree += 1
+    _write_chosen(job, node, number, degree)
+
+    hosts, is_far = 0, degree == 0
+    for at in range(min(degree, _MOST_TRIED)):
+        host = job.candidate_numbers[job.chosen[at]]
+        others = _gather_around(job, walk, host, number)
+        if at == 0:
+            farthest = np.float32(0)
+            for edge in range(others):
+                farthest = max(farthest, job.pool.scores[edge])
+            is_far = job.pool.scores[others] > _FAR * farthest
+        edge = others if others < DEGREE else _edge_to_give_up(job, walk, host)
+        if edge < DEGREE:
+            _point_edge(job, walk, host, others, edge)
+            hosts += 1
+            if hosts == _MOST_REVERSE:
+                break
+    if degree and not hosts:
+        # The nearest must give it an edge, and the new node leads on to that edge's old target.
+        host = job.candidate_numbers[job.chosen[0]]
+        _gather_around(job, walk, host, number)
+        if not _leads_to(walk, number, job.around_numbers[DEGREE - 1]):
+            degree = min(degree + 1, DEGREE)
+            _copy(job.around[DEGREE - 1], job.candidates[count], job.around.shape[1])
+            job.candidate_numbers[count], job.chosen[degree - 1] = (
+                job.around_numbers[DEGREE - 1],
+                count,
+            )
+            _write_chosen(job, node, number, degree)
+        _point_edge(job, walk, host, DEGREE, DEGREE - 1)
+    return is_far or number % _NODES_PER_ENTRY == 0
+
+
+@routine
+def _insert_all(whole: Insertion, room: Array, start: int, stop: int) -> int:
+    job, walk = by_reference(whole), kept(room)
+    for number in range(start, stop):
+        if _insert(job, walk, number):
+            return number
+    return stop
+
+
+@lean_kernel
+def insert_nodes(job: Insertion, room: Array, start: int, stop: int) -> int:
+    """Link the nodes from `start` on, as far as one that should become an entry point.
+
+    Returns its number, or `stop` if there is none.
+    """
+    return _insert_all(job, room, start, stop)
+
+
+def insert(layers: Layers, metric: Metric, vectors: Array, alive: Array) -> Patch:
+    """The patch that adds a node for each vector. `alive` is a mask of the earlier nodes."""
+    first, size, dim, is_ip = layers.size, layers.size + len(vectors), layers.dim, metric.code == IP
+    most = len(vectors) + min(first, _MOST_REVERSE * len(vectors))
+    nodes, layer = aligned_empty((most, layout.node_words(dim)), np.uint32), len(layers.arrays)
+    nodes[: len(vectors)] = 0
+    for some in chunks(*vectors.shape):
+        encode_points(metric.code, layers.space, prepare(metric, vectors[some]), nodes[some])
+    if is_ip:
+        nodes[: len(vectors), layout.BIAS] = np.float32(1).view(np.uint32)
+    places, mask = (
+        aligned_empty((size,), np.uint32),
+        np.append(alive, np.ones(len(vectors), np.bool_)),
+    )
+    places[:first] = layers.places if layers.patches else np.arange(first, dtype=np.uint32)
+    places[first:] = np.arange(len(vectors), dtype=np.uint32) | layer << ROW_BITS
+    job = Insertion(
+        nodes=nodes,
+        numbers=np.arange(first, first + most, dtype=np.uint32),
+        filled=np.array([len(vectors)]),
+        places=places,
+        layer=layer,
+        is_ip=is_ip,
+        alive=np.array([[0 if alive.all() else mask.ctypes.data, 0, 0, 0]]),
+        candidates=new_codes(_MOST_CANDIDATES + 2, layers.space),
+        candidate_numbers=np.empty(_MOST_CANDIDATES + 2, np.int32),
+        chosen=np.empty(DEGREE, np.int32),
+        around=new_codes(DEGREE + 2, layers.space),
+        around_numbers=np.empty(DEGREE + 1, np.int32),
+        kept=np.empty(DEGREE, np.int32),
+        pool=new_pool(dim),
+        room=new_room(dim),
+    )
+    arrays, points, entries = [*layers.arrays, nodes], layers.entry_points(), layers.entries
+    addresses = frozen(np.append(layers.addresses, nodes.ctypes.data))
+    graph = Graph(size, addresses, frozen(places), SAME_NUMBERS, entries, layers.space)
+    walk, room = new_walk(graph, size, _MOST_TAKEN), aligned_empty((KEPT_BYTES,), np.uint8)
+
+    def codes_of(numbers: Array) -> Array:
+        words = layout.words_before_edges(dim)
+        return np.array(
+            [arrays[at >> ROW_BITS][at & ROW_MASK, :words] for at in places[numbers].tolist()]
+        )
+
+    start = first
+    while start < size:
+        keep_walk(room, walk._replace(graph=graph._replace(entries=entries)))
+        stop = min(size, start + _ROWS_PER_CALL)
+        start = insert_nodes(job, room, start, stop)
+        if start < stop:
+            has_no_edge = nodes[start - first, layout.words_before_edges(dim)] & ROW_MASK == start
+            if has_no_edge or len(points) * _FEWEST_NODES_PER_ENTRY < size:
+                whole, points = len(points) // DEGREE, np.append(points, start)
+                last = entry_nodes(codes_of, points[DEGREE * whole :], dim, is_ip)
+                entries = frozen(np.vstack([entries[:whole], last]))
+            start += 1
+    filled = job.filled[0]
+    return Patch(nodes[:filled], job.numbers[:filled], entries)
