@@ -49,6 +49,7 @@ class GraphSearch:
         self._view, self._steps, self._at_gaps = view, steps, at_gaps
         self._slots = {base: slot for slot, base in enumerate(view.bases)}
         self._sizes = {step[2]: size for step, size in zip(steps, sizes, strict=True)}
+        self._walk, self._guide = view.graph.walk, view.tables.guide
         self._routes: dict[tuple[int, float, bool], _Route] = {}
 
     def run(self, queries: Array, best: Collector, recall: float) -> list[Placed]:
@@ -58,7 +59,7 @@ class GraphSearch:
             route = self._routes[key] = self._route(*key)
         settings, walked, segments, scanned, every_row, rest = route
         if settings is not None and segments:
-            for query in self._view.graph.walk(segments, settings, queries, best):
+            for query in self._walk(segments, self._guide, settings, queries, best):
                 one = slice(query, query + 1)
                 run_steps(walked, queries[one], best.part(one), 0.0, recall, self._at_gaps)
         if scanned is not None and every_row:
@@ -75,14 +76,16 @@ class GraphSearch:
         rest = [step for step in self._steps if step[2] not in self._slots]
         eligible, settings = sum(self._sizes[base] for *_, base in masked), None
         if eligible:
-            plan = view.tables.plan(k, recall, True) if self._has_gaps(masked, eligible) else plain
+            at_gaps = self._has_gaps(masked, eligible)
+            plan = view.tables.plan(k, recall, at_gaps)
             walk = plan.cost * (view.stored.size / eligible) ** _THINNING if plan else np.inf
             scan = eligible * _SCANNED_WORD * words_before_edges(view.graph.layers.dim)
             trees = self._cost_of_trees(masked, eligible, k, recall, is_batch)
             if WORTHWHILE * trees < min(walk, scan):
                 rest, masked = masked + rest, []
             elif plan and walk < scan:
-                settings = plan.settings
+                rank = k * (view.stored.size / eligible) ** (not at_gaps)
+                settings = np.append(plan.settings, view.tables.usual_scores(rank, at_gaps))
             else:
                 scanned, masked = masked + scanned, []
 

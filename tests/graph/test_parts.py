@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 
 from annidx.jit.decorators import lean_kernel
 from annidx.kernels import simd
+from annidx.kernels.distances import dot
 from annidx.kernels.metrics import IP, L2, METRICS
-from annidx.kinds.graph import edges, estimate, layout, nearest, partition, prune, queue
-from annidx.kinds.graph.build import build_nodes
+from annidx.kinds.graph import edges, estimate, layout, nearest, novelty, partition, prune, queue
+from annidx.kinds.graph.build import Leaves, build_nodes
+from annidx.kinds.graph.layers import SAME_NUMBERS, Layers
 from annidx.kinds.graph.space import choose_space, place
 from annidx.kinds.graph.walk import new_walk
 from tests.graph import twins
@@ -25,7 +27,7 @@ def graph():
     rng = np.random.default_rng(0)
     space = choose_space(METRICS["l2"], ROWS, None, rng)
     leaves = np.column_stack([np.arange(0, 1500, 100), np.full(15, 100)])
-    return space, build_nodes(METRICS["l2"], space, ROWS, leaves, rng)
+    return space, build_nodes(METRICS["l2"], space, [Leaves(ROWS, leaves)], rng)
 
 
 @lean_kernel
@@ -44,8 +46,12 @@ def score(walk, node, bias, scores):
     return estimate.node_score(node, product, bias)
 
 
+def walk_over(space, nodes):
+    return new_walk(Layers(space, nodes, 1500, [], 1500).for_kernels(SAME_NUMBERS), 1500, 1)
+
+
 def walk_for(metric, space, nodes, query):
-    walk = new_walk(nodes, len(nodes), DIM, 1)
+    walk = walk_over(space, nodes)
     walk.values[: len(query)] = query
     return walk, placed(metric, space, walk)
 
@@ -80,6 +86,22 @@ def test_stretching_for_a_sample_keeps_every_product(graph):
     assert_allclose(walk.point, twins.point(space, queries[0], is_ip_query=True), atol=1e-5)
     scores = [2 - 2 * walk.point @ twins.point(space, row) for row in ROWS[:50]]
     assert_allclose(scores, factor * -(ROWS[:50] @ queries[0]) + offset, atol=1e-4)
+
+
+@lean_kernel
+def novelty_of(guide, point):
+    return novelty.novelty(guide, point, dot(point, point))
+
+
+def test_novelty_equals_its_twin_and_marks_what_is_unlike_the_rows(graph):
+    points, _ = novelty.place_queries(L2, graph[0], ROWS.astype(float))
+    assert_allclose(points[7], twins.point(graph[0], ROWS[7]), atol=1e-5)
+    guide = novelty.learn_guide(points[:1000])
+    noise = np.random.default_rng(0).normal(0, DIM**-0.5, (50, DIM)).astype(np.float32)
+    for some, low, high in (points[1000:], 0, 0.12), (noise, 0.9, 1), (3 * points[:50], 0.9, 1):
+        found = np.array([novelty_of(guide, point) for point in some])
+        assert_allclose(found, twins.novelty(guide, some), atol=1e-3)
+        assert low <= (found > 1).mean() <= high
 
 
 @lean_kernel
@@ -159,7 +181,7 @@ def through_the_queue(own, scores, order):
 @given(st.lists(st.floats(width=32), min_size=32, max_size=32))
 def test_the_queue_gives_each_entry_once_and_nearly_in_order(graph, values):
     scores, order = np.array(values, np.float32), np.empty(32, np.int64)
-    assert through_the_queue(new_walk(graph[1], 1500, DIM, 1).queue, scores, order) == queue.BUCKETS
+    assert through_the_queue(walk_over(*graph).queue, scores, order) == queue.BUCKETS
     assert sorted(order) == list(range(32))
     within = np.clip(scores[order][~np.isnan(scores[order])], 1e-3, 32)
     assert (within[1:] >= within[:-1] * 0.995).all()

@@ -48,6 +48,13 @@ def edge_scores(node, query):
     return query @ query + offsets - 2 * query @ anchor - 2 * lengths * (signs @ query)
 
 
+def novelty(guide, points):
+    whole = (points**2).sum(axis=1) + 1e-3
+    along = ((points @ guide[:-1].T) ** 2).sum(axis=1) / whole
+    signs = [np.log(whole), np.log(along + 1e-3), np.log(1 - along + 1e-3), np.ones(len(points))]
+    return np.linalg.norm(guide[-1, :12].reshape(3, 4) @ signs, axis=0)
+
+
 def choose(scores, between, margins):
     """The places of the candidates that become neighbours, in the order of their choosing."""
     chosen = []

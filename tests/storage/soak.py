@@ -15,13 +15,20 @@ from itertools import count
 import numpy as np
 
 import annidx
-from annidx.engine.merge import scheduler
+from annidx.engine.merge import jobs, scheduler
+from annidx.kinds.graph import kind as graph
 from tests import naive
 from tests.stores import CAN_FORK, PROCESSES, count_files, points, started
 
 GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
+STANDING = points(1500, seed=2**31) + 1  # Rows that make `graph` link the others, not rebuild.
 ACKNOWLEDGED, STOP, READS = range(3)
 KILLED = -getattr(signal, "SIGKILL", signal.SIGTERM)  # The exit code, on Windows too.
+
+
+def shrink_graphs():
+    """So that a few rows have a graph, whose patches are soon joined."""
+    graph.FEWEST_ROWS, graph.FEWEST_DIM, jobs.MOST_PATCHES = 64, 1, 3
 
 
 def items_of(step):
@@ -43,10 +50,16 @@ def check(index):
         last = max(payload["step"] for batch in view.items() for payload in batch.payloads)
         steps = range(last - GROUPS + 1, last + 1)
         ids, vectors = map(np.concatenate, zip(*map(items_of, steps), strict=True))
+        if view.kind == "graph":
+            ids = np.append(ids, GROUPS * LARGEST_GROUP + np.arange(len(STANDING)))
+            vectors = np.vstack([vectors, STANDING])
         assert len(view) == len(ids), f"step {last} is torn"
         assert np.array_equal(view.get(ids).vectors, vectors), f"step {last} is torn"
         nearest = np.sort(naive.distances(vectors, vectors[0]))[:10]
         np.testing.assert_allclose(view.search(vectors[0]).distances, nearest, rtol=1e-9)
+        found = view.search(vectors[0], recall=0.9)
+        true = naive.distances(view.get(found.ids).vectors, vectors[0])
+        np.testing.assert_allclose(found.distances, true, rtol=1e-9)
     return last
 
 
@@ -100,6 +113,10 @@ def soak(path, kills, kind="auto"):
     """Returns how many steps were committed, and how many snapshots the readers checked."""
     shared = PROCESSES.RawArray("q", READS + READERS)
     with annidx.create(path=path, kind=kind) as index:
+        if kind == "graph":  # Children inherit these settings only where they are forked.
+            shrink_graphs()
+            ids = GROUPS * LARGEST_GROUP + np.arange(len(STANDING))
+            index.add(STANDING, ids=ids, payloads=[{"step": -100}] * len(ids))
         for step in range(3 * GROUPS):  # This also loads the kernels, which children inherit.
             take_step(index, step)
         index.compact()

@@ -81,6 +81,7 @@ def linked(snapshot: Snapshot, parts: list[Part], write: SegmentWriter) -> Snaps
     vectors = np.concatenate(
         [part.segment.vectors_at(np.arange(len(part.segment))) for part in parts]
     )
+    _check_entries(view)
     with compiling():
         patch = insert(view.graph.layers, snapshot.settings.metric, vectors, view.alive())
     _check_copied(view, patch.numbers[len(vectors) :])
@@ -193,10 +194,13 @@ def _verified(snapshot: Snapshot) -> GraphView:
 
 
 def _check_copied(view: GraphView, numbers: Array) -> None:
-    """Check the nodes that a patch has copied, which include the entry nodes."""
-    files, size = view.stored.layers, view.stored.base_size
+    """Check the nodes that a patch has copied."""
     for layer, _, rows in view.graph.layers.by_layer(numbers):
-        files[layer].check_rows("graph/nodes" if layer else BASE, rows)
+        view.stored.layers[layer].check_rows("graph/nodes" if layer else BASE, rows)
+
+
+def _check_entries(view: GraphView) -> None:
+    files, size = view.stored.layers, view.stored.base_size
     if len(files) > 1:
         files[-1].checked("graph/entries")
     else:

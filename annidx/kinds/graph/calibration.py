@@ -10,6 +10,7 @@ from annidx.jit.decorators import Array
 from annidx.kernels.collector import Collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.memory import frozen
+from annidx.kernels.metrics import L2
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.calibration.query_sets import (
     _QUERIES,
@@ -31,14 +32,17 @@ from annidx.kinds.calibration.tables import (
 )
 from annidx.kinds.graph.forest import Forest
 from annidx.kinds.graph.graph import ProximityGraph, Segments
+from annidx.kinds.graph.novelty import NO_GUIDE, learn_guide, place_queries
 from annidx.kinds.graph.walk import MOST_TAKEN
 from annidx.kinds.quantize.search.tree import distances_cost
 from annidx.kinds.quantize.transform import chunks
 
-WALKS = "walks"
+WALKS, _GUIDE, _SCORES = "walks", "guide", "scores"
 _SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET = 0.2
-_FEWEST_QUERIES, _QUERIES_FOR_A_GAP = 32, 256
+_FEWEST_ROWS, _FEWEST_QUERIES, _QUERIES_FOR_A_GAP = 2000, 32, 256
+_NEARLY_ALL, _NO_UNUSUAL_SCORE = 0.98, (np.inf, 0.0)
+_LEAST_SPREAD = 0.02  # Between the usual k-th score and an unusual one, as a share of the first.
 _MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one that was tried.
 
 
@@ -51,6 +55,8 @@ def calibrate(
 ) -> dict[str, Array]:
     """The tables for the sample or else the rows. `numbers` has each row's node, by segment."""
     tree = cast(Any, forest)
+    if np.count_nonzero(forest.live) < _FEWEST_ROWS:
+        return {}
     in_gap, around_gap = _hide_half(forest, rng)
     if sample is None:
         queries, eligible = _hide_rows(tree, rng)
@@ -63,14 +69,28 @@ def calibrate(
         _answer(tree, queries, eligible, _QUERIES),
         _answer(tree, in_gap, around_gap, _QUERIES_IN_GAP),
     ]
-    climb = functools.partial(_climb, graph, forest, np.concatenate(numbers))
-    return {EXACT_COSTS: sets[0].costs, **tabulate(WALKS, climb, sets)}
+    guide = learn_guide(place_queries(forest.metric.code, graph.layers.space, queries)[0])
+    climb = functools.partial(_climb, graph, forest, np.concatenate(numbers), guide)
+    scores = {
+        name: np.array([(k, *_usual_scores(graph, own, k)) for k in own.answers])
+        for name, own in zip((_SCORES, _SCORES + AT_GAPS), sets, strict=True)
+    }
+    return {EXACT_COSTS: sets[0].costs, _GUIDE: guide, **scores, **tabulate(WALKS, climb, sets)}
+
+
+def _usual_scores(graph: ProximityGraph, query_set: CalibrationSet, k: int) -> tuple[float, float]:
+    """The k-th scores that half of the queries reach, and that nearly all do."""
+    code, distances = graph.metric.code, query_set.answers[k]
+    terms = place_queries(code, graph.layers.space, query_set.queries[: len(distances)])[1]
+    scores = terms[:, 0] * distances ** (2 if code == L2 else 1) + terms[:, 1]
+    usual, unusual = np.quantile(scores, [0.5, _NEARLY_ALL])
+    return usual, max(unusual, usual + _LEAST_SPREAD * max(abs(usual), _LEAST_SPREAD))
 
 
 def _hide_half(forest: Forest, rng: np.random.Generator) -> tuple[Array, Array]:
     """Rows from deep on one side of a plane, and a mask of the rows on the other."""
-    metric, size = forest.metric, len(forest.vectors)
-    some = prepare(metric, forest.vectors[rng.choice(size, _QUERIES_FOR_A_GAP)])
+    metric, live = forest.metric, np.flatnonzero(forest.live)
+    some = prepare(metric, forest.vectors[rng.choice(live, _QUERIES_FOR_A_GAP)])
     some -= np.median(some, axis=0)
     normal = rng.standard_normal(len(some)) @ (
         some / np.maximum(np.linalg.norm(some, axis=1), 1e-300)[:, None]
@@ -80,17 +100,22 @@ def _hide_half(forest: Forest, rng: np.random.Generator) -> tuple[Array, Array]:
         for rows in forest.vectors.matrices
         for part in chunks(*rows.shape)
     ]
-    order, eligible = np.concatenate(heights).argsort(), np.ones(size, np.bool_)
-    eligible[order[: size // 2]] = False
-    return prepare(
-        metric, forest.vectors[rng.choice(order[: size // 3 + 1], _QUERIES_FOR_A_GAP)]
-    ), frozen(eligible)
+    order = live[np.concatenate(heights)[live].argsort()]
+    eligible = np.ones(len(forest.vectors), np.bool_)
+    eligible[order[: len(order) // 2]] = False
+    asked = rng.choice(order[: len(order) // 3], _QUERIES_FOR_A_GAP)
+    return prepare(metric, forest.vectors[asked]), frozen(eligible)
 
 
 def _climb(
-    graph: ProximityGraph, forest: Forest, numbers: Array, query_set: CalibrationSet, k: int
+    graph: ProximityGraph,
+    forest: Forest,
+    numbers: Array,
+    guide: Array,
+    query_set: CalibrationSet,
+    k: int,
 ) -> Iterator[tuple[float, ...]]:
-    """The rows of a table, whose settings are those of `walk_graph`."""
+    """The rows of a table, with the first three settings of a walk."""
     absent, matrices = np.zeros(graph.layers.size + 1, np.bool_), forest.vectors.matrices
     if len(query_set.eligible):
         absent[numbers[~query_set.eligible]] = True
@@ -98,8 +123,10 @@ def _climb(
     nothing = [0] * len(matrices)
     segments = Segments(matrices, nothing, nothing, forest.masks(query_set.eligible))
 
-    def walk(queries: Array, best: Collector, _: Array, *settings: float) -> list[int]:
-        return tested.walk(segments, np.array(settings, float), queries, best)
+    # A score that is unusual at one step may not be at the next, so scores raise no doubt here.
+    def walk(queries: Array, best: Collector, _: Array, *settings: float) -> None:
+        given_up = tested.walk(segments, guide, np.append(settings, _NO_UNUSUAL_SCORE), queries, best)
+        best.distances[given_up] = -np.inf  # Their recall is the trees' to keep.
 
     cost = functools.partial(distances_cost, matrices[0], per_byte=_SCATTERED_BYTE)
     # A hidden row leaves a hole just where its query goes, which understates the recall.
@@ -126,6 +153,14 @@ class Tables:
     def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.plan = functools.lru_cache(functools.partial(_plan, arrays))
         """Gives the `WalkPlan` for a k, a recall and whether there are gaps, or None."""
+        self.guide, self._arrays = arrays.get(_GUIDE, NO_GUIDE), arrays
+
+    def usual_scores(self, rank: float, at_gaps: bool) -> list[float]:
+        """The last two settings of a walk that ends at this rank among all the nodes."""
+        table = self._arrays[_SCORES + AT_GAPS * at_gaps]
+        if rank > table[-1, 0]:
+            return list(_NO_UNUSUAL_SCORE)
+        return [np.interp(np.log(rank), np.log(table[:, 0]), table[:, at]) for at in (1, 2)]
 
 
 def _plan(arrays: Mapping[str, Array], k: int, recall: float, at_gaps: bool) -> WalkPlan | None:

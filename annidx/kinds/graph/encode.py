@@ -18,7 +18,7 @@ _STEP = 0.335  # In standard deviations: the best for 16 even steps over a norma
 
 
 @helper
-def _dot(a: Array, b: Array) -> float:
+def point_dot(a: Array, b: Array) -> float:
     sums = lanes(0.0)
     for j in range(0, len(a), 16):
         sums = simd.multiply_add(simd.load(a, j, 16), simd.load(b, j, 16), sums)
@@ -43,13 +43,13 @@ def decode_into(node: Array, scale: np.float32, point: Array) -> None:
 @routine
 def _encode_point(point: Array, node: Array, decoded: Array) -> np.float32:
     """Write a code, and return the scale at which its error is at right angles to the point."""
-    square = _dot(point, point)
+    square = point_dot(point, point)
     factor = 1 / max(_STEP * math.sqrt(square / len(point)), 1e-18)
     for j in range(0, len(point), CHUNK):
         high = _round(point, j + 32, factor) << simd.splat(np.uint32(4), 8)
         simd.store(node, layout.CODE + (j >> 3), _round(point, j, factor) + high)
     decode_into(node, np.float32(1), decoded)
-    scale = np.float32(square / max(_dot(point, decoded), 1e-18))
+    scale = np.float32(square / max(point_dot(point, decoded), 1e-18))
     decode_into(node, scale, decoded)
     return scale
 
@@ -64,10 +64,10 @@ def encode_points(metric: int, space: Space, rows: Array, nodes: Array) -> None:
         for j in range(rows.shape[1]):
             values[j] = rows[row, j]
         place(metric, space, values, False, decoded, point)
-        node, square = nodes[row], _dot(point, point)
+        node, square = nodes[row], point_dot(point, point)
         write(node, layout.SCALE, _encode_point(point, node, decoded))
         write(node, layout.BIAS, square)
-        write(node, layout.ERROR, math.sqrt(max(_dot(decoded, decoded) - square, 0.0) / dim))
+        write(node, layout.ERROR, math.sqrt(max(point_dot(decoded, decoded) - square, 0.0) / dim))
 
 
 @helper
@@ -135,7 +135,7 @@ def write_edges(
             sums += simd.load(points[edge], j, CHUNK)
         simd.store(mean, j, sums * simd.splat(np.float32(1 / max(count, 1)), CHUNK))
     decode_into(node, np.float32(1), anchor)
-    scale = np.float32(_dot(anchor, mean) / _dot(anchor, anchor))
+    scale = np.float32(point_dot(anchor, mean) / point_dot(anchor, anchor))
     decode_into(node, scale, anchor)
     write(node, layout.ANCHOR_SCALE, scale)
 
@@ -214,7 +214,7 @@ def encode_entry(entry: Array, codes: Array, numbers: Array, is_ip: bool, room: 
 def squared_norm(node: Array, point: Array) -> np.float32:
     """That of a node's point, which under ip it does not store. `point` is spoilt."""
     decode_into(node, read(node, layout.SCALE), point)
-    return np.float32(_dot(point, point) - len(point) * read(node, layout.ERROR) ** 2)
+    return np.float32(point_dot(point, point) - len(point) * read(node, layout.ERROR) ** 2)
 
 
 @lean_kernel

@@ -43,6 +43,12 @@ class Forest:
             JoinedRows([one.vectors for one in searchers]),
             searchers[0].metric,
         )
+        self.live = np.concatenate(
+            [
+                mask if len(mask) else np.ones(len(one.vectors), np.bool_)
+                for one, mask in zip(searchers, live, strict=True)
+            ]
+        )
         self.batch_size = min(one.batch_size for one in searchers)
 
     def masks(self, eligible: Array) -> list[Array]:

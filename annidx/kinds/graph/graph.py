@@ -48,9 +48,9 @@ class ProximityGraph:
         self._idle: list[tuple[Array, Walk]] = []
 
     def walk(
-        self, segments: Segments, settings: Array, queries: Array, best: Collector
+        self, segments: Segments, guide: Array, settings: Array, queries: Array, best: Collector
     ) -> list[int]:
-        """Returns the queries that were given up. `walk_graph` describes the settings."""
+        """Returns the queries that were given up."""
         code, like = self.metric.code, segments.like
         if (run := _KERNELS.get(like.dtype)) is None:
             nothing = (
@@ -58,6 +58,7 @@ class ProximityGraph:
                 np.empty(KEPT_BYTES, np.uint8),
                 segments.table,
                 like,
+                guide,
                 settings,
                 queries,
                 best,
@@ -67,7 +68,7 @@ class ProximityGraph:
                 return list(range(len(queries)))
             _KERNELS[like.dtype] = run
         room = self._take_room()
-        fixed = code, room[0], segments.table, like, settings
+        fixed = code, room[0], segments.table, like, guide, settings
         given_up, done = [], run(*fixed, queries, best, 0)
         while done < len(queries):
             given_up.append(done)

@@ -44,13 +44,10 @@ from annidx.kinds.graph.walk import (
 from annidx.kinds.quantize.transform import chunks
 
 _NEAREST, _BUDGET, _MOST_TAKEN, _MOST_CANDIDATES = 32, 2.5, 1024, 160
-_MOST_REVERSE, _MOST_TRIED = (
-    12,
-    24,
-)  # Neighbours that gain an edge to a new node, and that are asked.
-_OCCLUDED = (
-    0.9  # A node refuses at once what a nearer neighbour has within this share of its score.
-)
+# The neighbours that gain an edge to a new node, and those that are asked to.
+_MOST_REVERSE, _MOST_TRIED = 12, 24
+# A node refuses at once what a nearer neighbour has within this share of its score.
+_OCCLUDED = 0.9
 # Every so many nodes one becomes an entry point, as does one that is this many times farther from
 # its nearest than that one's own neighbours are: it may be the first of a new cluster.
 _NODES_PER_ENTRY, _FAR, _FEWEST_NODES_PER_ENTRY = 512, 3.0, 64
@@ -151,7 +148,7 @@ def _gather_around(job: Insertion, walk: Walk, host: int, number: int) -> int:
     """Gather and score a node's neighbours, and after them the new node. Returns its degree."""
     node, words, degree = node_at(walk, host), job.around.shape[1], 0
     for edge in range(DEGREE):
-        target = node[words + edge] & ROW_MASK
+        target = min(node[words + edge] & ROW_MASK, walk.graph.size - 1)  # It is unchecked.
         job.around_numbers[degree] = target
         degree += target != host
         fetch_words(node_at(walk, target), 0, words)

@@ -1,5 +1,7 @@
 """The search kernels: scores choose a few nodes, and their rows' true distances rank them."""
 
+import math
+
 import numpy as np
 
 from annidx.jit.decorators import Array, brief_kernel, helper, lean_kernel, routine
@@ -13,6 +15,7 @@ from annidx.kernels.metrics import L2
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.layout import ROW_BITS, ROW_MASK, fetch_words
+from annidx.kinds.graph.novelty import novelty
 from annidx.kinds.graph.space import Space, place
 from annidx.kinds.graph.walk import (
     BASE,
@@ -34,6 +37,11 @@ from annidx.kinds.graph.walk import (
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
 NODES_PER_BUDGET = 20  # Few walks end sooner.
+# The budget grows as this power of a query's doubt. Past the last, the trees are quicker.
+_DOUBT_POWER, _WORTH_ANOTHER_WALK, _MOST_DOUBT = 3, 1.1, 1.7
+BUDGET, MOST, FEWEST_ELIGIBLE, USUAL_SCORE, UNUSUAL_SCORE = range(5)
+"""The settings of a walk: its budget, the most nodes to take, the least share of them that must be
+eligible, and the k-th scores that half of ordinary queries reach and that nearly all do."""
 _ROWS_AHEAD, _NODES_AHEAD = 2, 12
 _SECONDS_PER_VALUE, _SECONDS_TO_COMPILE = 2e-9, 6.0
 
@@ -123,25 +131,38 @@ def _walk(
     room: Array,
     segments: Array,
     like: Array,
+    guide: Array,
     settings: Array,
     queries: Array,
     best: Collector,
     start: int,
 ) -> int:
     walk, k = kept(room), best.rows.shape[1]
-    budget, most, fewest_eligible = settings[0], int(settings[1]), settings[2]
-    entries = walk.graph.entries
+    most, fewest_eligible, entries = (
+        int(settings[MOST]),
+        settings[FEWEST_ELIGIBLE],
+        walk.graph.entries,
+    )
+    usual, spread = settings[USUAL_SCORE], settings[UNUSUAL_SCORE] - settings[USUAL_SCORE]
     for query in range(start, len(queries)):
         bias, ceiling = _place_query(metric, walk, queries, query, best)
-        fewest = int(NODES_PER_BUDGET * budget)
-        parameters = SearchParameters(
-            k, budget, fewest, most, fewest_eligible, ceiling, _WALK_DOUBT
-        )
-        taken, last = explore(walk, bias, segments, parameters)
-        # The entry nodes are always in cache, and cost about a quarter.
-        spend(best, query, 0, (taken + (len(entries) >> 2)) * entries.strides[0])
-        if not last < np.inf:
-            return query
+        own = novelty(guide, walk.point, float(bias))
+        doubt, tried, taken, last = max(1.0, own), 0.0, 0, np.inf
+        while doubt > _WORTH_ANOTHER_WALK * tried:
+            if doubt > _MOST_DOUBT:
+                return query
+            budget, tried = settings[BUDGET] * doubt**_DOUBT_POWER, doubt
+            fewest = int(NODES_PER_BUDGET * budget)
+            parameters = SearchParameters(
+                k, budget, fewest, most, fewest_eligible, ceiling, _WALK_DOUBT
+            )
+            taken, last = explore(walk, bias, segments, parameters)
+            # The entry nodes are always in cache, and cost about a quarter.
+            spend(best, query, 0, (taken + (len(entries) >> 2)) * entries.strides[0])
+            if not last < np.inf:
+                return query
+            # A query is also doubtful if its neighbours are unusually far.
+            doubt = max(own, math.hypot(0.5 * own, max(0.0, last - usual) / spread) ** 1.5)
         # No answer holds more than k copies.
         _rerank(
             metric,
@@ -170,6 +191,7 @@ def walk_graph(
     room: Array,
     segments: Array,
     like: Array,
+    guide: Array,
     settings: Array,
     queries: Array,
     best: Collector,
@@ -177,10 +199,9 @@ def walk_graph(
 ) -> int:
     """Answer the queries from `start` on, up to the first that is given up. Returns its number.
 
-    `like` is the vectors of any segment. The settings are the budget, the most nodes to take, and
-    the least share of them that must be eligible.
+    `like` is the vectors of any segment.
     """
-    return _walk(metric, room, segments, like, settings, queries, best, start)
+    return _walk(metric, room, segments, like, guide, settings, queries, best, start)
 
 
 @routine

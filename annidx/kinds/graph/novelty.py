@@ -1,0 +1,73 @@
+"""How unlike the calibration's queries a query is, so that a doubtful one gets a longer walk.
+
+Its *signs* are the logarithms of its point's squared norm, and of the shares of that which lie on
+and off the axes along which ordinary queries vary most. Its *novelty* is the Mahalanobis distance
+of its signs from theirs, in units that leave most of them under 1.
+
+A *guide* holds those axes as rows, and in one more the affine map that makes the signs standard.
+"""
+
+import math
+
+import numpy as np
+
+from annidx.jit.decorators import Array, kernel, routine
+from annidx.kernels.memory import frozen
+from annidx.kinds.graph.encode import point_dot
+from annidx.kinds.graph.layout import CHUNK
+from annidx.kinds.graph.space import Space, place
+
+NO_GUIDE = frozen(np.empty((0, 0), np.float32))
+_ORDINARY_SHARE = 0.92
+_AXES, _SIGNS, _LEAST = 16, 3, 1e-3
+_LEAST_DEVIATION = 0.02  # Of a sign. A smaller change makes no query harder.
+
+
+@routine
+def novelty(guide: Array, point: Array, square: float) -> float:
+    if not len(guide):
+        return 0.0
+    along, whole, total = 0.0, square + _LEAST, 0.0
+    for axis in range(len(guide) - 1):
+        along += point_dot(guide[axis], point) ** 2
+    size, on = math.log(whole), math.log(along / whole + _LEAST)
+    off, terms = math.log(max(0.0, 1 - along / whole) + _LEAST), guide[-1]
+    for at in range(0, _SIGNS * (_SIGNS + 1), _SIGNS + 1):
+        total += (terms[at] * size + terms[at + 1] * on + terms[at + 2] * off + terms[at + 3]) ** 2
+    return math.sqrt(total)
+
+
+@kernel
+def place_queries(metric: int, space: Space, queries: Array) -> tuple[Array, Array]:
+    """Their points, and the two numbers that `place` returns for each."""
+    dim = CHUNK * len(space.left)
+    points, terms = np.empty((len(queries) + 1, dim), np.float32), np.empty((len(queries), 2))
+    values = np.zeros(dim)
+    for query in range(len(queries)):
+        for j in range(queries.shape[1]):
+            values[j] = queries[query, j]
+        factor, offset = place(metric, space, values, True, points[-1], points[query])
+        terms[query, 0], terms[query, 1] = factor, offset
+    return points[:-1], terms
+
+
+def _standardising(fitted: Array) -> Array:
+    covariance = np.cov(fitted.T) + _LEAST_DEVIATION**2 * np.eye(_SIGNS)
+    matrix = np.linalg.inv(np.linalg.cholesky(covariance))
+    return np.column_stack([matrix, -matrix @ fitted.mean(axis=0)])
+
+
+def learn_guide(points: Array) -> Array:
+    """Half of these give the axes, which would flatter them, and so the others give the signs."""
+    whole = np.einsum("ij,ij->i", points, points, dtype=np.float64) + _LEAST
+    directions = points / np.sqrt(whole)[:, None]
+    axes = np.linalg.svd(directions[::2], full_matrices=False)[2][:_AXES]
+    along = np.sum((directions[1::2] @ axes.T) ** 2, axis=1)
+    signs = np.log([whole[1::2], along + _LEAST, np.maximum(0, 1 - along) + _LEAST]).T
+    terms, padded = _standardising(signs), np.column_stack([signs, np.ones(len(signs))])
+    # Outliers among them would widen what counts as ordinary.
+    norms = np.linalg.norm(padded @ terms.T, axis=1)
+    terms = _standardising(signs[norms <= np.quantile(norms, 0.995)])
+    terms /= max(1.0, np.quantile(np.linalg.norm(padded @ terms.T, axis=1), _ORDINARY_SHARE))
+    last = np.pad(terms.ravel(), (0, points.shape[1] - terms.size))
+    return frozen(np.vstack([axes, last]).astype(np.float32))
