@@ -24,8 +24,8 @@ from annidx.kinds.quantize.search.tree import QuantizedTree
 _ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 10_000, 750_000, 2000
 _ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES = 16, 256, 1024
 # By k: the most queries. More neighbours need fewer.
-_QUERIES = {1: _MOST_QUERIES, 10: _MOST_QUERIES, 100: 160, 1000: 24}
-_QUERIES_IN_GAP, _FEWEST_DISTINCT = {1: 192, 10: 96, 100: 24}, 32
+QUERIES = {1: _MOST_QUERIES, 10: _MOST_QUERIES, 100: 160, 1000: 24}
+QUERIES_IN_GAP, _FEWEST_DISTINCT = {1: 192, 10: 96, 100: 24}, 32
 _ROWS_PER_NEIGHBOUR, _MOST_HIDDEN = 16, 1 / 8
 # The nearest n others are copies if the next is farther by a factor of 1 + n times this. A large
 # group must stand out more, or any tight cluster would count as one point.
@@ -142,6 +142,6 @@ def calibration_sets(
     if len(queries) < _FEWEST_DISTINCT:
         return []
     return [
-        answer_queries(tree, queries, eligible, _QUERIES),
-        answer_queries(tree, in_gap, around_gap, _QUERIES_IN_GAP),
+        answer_queries(tree, queries, eligible, QUERIES),
+        answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP),
     ]

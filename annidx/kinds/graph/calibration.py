@@ -13,11 +13,11 @@ from annidx.kernels.memory import frozen
 from annidx.kernels.metrics import L2
 from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.calibration.query_sets import (
-    _QUERIES,
-    _QUERIES_IN_GAP,
+    QUERIES,
+    QUERIES_IN_GAP,
     CalibrationSet,
-    _answer,
-    _hide_rows,
+    answer_queries,
+    hide_rows,
 )
 from annidx.kinds.calibration.tables import (
     AT_GAPS,
@@ -59,15 +59,15 @@ def calibrate(
         return {}
     in_gap, around_gap = _hide_half(forest, rng)
     if sample is None:
-        queries, eligible = _hide_rows(tree, rng)
+        queries, eligible = hide_rows(tree, rng)
     else:
         queries = in_gap = prepare(forest.metric, sample)
         eligible = ALL_ROWS
     if len(queries) < _FEWEST_QUERIES:
         return {}
     sets = [
-        _answer(tree, queries, eligible, _QUERIES),
-        _answer(tree, in_gap, around_gap, _QUERIES_IN_GAP),
+        answer_queries(tree, queries, eligible, QUERIES),
+        answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP),
     ]
     guide = learn_guide(place_queries(forest.metric.code, graph.layers.space, queries)[0])
     climb = functools.partial(_climb, graph, forest, np.concatenate(numbers), guide)
@@ -125,7 +125,9 @@ def _climb(
 
     # A score that is unusual at one step may not be at the next, so scores raise no doubt here.
     def walk(queries: Array, best: Collector, _: Array, *settings: float) -> None:
-        given_up = tested.walk(segments, guide, np.append(settings, _NO_UNUSUAL_SCORE), queries, best)
+        given_up = tested.walk(
+            segments, guide, np.append(settings, _NO_UNUSUAL_SCORE), queries, best
+        )
         best.distances[given_up] = -np.inf  # Their recall is the trees' to keep.
 
     cost = functools.partial(distances_cost, matrices[0], per_byte=_SCATTERED_BYTE)
