@@ -152,14 +152,15 @@ def test_a_damaged_node_is_not_copied_and_blocks_no_write(tmp_path):
     offset = base.entry["arrays"]["graph/graph"]["offset"] + 4 * (16 + DIM // 8) + 2
     index.close()
     with flipped(tmp_path / base.name, offset, 0x80):  # An edge now leads far past the last node.
-        with annidx.open(tmp_path, writable=True) as index:
-            stream(index, ROWS[:250] + 0.1)
-            stream(index, view(index).parts[0].segment.vectors[[0] * 250])
-            assert "CorruptIndexError" in index.info()["merge_error"]
-        index = annidx.open(tmp_path, writable=True)
-        assert not index.search(ROWS[:250] + 0.1, 1, recall=0.9).distances.any()
-        index.compact()
-        assert_all_reachable(index)
+        path = shutil.copytree(tmp_path, tmp_path / "copy", ignore=lambda *_: ["copy"])
+    with annidx.open(path, writable=True) as index:
+        stream(index, ROWS[:250] + 0.1)
+        stream(index, view(index).parts[0].segment.vectors[[0] * 250])
+        assert "CorruptIndexError" in index.info()["merge_error"]
+    index = annidx.open(path, writable=True)
+    assert not index.search(ROWS[:250] + 0.1, 1, recall=0.9).distances.any()
+    index.compact()
+    assert_all_reachable(index)
 
 
 def test_a_graph_of_format_2_is_walked_and_then_extended(tmp_path, done):

@@ -26,7 +26,7 @@ _BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 <<
 _REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
 # Patches may hold this many nodes for each of the graph's. A node's place has 8 bits for its layer.
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
-_UNLINKED_BACKLOG = 0.05  # Of the graph, and at least the backlog of unindexed rows.
+_UNLINKED_BACKLOG = 0.025  # Of the graph, and at least the backlog of unindexed rows.
 
 
 class Job(NamedTuple):
@@ -76,14 +76,14 @@ def unlinked(snapshot: Snapshot, parts: Collection[Part]) -> list[Part]:
     return upkeep.that_fit(new[: max(0, room)], MOST_NODES - graph.size)
 
 
-def backlog(snapshot: Snapshot, excluded: set[Hashable]) -> float:
-    """The work that waits, as a share of what may wait without slowing the writers."""
-    parts = [part for part in snapshot.flushed if part.identity not in excluded]
-    waiting, graph = unlinked(snapshot, parts), snapshot.graph
+def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
+    """The rows that wait to join the graph, as a share of those that may without slowing writers."""
+    if (graph := snapshot.graph) is None:
+        return 0.0
     # A large write joins the graph as one job, and later writes need not wait for that.
-    cost = sum(map(policy.cost, waiting[1:])) / policy.BACKLOG_BYTES
-    share = rows_of(waiting[1:]) / (_UNLINKED_BACKLOG * graph.size) if graph else 0.0
-    return max(policy.backlog(snapshot, parts), min(cost, share))
+    waiting = unlinked(snapshot, parts)[1:]
+    cost = sum(map(policy.cost, waiting)) / policy.BACKLOG_BYTES
+    return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size))
 
 
 def _merge(

@@ -11,6 +11,7 @@ import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from itertools import count
 from time import monotonic, sleep
 from typing import Any, NamedTuple, TypeAlias
@@ -38,7 +39,7 @@ Change: TypeAlias = Callable[[Snapshot, SegmentWriter], Snapshot]
 SMALL_INDEX_BYTES = 1 << 20
 THREADS = jobs.MOST_MERGES + 2  # The graph's nodes and its calibration each have one.
 RETRY_SECONDS = 30.0
-# Each segment costs a descriptor, and neither a transaction nor a failing job lets them merge.
+# Every search pays for each segment, and neither a transaction nor a failing job lets them merge.
 MOST_UNINDEXED = 48
 _PUBLISHING_SECONDS = 2.0
 _POLL_SECONDS, _POLLS_PER_LOOK_AT_THE_LOCK = 0.005, 200
@@ -56,7 +57,7 @@ class Merger:
     """The writes and rebuilds of one open index. Its threads end as soon as nothing is due."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._pace = store, Pace()
+        self._store, self._merging_pace, self._linking_pace = store, Pace(), Pace()
         self._failed: dict[Hashable, _Failure] = {}
         self._failures = 0
         self._is_closed = self._is_stopped = False
@@ -167,7 +168,10 @@ class Merger:
                 self._work(in_background=False)
             elif self._plan(new, self._set_aside(), in_background=True):
                 self._start(new.settings)
-        self._pace.wait(new.bases[-1] - old.bases[-1], self._backlog)
+        rows = new.bases[-1] - old.bases[-1]
+        self._merging_pace.wait(rows, partial(self._backlog, policy.backlog))
+        if new.graph:
+            self._linking_pace.wait(rows, partial(self._backlog, jobs.linking_backlog))
 
     def _start(self, settings: Settings) -> None:
         # Numba compiles one thing at a time, so a later write could wait on a job, with the lock.
@@ -188,9 +192,15 @@ class Merger:
         if thread.ident is None:  # The system has no thread to give.
             self._work(in_background=False)
 
-    def _backlog(self) -> float:
+    def _backlog(self, measure: Callable[[Snapshot, list[Part]], float]) -> float:
         with suppress(AnnidxError):
-            return jobs.backlog(self._store.read(), self._set_aside())
+            snapshot, aside = self._store.read(), self._set_aside()
+            # Rows cannot join a graph that is set aside, so waiting for them would not help.
+            if snapshot.graph and snapshot.graph.layers[0].identity in aside:
+                snapshot = replace(snapshot, graph=None)
+            return measure(
+                snapshot, [part for part in snapshot.flushed if part.identity not in aside]
+            )
         return 0.0
 
     def _claim_all(self, claims: Claims) -> Snapshot:
@@ -269,7 +279,8 @@ class Merger:
             return
         parts = [current[part.segment.version] for part in job.parts]
         after = job.run(before, parts, claims.write_arrays)
-        self._pace.record(policy.rows_of(parts), monotonic() - started)
+        pace = self._merging_pace if job.is_merge else self._linking_pace
+        pace.record(policy.rows_of(parts), monotonic() - started)
         self._publish(claims, before, after, in_background=in_background)
 
     @contextmanager

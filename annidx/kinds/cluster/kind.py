@@ -20,7 +20,6 @@ from annidx.kinds.calibration.guide import learn_guide
 from annidx.kinds.calibration.planner import Planner
 from annidx.kinds.calibration.probes import ProbeClimber
 from annidx.kinds.calibration.query_sets import (
-    CalibrationSet,
     calibration_sets,
     is_worth_calibrating,
 )
@@ -90,10 +89,7 @@ class Cluster(Kind):
         guide = learn_guide(self._tree, [ordinary, *(own for own, _ in unlike)])._asdict()
         tree = QuantizedTree(self.vectors, {**self.arrays, **guide}, self.metric)
         probes = tabulate("probes", ProbeClimber(tree, ordinary, unlike).climb, query_sets)
-        return guide | probes | self._tabulate(query_sets)
-
-    def _tabulate(self, query_sets: list[CalibrationSet]) -> dict[str, Array]:
-        return {EXACT_COSTS: query_sets[0].costs}
+        return guide | probes | {EXACT_COSTS: ordinary.costs}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:
         self._tree.search(queries, best, eligible, eps)
