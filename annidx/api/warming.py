@@ -1,5 +1,6 @@
 """Compiling now what an index would otherwise compile when it came to pay."""
 
+from contextvars import copy_context
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from annidx.jit.fallback import compiling
 from annidx.kinds.graph.kind import FEWEST_DIM, FEWEST_ROWS
 from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH
 from annidx.kinds.registry import BUILT_IN
-from annidx.search import locality
+from annidx.search import advice, locality
 
 # Kernels depend on types and not on sizes, so a small scratch index needs the same as a large one.
 _ROWS, _FEW_ROWS, _MOST_DIM = 1100, 100, 128
@@ -30,7 +31,7 @@ def warm(index: Index, *, writes: bool = True) -> None:
     with compiling(), index.snapshot() as view:
         info = view.info()
         if len(view):
-            _search(view)
+            copy_context().run(_search_unnoticed, view)
             _survey_masks(view)
         dim = view.dim or {"haversine": 2}.get(view.metric, _MOST_DIM)
         if locality.is_ever_ordered(dim):
@@ -45,6 +46,11 @@ def warm(index: Index, *, writes: bool = True) -> None:
                 _exercise(kind, FEWEST_ROWS if kind == "graph" else _ROWS, *like)
 
 
+def _search_unnoticed(index: Index) -> None:
+    advice.is_warming.set(True)
+    _search(index)
+
+
 def _search(index: Index) -> None:
     """Each sort of search once."""
     sample = index.page(limit=_SAMPLE)
@@ -52,7 +58,7 @@ def _search(index: Index) -> None:
     for queries in batch[0], batch:
         index.search(queries, 1)
         index.search(queries, 1, recall=0.8)
-    for among in sample.ids[:1], sample.ids:
+    for among in sample.ids[:1], sample.ids:  # A graph scans the codes of the second.
         index.search(batch[0], 1, among=among, recall=0.8)
     index.get(sample.ids)
     if index.info()["text_fields"]:
@@ -91,3 +97,6 @@ def _exercise(
         scratch.add(vectors[rows:], ids=ids[rows:])
         scratch.delete(ids[:1])
         _search(scratch)
+        if kind == "graph":  # Rows join it, and then dead nodes leave it.
+            scratch.upsert(vectors[: rows // 5], ids=ids[: rows // 5])
+            scratch._merger.settle()

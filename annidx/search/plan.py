@@ -11,6 +11,7 @@ from annidx.jit.decorators import brief_kernel
 from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import Collector
 from annidx.payloads.filters import Filter
+from annidx.search import advice
 from annidx.search.filter_keys import cache_key
 from annidx.search.graph_search import ROWS_PER_NEIGHBOUR, GraphSearch
 from annidx.search.steps import SCAN_UP_TO_SHARE, RowScan, Step, run_steps, step_over
@@ -68,7 +69,7 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
         return plan
     plan = SearchPlan([_step(part, where, key, among) for part in snapshot.parts], snapshot)
     if is_whole:
-        vars(snapshot)["whole_plan"] = plan
+        plan._advises, vars(snapshot)["whole_plan"] = advice.would_gain_from_a_graph(snapshot), plan
     elif among is None:
         if len(plans) >= _CACHED_FILTERS:
             plans.clear()
@@ -90,7 +91,7 @@ def plan_of_rows(snapshot: Snapshot, rows: Array) -> "SearchPlan":
 
 
 class SearchPlan:
-    __slots__ = ("_at_gaps", "_graph_search", "_sizes", "_steps", "_view", "size")
+    __slots__ = ("_advises", "_at_gaps", "_graph_search", "_sizes", "_steps", "_view", "size")
 
     def __init__(self, steps: list[Step], snapshot: Snapshot) -> None:
         # A sample of queries says where they fall, whatever has been deleted.
@@ -103,6 +104,7 @@ class SearchPlan:
         self._sizes = [step.size for step in steps if step.size]
         self._view = view_of(snapshot) if snapshot.graph else None
         self._graph_search: GraphSearch | None = None
+        self._advises = False
         self.size = sum(self._sizes)
         """How many rows are eligible."""
 
@@ -134,6 +136,9 @@ class SearchPlan:
     def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
         steps = self._steps
+        if self._advises and recall is not None and not advice.is_warming.get():
+            self._advises = False
+            advice.suggest_graph()
         if (
             recall is not None
             and self._view

@@ -77,7 +77,7 @@ def unlinked(snapshot: Snapshot, parts: Collection[Part]) -> list[Part]:
 
 
 def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
-    """The rows that wait to join the graph, as a share of those that may without slowing writers."""
+    """The rows that wait to join the graph, as a share of those that may wait unhindered."""
     if (graph := snapshot.graph) is None:
         return 0.0
     # A large write joins the graph as one job, and later writes need not wait for that.
