@@ -17,6 +17,7 @@ from bench.harness import BenchError, Run, Table, data, machine, page
 ROOT = Path(__file__).parent.parent
 _LEADING = [
     "recall",
+    "states",
     "graph",
     "exact",
     "eps",

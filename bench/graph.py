@@ -28,18 +28,15 @@ from bench.harness import (
     Searcher,
     Table,
     at_least,
-    at_most,
-    cost_of,
     machine,
     peers,
     recall_of,
     time_queries,
 )
 from bench.harness.approximate import FaissHnsw, SymphonyQG
-from bench.harness.run import in_memory
-from bench.harness.timing import Cost
+from bench.harness.run import LOTS
 from bench.harness.tuning import delivered, tune
-from bench.recall import ours, race
+from bench.recall import race
 from bench.variations import ONLY_AVX2
 
 RECALL = 0.95
@@ -76,13 +73,6 @@ def tables(run: Run) -> Iterator[Table]:
         method = "Only annidx is held to AVX2. SymphonyQG still uses all that the processor has."
         yield Table("The graph on AVX2", method, ["Set", *RACE], rows)
     yield Table(
-        "After writes",
-        "A fifth of the rows is upserted, 5,000 at a time, with the merges that this causes and no "
-        "`compact()`.",
-        ["Set", "Segments", "Delivered", "Fresh", "After writes", "Time over fresh"],
-        [after_writes(run, data) for data in (passages, glosses)],
-    )
-    yield Table(
         "The graph on two threads",
         "On batches.",
         ["Set", "One thread", "Two threads", "Speed-up"],
@@ -98,7 +88,7 @@ def tables(run: Run) -> Iterator[Table]:
 
 
 def eligible_rows(data: Dataset, percentage: int) -> tuple[Array, Dataset]:
-    mask = np.arange(len(data.train)) % 100 < percentage
+    mask = np.arange(len(data.train)) % LOTS < percentage * LOTS // 100
     return mask, replace(data, train=data.train[mask], train_labels=None)
 
 
@@ -109,7 +99,7 @@ def recall_within(mask: Array, part: Dataset, rows: Array) -> float:
 
 def filtered(run: Run, data: Dataset, peer: FaissHnsw, percentage: int) -> list[Cell]:
     mask, part = eligible_rows(data, percentage)
-    score, where = partial(recall_within, mask, part), {"part": {"$lt": percentage}}
+    score, where = partial(recall_within, mask, part), {"lot": {"$lt": percentage * LOTS // 100}}
     search = partial(run.index(data, "graph").search, recall=RECALL, where=where)
     own = Searcher(search, data.test, takes_vector=True)
     recall = delivered(own, 1, score)
@@ -126,35 +116,6 @@ def against_peer(run: Run, data: Dataset) -> list[Cell]:
 
 def on_avx2(run: Run) -> list[list[Cell]]:
     return [[data.name, *against_peer(run, data)] for data in run.datasets("passages", "glosses")]
-
-
-def rewritten(run: Run, data: Dataset) -> Path:
-    """A copy of the index in which a fifth of the rows have been replaced by themselves."""
-
-    def upsert(path: Path) -> None:
-        ids = np.random.default_rng(0).permutation(len(data.train))[: len(data.train) // 5]
-        with annidx.open(
-            shutil.copytree(run.build(data, "graph")[0], path), writable=True
-        ) as index:
-            for some in np.split(ids, range(5000, len(ids), 5000)):
-                index.upsert(data.train[some], ids=some)
-
-    def write(path: Path) -> Cost:
-        return cost_of(partial(upsert, path))[1]
-
-    return run.once(f"{data.fingerprint}-rewritten.annidx", write)[0]
-
-
-def after_writes(run: Run, data: Dataset) -> list[Cell]:
-    index = in_memory(rewritten(run, data))
-    sides = {
-        "fresh": ours(run.index(data, "graph"), data, RECALL),
-        "after": ours(index, data, RECALL),
-    }
-    searchers = {name: side.searcher for name, side in sides.items()}
-    fresh, after = time_queries(searchers, 1, run.seconds).values()
-    figures = sides["after"].recall, fresh, after, at_most(after / fresh, 2)
-    return [data.name, index.info()["segments"], *figures]
 
 
 def two_threads(run: Run, data: Dataset) -> list[Cell]:

@@ -65,6 +65,8 @@ def _processes() -> ProcessPoolExecutor:
 
 def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
     paced_rows, free_rows, reader_rows, panels = [], [], [], {}
+    speeds: dict[str, Any] = {}
+    recalls: dict[str, Any] = {}
     for kind in "cluster", "graph":
         settings: dict[str, Any] = {"kind": kind, "metric": data.metric, "overwrite": True}
         bulk_path, queries = run.folder / "bulk", data.test[:_QUERIES]
@@ -90,6 +92,11 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
         for name, stream in streams.items():
             if stream.reads:
                 times, *measured = np.transpose(stream.reads)
+                for plotted, values in zip(
+                    (speeds, recalls), (1e6 * measured[0], measured[1]), strict=True
+                ):
+                    points = zip((times - times[0]).tolist(), values.tolist(), strict=True)
+                    plotted.setdefault(kind, {})[name] = list(points)
                 lasted = np.diff(times, append=times[-1] + 0.05)  # Early looks are more frequent.
                 seconds, recall = np.average(measured, 1, lasted).tolist()
                 marks = at_most(seconds / compacted, 4), at_least(recall, RECALL - 0.015)
@@ -121,6 +128,10 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
         reader_rows,
     )
     yield Plot("Write latency over the stream", "rows before the add", "ms", panels)
+    yield Plot("The reader's time over the stream", "seconds", "µs a query", speeds)
+    yield Plot(
+        "The reader's recall over the stream", "seconds", "recall", recalls, y_scale="linear"
+    )
 
 
 def _stream(

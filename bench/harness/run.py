@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import annidx
 from bench.harness import data as datasets
 from bench.harness.data import Dataset
 from bench.harness.timing import Cost, cost_of
 
-QUICK_ROWS = 20_000
+QUICK_ROWS, LOTS = 20_000, 10_000
 _WARM_UP_ROWS = 17_000
 
 
@@ -56,7 +58,7 @@ class Run:
         def write(path: Path) -> Cost:
             annidx.build(data.train[:_WARM_UP_ROWS], **settings).close()  # Compiles the kernels.
             if kind == "graph":  # For the filters.
-                settings["payloads"] = ({"part": row % 100} for row in range(len(data.train)))
+                settings["payloads"] = _payloads(data)
             return cost_of(
                 lambda: annidx.build(data.train, path=path, overwrite=True, **settings).close()
             )[1]
@@ -66,6 +68,14 @@ class Run:
     def index(self, data: Dataset, kind: str = "auto") -> annidx.Index:
         """That index, opened for reading."""
         return in_memory(self.build(data, kind)[0])
+
+
+def _payloads(data: Dataset) -> Iterator[dict[str, int]]:
+    """Each row is in one of `LOTS` by its number, and in one by its place along the main axis."""
+    some = data.train[:: 1 + len(data.train) // 5000]
+    axis = np.linalg.svd(some - some.mean(axis=0), full_matrices=False)[2][0]
+    heights = (data.train @ axis).argsort().argsort() * LOTS // len(data.train)
+    return ({"lot": row % LOTS, "height": height} for row, height in enumerate(heights.tolist()))
 
 
 def in_memory(path: Path) -> annidx.Index:

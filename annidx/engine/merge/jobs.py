@@ -83,7 +83,8 @@ def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
     # A large write joins the graph as one job, and later writes need not wait for that.
     waiting = unlinked(snapshot, parts)[1:]
     cost = sum(map(policy.cost, waiting)) / policy.BACKLOG_BYTES
-    return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size))
+    # Steeply, since `close` waits for these rows, and too many of them cost a bulk build.
+    return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size)) ** 2
 
 
 def _merge(
