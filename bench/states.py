@@ -1,7 +1,7 @@
 """The graph after writes and under filters.
 
-On passages, at `recall=0.95` and one query a call. Times are microseconds a query, and SymphonyQG is
-built in bulk and tuned as under search by recall.
+On passages, at `recall=0.95` and one query a call. Times are microseconds a query, and SymphonyQG
+is built in bulk and tuned as under search by recall.
 """
 
 import shutil
@@ -89,8 +89,8 @@ def after_writes(run: Run, data: Dataset) -> Table:
         rows.append([name, index.info()["segments"], *figures])
     return Table(
         "In bulk, streamed and replaced",
-        f"No index is compacted. Replacing deletes {BATCH} rows at a time, and adds them again later. "
-        "The last column is the CPU time of all the writes.",
+        f"No index is compacted. Replacing deletes {BATCH} rows at a time, and adds them again "
+        "later. The last column is the CPU time of all the writes.",
         [
             "State",
             "Segments",
@@ -130,8 +130,8 @@ def under_filters(run: Run, data: Dataset) -> Iterator[Table | Plot]:
         rows.append(["`among`", f"{count:,} ids", *filtered(run, index, data, among=ids)])
     yield Table(
         "Filters by their share",
-        "On the bulk build. A correlated filter admits the rows at one end of their main axis, which "
-        "is far from most queries. A `where` is evaluated once, and then remembered.",
+        "On the bulk build. A correlated filter admits the rows at one end of their main axis, "
+        "which is far from most queries. A `where` is evaluated once, and then remembered.",
         ["Filter", "Eligible", "Delivered", "Time", "÷ no filter"],
         rows,
     )
