@@ -40,7 +40,7 @@ from annidx.kinds.quantize.transform import chunks
 WALKS, _GUIDE, _SCORES = "walks", "guide", "scores"
 _SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET = 0.2
-_FEWEST_ROWS, _FEWEST_QUERIES, _QUERIES_FOR_A_GAP = 2000, 32, 256
+_FEWEST_ROWS, _FEWEST_QUERIES, _QUERIES_FOR_A_GAP, _ROWS_FOR_AXES = 2000, 32, 256, 768
 _NEARLY_ALL, _NO_UNUSUAL_SCORE = 0.98, (np.inf, 0.0)
 _LEAST_SPREAD = 0.02  # Between the usual k-th score and an unusual one, as a share of the first.
 _MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one that was tried.
@@ -69,7 +69,10 @@ def calibrate(
         answer_queries(tree, queries, eligible, QUERIES),
         answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP),
     ]
-    guide = learn_guide(place_queries(forest.metric.code, graph.layers.space, queries)[0])
+    shown = np.flatnonzero(eligible) if len(eligible) else len(forest.vectors)
+    rows = prepare(forest.metric, forest.vectors[rng.choice(shown, _ROWS_FOR_AXES)])
+    code, space = forest.metric.code, graph.layers.space
+    guide = learn_guide(*(place_queries(code, space, own)[0] for own in (rows, queries)))
     climb = functools.partial(_climb, graph, forest, np.concatenate(numbers), guide)
     scores = {
         name: np.array([(k, *_usual_scores(graph, own, k)) for k in own.answers])

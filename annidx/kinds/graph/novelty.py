@@ -1,8 +1,8 @@
 """How unlike the calibration's queries a query is, so that a doubtful one gets a longer walk.
 
 Its *signs* are the logarithms of its point's squared norm, and of the shares of that which lie on
-and off the axes along which ordinary queries vary most. Its *novelty* is the Mahalanobis distance
-of its signs from theirs, in units that leave most of them under 1.
+and off the axes along which the rows vary most. Its *novelty* is the Mahalanobis distance
+of its signs from those of ordinary queries, in units that leave most of those under 1.
 
 A *guide* holds those axes as rows, and in one more the affine map that makes the signs standard.
 """
@@ -57,17 +57,20 @@ def _standardising(fitted: Array) -> Array:
     return np.column_stack([matrix, -matrix @ fitted.mean(axis=0)])
 
 
-def learn_guide(points: Array) -> Array:
-    """Half of these give the axes, which would flatter them, and so the others give the signs."""
-    whole = np.einsum("ij,ij->i", points, points, dtype=np.float64) + _LEAST
-    directions = points / np.sqrt(whole)[:, None]
-    axes = np.linalg.svd(directions[::2], full_matrices=False)[2][:_AXES]
-    along = np.sum((directions[1::2] @ axes.T) ** 2, axis=1)
-    signs = np.log([whole[1::2], along + _LEAST, np.maximum(0, 1 - along) + _LEAST]).T
+def learn_guide(rows: Array, queries: Array) -> Array:
+    """From the points of some rows, which give the axes, and of ordinary queries.
+
+    No query may be among the rows, or it would lie along the axes more than a fresh one does.
+    """
+    lengths = np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+    axes = np.linalg.svd(rows / (lengths + _LEAST), full_matrices=False)[2][:_AXES]
+    whole = np.einsum("ij,ij->i", queries, queries, dtype=np.float64) + _LEAST
+    along = np.sum((queries @ axes.T) ** 2, axis=1) / whole
+    signs = np.log([whole, along + _LEAST, np.maximum(0, 1 - along) + _LEAST]).T
     terms, padded = _standardising(signs), np.column_stack([signs, np.ones(len(signs))])
     # Outliers among them would widen what counts as ordinary.
     norms = np.linalg.norm(padded @ terms.T, axis=1)
     terms = _standardising(signs[norms <= np.quantile(norms, 0.995)])
     terms /= max(1.0, np.quantile(np.linalg.norm(padded @ terms.T, axis=1), _ORDINARY_SHARE))
-    last = np.pad(terms.ravel(), (0, points.shape[1] - terms.size))
+    last = np.pad(terms.ravel(), (0, rows.shape[1] - terms.size))
     return frozen(np.vstack([axes, last]).astype(np.float32))
