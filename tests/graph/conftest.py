@@ -8,3 +8,9 @@ def _small_graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kind, "FEWEST_ROWS", 500)
         yield
+
+
+@pytest.fixture
+def walks_preferred(monkeypatch):
+    """In so small an index the trees are often cheaper, which would leave the graph untested."""
+    monkeypatch.setattr("annidx.search.graph_search.WORTHWHILE", float("inf"))

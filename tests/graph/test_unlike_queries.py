@@ -7,6 +7,8 @@ import annidx
 from annidx.kernels.collector import BYTES
 from tests.graph.harness import QUERIES, ROWS, planned, recall_of, view, walked
 
+pytestmark = pytest.mark.usefixtures("walks_preferred")
+
 NOISE = np.random.default_rng(1).normal(0, ROWS.std(), QUERIES.shape)
 UNLIKE = {
     "random": NOISE,

@@ -24,6 +24,8 @@ from tests.graph.harness import (
 from tests.storage.samples import FIXTURES
 from tests.storage.test_damage import flipped
 
+pytestmark = pytest.mark.usefixtures("walks_preferred")
+
 
 @pytest.fixture
 def done(monkeypatch):
