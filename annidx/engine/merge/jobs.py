@@ -26,7 +26,7 @@ _BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 <<
 _REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
 # Patches may hold this many nodes for each of the graph's. A node's place has 8 bits for its layer.
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
-_UNLINKED_BACKLOG = 0.025  # Of the graph, and at least the backlog of unindexed rows.
+_UNLINKED_BACKLOG = 0.04  # Of the graph, and at least the backlog of unindexed rows.
 
 
 class Job(NamedTuple):
@@ -80,8 +80,7 @@ def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
     """The rows that wait to join the graph, as a share of those that may wait unhindered."""
     if (graph := snapshot.graph) is None:
         return 0.0
-    # A large write joins the graph as one job, and later writes need not wait for that.
-    waiting = unlinked(snapshot, parts)[1:]
+    waiting = unlinked(snapshot, parts)
     cost = sum(map(policy.cost, waiting)) / policy.BACKLOG_BYTES
     # Steeply, since `close` waits for these rows, and too many of them cost a bulk build.
     return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size)) ** 2
