@@ -9,7 +9,7 @@ import pytest
 import annidx
 from annidx.engine import builder
 from annidx.engine.graph import upkeep
-from annidx.engine.merge import jobs
+from annidx.engine.merge import jobs, policy
 from annidx.kernels.collector import BYTES
 from tests.graph.harness import (
     DIM,
@@ -116,6 +116,17 @@ def test_every_live_row_is_reachable_after_long_churn(shape, done, monkeypatch):
     assert (index.search(stored, 1, recall=0.95).distances == 0).mean() > 0.935
     if shape != "far clusters":  # Within which codes tell no rows apart, so that the trees answer.
         assert (walked(index, stored, 1, 3.0)[0].distances == 0).mean() > 0.9
+
+
+def test_the_rows_that_wait_for_the_graph_make_a_backlog(monkeypatch):
+    monkeypatch.setattr(policy, "BACKLOG_BYTES", 1)
+    index = annidx.build(ROWS[:3000], kind="graph")
+    with index.transaction():
+        index.add(ROWS[3000:3240])
+        waiting = index._store.read()
+    index._merger.settle()
+    assert jobs.linking_backlog(waiting, list(waiting.flushed)) == pytest.approx(4)
+    assert jobs.linking_backlog(done := index._store.read(), list(done.flushed)) == 0
 
 
 def test_two_writers_extend_one_graph(tmp_path):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from time import monotonic, sleep
 
-_FIRST_GUESS = 20e-6
+MERGING_GUESS, LINKING_GUESS = 20e-6, 300e-6  # Seconds a row, until some have been timed.
 # A write never waits longer than this many times what its own rows take to index.
 _MOST_PRESSURE = 32
 _POLL_SECONDS = 0.02
@@ -12,8 +12,8 @@ _POLL_SECONDS = 0.02
 class Pace:
     """Each write waits in proportion to its rows and to the backlog, so that none waits for all."""
 
-    def __init__(self) -> None:
-        self._seconds_per_row = _FIRST_GUESS, _FIRST_GUESS
+    def __init__(self, guess: float = MERGING_GUESS) -> None:
+        self._seconds_per_row = guess, guess
         """Those of the last two jobs. The lower counts, since a job may have had to compile."""
 
     def record(self, rows: int, seconds: float) -> None:

@@ -20,7 +20,7 @@ from annidx.engine import builder
 from annidx.engine.claims import Claims
 from annidx.engine.merge import jobs, policy
 from annidx.engine.merge.jobs import Job
-from annidx.engine.merge.pacing import Pace
+from annidx.engine.merge.pacing import LINKING_GUESS, Pace
 from annidx.engine.merge.rebase import graph_version, rebased
 from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import Settings
@@ -57,7 +57,7 @@ class Merger:
     """The writes and rebuilds of one open index. Its threads end as soon as nothing is due."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._merging_pace, self._linking_pace = store, Pace(), Pace()
+        self._store, self._merging_pace, self._linking_pace = store, Pace(), Pace(LINKING_GUESS)
         self._failed: dict[Hashable, _Failure] = {}
         self._failures = 0
         self._is_closed = self._is_stopped = False
