@@ -361,7 +361,7 @@ def test_each_write_waits_a_little_longer_as_the_backlog_grows(gate, slept, monk
     for _ in range(30):
         slept.clear()
         index.add(points(250))
-        waits.append(sum(slept) / (250 * pacing._FIRST_GUESS))
+        waits.append(sum(slept) / (250 * pacing.MERGING_GUESS))
     np.testing.assert_allclose(waits, np.clip(np.arange(2, 32) / 3 - 1, 0, 8), atol=1e-6)
 
 
