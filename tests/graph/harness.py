@@ -6,6 +6,7 @@ from annidx.engine.graph.view import view_of
 from annidx.kernels.collector import BYTES, DISTANCES, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kinds.graph import layout
+from annidx.kinds.graph.calibration import NO_UNUSUAL_SCORE
 from annidx.kinds.graph.graph import Segments
 from annidx.kinds.graph.novelty import NO_GUIDE
 from annidx.search.plan import plan_for
@@ -38,7 +39,7 @@ def collected(index, queries, k, search):
 
 def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None):
     """The result of the walk alone, and the queries that it gave up."""
-    own, settings = view(index), np.array([budget, 30_000, fewest, np.inf, 0])
+    own, settings = view(index), np.array([budget, 30_000, fewest, *NO_UNUSUAL_SCORE])
     walk, segments = (graph or own.graph).walk, segments_of(own, eligible)
     return collected(index, queries, k, lambda *given: walk(segments, NO_GUIDE, settings, *given))
 

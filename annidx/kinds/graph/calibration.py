@@ -41,7 +41,7 @@ WALKS, _GUIDE, _SCORES = "walks", "guide", "scores"
 _SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET = 0.2
 _FEWEST_ROWS, _FEWEST_QUERIES, _QUERIES_FOR_A_GAP, _ROWS_FOR_AXES = 2000, 32, 256, 768
-_NEARLY_ALL, _NO_UNUSUAL_SCORE = 0.98, (np.inf, 0.0)
+_NEARLY_ALL, NO_UNUSUAL_SCORE = 0.98, (0.0, np.inf)
 _LEAST_SPREAD = 0.02  # Between the usual k-th score and an unusual one, as a share of the first.
 _MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one that was tried.
 
@@ -73,7 +73,7 @@ def calibrate(
     rows = prepare(forest.metric, forest.vectors[rng.choice(shown, _ROWS_FOR_AXES)])
     code, space = forest.metric.code, graph.layers.space
     guide = learn_guide(*(place_queries(code, space, own)[0] for own in (rows, queries)))
-    climb = functools.partial(_climb, graph, forest, np.concatenate(numbers), guide)
+    climb = functools.partial(_climb, graph, forest, np.concatenate(numbers))
     scores = {
         name: np.array([(k, *_usual_scores(graph, own, k)) for k in own.answers])
         for name, own in zip((_SCORES, _SCORES + AT_GAPS), sets, strict=True)
@@ -111,12 +111,7 @@ def _hide_half(forest: Forest, rng: np.random.Generator) -> tuple[Array, Array]:
 
 
 def _climb(
-    graph: ProximityGraph,
-    forest: Forest,
-    numbers: Array,
-    guide: Array,
-    query_set: CalibrationSet,
-    k: int,
+    graph: ProximityGraph, forest: Forest, numbers: Array, query_set: CalibrationSet, k: int
 ) -> Iterator[tuple[float, ...]]:
     """The rows of a table, with the first three settings of a walk."""
     absent, matrices = np.zeros(graph.layers.size + 1, np.bool_), forest.vectors.matrices
@@ -126,12 +121,9 @@ def _climb(
     nothing = [0] * len(matrices)
     segments = Segments(matrices, nothing, nothing, forest.masks(query_set.eligible))
 
-    # A score that is unusual at one step may not be at the next, so scores raise no doubt here.
     def walk(queries: Array, best: Collector, _: Array, *settings: float) -> None:
-        given_up = tested.walk(
-            segments, guide, np.append(settings, _NO_UNUSUAL_SCORE), queries, best
-        )
-        best.distances[given_up] = -np.inf  # Their recall is the trees' to keep.
+        """No query is doubtful here, so that doubt only ever adds to the recall."""
+        tested.walk(segments, NO_GUIDE, np.append(settings, NO_UNUSUAL_SCORE), queries, best)
 
     cost = functools.partial(distances_cost, matrices[0], per_byte=_SCATTERED_BYTE)
     # A hidden row leaves a hole just where its query goes, which understates the recall.
@@ -164,7 +156,7 @@ class Tables:
         """The last two settings of a walk that ends at this rank among all the nodes."""
         table = self._arrays[_SCORES + AT_GAPS * at_gaps]
         if rank > table[-1, 0]:
-            return list(_NO_UNUSUAL_SCORE)
+            return [table[-1, 1], np.inf]
         return [np.interp(np.log(rank), np.log(table[:, 0]), table[:, at]) for at in (1, 2)]
 
 

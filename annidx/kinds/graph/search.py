@@ -37,8 +37,10 @@ from annidx.kinds.graph.walk import (
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
 NODES_PER_BUDGET = 20  # Few walks end sooner.
-# The budget grows as this power of a query's doubt. Past the last, the trees are quicker.
-_DOUBT_POWER, _WORTH_ANOTHER_WALK, _MOST_DOUBT = 3, 1.1, 1.7
+# The budget grows as this power of a query's doubt, and a hard query takes so many nodes for the
+# square of its budget.
+_DOUBT_POWER, _NODES_PER_SQUARE, _WORTH_ANOTHER_WALK = 3, 30, 1.1
+_CLOSE, _USUAL_SQUARES, _NOVELTY_WHEN_FAR = 0.9, 2.0, 0.35
 BUDGET, MOST, FEWEST_ELIGIBLE, USUAL_SCORE, UNUSUAL_SCORE = range(5)
 """The settings of a walk: its budget, the most nodes to take, the least share of them that must be
 eligible, and the k-th scores that half of ordinary queries reach and that nearly all do."""
@@ -126,6 +128,17 @@ def _rerank(
 
 
 @routine
+def _doubt(guide: Array, settings: Array, point: Array, square: float, last: float) -> float:
+    """Above 1 for a query that is unlike the rows, or whose k-th score is unusually high."""
+    usual = settings[USUAL_SCORE]
+    # With close neighbours it lies among the rows, unless it is so far out that codes are coarse.
+    if square < _USUAL_SQUARES and last < _CLOSE * usual * min(1.0, square):
+        return 0.0
+    own, far = novelty(guide, point, square), (last - usual) / (settings[UNUSUAL_SCORE] - usual)
+    return max(own, math.hypot(_NOVELTY_WHEN_FAR * own, max(0.0, far)) ** 1.5)
+
+
+@routine
 def _walk(
     metric: int,
     room: Array,
@@ -143,15 +156,13 @@ def _walk(
         settings[FEWEST_ELIGIBLE],
         walk.graph.entries,
     )
-    usual, spread = settings[USUAL_SCORE], settings[UNUSUAL_SCORE] - settings[USUAL_SCORE]
     for query in range(start, len(queries)):
         bias, ceiling = _place_query(metric, walk, queries, query, best)
-        own = novelty(guide, walk.point, float(bias))
-        doubt, tried, taken, last = max(1.0, own), 0.0, 0, np.inf
+        doubt, tried, taken, last = 1.0, 0.0, 0, np.inf
         while doubt > _WORTH_ANOTHER_WALK * tried:
-            if doubt > _MOST_DOUBT:
-                return query
             budget, tried = settings[BUDGET] * doubt**_DOUBT_POWER, doubt
+            if doubt > 1.0 and _NODES_PER_SQUARE * budget * budget > most:
+                return query
             fewest = int(NODES_PER_BUDGET * budget)
             parameters = SearchParameters(
                 k, budget, fewest, most, fewest_eligible, ceiling, _WALK_DOUBT
@@ -161,8 +172,7 @@ def _walk(
             spend(best, query, 0, (taken + (len(entries) >> 2)) * entries.strides[0])
             if not last < np.inf:
                 return query
-            # A query is also doubtful if its neighbours are unusually far.
-            doubt = max(own, math.hypot(0.5 * own, max(0.0, last - usual) / spread) ** 1.5)
+            doubt = _doubt(guide, settings, walk.point, float(bias), last)
         # No answer holds more than k copies.
         _rerank(
             metric,
