@@ -50,6 +50,7 @@ class IntIds:
         self.values, self._arrays = arrays.checked("ids"), arrays
         self.take = self.values.__getitem__
         """The ids of some rows."""
+        self._looked_up = 0
 
     def find(self, wanted: Array) -> Array:
         """The row of each id, or ABSENT."""
@@ -70,7 +71,8 @@ class IntIds:
     def _pays_for_table(self, wanted: Array) -> bool:
         (lowest, highest), count = self._span, len(self.values)
         dense = highest - lowest < _TABLE_SLOTS_PER_ID * count
-        return dense and len(wanted) >= _TABLE_FROM_SHARE * count
+        self._looked_up += len(wanted)
+        return dense and self._looked_up >= _TABLE_FROM_SHARE * count
 
     @lazy
     def _span(self) -> tuple[int, int]:
