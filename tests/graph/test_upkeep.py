@@ -67,6 +67,8 @@ def test_new_rows_join_the_graph_without_a_rebuild(metric, done, tmp_path):
     assert index.info()["segments"] > 1
     assert_all_reachable(index)
     assert_nearly_as_good_as_bulk(index, 1.5)
+    edges_in = np.bincount(view(index).graph.layers.edge_lists()[0].ravel())
+    assert np.quantile(edges_in, 0.1) >= 10
 
 
 def test_one_graph_spans_segments_that_are_full(monkeypatch):

@@ -1,7 +1,7 @@
 """Adding rows to a graph, as a patch of their nodes and of those that gain an edge to one.
 
 A new node chooses its edges among the nodes that a walk to it takes. Each of the nearest of those
-then chooses again, among its own neighbours and the new node. An edge is given up only if another
+then gives it an edge, in place of its most redundant one. An edge is given up only if another
 neighbour leads to its target, so no node ever becomes unreachable.
 """
 
@@ -27,7 +27,6 @@ from annidx.kinds.graph.encode import (
     squared_norm,
     write_edges,
 )
-from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch
 from annidx.kinds.graph.layout import DEGREE, ROW_BITS, ROW_MASK, fetch_words, read, write
 from annidx.kinds.graph.prune import Pool, choose, new_pool
@@ -45,9 +44,8 @@ from annidx.kinds.quantize.transform import chunks
 
 _NEAREST, _BUDGET, _MOST_TAKEN, _MOST_CANDIDATES = 32, 2.5, 1024, 160
 # The neighbours that gain an edge to a new node, and those that are asked to.
-_MOST_REVERSE, _MOST_TRIED = 12, 24
-# A node refuses at once what a nearer neighbour has within this share of its score.
-_OCCLUDED = 0.9
+_MOST_REVERSE, _MOST_TRIED = 12, 16
+_MUTUAL_WEIGHT = 0.6  # An edge whose target leads back is given up less readily.
 # Every so many nodes one becomes an entry point, as does one that is this many times farther from
 # its nearest than that one's own neighbours are: it may be the first of a new cluster.
 _NODES_PER_ENTRY, _FAR, _FEWEST_NODES_PER_ENTRY = 512, 3.0, 64
@@ -151,7 +149,7 @@ def _gather_around(job: Insertion, walk: Walk, host: int, number: int) -> int:
         target = min(node[words + edge] & ROW_MASK, walk.graph.size - 1)  # It is unchecked.
         job.around_numbers[degree] = target
         degree += target != host
-        fetch_words(node_at(walk, target), 0, words)
+        fetch_words(node_at(walk, target), 0, words + DEGREE)
     for at in range(degree):
         _gather(job, node_at(walk, job.around_numbers[at]), job.around[at])
     _copy(job.candidates[-1], job.around[degree], words)
@@ -165,28 +163,21 @@ def _gather_around(job: Insertion, walk: Walk, host: int, number: int) -> int:
 
 @routine
 def _edge_to_give_up(job: Insertion, walk: Walk, host: int) -> int:
-    """Which of a full node's edges the new node should take, or DEGREE if none."""
-    scores, own = job.pool.scores, job.around[DEGREE]
-    weights, bias = weigh(walk.point, walk.weights), read(own, layout.BIAS)
-    for at in range(DEGREE):
-        other = job.around[at]
-        if (
-            scores[at] < scores[DEGREE]
-            and node_score(other, product(other, weights), bias) < _OCCLUDED * scores[DEGREE]
-        ):
-            return DEGREE
-    choose(job.around, DEGREE + 1, job.pool, DEGREE + 1, job.kept)
-    edge = DEGREE * (DEGREE + 1) // 2
-    for at in job.kept:
-        edge -= at
-    if not 0 <= edge < DEGREE:
-        return DEGREE
-    target = job.around_numbers[edge]
-    for at in range(DEGREE, -1, -1):
-        other = job.around_numbers[at]
-        if other != target and _leads_to(walk, other, target):
-            return edge
-    return DEGREE
+    """A full node's most redundant edge, or DEGREE if each is the only way to its target.
+
+    That is a long one whose target many other neighbours lead to. Pruning by distance alone would
+    feed the hubs, and leave a quarter of the nodes with too few edges to be found by.
+    """
+    numbers, worst, most = job.around_numbers, DEGREE, 0.0
+    for edge in range(DEGREE):
+        detours = 0
+        for other in range(DEGREE + 1):
+            detours += other != edge and _leads_to(walk, numbers[other], numbers[edge])
+        weight = _MUTUAL_WEIGHT if _leads_to(walk, numbers[edge], host) else 1.0
+        redundancy = weight * detours * max(1e-9, float(job.pool.scores[edge])) ** 2
+        if redundancy > most:
+            worst, most = edge, redundancy
+    return worst
 
 
 @routine
