@@ -86,8 +86,8 @@ def _is_full(best: Collector, query: int) -> bool:
 
 @helper
 def _just_past(gap: float) -> float:
-    """The next larger float. No distance is −0."""
-    bits = np.float64(gap).view(np.int64)
+    """The next larger float. Adding zero turns −0 into 0."""
+    bits = np.float64(gap + 0.0).view(np.int64)
     return np.int64(bits + (1 if bits >= 0 else -1)).view(np.float64)
 
 

@@ -22,9 +22,11 @@ import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import numpy as np
-from numpy.typing import NDArray
+if TYPE_CHECKING:  # The command line's help uses this module, and must not wait for NumPy.
+    import numpy as np
+    from numpy.typing import NDArray
 
 WRITER = "annidx.writer"
 """The file that is locked in place of its folder, where that cannot be."""
@@ -50,10 +52,12 @@ if sys.platform == "win32":
         except pywintypes.error as error:
             raise OSError(0, error.strerror, str(path), error.winerror) from None
 
-    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
+    def map_file(descriptor: int, size: int) -> "NDArray[np.uint8]":
+        import numpy as np
+
         return np.frombuffer(mmap.mmap(descriptor, size, access=mmap.ACCESS_READ), np.uint8)
 
-    def advise(content: NDArray[np.uint8], advice: str) -> None:
+    def advise(content: "NDArray[np.uint8]", advice: str) -> None:
         pass
 
     def give_away(path: Path | int, owner: int, group: int) -> bool:
@@ -157,11 +161,13 @@ else:
                 "version": 3,
             }
 
-    def map_file(descriptor: int, size: int) -> NDArray[np.uint8]:
+    def map_file(descriptor: int, size: int) -> "NDArray[np.uint8]":
         """A file's bytes, which stay mapped for as long as any view of them lives."""
+        import numpy as np
+
         return np.asarray(_Map(descriptor, size))
 
-    def advise(content: NDArray[np.uint8], advice: str) -> None:
+    def advise(content: "NDArray[np.uint8]", advice: str) -> None:
         """Tell the system how a map will be read, if it knows that `MADV_` advice."""
         if (number := getattr(mmap, f"MADV_{advice}", None)) is not None:
             _libc.madvise(content.ctypes.data, len(content), number)

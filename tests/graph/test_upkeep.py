@@ -128,7 +128,8 @@ def test_the_rows_that_wait_for_the_graph_make_a_backlog(monkeypatch):
         waiting = index._store.read()
     index._merger.settle()
     assert jobs.linking_backlog(waiting, list(waiting.flushed)) == pytest.approx(4)
-    assert jobs.linking_backlog(done := index._store.read(), list(done.flushed)) == 0
+    settled = index._store.read()
+    assert jobs.linking_backlog(settled, list(settled.flushed)) == 0
 
 
 def test_two_writers_extend_one_graph(tmp_path):
