@@ -133,7 +133,17 @@ def calibration_sets(
     """The ordinary set and the one with a gap, unless there are too few distinct rows."""
     if not is_worth_calibrating(tree):
         return []
-    in_gap, around_gap = _hide_half(tree, rng)
+    return sets_with_gap(tree, sample, rng, *_hide_half(tree, rng))
+
+
+def sets_with_gap(
+    tree: QuantizedTree,
+    sample: Array | None,
+    rng: np.random.Generator,
+    in_gap: Array,
+    around_gap: Array,
+) -> list[CalibrationSet]:
+    """Those two sets, given queries that lie in a gap and a mask of the rows around it."""
     if sample is None:
         queries, eligible = hide_rows(tree, rng)
     else:

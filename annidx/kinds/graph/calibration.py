@@ -11,14 +11,7 @@ from annidx.kernels.collector import Collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.memory import frozen
 from annidx.kernels.metrics import L2
-from annidx.kernels.scan import ALL_ROWS
-from annidx.kinds.calibration.query_sets import (
-    QUERIES,
-    QUERIES_IN_GAP,
-    CalibrationSet,
-    answer_queries,
-    hide_rows,
-)
+from annidx.kinds.calibration.query_sets import CalibrationSet, sets_with_gap
 from annidx.kinds.calibration.tables import (
     AT_GAPS,
     EXACT_COSTS,
@@ -40,7 +33,7 @@ from annidx.kinds.quantize.transform import chunks
 WALKS, _GUIDE, _SCORES = "walks", "guide", "scores"
 _SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET = 0.2
-_FEWEST_ROWS, _FEWEST_QUERIES, _QUERIES_FOR_A_GAP, _ROWS_FOR_AXES = 2000, 32, 256, 768
+_FEWEST_ROWS, _QUERIES_FOR_A_GAP, _ROWS_FOR_AXES = 2000, 256, 768
 _NEARLY_ALL, NO_UNUSUAL_SCORE = 0.98, (0.0, np.inf)
 _LEAST_SPREAD = 0.02  # Between the usual k-th score and an unusual one, as a share of the first.
 _MISSES_AT_GAPS = 0.4  # Of those allowed. A real gap may be harder than the one that was tried.
@@ -54,21 +47,11 @@ def calibrate(
     rng: np.random.Generator,
 ) -> dict[str, Array]:
     """The tables for the sample or else the rows. `numbers` has each row's node, by segment."""
-    tree = cast(Any, forest)
     if np.count_nonzero(forest.live) < _FEWEST_ROWS:
         return {}
-    in_gap, around_gap = _hide_half(forest, rng)
-    if sample is None:
-        queries, eligible = hide_rows(tree, rng)
-    else:
-        queries = in_gap = prepare(forest.metric, sample)
-        eligible = ALL_ROWS
-    if len(queries) < _FEWEST_QUERIES:
+    if not (sets := sets_with_gap(cast(Any, forest), sample, rng, *_hide_half(forest, rng))):
         return {}
-    sets = [
-        answer_queries(tree, queries, eligible, QUERIES),
-        answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP),
-    ]
+    queries, eligible = sets[0].queries, sets[0].eligible
     shown = np.flatnonzero(eligible) if len(eligible) else len(forest.vectors)
     rows = prepare(forest.metric, forest.vectors[rng.choice(shown, _ROWS_FOR_AXES)])
     code, space = forest.metric.code, graph.layers.space
