@@ -269,6 +269,7 @@ class Index(Reading):
             "deleted": sum(part.deleted for part in snapshot.parts),
             **self._merger.describe(snapshot),
             "bytes": store.size(snapshot),
+            "resident": store.is_resident(snapshot),
             "path": store.path and str(store.path),
             "format_version": FORMAT_VERSION,
         }
@@ -329,7 +330,8 @@ class Index(Reading):
         store = self._store
         state: dict[str, Any] = {"format": FORMAT_VERSION, "writable": self._writable}
         if store.path:
-            return state | {"path": str(store.path), "lock_timeout": store.lock_timeout}
+            opened = {"lock_timeout": store.lock_timeout, "resident": store.resident}
+            return state | {"path": str(store.path), **opened}
         snapshot = store.read()
         for file in snapshot.files:
             file.verify()  # The copy has no checksums.
@@ -340,7 +342,8 @@ class Index(Reading):
         check_version(state["format"], "the pickled index")
         self._writable = state["writable"]
         if "path" in state:
-            self._store = FolderStore(arguments.check_path(state["path"]), state["lock_timeout"])
+            path = arguments.check_path(state["path"])
+            self._store = FolderStore(path, state["lock_timeout"], state.get("resident"))
         else:
             files = [{"arrays": named} for named in state["arrays"]]
             checkpoint, files = upgraded(state["format"], state["checkpoint"], files)

@@ -26,7 +26,7 @@ from annidx.errors import IndexExistsError, InputError, ReadOnlyError
 from annidx.index import Index, Location, Payloads
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
-from annidx.search.options import positive_or_none
+from annidx.search.options import must_be, positive_or_none
 from annidx.storage.arrays import Arrays
 from annidx.storage.permissions import Permissions
 
@@ -123,9 +123,30 @@ def create(
         raise
 
 
-def open(path: Location, *, writable: bool = False, lock_timeout: float = LOCK_TIMEOUT) -> Index:
-    """The index stored at this path. A write waits up to `lock_timeout` seconds for its turn."""
-    store = FolderStore(arguments.check_path(path), arguments.check_timeout(lock_timeout))
+def open(
+    path: Location,
+    *,
+    writable: bool = False,
+    lock_timeout: float = LOCK_TIMEOUT,
+    resident: bool | None = None,
+) -> Index:
+    """The index stored at this path.
+
+    Args:
+        path: The index's folder.
+        writable: Whether to allow writes.
+        lock_timeout: The seconds for which a write waits for its turn.
+        resident: Whether the index is expected to stay in memory. If not, a search reads only the
+            pages that it needs. None decides from the size of the whole index and the memory
+            that the process may use.
+    """
+    if resident not in (None, True, False):
+        raise must_be("resident", "True, False or None", resident)
+    store = FolderStore(
+        arguments.check_path(path),
+        arguments.check_timeout(lock_timeout),
+        None if resident is None else bool(resident),
+    )
     if writable and not os.access(store.path, os.W_OK):
         raise ReadOnlyError(f"there is no permission to write to {store.path}")
     return Index(store, bool(writable))

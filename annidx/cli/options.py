@@ -42,6 +42,10 @@ _name, _names = partial(flag, metavar="NAME"), partial(flag, metavar="NAMES")
 JSON = flag("Print JSON.", "--json", default=False)
 OVERWRITE = flag("Replace what is there.", "--overwrite", default=False)
 THREADS = flag("Threads to use; by default, all.", min=1)
+RESIDENT = flag(
+    "Whether the index is expected to stay in memory; by default, if it fits.",
+    "--resident/--no-resident",
+)
 KIND = flag("auto, flat, cluster, graph, bbd, ring, or a plug-in's.", default="auto")
 METRIC = flag(f"{', '.join(METRICS)}. By default l2, or what the file states.")
 DTYPE = flag("How rows are stored; by default, float32 if the file's type fits, else float64.")

@@ -8,7 +8,7 @@ from typing import cast
 
 from annidx.errors import LockTimeoutError
 from annidx.storage import disk
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Arrays, NewArrays
 from annidx.storage.locks import locked
 from annidx.storage.permissions import permissions_of
 from annidx.storage.segment_file import write_segment_file
@@ -23,7 +23,7 @@ class Claims(ExitStack, ABC):
         """Claim a segment, unless another rebuild has it."""
 
     @abstractmethod
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         """Store some arrays of a new component."""
 
     def are_in(self, home: Path | None) -> bool:
@@ -42,7 +42,7 @@ class MemoryClaims(Claims):
             return self._owners.setdefault(identity, self) is self
         return False
 
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         return Arrays(arrays)
 
     def _let_go(self, identity: Hashable) -> None:
@@ -67,7 +67,7 @@ class FolderClaims(Claims):
                 pass  # The newest snapshot tells whether it was merged away.
         return True
 
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         with disk.explained("write to", self._home):
             file = write_segment_file(self._home, arrays, self, permissions_of(self._home))
         self._made.append(file.name)

@@ -17,7 +17,7 @@ from annidx.engine.store import LOCK_TIMEOUT, Store
 from annidx.engine.transaction import own_draft
 from annidx.errors import StorageError
 from annidx.storage import catalog, disk, folder
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Arrays, NewArrays, fit_in_memory
 from annidx.storage.interrupts import interruptible
 from annidx.storage.permissions import Permissions, permissions_of
 from annidx.storage.segment_file import SegmentFile, write_segment_file
@@ -38,6 +38,7 @@ class _State:
     first_token: bytes
     """That of the catalog found on opening. Damage that reading does not notice can make LMDB
     abort in a write, so that one is replaced rather than appended to."""
+    is_resident: bool
 
 
 class FolderStore(Store):
@@ -46,8 +47,9 @@ class FolderStore(Store):
     path: Path
     _held: tuple[catalog.Watch, Path]
 
-    def __init__(self, path: Path, lock_timeout: float) -> None:
+    def __init__(self, path: Path, lock_timeout: float, resident: bool | None = None) -> None:
         self.path = self.origin = path
+        self.resident = resident
         self._state, self._trusted_until = self._load(None), 0.0
         super().__init__(lock_timeout)
 
@@ -59,7 +61,10 @@ class FolderStore(Store):
             rest = (self.path / catalog.CATALOG).stat().st_size
         return rest + sum(file.size for file in snapshot.files)
 
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def is_resident(self, snapshot: Snapshot) -> bool:
+        return self._state.is_resident
+
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         return _write_file(self._held_state().home, None, arrays)
 
     def claims(self) -> Claims:
@@ -87,13 +92,24 @@ class FolderStore(Store):
             home = known.home if known else folder.find(self.path)
             watch = known.watch if known else catalog.Watch(home)
             position, checkpoint, log = catalog.read(home, known.position if known else None)
+        is_resident = self._place(position)
+        if known and is_resident != known.is_resident:
+            return self._load(None)  # Segments have prepared for the one or the other.
         if known and checkpoint is None:
             snapshot = known.snapshot
         else:
             reusable = known.snapshot.flushed if known else ()
             snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
         first_token = known.first_token if known else position.token
-        return _State(records.apply_changes(snapshot, log), position, watch, home, first_token)
+        snapshot = records.apply_changes(snapshot, log)
+        return _State(snapshot, position, watch, home, first_token, is_resident)
+
+    def _place(self, position: catalog.Position) -> bool:
+        """Decide whether these files stay in memory, and tell them."""
+        is_resident = fit_in_memory(position.files) if self.resident is None else self.resident
+        for file in position.files:
+            file.place(is_resident)
+        return is_resident
 
     @contextmanager
     def _writing(self, timeout: float) -> Iterator[Snapshot]:
@@ -123,6 +139,8 @@ class FolderStore(Store):
         change = records.to_change(old, new) if may_append else None
         if change is None:
             position = _checkpoint(state.home, None, new)
+            if self._place(position) != state.is_resident:
+                position = position._replace(counter=-1)  # The next read loads it again.
         else:
             with disk.explained("write to", state.home):
                 position = catalog.append(state.home, position, change)
@@ -138,7 +156,7 @@ def publish(
         _checkpoint(home, permissions, make(partial(_write_file, home, permissions)))
 
 
-def _write_file(home: Path, permissions: Permissions | None, arrays: dict[str, Array]) -> Arrays:
+def _write_file(home: Path, permissions: Permissions | None, arrays: NewArrays) -> Arrays:
     with disk.explained("write to", home), ExitStack() as held:
         return write_segment_file(home, arrays, held, permissions or permissions_of(home))
 

@@ -30,10 +30,10 @@ from annidx.errors import CorruptIndexError
 from annidx.kernels.checksums import Guard
 from annidx.kinds.contract import Kind, Scan, rows_for
 from annidx.payloads.columns import Columns
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Array, Arrays, NewArrays
 from annidx.text.postings import Postings
 
-SegmentWriter: TypeAlias = Callable[[dict[str, Array]], Arrays]
+SegmentWriter: TypeAlias = Callable[[NewArrays], Arrays]
 """Stores some arrays together, in memory or as one file."""
 
 

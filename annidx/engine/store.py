@@ -13,7 +13,7 @@ from annidx.engine.snapshot import Snapshot
 from annidx.engine.transaction import Draft, drafting, own_draft
 from annidx.errors import ClosedError, LockTimeoutError
 from annidx.jit.forks import register_at_fork
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Arrays, NewArrays
 
 LOCK_TIMEOUT = 30.0
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -23,6 +23,8 @@ class Store(ABC):
     path: Path | None = None
     origin: Path | None = None
     """The folder that its data is in or came from, whose permissions a copy inherits."""
+    resident: bool | None = None
+    """What the caller of `open` expects."""
 
     def __init__(self, lock_timeout: float) -> None:
         self.lock_timeout = lock_timeout
@@ -66,11 +68,15 @@ class Store(ABC):
             ]
         )
 
+    def is_resident(self, snapshot: Snapshot) -> bool:
+        """Whether it is expected to stay in memory."""
+        return all(file.is_resident for file in snapshot.files)
+
     def after_fork(self) -> None:
         self.drafts.clear()
 
     @abstractmethod
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         """Within a write, store some arrays of a new component."""
 
     @abstractmethod
@@ -95,7 +101,7 @@ class MemoryStore(Store):
     def claims(self) -> Claims:
         return MemoryClaims(self._owners)
 
-    def write_arrays(self, arrays: dict[str, Array]) -> Arrays:
+    def write_arrays(self, arrays: NewArrays) -> Arrays:
         return Arrays(arrays)
 
     def read(self) -> Snapshot:

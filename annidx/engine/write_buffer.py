@@ -5,8 +5,9 @@ from annidx.engine.rows import Rows, join
 from annidx.engine.segment import Segment
 from annidx.engine.segment_building import record_in_one_file
 from annidx.engine.settings import Settings
+from annidx.kernels.pieces import whole
 from annidx.kinds.contract import Scan
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Arrays, NewArrays
 
 
 class WriteBuffer(Segment):
@@ -16,7 +17,7 @@ class WriteBuffer(Segment):
         self.rows = join(pieces)
         super().__init__(record_in_one_file(self.rows, self._in_memory), Scan, settings)
 
-    def _in_memory(self, arrays: dict[str, Array]) -> Arrays:
+    def _in_memory(self, arrays: NewArrays) -> Arrays:
         # Unlike other segments, this can hold an id many times. Only the last may be live.
-        order = arrays["id_order"]
-        return Arrays(arrays | {"id_order": order[last_of_each(self.rows.ids)[order]]})
+        order = whole(arrays["id_order"])
+        return Arrays({**arrays, "id_order": order[last_of_each(self.rows.ids)[order]]})

@@ -13,6 +13,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
+from annidx.kernels.paging import PAGE_BYTES, request, request_from_python
 
 BLOCK_BYTES, _BLOCK_BITS, _WORDS = 1024, 10, 256
 _PRIME = 2**32 - 5
@@ -21,8 +22,8 @@ _BLOCKS_AT_ONCE = 1 << 14
 
 ROWS, CODES = range(2)
 """The two files of a `Guard`: that of the vectors, and that of the kind's arrays."""
-_START, _SIZE, _SUMS, _FLAGS, _SALT = range(5)
-_COLUMNS = 5
+_START, _SIZE, _SUMS, _FLAGS, _SALT, _PAGER = range(6)
+_COLUMNS = 6
 # Looking at flags costs a quick search a tenth, so a file is checked whole once little of it is
 # left: at once if this much, and after many queries if that much.
 _SMALL_BYTES, _MODEST_BYTES, _MANY_QUERIES = 1 << 20, 64 << 20, 1000
@@ -35,7 +36,13 @@ def checksums(blocks: Array, numbers: Array, salt: int) -> Array:
 
 
 class Blocks:
-    """The blocks of a mapped file, their checksums, and which have been found sound."""
+    """The blocks of a mapped file, their checksums, and which have been found sound.
+
+    Whatever is about to be read is checked first, so this is also where it is asked of the disk.
+    """
+
+    pager = 0
+    """As in `annidx.kernels.paging`."""
 
     def __init__(
         self, content: Array, sums: Array, salt: int, fail: Callable[[int], Exception]
@@ -44,6 +51,7 @@ class Blocks:
         self._blocks, self._sums = content.reshape(-1, BLOCK_BYTES), sums
         self._salt, self._fail = salt, fail
         self._sound = np.zeros(len(sums), np.bool_)
+        self._addresses = (content.ctypes.data, BLOCK_BYTES), (sums.ctypes.data, sums.itemsize)
 
     @property
     def unchecked_bytes(self) -> int:
@@ -55,6 +63,9 @@ class Blocks:
         end = len(self._sums) if stop is None else -(-stop >> _BLOCK_BITS)
         for at in range(first, end, _BLOCKS_AT_ONCE):
             some = slice(at, min(end, at + _BLOCKS_AT_ONCE))
+            self._request_run(
+                at + _BLOCKS_AT_ONCE * (at > first), min(end, at + 2 * _BLOCKS_AT_ONCE)
+            )
             if again or not self._sound[some].any():
                 self._check(np.arange(some.start, some.stop), self._blocks[some])
             else:
@@ -64,10 +75,15 @@ class Blocks:
         """Check these rows of the matrix that starts at an offset."""
         starts = offset + row_bytes * rows.astype(np.int64, copy=False)
         steps = np.append(np.arange(0, row_bytes, BLOCK_BYTES), row_bytes - 1)
-        numbers = (starts[:, None] + steps >> _BLOCK_BITS).ravel()
-        numbers = np.unique(numbers[~self._sound[numbers]])
-        for at in range(0, len(numbers), _BLOCKS_AT_ONCE):
-            self._check_numbers(numbers[at : at + _BLOCKS_AT_ONCE])
+        self._check_scattered((starts[:, None] + steps >> _BLOCK_BITS).ravel())
+
+    def check_spans(self, starts: Array, stops: Array) -> None:
+        """Check the bytes of the file from each start up to its stop."""
+        firsts = starts >> _BLOCK_BITS
+        counts = np.where(stops > starts, (stops - 1 >> _BLOCK_BITS) + 1 - firsts, 0)
+        self._check_scattered(
+            np.repeat(firsts - counts.cumsum() + counts, counts) + np.arange(counts.sum())
+        )
 
     def span_checker(self, offset: int) -> Callable[[int, int], None]:
         """`check` for short spans of the array at an offset, and quicker once they are sound."""
@@ -85,7 +101,27 @@ class Blocks:
         start, sums, flags = (
             array.ctypes.data for array in (self._blocks, self._sums, self._sound)
         )
-        return [start, self._blocks.size, sums, flags, self._salt]
+        return [start, self._blocks.size, sums, flags, self._salt, self.pager]
+
+    def _check_scattered(self, numbers: Array) -> None:
+        numbers = np.unique(numbers if self.pager else numbers[~self._sound[numbers]])
+        for at in range(0, len(numbers), _BLOCKS_AT_ONCE):
+            some = numbers[at : at + _BLOCKS_AT_ONCE]
+            if self.pager:
+                ends = np.flatnonzero(np.diff(some) > PAGE_BYTES // BLOCK_BYTES)
+                lasts = [*some[ends].tolist(), some.item(-1)]
+                for first, last in zip(
+                    [some.item(0), *some[ends + 1].tolist()], lasts, strict=True
+                ):
+                    self._request_run(first, last + 1)
+            self._check_numbers(some[~self._sound[some]])
+
+    def _request_run(self, first: int, end: int) -> None:
+        if self.pager and first < end:
+            for start, size in self._addresses[
+                : 1 if self._sound[first] and self._sound[end - 1] else 2
+            ]:
+                request_from_python(self.pager, start + first * size, (end - first) * size)
 
     def _check_numbers(self, numbers: Array) -> None:
         if len(numbers):
@@ -101,9 +137,9 @@ _guards: "weakref.WeakValueDictionary[int, Guard]" = weakref.WeakValueDictionary
 
 
 class Guard:
-    """What a kernel needs to check a segment's large arrays as it reads them.
+    """What a kernel needs to check a segment's large arrays as it reads them, and to read ahead.
 
-    A collector carries its `address`, which is 0 once nothing is left to check.
+    A collector carries its `address`, which is 0 once nothing is left to check or to read.
     """
 
     def __init__(self, rows: Blocks | None, codes: Blocks | None) -> None:
@@ -124,7 +160,7 @@ class Guard:
 
     def _finish(self, most_bytes: int) -> None:
         for file, columns in zip(self._files, self._table, strict=True):
-            if file and columns[_SIZE] and file.unchecked_bytes <= most_bytes:
+            if file and columns[_SIZE] and not file.pager and file.unchecked_bytes <= most_bytes:
                 file.check()
                 columns[_SIZE] = 0
         if not self._table[:, _SIZE].any():
@@ -152,6 +188,18 @@ def _is_block_sound(file: Array, number: int) -> bool:
     return total % np.uint64(_PRIME) == simd.at_address(file[_SUMS], number + 1, np.uint32)[number]
 
 
+@routine
+def read_ahead(guard: int, which: int, address: int, size: int) -> None:
+    """Start reading these bytes of one of a guard's files, unless that stays in memory."""
+    file = simd.at_address(guard + 8 * _COLUMNS * which, _COLUMNS, np.int64)
+    start = address - file[_START]
+    if file[_PAGER] and 0 <= start < file[_SIZE]:
+        size, number = min(size, file[_SIZE] - start), start >> _BLOCK_BITS
+        request(file[_PAGER], address, size)
+        if not simd.at_address(file[_FLAGS] + number, 1, np.uint8)[0]:
+            request(file[_PAGER], file[_SUMS] + 4 * number, 4 * (size >> _BLOCK_BITS) + 4)
+
+
 @helper
 def is_sound(guard: int, which: int, address: int, size: int) -> bool:
     """Whether these bytes of one of a guard's files are as they were written."""
@@ -159,6 +207,8 @@ def is_sound(guard: int, which: int, address: int, size: int) -> bool:
     start = address - file[_START]
     if not 0 <= start < file[_SIZE]:
         return True
+    if file[_PAGER] and size > PAGE_BYTES:
+        read_ahead(guard, which, address, size)
     number, last = start >> _BLOCK_BITS, min(start + size, file[_SIZE]) - 1 >> _BLOCK_BITS
     flags = simd.at_address(file[_FLAGS], last + 1, np.uint8)
     while number <= last:

@@ -15,7 +15,7 @@ import numpy as np
 from annidx.jit.decorators import Array, helper, kernel, routine
 from annidx.jit.fallback import interpreted
 from annidx.kernels import heap, simd
-from annidx.kernels.checksums import ROWS, is_sound
+from annidx.kernels.checksums import ROWS, is_sound, read_ahead
 from annidx.kernels.distances import distance
 from annidx.kernels.metrics import IP
 
@@ -149,6 +149,19 @@ def check_part(
         address = simd.address_of(array) + first * array.itemsize
         if not is_sound(best.guard, file, address, count * array.itemsize):
             best.tally[query, DAMAGED] = 1.0
+
+
+@helper
+def request_part(best: Collector, file: int, array: Array, first: int, count: int) -> None:
+    """Start reading elements that will soon be needed, if the index does not stay in memory."""
+    if best.guard:
+        address = simd.address_of(array) + first * array.itemsize
+        read_ahead(best.guard, file, address, count * array.itemsize)
+
+
+@helper
+def request_rows(best: Collector, vectors: Array, first: int, count: int) -> None:
+    request_part(best, ROWS, vectors, first * vectors.shape[1], count * vectors.shape[1])
 
 
 @helper

@@ -12,14 +12,22 @@ import numpy as np
 from annidx.jit.decorators import Array, helper, kernel, routine
 from annidx.jit.targets import IS_ARM
 from annidx.kernels import simd
-from annidx.kernels.collector import Collector, check_rows, is_eligible, measure, spend, threshold
+from annidx.kernels.collector import (
+    Collector,
+    check_rows,
+    is_eligible,
+    measure,
+    request_rows,
+    spend,
+    threshold,
+)
 from annidx.kernels.distances import dot
 from annidx.kernels.metrics import COSINE, IP
 from annidx.kernels.numpy_scan import scanned_until_compiled
 from annidx.kernels.simd import Lanes
 
 _SMALLEST_NORM, _LARGEST_NORM = 1e-15, 1e15  # Between these, float32 products keep their precision.
-_TILE_BYTES = 1 << 17
+_TILE_BYTES, _TILES_AHEAD = 1 << 17, 8
 _LANES = 4 if IS_ARM else 16  # Sixteen sums and their operands must fit in NEON's 32 registers.
 
 
@@ -98,6 +106,7 @@ def scan_products(
             rounded[query, j] = queries[query, j]
     for start in range(0, len(vectors) if count else 0, tile):
         stop = min(start + tile, len(vectors))
+        request_rows(best, vectors, start + _TILES_AHEAD * tile, tile)
         check_rows(best, 0, vectors, start, stop - start + 1)  # Products read into the next row.
         for row in range(start, stop):
             norms[row - start] = _trusted_norm(vectors[row])

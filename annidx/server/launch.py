@@ -49,6 +49,7 @@ def serve(
     token: str | None = None,
     writable: bool = False,
     workers: int = 1,
+    resident: bool | None = None,
 ) -> None:
     """Serve the index at `path` until interrupted. Any `host` but loopback needs a `token`."""
     check_token(token)
@@ -64,7 +65,7 @@ def serve(
 
     # Without `workers`, uvicorn would go by WEB_CONCURRENCY.
     listening: dict[str, Any] = _UVICORN | {"host": host, "port": port, "workers": workers}
-    with annidx.open(path, writable=writable) as index, ExitStack() as undo:
+    with annidx.open(path, writable=writable, resident=resident) as index, ExitStack() as undo:
         # With several workers this goes unused, but compiles the kernels once for all of them.
         app = worker_app(index, token, writable, workers)
         if workers == 1:
@@ -73,7 +74,7 @@ def serve(
             _tune_process()
             uvicorn.run(app, **listening)
             return
-    settings = json.dumps([os.fspath(path), token, writable, workers])
+    settings = json.dumps([os.fspath(path), token, writable, workers, resident])
     with TemporaryDirectory(prefix="annidx-metrics-") as metrics, ExitStack() as undo:
         for name, value in (_SETTINGS_VARIABLE, settings), (SHARED_FOLDER_VARIABLE, metrics):
             if name in os.environ:
@@ -99,5 +100,7 @@ def _stop_with_parent() -> None:
 def _start_worker() -> ASGIApp:
     _tune_process()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    path, token, writable, workers = json.loads(os.environ[_SETTINGS_VARIABLE])
-    return worker_app(annidx.open(path, writable=writable), token, writable, workers)
+    path, token, writable, workers, resident = json.loads(os.environ[_SETTINGS_VARIABLE])
+    return worker_app(
+        annidx.open(path, writable=writable, resident=resident), token, writable, workers
+    )

@@ -7,8 +7,13 @@ from numpy.typing import NDArray
 
 from annidx.kernels.checksums import Blocks
 from annidx.kernels.memory import frozen
+from annidx.kernels.pieces import Pieces, whole
+from annidx.kernels.resources import usable_memory
 
 Array: TypeAlias = NDArray[Any]
+NewArrays: TypeAlias = Mapping[str, Array | Pieces]
+
+_RESIDENT_SHARE = 0.8  # Of the memory. The rest is for the program and the system.
 
 
 class Arrays:
@@ -18,9 +23,11 @@ class Arrays:
     """Those of its file, if that has checksums by block."""
     is_outdated = False
     """Whether it is a file of an earlier format."""
+    is_resident = True
+    """Whether it is expected to stay in memory. If not, read only the parts that are needed."""
 
-    def __init__(self, arrays: Mapping[str, Array]) -> None:
-        self.unchecked = {name: frozen(array) for name, array in arrays.items()}
+    def __init__(self, arrays: NewArrays) -> None:
+        self.unchecked = {name: frozen(whole(array)) for name, array in arrays.items()}
         """The arrays by name, for a reader that checks each part before it relies on it."""
 
     def __str__(self) -> str:
@@ -43,6 +50,18 @@ class Arrays:
         """Check these rows of a matrix."""
         self.checked(name)
 
+    def check_spans(self, name: str, starts: Array, stops: Array) -> None:
+        """Check an array's bytes from each start up to its stop."""
+        self.checked(name)
+
+    def at(self, name: str, rows: Array) -> Array:
+        """A checked copy of these rows or elements of an array."""
+        self.check_rows(name, rows.ravel())
+        return self.unchecked[name][rows]
+
+    def place(self, resident: bool) -> None:
+        """Tell the system whether to expect it to stay in memory."""
+
     def span_checker(self, name: str) -> Callable[[int, int], None] | None:
         """A function that checks a span of an array's bytes, or None if none needs it."""
         self.checked(name)
@@ -54,3 +73,7 @@ class Arrays:
 
     def verify(self) -> None:
         """Raise `CorruptIndexError` if any byte has changed since it was written."""
+
+
+def fit_in_memory(files: Iterable[Arrays]) -> bool:
+    return sum(file.size for file in files) <= _RESIDENT_SHARE * usable_memory()

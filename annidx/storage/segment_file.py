@@ -19,9 +19,9 @@ import numpy as np
 from annidx.errors import CorruptIndexError
 from annidx.kernels.checksums import BLOCK_BYTES, Blocks, checksums
 from annidx.kernels.memory import ALIGNMENT
-from annidx.kernels.resources import usable_memory
+from annidx.kernels.pieces import Pieces
 from annidx.storage import disk, system
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Array, Arrays, NewArrays
 from annidx.storage.locks import locked
 from annidx.storage.permissions import Permissions
 
@@ -34,6 +34,7 @@ class SegmentFile(Arrays):
     """A mapped file. The map lasts as long as any of its arrays, even once the file is removed."""
 
     blocks: Blocks
+    _is_placed = False
 
     def __init__(self, folder: Path, entry: dict[str, Any]) -> None:
         self.entry = entry
@@ -71,10 +72,27 @@ class SegmentFile(Arrays):
         return self.unchecked[name]
 
     def check_rows(self, name: str, rows: Array) -> None:
-        if name not in self._checked:
+        if name not in self._checked or not self.is_resident:
             self.blocks.check_rows(
                 self._places[name]["offset"], self.unchecked[name].strides[0], rows
             )
+
+    def check_spans(self, name: str, starts: Array, stops: Array) -> None:
+        if name not in self._checked or not self.is_resident:
+            offset = np.int64(self._places[name]["offset"])
+            self.blocks.check_spans(
+                offset + starts.astype(np.int64), offset + stops.astype(np.int64)
+            )
+
+    def place(self, resident: bool) -> None:
+        if self._is_placed and resident == self.is_resident:
+            return
+        self._is_placed, self.is_resident = True, resident
+        self.blocks.pager = 0 if resident else system.PAGER
+        # Looking up small pages takes a third of a search that jumps about. But a fault then reads
+        # megabytes, which pays only if the file can stay in memory.
+        for advice in ("NORMAL", "HUGEPAGE") if resident else ("RANDOM", "NOHUGEPAGE"):
+            system.advise(self.content, advice)
 
     def span_checker(self, name: str) -> Callable[[int, int], None] | None:
         return self.blocks.span_checker(self._places[name]["offset"])
@@ -94,7 +112,12 @@ class _OutdatedFile(SegmentFile):
     """A file of format 1 or 2, whose arrays can only be checked whole."""
 
     is_outdated = True
-    check_rows, span_checker = Arrays.check_rows, Arrays.span_checker
+    check_rows, check_spans = Arrays.check_rows, Arrays.check_spans
+    span_checker = Arrays.span_checker
+
+    def place(self, resident: bool) -> None:
+        if resident:
+            system.advise(self.content, "HUGEPAGE")
 
     def verify(self) -> None:
         checksum = start = 0
@@ -117,7 +140,7 @@ def open_segment_file(folder: Path, entry: dict[str, Any]) -> SegmentFile:
 
 
 def write_segment_file(
-    folder: Path, arrays: dict[str, Array], held: ExitStack, permissions: Permissions
+    folder: Path, arrays: NewArrays, held: ExitStack, permissions: Permissions
 ) -> SegmentFile:
     """Write and sync a new file, which is locked, and so safe from sweeps, until `held` closes."""
     path, descriptor = _new_claimed_file(folder, held, permissions)
@@ -141,14 +164,18 @@ def write_segment_file(
     )
 
 
-def _in_blocks(array: Array) -> Iterable[Array]:
+def _in_blocks(array: Array | Pieces) -> Iterable[Array]:
     """Its bytes as rows of a block each. Zeros follow, since a kernel may load past its end."""
-    content = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    whole = len(content) - len(content) % BLOCK_BYTES
-    for start in range(0, whole, _SYNC_BYTES):
-        yield content[start : min(whole, start + _SYNC_BYTES)].reshape(-1, BLOCK_BYTES)
-    last = np.zeros((1 + (len(content) - whole + ALIGNMENT > BLOCK_BYTES), BLOCK_BYTES), np.uint8)
-    last.ravel()[: len(content) - whole] = content[whole:]
+    rest = np.empty(0, np.uint8)
+    for run in array.runs() if isinstance(array, Pieces) else [array]:
+        content = np.ascontiguousarray(run).reshape(-1).view(np.uint8)
+        content = np.concatenate([rest, content]) if len(rest) else content
+        whole = len(content) - len(content) % BLOCK_BYTES
+        for start in range(0, whole, _SYNC_BYTES):
+            yield content[start : min(whole, start + _SYNC_BYTES)].reshape(-1, BLOCK_BYTES)
+        rest = content[whole:].copy()
+    last = np.zeros((1 + (len(rest) + ALIGNMENT > BLOCK_BYTES), BLOCK_BYTES), np.uint8)
+    last.ravel()[: len(rest)] = rest
     yield last
 
 
@@ -182,9 +209,4 @@ def _map(path: Path, size: int) -> Array:
         found = os.fstat(file.fileno()).st_size
         if found != size:
             raise disk.damaged(path, f"it has {found:,} bytes instead of {size:,}")
-        content = system.map_file(file.fileno(), size)
-    # Looking up small pages takes a third of a search that jumps about. But a fault then reads
-    # megabytes, which pays only if the file can stay in memory.
-    if size < usable_memory() / 4:
-        system.advise(content, "HUGEPAGE")
-    return content
+        return system.map_file(file.fileno(), size)

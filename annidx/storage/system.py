@@ -42,6 +42,7 @@ if sys.platform == "win32":
     from portalocker.portalocker import Win32Locker
 
     STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGBREAK
+    PAGER = 0
     _PATIENCE_SECONDS = 5.0
     _locker = Win32Locker()  # The default one gives up after ten tries, a second apart.
 
@@ -144,6 +145,8 @@ else:
     _libc.mmap.argtypes = ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64
     _libc.munmap.argtypes = ctypes.c_void_p, ctypes.c_size_t
     _libc.madvise.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
+    PAGER = ctypes.cast(_libc.madvise, ctypes.c_void_p).value or 0
+    """As in `annidx.kernels.paging`."""
 
     class _Map:
         """Before Python 3.13, each `mmap.mmap` holds a descriptor, of which a process has few."""

@@ -70,9 +70,9 @@ def is_model(index: "annidx.Index") -> bool:
     return isinstance(record, dict) and "features" in record
 
 
-def open_index(path: Path, writable: bool = False) -> "annidx.Index":
+def open_index(path: Path, writable: bool = False, resident: bool | None = None) -> "annidx.Index":
     """Not a model: its rows are scaled, so raw vectors would be compared or mixed with them."""
-    index = annidx.open(path, writable=writable)
+    index = annidx.open(path, writable=writable, resident=resident)
     if is_model(index):
         index.close()
         raise InputError(

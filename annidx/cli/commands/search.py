@@ -73,6 +73,7 @@ def search(
     output: Path | None = options.OUTPUT,
     form: options.OutputFormat | None = options.FORMAT,
     threads: int | None = options.THREADS,
+    resident: bool | None = options.RESIDENT,
 ) -> None:
     """Find the neighbours of a vector, an item or a file's rows, or search by text.
 
@@ -105,7 +106,7 @@ def search(
     destination = Destination.choose(output, form, as_json, source=file)
     if destination.form == "npz" and (fields or omit_fields):
         raise InputError("an .npz file holds no payloads, so it takes no --fields or --omit-fields")
-    with common.open_index(path) as live, live.snapshot() as index:
+    with common.open_index(path, resident=resident) as live, live.snapshot() as index:
         request = _request(
             q=() if by_vector else None,  # The vectors are read only once the options are checked.
             text=texts or None,
@@ -157,6 +158,7 @@ def pairs(
     output: Path | None = options.OUTPUT,
     form: options.OutputFormat | None = options.FORMAT,
     threads: int | None = options.THREADS,
+    resident: bool | None = options.RESIDENT,
 ) -> None:
     """Find every two items within a distance of each other, such as near duplicates.
 
@@ -165,7 +167,7 @@ def pairs(
       annidx pairs towns.annidx --radius 0.01 -o twins.csv
     """
     destination = Destination.choose(output, form, as_json)
-    with common.open_index(path) as index:
+    with common.open_index(path, resident=resident) as index:
         wanted = common.parse_where(where, index)
         found = index.pairs(radius, where=wanted, threads=threads, progress=sys.stderr.isatty())
     header = ["first", "second", "distance"]

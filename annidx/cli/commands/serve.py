@@ -19,6 +19,7 @@ def serve(
     token: str | None = flag("Answer only requests with this bearer token.", envvar="ANNIDX_TOKEN"),
     writable: bool = flag("Allow writes.", "--writable", default=False),
     workers: int = flag("Processes, which share one mapped copy.", default=1, min=1),
+    resident: bool | None = options.RESIDENT,
 ) -> None:
     """Answer searches over HTTP.
 
@@ -31,7 +32,15 @@ def serve(
 
     common.open_index(path).close()
     _bound_closing()
-    listen(path, host=host, port=port, token=token, writable=writable, workers=workers)
+    listen(
+        path,
+        host=host,
+        port=port,
+        token=token,
+        writable=writable,
+        workers=workers,
+        resident=resident,
+    )
 
 
 def _bound_closing() -> None:

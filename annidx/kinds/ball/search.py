@@ -10,6 +10,7 @@ from annidx.kernels.collector import (
     is_eligible,
     measure,
     relax,
+    request_rows,
     spend,
     threshold,
     threshold_from,
@@ -107,6 +108,7 @@ def search_ball_tree(
                 skipped = min(skipped, bound)
             elif count == 0:
                 start, stop = nodes[node, START], nodes[node, STOP]
+                request_rows(best, vectors, start, stop - start)
                 band = reach + rounding_margin * (away + radius_ranges[node, 1]) + UNDERFLOW
                 for block in range(start, stop, LANES):
                     if threshold_from(best, query, block) <= 0.0:

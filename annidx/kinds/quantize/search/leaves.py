@@ -16,6 +16,7 @@ from annidx.kinds.quantize.search.state import (
     owner_of,
     pair,
     place_of,
+    request_blocks,
     skips,
 )
 
@@ -81,6 +82,8 @@ def scan_leaves(job: Job, count: int, held: int, full: int) -> int:
         pairs[kept] = pairs[i]
         kept += not skips(job, owner_of(pairs[i]), bounds[i])
     for i in range(kept):
+        if i == 0 or place_of(pairs[i - 1]) != place_of(pairs[i]):
+            request_blocks(job, job.codes.nodes[place_of(pairs[i])])
         visits.constants[i], visits.dot_units[i] = quantize_query(
             quantizers[place_of(pairs[i])], points[owner_of(pairs[i])], visits.weights[i]
         )

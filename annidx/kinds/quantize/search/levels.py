@@ -5,7 +5,7 @@ import numpy as np
 from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
 from annidx.kernels.checksums import CODES
-from annidx.kernels.collector import check_part
+from annidx.kernels.collector import check_part, request_part
 from annidx.kernels.simd import Lanes
 from annidx.kinds.quantize.coarse import lanes
 from annidx.kinds.quantize.layout import BLOCK, LEVEL_DIM
@@ -31,6 +31,8 @@ def _read(job: Job, pairs: Array, number: int) -> None:
     run, level = job.run, job.codes.levels[number]
     points, rest_norms, states = job.points, job.rest_norms, job.states
     position = as_index(job.visits.weights.shape[1] + 64 * number)
+    for i in range(len(pairs) if job.best.guard else 0):
+        request_part(job.best, CODES, level, 16 * place_of(pairs[i]), 16)
     for i in range(len(pairs) if job.best.guard else 0):
         check_part(job.best, owner_of(pairs[i]), CODES, level, 16 * place_of(pairs[i]), 16)
     for i in range(len(pairs)):

@@ -4,7 +4,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
-from annidx.kernels.collector import measure, spend
+from annidx.kernels.collector import measure, request_rows, spend
 from annidx.kernels.distances import fetch_row, touch_row
 from annidx.kinds.quantize.coarse import lanes
 from annidx.kinds.quantize.layout import BLOCK
@@ -51,6 +51,7 @@ def _rerank(job: Job, candidates: Candidates, held: int) -> None:
     simd.store(nearness, held, lanes(-np.inf))
     for i in range(held):
         touch_row(vectors, place_of(pairs[i]))
+        request_rows(job.best, vectors, place_of(pairs[i]), 1)
         several_queries |= owner_of(pairs[i]) != owner_of(pairs[0])
 
     # Each row is fetched while the one before it is measured.

@@ -7,7 +7,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array, helper
 from annidx.kernels.checksums import CODES
-from annidx.kernels.collector import Collector, check_part, relax, threshold_from
+from annidx.kernels.collector import Collector, check_part, relax, request_part, threshold_from
 from annidx.kernels.metrics import IP
 from annidx.kinds.quantize.layout import BLOCK, COUNT, WORD, Codes
 from annidx.kinds.quantize.search.novelty import Guide
@@ -139,10 +139,19 @@ def owner_of(both: int) -> int:
 
 
 @helper
+def _words_of(job: Job, node: Array) -> int:
+    return (node[COUNT] + BLOCK - 1) // BLOCK * (2 * job.visits.weights.shape[1] + BLOCK)
+
+
+@helper
 def check_blocks(job: Job, query: int, node: Array) -> None:
     """Check the codes of a node's members."""
-    words = (node[COUNT] + BLOCK - 1) // BLOCK * (2 * job.visits.weights.shape[1] + BLOCK)
-    check_part(job.best, query, CODES, job.codes.blocks, node[WORD], words)
+    check_part(job.best, query, CODES, job.codes.blocks, node[WORD], _words_of(job, node))
+
+
+@helper
+def request_blocks(job: Job, node: Array) -> None:
+    request_part(job.best, CODES, job.codes.blocks, node[WORD], _words_of(job, node))
 
 
 @helper
