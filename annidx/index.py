@@ -17,7 +17,7 @@ from annidx.api.checks.intake import Intake, check_payloads
 from annidx.api.checks.sample import with_sample
 from annidx.api.checks.selection import rows_of, warn_of_fields
 from annidx.api.checks.texts import TextFields, with_text
-from annidx.api.checks.updates import Updates
+from annidx.api.checks.updates import SameUpdate, Updates
 from annidx.api.checks.vectors import Vectors
 from annidx.api.fields import check_destructive
 from annidx.api.reading import Reading
@@ -73,10 +73,28 @@ class Index(Reading):
         return self._insert(vectors, ids, payloads, replacing=True)
 
     @interruptible
-    def update(self, ids: Ids, payloads: Payloads, *, replace: bool = False) -> None:
-        """Set these top-level keys on each item's payload, or `replace` it. The vector stays."""
+    def update(
+        self,
+        ids: Ids | None = None,
+        payloads: Payloads | Mapping[str, Any] | None = None,
+        *,
+        where: Where | None = None,
+        replace: bool = False,
+    ) -> int:
+        """Set these top-level keys on each item's payload, or `replace` it. The vector stays.
+
+        Give ids and a dict for each, or `where` and one dict. Returns the number of items.
+        """
         with self._writing() as (store, draft):
-            updates = Updates(draft.snapshot, ids, payloads, replace)
+            if (ids is None) == (where is None):
+                raise InputError("update takes either ids or where, and not both")
+            updates: Updates | SameUpdate
+            if ids is not None:
+                updates = Updates(draft.snapshot, ids, payloads, replace)
+            else:
+                view = Index(MemoryStore(draft.snapshot), False)
+                matches = check_destructive(view, where, "update").condition
+                updates = SameUpdate(draft.snapshot, matches, payloads, replace)
             if len(updates.rows):
                 draft.snapshot = update_payloads(
                     draft.snapshot,
@@ -85,6 +103,7 @@ class Index(Reading):
                     store.write_arrays,
                     self._merger.is_free,
                 )
+            return len(updates.rows)
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:

@@ -38,6 +38,10 @@ def _holds(payload, field, name, operand):
     if name == "$in":
         return any(_holds(payload, field, "$eq", item) for item in operand)
     stored = [item for path, value in fields_of(payload) if path == field for item in spread(value)]
+    if name == "$elemMatch":
+        if any(key.startswith("$") and key not in ("$and", "$or", "$not") for key in operand):
+            return any(matches({"x": operand}, {"x": [item]}) for item in stored)
+        return any(isinstance(item, dict) and matches(operand, item) for item in stored)
     return any(_compare(item, name, operand) for item in stored)
 
 

@@ -27,6 +27,7 @@ from annidx.search.keywords import TextFinder
 from annidx.search.nearest import VectorFinder, nearest_except
 from annidx.search.pairs import pairs_within
 from annidx.search.plan import SearchPlan, plan_of_rows
+from annidx.search.refining import refined
 from annidx.search.request import Request
 from annidx.search.results import Pairs, Ranking, Result, as_batch
 from annidx.search.single import nearest_to_one
@@ -35,6 +36,8 @@ from annidx.storage.arrays import Array
 
 def answer(snapshot: Snapshot, request: Request) -> Any:
     """A `Result` or a `Ranking`, or a list of them."""
+    if request.max_distance is not None or request.diversity is not None:
+        return refined(request, partial(answer, snapshot), snapshot.settings.metric.name)
     plan = check_plan(snapshot, request.where, request.among)
     if request.group_by is not None:
         warn_of_fields(snapshot, "group_by", [request.group_by])

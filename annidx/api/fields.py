@@ -9,7 +9,7 @@ from annidx.errors import InputError
 from annidx.payloads.filter_parser import Where, parse_filter
 
 _NOT_THE_IDS = "; to choose items by their ids, use among or exclude"
-_BY_IDS = "to delete items by their ids, pass ids"
+_TO_REACH_ALL = {"delete": "clear() does that", "update": "to do that, pass all the ids"}
 _ON_PURPOSE = "if the field may be absent, say so with $exists"
 
 
@@ -27,26 +27,26 @@ def warn_of_unknown(subject: str, fields: Iterable[str]) -> None:
         warnings.warn(message + _NOT_THE_IDS * (field == "id"), UnknownFieldWarning, level)
 
 
-def check_destructive(index: Any, where: object) -> Where:
-    """Refuse a filter that cannot mean what its writer wanted, before it deletes from an index.
+def check_destructive(index: Any, where: object, verb: str = "delete") -> Where:
+    """Refuse a filter that cannot mean what its writer wanted, before a `delete` or an `update`.
 
     The index may be a set of shards. The filter that is returned passes this check in any of them.
     """
     if parse_filter(where, blank_is_no_condition=True).condition is None:
-        problem = "an empty filter, or any other that sets no condition, would delete everything"
-        raise InputError(problem, argument="where", remedy="clear() does that")
+        problem = f"an empty filter, or any other that sets no condition, would {verb} everything"
+        raise InputError(problem, argument="where", remedy=_TO_REACH_ALL[verb])
     parsed = parse_filter(where)
     checked = Where(parsed.condition)
     if parsed.expected and len(index):
-        unknown = index.unknown_fields(parsed)
+        unknown, by_ids = index.unknown_fields(parsed), f"to {verb} items by their ids, pass ids"
         for field in parsed.expected:
             # A delete that is repeated may find its field only on the items that it has deleted.
             if field in unknown or (
                 not index.count({field: {"$exists": True}}) and index.count(checked)
             ):
                 raise InputError(
-                    f"the filter names {field!r}, a field that no item has, so nothing is deleted",
+                    f"the filter names {field!r}, a field that no item has, so nothing is {verb}d",
                     argument="where",
-                    remedy=_BY_IDS if field == "id" else _ON_PURPOSE,
+                    remedy=by_ids if field == "id" else _ON_PURPOSE,
                 )
     return checked

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from annidx.api.checks.selection import rows_of
-from annidx.api.reading import Reading, rows_of_page
+from annidx.api.listing import rows_of_page
+from annidx.api.reading import Reading
 from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS
 from annidx.engine.snapshot import Snapshot
 from annidx.search.results import Ranking, Result
@@ -34,9 +35,11 @@ class Unread(NamedTuple):
         return Unread(snapshot, rows_of(snapshot, ids, missing))
 
     @staticmethod
-    def page(index: Reading, where: object, limit: int, after: object) -> "Unread":
+    def page(
+        index: Reading, where: object, limit: int, after: object, order_by: object = None
+    ) -> "Unread":
         snapshot = index._store.read()
-        return Unread(snapshot, rows_of_page(snapshot, where, limit, after))
+        return Unread(snapshot, rows_of_page(snapshot, where, limit, after, order_by))
 
     def ids(self) -> Array:
         return self.snapshot.ids_at(self.rows)

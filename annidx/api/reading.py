@@ -8,21 +8,21 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.api.answering import answer, count_within, nearest, pairs
-from annidx.api.checks.ids import check_ids
 from annidx.api.checks.selection import (
     check_plan,
     check_where,
     rows_of,
 )
 from annidx.api.checks.texts import check_passage, check_query, check_texts
+from annidx.api.listing import facets_of, rows_of_page
 from annidx.api.searching import Ids, Searching, Where
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import Store
 from annidx.errors import InputError
+from annidx.payloads.facets import Facets
 from annidx.payloads.filter_parser import parse_filter
 from annidx.search.keywords import text_statistics
-from annidx.search.options import positive, required
-from annidx.search.pages import page_rows
+from annidx.search.options import required
 from annidx.search.request import Request
 from annidx.search.results import Items, Pairs, Result, TextStatistics
 from annidx.storage.arrays import Array
@@ -104,11 +104,23 @@ class Reading(Searching):
         return _items_at(snapshot, rows_of(snapshot, ids, missing))
 
     def page(
-        self, where: Where | None = None, *, limit: int = 100, after: int | str | UUID | None = None
+        self,
+        where: Where | None = None,
+        *,
+        limit: int = 100,
+        after: int | str | UUID | None = None,
+        order_by: str | None = None,
     ) -> Items:
-        """The first `limit` matches in order of id, of those whose ids are above `after`."""
+        """The first `limit` matches in order of id, from the one that follows the id `after`.
+
+        `order_by="date"` orders them by that field first, and `"-date"` from the highest down.
+        """
         snapshot = self._store.read()
-        return _items_at(snapshot, rows_of_page(snapshot, where, limit, after))
+        return _items_at(snapshot, rows_of_page(snapshot, where, limit, after, order_by))
+
+    def facets(self, field: str, where: Where | None = None, *, limit: int = 20) -> Facets:
+        """A field's most frequent values among the matches, as `(value, count)` pairs."""
+        return facets_of(self._store.read(), field, where, limit)
 
     def items(self, where: Where | None = None) -> Iterator[Items]:
         """All the items that match, in batches, as they are at the time of this call."""
@@ -147,12 +159,6 @@ class Reading(Searching):
             return len(rows_of(snapshot, [id_], "skip")) == 1
         except InputError:
             return False
-
-
-def rows_of_page(snapshot: Snapshot, where: object, limit: object, after: object) -> Array:
-    most = positive("limit", limit)
-    last = None if after is None else check_ids([after], snapshot.settings.id_type, "after").item()
-    return page_rows(snapshot, check_where(snapshot, where), most, last)
 
 
 def _items_at(snapshot: Snapshot, rows: Array) -> Items:

@@ -40,6 +40,9 @@ class Searching(ABC):
         exclude: Excluded | None = None,
         group_by: str | None = None,
         offset: int = 0,
+        max_distance: float | None = None,
+        diversity: float | None = None,
+        depth: int | None = None,
     ) -> Result:
         """The k nearest items to one query, or to each row of a 2-D `q`.
 
@@ -54,6 +57,9 @@ class Searching(ABC):
             exclude: These ids are not eligible. In a batch, a list of lists is one for each query.
             group_by: Of the items that share a value of this field, only the nearest counts.
             offset: How many of the nearest to leave out, as on earlier pages.
+            max_distance: Nothing farther is returned. A batch then always gives a list.
+            diversity: From 0 to 1, how much to prefer items that are far from those before them.
+            depth: How many of the nearest items `diversity` chooses from; by default 4k.
 
         Returns:
             A `Result`. If a batch's queries find different numbers of items, a list of them.
@@ -64,7 +70,7 @@ class Searching(ABC):
             and among is None
             and exclude is None
             and group_by is None
-            and threads is None
+            and threads is max_distance is diversity is depth is None
             and type(k) is type(offset) is int
             and k > 0 == offset
             and type(eps) is float
@@ -86,6 +92,9 @@ class Searching(ABC):
                 exclude=exclude,
                 group_by=group_by,
                 offset=offset,
+                max_distance=max_distance,
+                diversity=diversity,
+                depth=depth,
                 threads=threads,
             )
         )
@@ -122,6 +131,9 @@ class Searching(ABC):
         exclude: Excluded | None = None,
         group_by: str | None = None,
         offset: int = 0,
+        max_distance: float | None = None,
+        diversity: float | None = None,
+        depth: int | None = None,
         progress: bool = False,
     ) -> Result:
         """`search` from stored items, each left out of its own answer. One id is one query."""
@@ -137,6 +149,9 @@ class Searching(ABC):
                 group_by=group_by,
                 offset=offset,
                 threads=threads,
+                max_distance=max_distance,
+                diversity=diversity,
+                depth=depth,
                 progress=progress,
             )
         )
@@ -200,6 +215,8 @@ class Searching(ABC):
         exclude: Excluded | None = None,
         group_by: str | None = None,
         offset: int = 0,
+        max_distance: float | None = None,
+        diversity: float | None = None,
         threads: int | None = None,
         statistics: TextStatistics | None = None,
     ) -> Any:
@@ -228,6 +245,8 @@ class Searching(ABC):
                 fusion=fusion,
                 statistics=statistics,
                 weight=weight,
+                max_distance=max_distance,
+                diversity=diversity,
                 depth=depth,
                 where=where,
                 among=among,

@@ -11,6 +11,7 @@ MAX_LISTED, MAX_ITERATED = 100_000_000, 10_000_000
 """Ids to look up in one call: in a collection, and from an iterator, which may have no end."""
 MAX_TEXT_QUERIES = 1_000_000
 MAX_OFFSET = 1_000_000
+MAX_DIVERSE_DEPTH = 10_000
 MAX_EXCLUDED = 10_000_000
 """Ids, over all the queries of one call."""
 MAX_TEXT_FIELDS = 64

@@ -194,9 +194,13 @@ class Columns:
                 self._fields[field] = found
         return found
 
+    def values(self, field: str, row: int) -> list[Any]:
+        """Those in a row's payload, with a list spread out."""
+        return values_at(self._payload_at(row), field)
+
     def long_strings(self, field: str, row: int) -> list[str]:
         """Those that a row's `Tag.LONG` terms stand for."""
-        values = values_at(self._payload_at(row), field)
+        values = self.values(field, row)
         return [value for value in values if type(value) is str and len(value) > MAX_TERM_LENGTH]
 
     def _find(self, field: bytes) -> list["Group"]:
@@ -228,17 +232,57 @@ class Group:
         first, stop = arrays["term_starts"][number : number + 2].tolist()
         self.tag = Tag(arrays["groups"][number] % _TAGS_PER_FIELD)
         self.size: int = stop - first
-        self._count = columns.count
-        self._terms = arrays["terms"][first:stop].view(_TERM_TYPES.get(self.tag, np.int64)).data
+        self._count, self._arrays = columns.count, arrays
+        self.terms = arrays["terms"][first:stop].view(_TERM_TYPES.get(self.tag, np.int64))
+        self._terms = self.terms.data
         self._read = columns.string_reader() if self.tag == Tag.STRING else None
         self._row_starts = arrays["row_starts"][first : stop + 1].data
         self._rows = arrays["rows"]
         self._ranks: NDArray[Any] | None = None
+        self._by_hash: tuple[NDArray[Any], NDArray[Any]] | None = None
         self.days: dict[int, Any] = {}
         """What `annidx.payloads.times` has parsed."""
 
     def value(self, rank: int) -> Any:
         return self._read(self._terms[rank]) if self._read else self._terms[rank]
+
+    def stored_value(self, rank: int) -> Any:
+        """As a payload holds it. Not for long strings or opaque terms."""
+        value = self.value(rank)
+        if self.tag == Tag.STRING:
+            return value.decode()
+        return None if self.tag == Tag.NULL else bool(value) if self.tag == Tag.BOOL else value
+
+    def spans(self) -> tuple[NDArray[Any], NDArray[Any], NDArray[Any]]:
+        """For strings: the text that holds them, and the start and length of each."""
+        starts = self._arrays["text_starts"]
+        own = starts[self.terms].astype(np.int64)
+        return self._arrays["text"], own, starts[self.terms + 1].astype(np.int64) - own
+
+    def by_hash(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The ranks in order of a hash that equal values share in any segment, and those hashes."""
+        if self._by_hash is None:
+            values = map(self._read, self._terms) if self._read else self._terms
+            hashes = np.fromiter(map(hash, values), np.int64, self.size)
+            order = np.argsort(hashes)
+            self._by_hash = order, hashes[order]
+        return self._by_hash
+
+    def rows_of(self, rank: int) -> NDArray[Any]:
+        return self._rows[self._row_starts[rank] : self._row_starts[rank + 1]]
+
+    def counts(self, within: Mask | None) -> NDArray[np.intp]:
+        """How many of these rows hold each term. None means all the rows."""
+        starts = np.asarray(self._row_starts, np.intp)
+        if within is None:
+            return np.diff(starts)
+        if not len(ranks := self._rank_rows()):
+            held = within.take(self._rows[starts[0] : starts[-1]])
+            return np.add.reduceat(held, starts[:-1] - starts[0], dtype=np.intp)
+        is_most = 2 * np.count_nonzero(within) > len(within)
+        counted = ranks.take(np.flatnonzero(~within if is_most else within))
+        counts = np.bincount(counted, minlength=self.size + 1)[:-1]
+        return np.diff(starts) - counts if is_most else counts
 
     def starting_with(self, prefix: bytes) -> Run:
         return self.below(prefix), self.below(prefix + b"\xff")  # No UTF-8 holds that byte.

@@ -11,6 +11,7 @@ from annidx.errors import InputError
 from annidx.payloads.columns import MAX_PATH_LENGTH, Tag
 from annidx.payloads.conversion import plain
 from annidx.payloads.filters import (
+    ELEMENT,
     EVERYTHING,
     NOTHING,
     ORDERINGS,
@@ -18,8 +19,10 @@ from annidx.payloads.filters import (
     Contains,
     Exists,
     Filter,
+    IsDict,
     Ordered,
     Prefix,
+    SomeElement,
     all_of,
     any_of,
     negated,
@@ -32,7 +35,17 @@ MAX_FILTER_PARTS = 10_000
 MAX_FILTER_VALUES = 1_000_000
 """Values listed by `$in` and `$nin`, in all."""
 
-_FIELD_OPERATORS = ("$eq", "$ne", *ORDERINGS, "$in", "$nin", "$exists", "$contains", "$prefix")
+_FIELD_OPERATORS: tuple[str, ...] = (
+    "$eq",
+    "$ne",
+    *ORDERINGS,
+    "$in",
+    "$nin",
+    "$exists",
+    "$contains",
+    "$prefix",
+)
+_FIELD_OPERATORS += ("$elemMatch",)
 
 
 class Where(NamedTuple):
@@ -75,6 +88,8 @@ class _Parser:
         self._blank_is_no_condition = blank_is_no_condition
         self.fields: dict[str, bool] = {}
         """For each field so far, whether the filter asks if it exists."""
+        self._list: str | None = None
+        """The path of the list whose items the filter that is being parsed is about."""
 
     def filter(self, where: object, depth: int) -> Filter:
         if not isinstance(where, Mapping):
@@ -99,21 +114,46 @@ class _Parser:
                 f"unknown operator {reprlib.repr(key)} in a filter, "
                 "where a field, $and, $or or $not should be"
             )
-        if "." in key and len(key) > MAX_PATH_LENGTH:
-            raise _refusal(key, f"a dotted key may have at most {MAX_PATH_LENGTH} characters")
-        if not isinstance(value, Mapping):
-            return self._condition(key, "$eq", value)
-        if not value:
-            raise _refusal(key, "an empty dict is neither a value nor a condition")
-        return all_of([self._condition(key, *pair) for pair in value.items()])
+        if self._list is None:
+            return self._conditions(key, key, value, depth)
+        return self._conditions(f"{self._list}.{key}", f"{ELEMENT}.{key}", value, depth)
 
-    def _condition(self, field: str, operator: object, operand: object) -> Filter:
+    def _conditions(self, field: str, column: str, value: object, depth: int) -> Filter:
+        """`field` is the whole path. Under `$elemMatch`, its column has another name."""
+        if "." in field and max(len(field), len(column)) > MAX_PATH_LENGTH:
+            raise _refusal(field, f"a dotted key may have at most {MAX_PATH_LENGTH} characters")
+        name = _encode(field, column)
+        if not isinstance(value, Mapping):
+            return self._condition(field, name, "$eq", value, depth)
+        if not value:
+            raise _refusal(field, "an empty dict is neither a value nor a condition")
+        return all_of([self._condition(field, name, *pair, depth) for pair in value.items()])
+
+    def _some_element(self, field: str, name: bytes, operand: object, depth: int) -> Filter:
+        if not isinstance(operand, Mapping):
+            raise _refusal(field, f"$elemMatch takes a filter, not {reprlib.repr(operand)}")
+        if depth >= MAX_FILTER_DEPTH:
+            raise InputError(f"the filter is nested more than {MAX_FILTER_DEPTH} deep")
+        outer, self._list = self._list, field
+        if any(key in _FIELD_OPERATORS for key in operand):
+            condition, kind = self._conditions(field, ELEMENT, operand, depth + 1), EVERYTHING
+        else:
+            condition, kind = self.filter(operand, depth + 1), IsDict()
+        self._list = outer
+        if condition == EVERYTHING and self._blank_is_no_condition:
+            return EVERYTHING
+        return NOTHING if condition == NOTHING else SomeElement(name, all_of([kind, condition]))
+
+    def _condition(
+        self, field: str, name: bytes, operator: object, operand: object, depth: int
+    ) -> Filter:
         self._count_part()
-        name = _encode(field, field)
         if not isinstance(operator, str) or operator not in _FIELD_OPERATORS:
             known = ", ".join(_FIELD_OPERATORS)
             raise _refusal(field, f"unknown operator {reprlib.repr(operator)}; use one of {known}")
         self.fields[field] = self.fields.get(field, False) or operator == "$exists"
+        if operator == "$elemMatch":
+            return self._some_element(field, name, operand, depth)
         if operator in ORDERINGS:
             return Ordered(name, operator, *_comparable(field, operand))
         if operator in ("$contains", "$prefix"):

@@ -3,7 +3,8 @@
 import operator as operators
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from operator import attrgetter
 from typing import Any, ClassVar
 
@@ -11,18 +12,23 @@ import numpy as np
 
 from annidx.payloads import times
 from annidx.payloads.columns import (
+    MAX_PATH_LENGTH,
     MAX_TERM_LENGTH,
     Columns,
     Group,
     Mask,
     Run,
     Tag,
+    build_columns,
     fingerprint,
     runs_of,
 )
 
 ORDERINGS = {"$gt": operators.gt, "$gte": operators.ge, "$lt": operators.lt, "$lte": operators.le}
 _REMEMBERED_BYTES = 32 << 20
+_ELEMENTS_AT_ONCE = 4096
+ELEMENT = "$"
+"""The field that stands for an item of a list, in the filter of a `SomeElement`."""
 
 # Values compare only within a family. All numbers are one, named after its first tag.
 _FAMILY = {tag: tag for tag in Tag} | {
@@ -105,7 +111,7 @@ def all_of(given: list[Filter]) -> Filter:
     parts = dict.fromkeys(part for part in given if part != EVERYTHING)
     if NOTHING in parts or (len(parts) > 1 and any(negated(part) in parts for part in parts)):
         return NOTHING
-    ordered = sorted(_with_substrings_joined(parts), key=attrgetter("cost"))
+    ordered = sorted(_with_readers_joined(parts), key=attrgetter("cost"))
     return ordered[0] if len(ordered) == 1 else _All(tuple(ordered))
 
 
@@ -117,15 +123,19 @@ def any_of(parts: list[Filter]) -> Filter:
     return negated(all_of([negated(part) for part in parts]))
 
 
-def _with_substrings_joined(parts: Iterable[Filter]) -> Iterator[Filter]:
-    """An `$or` of many `$contains` on one field then reads each string once."""
+def _with_readers_joined(parts: Iterable[Filter]) -> Iterator[Filter]:
+    """An `$or` of many `$contains` or `$elemMatch` on one field then reads each value once."""
     absent: dict[bytes, list[bytes]] = {}
+    unmatched: dict[bytes, list[Filter]] = {}
     for part in parts:
         if isinstance(part, _Not) and isinstance(part.part, Contains):
             absent.setdefault(part.part.field, []).extend(part.part.parts)
+        elif isinstance(part, _Not) and isinstance(part.part, SomeElement):
+            unmatched.setdefault(part.part.field, []).append(part.part.condition)
         else:
             yield part
     yield from (_Not(Contains(field, tuple(texts))) for field, texts in absent.items())
+    yield from (_Not(SomeElement(field, any_of(each))) for field, each in unmatched.items())
 
 
 @dataclass(frozen=True)
@@ -252,3 +262,53 @@ class Contains(_Condition):
 
     def accepts(self, text: bytes) -> bool:
         return any(map(text.__contains__, self.parts))
+
+
+@dataclass(frozen=True)
+class IsDict(Filter):
+    """Of the rows that a `SomeElement` makes, those whose element is a dict."""
+
+    def matches(self, source: _Source, within: Mask | None) -> Mask:
+        return Exists(b"dict").matches(source, within)
+
+
+@dataclass(frozen=True)
+class SomeElement(Filter):
+    """Matches the rows in whose list one and the same item matches a whole condition.
+
+    Columns do not tell which item of a list holds a term. So they only narrow the rows down, and
+    each item of those rows' lists then becomes a row of its own, in columns made for the purpose.
+    """
+
+    field: bytes
+    condition: Filter
+    cost = 3
+
+    def matches(self, source: _Source, within: Mask | None) -> Mask:
+        doubtful = all_of([Exists(self.field), _implied(self.condition, self.field)])
+        rows = np.flatnonzero(doubtful.mask(source.columns, within)).tolist()
+        mask, field = np.zeros(source.columns.count, np.bool_), self.field.decode()
+        elements = ((row, item) for row in rows for item in source.columns.values(field, row))
+        while some := list(islice(elements, _ELEMENTS_AT_ONCE)):
+            payloads = [
+                {ELEMENT: item, "dict": None} if type(item) is dict else {ELEMENT: [item]}
+                for _, item in some
+            ]
+            columns = Columns(build_columns(payloads), len(some), payloads.__getitem__)
+            mask[np.array([row for row, _ in some])[self.condition.mask(columns)]] = True
+        return mask
+
+
+def _implied(condition: Filter, field: bytes) -> Filter:
+    """A filter that the columns can answer, and that a row matches if some element does."""
+    if isinstance(condition, _All):
+        return all_of([_implied(part, field) for part in condition.parts])
+    if isinstance(condition, _Not) and isinstance(condition.part, _All):
+        return any_of([_implied(negated(part), field) for part in condition.part.parts])
+    if isinstance(condition, _Condition | SomeElement):
+        path = field + condition.field.removeprefix(ELEMENT.encode())
+        if isinstance(condition, SomeElement):
+            return _implied(condition.condition, path)
+        if len(path) <= MAX_PATH_LENGTH:
+            return replace(condition, field=path)
+    return EVERYTHING

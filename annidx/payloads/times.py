@@ -8,9 +8,10 @@ import datetime as dt
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from annidx.payloads.columns import Group, Mask, Run
@@ -19,6 +20,7 @@ _SECOND = 10**9
 _DAY = 86_400 * _SECOND
 _LAST_DAY = dt.date.max.toordinal()
 _DATE_BYTES = len("2024-01-31")
+_LONGEST_BYTES = len("2024-01-31T23:59:59.123456789+01:00")
 _DATE = re.compile(rb"\d{4}-\d\d-\d\d")
 _is_date, starts_with_date = _DATE.fullmatch, _DATE.match
 _match_clock = re.compile(
@@ -67,6 +69,62 @@ def _clock(text: bytes) -> tuple[int, int | None] | None:
     clock = (int(hour) * 3600 + int(minute) * 60 + int(second)) * _SECOND
     offset = (int(hours) * 3600 + int(minutes) * 60) * (-_SECOND if sign == b"-" else _SECOND)
     return clock + int(fraction.ljust(9, b"0")), None if zone == b"0" else offset
+
+
+def moment_of(text: bytes) -> int | None:
+    """Nanoseconds in UTC. A time without a zone is in UTC, and a date is its midnight."""
+    if time := parse_time(text):
+        return time.since(0) - (time.offset or 0)
+    return day * _DAY if (day := parse_day(text)) else None
+
+
+def places_in_time(group: Group) -> NDArray[np.int64]:
+    """For each string, how many distinct moments of the group precede its own; −1 if it has none.
+
+    This is `moment_of` for a million strings at once. They are read as tables, a length at a time.
+    """
+    text, starts, lengths = group.spans()
+    seconds, fractions = np.full(group.size, -1), np.zeros(group.size, np.int64)
+    ranks = np.flatnonzero((lengths >= _DATE_BYTES) & (lengths <= _LONGEST_BYTES))
+    ranks = ranks[text[starts[ranks] + len("2024")] == ord("-")]
+    for length in np.flatnonzero(np.bincount(lengths[ranks])).tolist():
+        own = ranks[lengths[ranks] == length]
+        table = sliding_window_view(text, length)[starts[own]]
+        for rows, *moments in _moments(table):
+            seconds[own[rows]], fractions[own[rows]] = moments
+    ranks = np.flatnonzero(seconds >= 0)
+    ranks = ranks[np.lexsort((fractions[ranks], seconds[ranks]))]
+    found = np.full(group.size, -1)
+    is_later = (np.diff(seconds[ranks]) != 0) | (np.diff(fractions[ranks]) != 0)
+    found[ranks] = np.append(0, is_later.cumsum())[: len(ranks)]
+    return found
+
+
+def _moments(table: NDArray[np.uint8]) -> Iterator[tuple[NDArray[Any], ...]]:
+    """The rows of these sorted strings that are times, with their seconds and nanoseconds."""
+    dates = np.ascontiguousarray(table[:, :_DATE_BYTES]).view(f"S{_DATE_BYTES}").ravel()
+    firsts = np.flatnonzero(np.append(True, dates[1:] != dates[:-1]))
+    days = np.array([parse_day(date) or 0 for date in dates[firsts].tolist()])
+    days = days.repeat(np.diff(firsts, append=len(dates)))
+    digits = table - np.uint8(ord("0"))
+    # Strings that differ only in their digits have their parts in the same columns.
+    shapes = (table - digits * (digits < 10)).view(f"V{table.shape[1]}").ravel()
+    changes = np.append(True, shapes[1:] != shapes[:-1])
+    for shape in set(shapes[changes & (days > 0)].tolist()):
+        match = _match_clock(shape, _DATE_BYTES)
+        if not match and len(shape) > _DATE_BYTES:
+            continue
+        rows = np.flatnonzero((shapes == np.void(shape)) & (days > 0))
+        own = digits[rows]
+        spans = [match.span(part) if match else (0, 0) for part in (1, 2, 3, 4, 7, 8)]
+        hour, minute, second, fraction, hours, minutes = (
+            own[:, start:stop] @ 10 ** np.arange(stop - start)[::-1] for start, stop in spans
+        )
+        offset = (hours * 3600 + minutes * 60) * (-1 if match and match[6] == b"-" else 1)
+        seconds = days[rows] * 86_400 + hour * 3600 + minute * 60 + second - offset
+        fraction *= 10 ** (9 - (spans[3][1] - spans[3][0]))
+        valid = (hour < 24) & (hours < 24) & (minute < 60) & (minutes < 60) & (second < 60)
+        yield rows[valid], seconds[valid], fraction[valid]
 
 
 class _Day(NamedTuple):

@@ -44,6 +44,14 @@ def clean_metadata(value: object) -> Payload:
     return _Copier("metadata", "the metadata").copy(value, ())
 
 
+def clean_change(value: object) -> Payload:
+    """Like `clean_payload`, for the keys that an update sets on every item that matches."""
+    if not isinstance(value, Mapping):
+        problem = f"with where, payloads must be one dict, not {type(value).__name__}"
+        raise InputError(problem, argument="payloads")
+    return _Copier("payloads", "the payload").copy(value, ())
+
+
 def _is_flat_and_clean(payload: dict[Any, Any]) -> bool:
     """Whether a shallow copy will do. This is the usual case, and several times faster."""
     size = 0

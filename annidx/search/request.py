@@ -38,6 +38,8 @@ class Request:
     exclude: Any = None
     group_by: Any = None
     offset: Any = 0
+    max_distance: Any = None
+    diversity: Any = None
     match: Any = None
     fusion: Any = None
     weight: Any = None
@@ -62,6 +64,11 @@ class Request:
     @property
     def is_hybrid(self) -> bool:
         return self.text is not None and self.q is not None
+
+    @property
+    def is_refined(self) -> bool:
+        """Whether `annidx.search.refining` must answer it."""
+        return self.max_distance is not None or self.diversity is not None
 
     @property
     def ranks(self) -> slice:
@@ -93,10 +100,11 @@ class Request:
                 raise options.must_be("offset", wanted, self.offset)
             self.offset = int(self.offset)
         if self.radius is not None:
-            if math.isnan(reach := options.real_number(self.radius)):
-                raise options.must_be("radius", "a number", self.radius)
-            # A search steps just past the radius.
-            self.radius = math.inf if reach == sys.float_info.max else reach
+            self.radius = _reach("radius", self.radius)
+        if self.max_distance is not None:
+            self.max_distance = _reach("max_distance", self.max_distance)
+        if self.diversity is not None:
+            self.diversity = _share("diversity", self.diversity)
         if self.where is not None:
             self.where = parse_filter(self.where)
         if self.ids is not None:
@@ -114,9 +122,7 @@ class Request:
         if self.fusion is not None:
             self.fusion = options.one_of("fusion", self.fusion, FUSIONS)
         if self.weight is not None:
-            if not 0 <= (share := options.real_number(self.weight)) <= 1:
-                raise options.must_be("weight", "a number from 0 to 1", self.weight)
-            self.weight = share
+            self.weight = _share("weight", self.weight)
         if self.depth is not None:
             self.depth = options.positive("depth", self.depth)
         if self.threads is not None:
@@ -128,22 +134,33 @@ class Request:
         if self.text is None:
             if self.q is None and self.ids is None:
                 raise InputError("give a query: a vector, a stored id or a text", argument="q")
-            self._refuse(
-                "a search without text", "match", "fusion", "weight", "depth", "statistics"
-            )
+            self._refuse("a search without text", "match", "fusion", "weight", "statistics")
+            if self.depth is not None and self.diversity is None:
+                self._refuse("a search with neither text nor diversity", "depth")
         elif self.q is None:
             unused = "ids", "eps", "recall", "radius", "fusion", "weight", "depth"
-            self._refuse("a search by text without a vector", *unused)
+            self._refuse("a search by text without a vector", *unused, "max_distance", "diversity")
         if self.radius is not None:
-            self._refuse(
-                "a search by radius", "eps", "recall", "text", "exclude", "group_by", "offset"
-            )
+            unused = "eps", "recall", "text", "exclude", "group_by", "offset", "max_distance"
+            self._refuse("a search by radius", *unused, "diversity")
 
     def _refuse(self, search: str, *names: str) -> None:
         for name in names:
             value = getattr(self, name)
             if value is not None and (name not in ("eps", "offset") or value):
                 raise InputError(f"{search} takes no {name}", argument=name)
+
+
+def _reach(name: str, value: object) -> float:
+    if math.isnan(reach := options.real_number(value)):
+        raise options.must_be(name, "a number", value)
+    return math.inf if reach == sys.float_info.max else reach  # A search steps just past it.
+
+
+def _share(name: str, value: object) -> float:
+    if not 0 <= (share := options.real_number(value)) <= 1:
+        raise options.must_be(name, "a number from 0 to 1", value)
+    return share
 
 
 def ask(index: Any, request: Request) -> Any:

@@ -57,6 +57,9 @@ wheres = st.recursive(
     lambda inner: (
         st.dictionaries(st.sampled_from(["$and", "$or"]), st.lists(inner, max_size=3), min_size=1)
         | st.fixed_dictionaries({"$not": inner}, optional={"a": conditions})
+        | st.dictionaries(
+            fields, st.fixed_dictionaries({"$elemMatch": inner | conditions}), max_size=1
+        )
     ),
     max_leaves=4,
 )
@@ -98,6 +101,26 @@ def test_dotted_keys_and_parts_of_strings():
     conditions += ["x", "é" * 300, {"$gt": 1}, {"$exists": True}]
     assert_agrees([{key: one} for key in ("a", "a.b", "a.b.c") for one in conditions], payloads)
     assert parsed({"a.b": {"$prefix": "x."}}).mask(columns_of(payloads)).sum() == 3
+
+
+def test_one_and_the_same_element_must_match():
+    red, big, both = {"c": "red", "n": 1}, {"c": "blue", "n": 9}, {"c": "red", "n": 9}
+    lists = [[red, big], [both], [red, 3, both], [], [{}], both, [[both]], [1, 7], [1, 3], "red"]
+    lists += [[{"c": "é" * 300, "in": [red, big]}], [{"in": [big]}, {"in": [both], "n": 2}]]
+    payloads = [None, *({"f": one} for one in lists), *({"o": [{"f": one}]} for one in lists)]
+    wanted = {"c": "red", "n": {"$gt": 5}}
+    inner = [wanted, {}, {"c": {"$ne": "red"}}, {"$or": [{"n": 1}, {"$not": {"c": "red"}}]}]
+    inner += [{"$gt": 2, "$lt": 5}, {"c": {"$contains": "é"}}, {"in": {"$elemMatch": wanted}}]
+    wheres = [{key: {"$elemMatch": one}} for key in ("f", "o.f") for one in inner]
+    assert_agrees([*wheres, {"$or": wheres[::2]}, {"$not": {"$and": wheres[:2]}}], payloads)
+    assert np.flatnonzero(parsed(wheres[0]).mask(columns_of(payloads))).tolist() == [2, 3, 6]
+    assert parse_filter(wheres[6]).expected == ("f", "f.in", "f.in.c", "f.in.n")
+    with pytest.raises(InputError, match="takes a filter"):
+        parsed({"f": {"$elemMatch": "red"}})
+    circular = {}
+    circular["$elemMatch"] = circular
+    with pytest.raises(InputError, match="nested more than"):
+        parsed({"f": circular})
 
 
 def test_long_strings_with_one_fingerprint_are_told_apart():

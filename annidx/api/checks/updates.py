@@ -1,14 +1,17 @@
 """Stored items with changed payloads."""
 
 from collections.abc import Iterator, Mapping
-from itertools import compress, islice
+from itertools import compress, islice, repeat
 from typing import Any
 
 from annidx.api.checks.intake import check_payloads, encoded
 from annidx.api.checks.selection import rows_of
 from annidx.engine.ids import last_of_each
 from annidx.engine.snapshot import Snapshot
-from annidx.payloads.values import clean_payload
+from annidx.errors import InputError
+from annidx.payloads.filters import Filter
+from annidx.payloads.values import clean_change, clean_payload
+from annidx.storage.codec import encode_payloads
 
 
 class Updates:
@@ -39,3 +42,26 @@ class Updates:
                 earlier[rows[at]] = clean_payload(payload, at)
             yield payload
         yield from changes  # A surplus, for `encoded` to refuse.
+
+
+class SameUpdate:
+    """One change for all the items that match. Its members are those of `Updates`."""
+
+    def __init__(
+        self, snapshot: Snapshot, where: Filter | None, change: object, replacing: bool
+    ) -> None:
+        self._snapshot, self._change, self._replacing = snapshot, clean_change(change), replacing
+        self.rows = snapshot.matching(where)
+
+    def payloads(self) -> Iterator[bytes]:
+        if self._replacing:
+            return repeat(b"".join(encode_payloads([self._change])), len(self.rows))
+        return iter(encode_payloads(map(self._merged, range(len(self.rows)))))
+
+    def _merged(self, at: int) -> Any:
+        rows = self.rows[at : at + 1]
+        try:
+            return clean_payload((self._snapshot.payloads_at(rows)[0] or {}) | self._change, at)
+        except InputError as error:  # It has grown too large.
+            name = f"the item {self._snapshot.ids_at(rows).item()!r}"
+            raise InputError(error.problem(lambda _: name), argument="payloads") from None
