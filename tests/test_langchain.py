@@ -331,6 +331,17 @@ def test_a_zero_embedding_is_at_similarity_0_from_everything(tmp_path):
     assert store.similarity_search_with_score("north", k=1) == [(Document("north", id="b"), 0)]
 
 
+def test_a_limit_on_distance_and_diversity():
+    assert ids_of(filled().similarity_search("1 0", k=5, max_distance=0.5)) == "abc"
+    assert ids_of(filled().similarity_search("1 0", k=2, diversity=0.9, depth=3)) == "ac"
+    store = with_zeros(text_search=True)
+    for k in 9, 999:
+        assert ids_of(store.similarity_search("east", k=k, max_distance=0.9)) == "ad"
+        assert ids_of(store.similarity_search("east", k=k, max_distance=1)) == "adbe"
+    assert ids_of(store.similarity_search("east", k=2, diversity=0.9)) == "ac"
+    assert ids_of(store.hybrid_search("east unheard", max_distance=0.9)) == "ad"
+
+
 def test_an_empty_query_is_answered():
     store = with_zeros()
     assert [score for _, score in store.similarity_search_with_relevance_scores("")] == [0] * 4

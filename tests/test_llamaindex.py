@@ -66,6 +66,18 @@ def filled(store):
     )
 
 
+def test_a_limit_on_distance_and_diversity():
+    index = filled(AnnidxVectorStore())
+
+    def sources(**options):
+        found = index.as_retriever(similarity_top_k=2, vector_store_kwargs=options).retrieve("x")
+        return [each.node.ref_doc_id for each in found]
+
+    assert sources() == ["a", "a"]
+    assert sources(max_distance=0.1, offset=1) == ["a"]
+    assert sources(diversity=0.9)[1] != "a"
+
+
 def test_rows_can_be_narrow():
     store = AnnidxVectorStore(dtype="float16")
     found = filled(store).as_retriever(similarity_top_k=1).retrieve("z")

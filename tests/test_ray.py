@@ -142,6 +142,23 @@ def test_pairs_span_the_shards(points, monkeypatch, capsys):
         points.pairs(0.9)
 
 
+def test_facets_orders_and_refined_searches_are_those_of_one_index(points):
+    whole, some = annidx.build(POINTS, kind="flat", payloads=PAYLOADS), {"row": {"$lt": 20}}
+    for index in whole, points:
+        assert index.update(payloads={"low": True}, where=some) == 20
+        with pytest.raises(annidx.InputError, match="nothing is updated"):
+            index.update(payloads={}, where={"rwo": {"$ne": 1}})
+    for read in (
+        lambda index: [index.facets(field, limit=3) for field in ("low", "row")],
+        lambda index: index.page(order_by="-row", after=500, limit=5).ids.tolist(),
+        lambda index: index.page(order_by="low", after=17, limit=5).ids.tolist(),
+        lambda index: index.search(QUERIES[:2], 4, diversity=0.7).ids.tolist(),
+        lambda index: [one.ids.tolist() for one in index.neighbors([1, 2], max_distance=1.3)],
+    ):
+        assert read(points) == read(whole)
+    assert points.update(range(20), PAYLOADS[:20], replace=True) == 20
+
+
 def test_the_class_has_a_public_name(sharding, points):
     assert type(points) is sharding.ShardedIndex
     assert repr(type(points)) == "<class 'annidx.ray.ShardedIndex'>"

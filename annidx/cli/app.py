@@ -70,6 +70,7 @@ for _command in (
     search.pairs,
     inspect.page,
     inspect.count,
+    inspect.facets,
     inspect.export,
     inspect.info,
     inspect.verify,

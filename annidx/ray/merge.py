@@ -8,6 +8,7 @@ import numpy as np
 
 import annidx
 from annidx.payloads.conversion import plain
+from annidx.payloads.ordering import Order, place_of
 
 
 def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.Items:
@@ -25,8 +26,13 @@ def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.It
     return annidx.Items(held[order], vectors[order], payloads)
 
 
-def first_page(pages: Sequence[annidx.Items], limit: int) -> annidx.Items:
-    return in_order(pages, np.sort(np.concatenate([page.ids for page in pages]))[:limit], "raise")
+def first_page(pages: Sequence[annidx.Items], limit: int, order: Order | None) -> annidx.Items:
+    positions = sorted(
+        (place_of(payload, order) if order else (), id_)
+        for page in pages
+        for id_, payload in zip(page.ids.tolist(), page.payloads, strict=True)
+    )
+    return in_order(pages, [id_ for _, id_ in positions[:limit]], "raise")
 
 
 def _pick(lists: Sequence[Sequence[Any]], positions: list[int]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The handle on a set of shards: it asks every shard's actor, and merges what they answer."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, KeysView, ValuesView
 from contextlib import suppress
 from functools import partial, reduce
@@ -19,7 +20,9 @@ from tqdm import tqdm
 import annidx
 from annidx.api.fields import check_destructive, warn_of_unknown
 from annidx.api.searching import Searching
-from annidx.payloads.filter_parser import parse_filter
+from annidx.payloads.facets import Facets, merged_facets
+from annidx.payloads.filter_parser import Where, parse_filter
+from annidx.payloads.ordering import place_of
 from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
@@ -28,7 +31,9 @@ from annidx.ray.rows import framed, payload_rows
 from annidx.ray.shard import answer_in_shard, start_shard
 from annidx.search.fusion import hybrid
 from annidx.search.merging import for_each_set, merged
-from annidx.search.options import bounded
+from annidx.search.options import bounded, positive
+from annidx.search.pages import Position, check_order, lost_place
+from annidx.search.refining import refined
 from annidx.search.request import Request
 
 _Done = TypeVar("_Done")
@@ -62,6 +67,8 @@ class ShardedIndex(Searching):
         self._settings()  # Starts the actors, so that a missing shard is reported now.
 
     def _answer(self, request: Request) -> Any:
+        if request.is_refined:
+            return refined(request, self._answer, self.metric)
         if request.is_hybrid:
             return hybrid(request, self._answer)
         if request.ids is not None:
@@ -127,17 +134,41 @@ class ShardedIndex(Searching):
         ids = _sendable(ids)
         return merge.in_order(self._ask("get", ids=ids, missing="skip"), ids, missing)
 
-    def page(self, where: _Filter = None, *, limit: int = 100, after: Any = None) -> annidx.Items:
-        """The first `limit` matches in order of id, of those whose ids are above `after`."""
+    def page(
+        self,
+        where: _Filter = None,
+        *,
+        limit: int = 100,
+        after: Any = None,
+        order_by: str | None = None,
+    ) -> annidx.Items:
+        """The first `limit` matches in order of `order_by` and then of id, after the id `after`."""
+        order = None if order_by is None else check_order(order_by)
         self._warn_of_unknown(where)
-        return merge.first_page(self._ask("page", where, limit=limit, after=after), limit)
+        if order:
+            warn_of_unknown("order_by", self.unknown_fields(Where(None, (order.field,))))
+        if order and after is not None:  # Only one shard holds that item.
+            if not (last := self.get([after], missing="skip")):
+                raise lost_place(after)
+            after = Position(place_of(last.payloads[0], order), last.ids.item())
+        pages = self._ask("page", where, limit=limit, after=after, order_by=order_by)
+        return merge.first_page(pages, limit, order)
+
+    def facets(self, field: str, where: _Filter = None, *, limit: int = 20) -> Facets:
+        """A field's most frequent values among the matches, as `(value, count)` pairs."""
+        most = positive("limit", limit)
+        # A value that is frequent in all the shards together may be among the first of none.
+        answers = self._ask("facets", field, where, limit=sys.maxsize)
+        self._warn_of_unknown(where)
+        warn_of_unknown("facets", self.unknown_fields(Where(None, (field,))))
+        return merged_facets(answers, most)
 
     def count(self, where: _Filter = None) -> int:
         """How many items there are, or match `where`."""
         self._warn_of_unknown(where)
         return sum(self._ask("count", where=where))
 
-    def unknown_fields(self, where: _Filter) -> list[str]:
+    def unknown_fields(self, where: _Filter | Where) -> list[str]:
         """The fields that a filter names and no payload has, as when one is misspelt."""
         first, *others = self._ask("unknown_fields", where)
         return [field for field in first if all(field in unknown for unknown in others)]
@@ -165,13 +196,20 @@ class ShardedIndex(Searching):
 
         return self._run(write)
 
-    def update(self, ids: Any, payloads: Any, *, replace: bool = False) -> None:
+    def update(
+        self, ids: Any = None, payloads: Any = None, *, where: _Filter = None, replace: bool = False
+    ) -> int:
         """Set top-level keys on payloads, or replace them. Bad input changes no shard."""
         self._check_writable()
+        if (ids is None) == (where is None):
+            raise annidx.InputError("update takes either ids or where, and not both")
+        if where is not None:
+            checked = check_destructive(self, where, "update")
+            return sum(self._ask("update", payloads=payloads, where=checked, replace=replace))
         items = self.get(ids)
         payloads = _sendable(payload_rows(payloads), len(items) + 1)
 
-        def write(shards: _Shards) -> None:
+        def write(shards: _Shards) -> int:
             with annidx.create(kind="flat", **shards.settings) as scratch:
                 scratch.upsert(items.vectors, ids=items.ids, payloads=items.payloads)
                 scratch.update(items.ids, payloads, replace=replace)
@@ -180,9 +218,9 @@ class ShardedIndex(Searching):
             for actor, rows in zip(shards.actors, shares, strict=True):
                 own = items.ids[rows], [changes[row] for row in rows]
                 calls.append(actor.call.remote(methodcaller("update", *own, replace=replace)))
-            gather(calls)
+            return sum(gather(calls))
 
-        self._run(write)
+        return self._run(write)
 
     def delete(self, ids: Any = None, *, where: _Filter = None) -> int:
         """Delete by `ids` or by `where`. Returns how many went."""

@@ -128,6 +128,7 @@ def _routes(
         ("/text/highlight", service.highlight, reads),
         ("/text/statistics", service.text_statistics, reads),
         ("/items/count", service.count, reads),
+        ("/items/facets", service.facets, reads),
         ("/items/page", service.page, reads),
         ("/items/get", service.get, reads),
         ("/items/upsert", service.upsert, writes),

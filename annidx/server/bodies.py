@@ -16,6 +16,7 @@ MAX_CONTAINERS = 500_000  # The arrays and objects among them.
 MAX_KEYS = 100_000  # Of one object. Each read of a payload hashes them all in one step.
 MAX_REPLY_BYTES = 256 << 20
 MAX_UPDATED_BYTES = 128 << 20  # Of the stored items that one update writes again.
+MAX_ADDED_BYTES = 1 << 30  # An update's change, times the items that its filter matches.
 MAX_BATCH = 10_000
 MAX_K = 10_000
 MAX_NEIGHBORS = 1_000_000  # In one reply.
@@ -85,6 +86,11 @@ class Accuracy(Selection):
         None, ge=0, description="Allow distances up to 1 + eps times the true ones."
     )
     recall: float | None = Field(None, gt=0, le=1, description="The mean recall, instead of eps.")
+    max_distance: float | None = Field(None, description="Give nothing that is farther.")
+    diversity: float | None = Field(
+        None, ge=0, le=1, description="How much to prefer items unlike those before them."
+    )
+    depth: Count | None = Field(None, description="How many to vary among, or of each to fuse.")
 
 
 class SearchOptions(Accuracy):
@@ -120,7 +126,6 @@ class HybridSearch(TextSearch, Accuracy):
     vector: Vector
     fusion: Literal["score", "rank"] = DEFAULT_FUSION
     weight: float = Field(0.5, ge=0, le=1, description="The share of the vector search.")
-    depth: Count | None = Field(None, description="How many of each search to fuse.")
 
 
 class Analyze(Body):
@@ -143,12 +148,20 @@ class PairSearch(Filtered):
 class Page(Filtered, Shaped):
     limit: Count = 100
     after: Id | None = Field(None, description="The last id of the page before.")
+    order_by: str | None = Field(None, description="A field; with a leading -, from the highest.")
     with_vectors: bool = False
 
 
-class Update(Body):
-    ids: Ids
-    payloads: Payloads
+class Facets(Filtered):
+    field: str
+    limit: Count = 20
+
+
+class Update(Filtered):
+    ids: Ids | None = None
+    payloads: Annotated[
+        Any, _either(Payloads, dict[str, Any], "Give one for each id or, with where, one object")
+    ]
     replace: bool = False
 
 
@@ -244,6 +257,16 @@ class Counted(Warned):
 
 class Upserted(TypedDict):
     ids: list[Id]
+
+
+class Updated(Warned):
+    ids: NotRequired[list[Id]]
+    updated: NotRequired[int]
+
+
+class FacetCounts(Warned):
+    values: list[str | float | bool | None]
+    counts: list[int]
 
 
 class Deleted(Warned):

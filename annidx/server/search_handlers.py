@@ -113,6 +113,8 @@ def _request(body: bodies.Selection, most: int) -> Request:
 
 def _query_bytes(index: annidx.Index, request: Request) -> int:
     items, each = request.k + request.offset, item_bytes(index)
+    if request.diversity:  # A page may lie across two runs of candidates.
+        items = max(items, 2 * (request.depth or 4 * request.k))
     if request.is_hybrid:  # Without a depth, the last stage can go twice as deep as the ranks.
         items, each = 2 * (request.depth or max(2 * items, _USUAL_DEPTH)), each + _PER_CANDIDATE
     return (

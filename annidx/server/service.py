@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from fastapi import HTTPException
+from msgspec.json import encode as to_json
 
 import annidx
 from annidx.api.lazy_reads import Unread
@@ -17,6 +18,7 @@ from annidx.server.replies import Replies, listed, warnings
 from annidx.server.route import OwnJob
 
 _COPIES_IN_A_WRITE = 5
+_PER_FACET, _PER_UPDATED_ITEM = 1000, 4000  # Bytes, for values and items of the usual sizes.
 _PER_HIGHLIGHTED = 100  # Bytes, if every other character is a span.
 
 
@@ -81,11 +83,21 @@ class Service:
             return {"count": self._index.count(body.where)} | self._warnings(body)
 
     def page(self, body: bodies.Page, job: OwnJob) -> bodies.Listing:
-        """The first matches in order of id, above the id `after`."""
+        """The first matches in order of `order_by` and then of id, after the id `after`."""
         job.keep(body.limit * search_handlers.item_bytes(self._index))
         with blaming("after"):
-            items = Unread.page(self._index, body.where, body.limit, body.after)
-        return Replies(body, job).items(items, body.with_vectors) | self._warnings(body)
+            items = Unread.page(self._index, body.where, body.limit, body.after, body.order_by)
+        ordered = [] if body.order_by is None else [body.order_by.removeprefix("-")]
+        warned = warnings(self._index, body.where, order_by=ordered)
+        return Replies(body, job).items(items, body.with_vectors) | warned
+
+    def facets(self, body: bodies.Facets, job: OwnJob) -> bodies.FacetCounts:
+        """A field's most frequent values among the matches, and how many items have each."""
+        job.keep(_PER_FACET * body.limit)
+        with blaming("field"):
+            found = self._index.facets(body.field, body.where, limit=body.limit)
+        reply: Any = {"values": ([value] for value, _ in found), "counts": [n for _, n in found]}
+        return reply | warnings(self._index, body.where, field=[body.field])
 
     def get(self, body: bodies.Get, job: OwnJob) -> bodies.StoredItems:
         """Stored items, in the order asked."""
@@ -99,11 +111,14 @@ class Service:
             ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
         return {"ids": listed(ids)}
 
-    def update(self, body: bodies.Update, job: OwnJob) -> bodies.Upserted:
-        """Set top-level keys on payloads, or replace them, all or none. The vectors stay."""
+    def update(self, body: bodies.Update, job: OwnJob) -> bodies.Updated:
+        """Set top-level keys on payloads, or replace them, by `ids` or by `where`: all or none."""
         with self._writing(job, "payloads", lambda: _claim_for_update(self._index, body, job)):
-            self._index.update(body.ids, body.payloads, replace=body.replace)
-        return {"ids": body.ids}
+            warned = self._warnings(body)
+            count = self._index.update(
+                body.ids, body.payloads, where=body.where, replace=body.replace
+            )
+        return warned | ({"updated": count} if body.ids is None else {"ids": body.ids})
 
     def delete(self, body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
         """Delete by `ids` or by `where`. Absent ids are ignored."""
@@ -167,6 +182,14 @@ class Service:
 
 def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:
     """However short its body, an update writes each item again."""
+    if body.ids is None:
+        count = 0 if body.where is None else index.count(body.where)
+        if count * (change := len(to_json(body.payloads))) > bodies.MAX_ADDED_BYTES:
+            most = bodies.MAX_ADDED_BYTES
+            raise bad_field("where", f"this would add over {most:,} bytes; match fewer at a time")
+        size = count * (change + _PER_UPDATED_ITEM)  # Past that limit, items go a piece at a time.
+        job.borrow(_COPIES_IN_A_WRITE * min(size, bodies.MAX_UPDATED_BYTES))
+        return
     items = Unread.get(index, body.ids, "raise")
     vectors = (vectors.nbytes for vectors in items.vectors(1 << 16))
     payloads = () if body.replace else map(len, items.encoded_payloads())

@@ -13,6 +13,7 @@ import annidx
 from annidx.payloads.filter_parser import both
 from annidx.search.fusion import hybrid
 from annidx.search.merging import for_each_set, merged
+from annidx.search.refining import refined
 from annidx.search.request import Request, ask
 
 MARK = "_zero_embedding"
@@ -45,12 +46,14 @@ def answer(index: "annidx.Index", request: Request) -> Any:
     with index.snapshot() as view:
 
         def by_one(part: Request) -> Any:
-            if part.text is not None:
+            if part.is_hybrid:
+                return hybrid(part, by_one)
+            if part.q is None:
                 return ask(view, part)
             return _nearest(view, part.changed(among=[]) if is_wordy else part)
 
         is_wordy = request.is_hybrid and is_zero(request.q)
-        return hybrid(request, by_one) if request.is_hybrid else by_one(request)
+        return refined(request, by_one, "cosine") if request.is_refined else by_one(request)
 
 
 def _involves_zeros(index: "annidx.Index", q: Any) -> bool:
@@ -58,15 +61,16 @@ def _involves_zeros(index: "annidx.Index", q: Any) -> bool:
 
 
 def _nearest(view: "annidx.Index", request: Request) -> "annidx.Result":
-    each = for_each_set(request)
+    each = at_one = for_each_set(request)
+    if request.radius is not None:
+        at_one = each.changed(radius=np.inf, among=each.among if request.radius >= 1 else [])
 
-    def among_those(is_marked: bool) -> "annidx.Result":
-        where = both(each.where, {MARK: {"$exists": is_marked}})
-        return ask(view, each.changed(where=where))
+    def among_those(part: Request, is_marked: bool) -> "annidx.Result":
+        return ask(view, part.changed(where=both(part.where, {MARK: {"$exists": is_marked}})))
 
     if is_zero(request.q):
-        answers = [ask(view, each.changed(q=np.ones(len(request.q))))]
+        answers = [ask(view, at_one.changed(q=np.ones(len(request.q))))]
     else:
-        answers = [among_those(False), among_those(True)]
+        answers = [among_those(each, False), among_those(at_one, True)]
     answers[-1].distances = np.ones_like(answers[-1].distances)
     return merged(answers, request)

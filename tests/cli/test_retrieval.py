@@ -20,6 +20,16 @@ def notes(run):
     run("build notes.csv notes --kind flat --text-fields Body --language english")
 
 
+def test_facets_orders_a_limit_on_distance_and_diversity(run, notes):
+    assert run("facets notes Page --limit 1 --json").json == {"value": "one", "count": 2}
+    assert run("""facets notes page --where '{"page": "two"}'""").out.split()[2:] == ["two", "1"]
+    listed = run("page notes --order-by -Page --after c --json").json_lines
+    assert [item["id"] for item in listed] == ["d", "a", "b"]
+    assert run("search notes --vector 0,0 -k 2 --diversity 0.9 --json").json["ids"] == ["a", "d"]
+    run("search notes notes.csv --max-distance 1 -o near.npz")
+    assert np.load("near.npz")["offsets"].tolist() == [0, 2, 5, 7, 8]
+
+
 def test_text_and_hybrid_search(run, notes):
     found = run("search notes --text error --json").json
     assert (list(found), found["ids"]) == (["ids", "scores", "payloads"], ["b", "c"])

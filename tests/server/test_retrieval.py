@@ -22,6 +22,32 @@ def test_text_and_hybrid_search(client, index):
     assert (found["ids"], found["payloads"]) == ([9, 0], [{"odd": True}, {"odd": False}])
 
 
+def test_facets_orders_and_updates_by_filter(client, monkeypatch):
+    assert post(client, "/items/update", where={"odd": True}, payloads={"n": 1}) == {"updated": 10}
+    assert post(client, "/items/facets", field="odd") == {
+        "values": [False, True],
+        "counts": [10] * 2,
+    }
+    assert post(client, "/items/facets", field="odd", where={"n": 1})["values"] == [True]
+    assert "warnings" in post(client, "/items/facets", field="od")
+    assert post(client, "/items/page", order_by="-odd", after=17, limit=2)["ids"] == [19, 0]
+    monkeypatch.setattr(bodies, "MAX_ADDED_BYTES", 50)
+    for where in {}, {"od": {"$ne": 1}}, {"odd": True}:
+        reply = client.post("/items/update", json={"where": where, "payloads": {"n": 2}})
+        assert (reply.status_code, reply.json()["detail"][0]["loc"]) == (422, ["body", "where"])
+    assert post(client, "/items/count", where={"n": 2}) == {"count": 0}
+
+
+def test_a_limit_on_distance_and_diversity(client):
+    found = post(client, "/search/batch", vectors=[[0, 0], [0, 9]], max_distance=1)
+    assert [one["ids"] for one in found["results"]] == [[0, 1], []]
+    found = post(client, "/search", id=0, k=2, diversity=0.9, depth=6)
+    assert (found["ids"], found["payloads"]) == ([1, 6], [{"odd": True}, {"odd": False}])
+    found = post(client, "/search/batch", vectors=[[0, 0], [19, 0]], k=2, diversity=0.9)
+    assert [one["ids"] for one in found["results"]] == [[0, 7], [19, 12]]
+    assert found["results"][1]["payloads"] == [{"odd": True}, {"odd": False}]
+
+
 def test_weights_matches_fusions_and_statistics(client, index):
     post(client, "/items/update", ids=[7, 8], payloads=[{"t": "red fox"}, {"t": "fox, red"}])
     assert post(client, "/index_text", fields={"t": 2.5})["text_fields"] == {"t": 2.5}

@@ -259,7 +259,7 @@ def test_a_mounted_app_serves_guards_and_counts(index):
 MAIN_ROUTES = ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
 FUZZED = [*MAIN_ROUTES, "/search/text", "/search/hybrid", "/search/pairs", "/items/count"]
 FUZZED += ["/items/page", "/items/update", "/index_text", "/calibrate", "/compact"]
-FUZZED += ["/text/analyze", "/text/highlight", "/text/statistics"]
+FUZZED += ["/items/facets", "/text/analyze", "/text/highlight", "/text/statistics"]
 
 
 @pytest.mark.parametrize("route", FUZZED)

@@ -186,19 +186,19 @@ def update(
             items = _with_ids(file, reading, index, payloads=True)
             if items.payloads is None:
                 raise InputError(f"{file} has no column to set")
-            wanted = common.as_list(items.ids)
             with items.rows_as_lines():
-                index.update(wanted, items.payloads, replace=replace)
+                count = index.update(common.as_list(items.ids), items.payloads, replace=replace)
         else:
             given = options.parse_object(change or "", "--set", '{"seen": true}')
             names = Names(common.layout_of(index).payload)
             payload = {names.find(key) or key: value for key, value in given.items()}
-            wanted = common.typed_ids(ids or [], index)
-            if where is not None:
-                batches = index.items(common.parse_destructive_where(where, index))
-                wanted = [id for batch in batches for id in batch.ids.tolist()]
-            index.update(wanted, [payload] * len(wanted), replace=replace)
-    say(f"Updated {counted(len(set(wanted)), 'item')}.")
+            if where is None:
+                wanted = common.typed_ids(ids or [], index)
+                count = index.update(wanted, [payload] * len(wanted), replace=replace)
+            else:
+                matches = common.parse_destructive_where(where, index)
+                count = index.update(payloads=payload, where=matches, replace=replace)
+    say(f"Updated {counted(count, 'item')}.")
 
 
 def index_text(

@@ -82,21 +82,29 @@ def page(
     where: str | None = options.WHERE,
     limit: int = flag("How many items.", default=100, min=1),
     after: str | None = flag("The last id of the page before.", metavar="ID"),
+    order_by: str | None = flag(
+        "Order by this field; -NAME goes from the highest.", metavar="NAME"
+    ),
     fields: list[str] | None = options.FIELDS,
     omit_fields: list[str] | None = options.OMIT_FIELDS,
     as_json: bool = options.JSON,
 ) -> None:
-    """List the ids and payloads of some items, in order of id.
+    """List the ids and payloads of some items, in order of id or of a field.
 
     \b
-    Example:
+    Examples:
       annidx page towns.annidx --where '{"country": "JP"}' --limit 3 --after Kyoto
+      annidx page towns.annidx --order-by -country
     """
     with annidx.open(path) as index:
         last, *others = [None] if after is None else common.typed_ids([after], index)
         if others:
             raise InputError("--after takes one id")
-        items = index.page(common.parse_where(where, index), limit=limit, after=last)
+        if order_by is not None:
+            field = common.payload_field(order_by.removeprefix("-"), index, "--order-by")
+            order_by = "-" * order_by.startswith("-") + field
+        wanted = common.parse_where(where, index)
+        items = index.page(wanted, limit=limit, after=last, order_by=order_by)
         pick = common.field_picker(fields, omit_fields, index)
     found = zip(items.ids.tolist(), map(pick, items.payloads), strict=True)
     destination = Destination.choose(None, None, as_json)
@@ -104,6 +112,30 @@ def page(
         destination.write_records({"id": id, "payload": payload} for id, payload in found)
     else:
         destination.write_rows(["id"], (with_payload({"id": id}, payload) for id, payload in found))
+
+
+def facets(
+    path: options.IndexPath,
+    field: Annotated[str, Argument(metavar="FIELD", help="A key of the payloads, or a path.")],
+    where: str | None = options.WHERE,
+    limit: int = flag("How many values.", default=20, min=1),
+    as_json: bool = options.JSON,
+) -> None:
+    """Count the items that have each value of a field, the most frequent first.
+
+    \b
+    Example:
+      annidx facets towns.annidx country --limit 5
+    """
+    with annidx.open(path) as index:
+        name = common.payload_field(field, index, "FIELD")
+        found = index.facets(name, common.parse_where(where, index), limit=limit)
+    rows = ({"value": value, "count": count} for value, count in found)
+    destination = Destination.choose(None, None, as_json)
+    if as_json:
+        destination.write_records(rows)
+    else:
+        destination.write_rows(["value", "count"], rows)
 
 
 def count(path: options.IndexPath, where: str | None = options.WHERE) -> None:

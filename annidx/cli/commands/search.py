@@ -45,6 +45,8 @@ def search(
     eps: float | None = options.EPS,
     recall: float | None = options.RECALL,
     radius: float | None = flag("Find everything within this distance."),
+    max_distance: float | None = flag("Give nothing that is farther than this."),
+    diversity: float | None = flag("From 0 to 1: how much to prefer items unlike those before."),
     where: str | None = options.WHERE,
     texts: list[str] | None = flag(
         "Search by these words; beside vectors, one for each, fuse the two. May be repeated.",
@@ -59,7 +61,7 @@ def search(
     ),
     fusion: options.Fusion | None = flag("Fuse the searches by score (the default), or by rank."),
     weight: float | None = flag("The share of the vector search in that fusion; 0.5 by default."),
-    depth: int | None = flag("How many of each search to fuse.", min=1),
+    depth: int | None = flag("How many of each search to fuse, or to vary among.", min=1),
     among: list[str] | None = flag("Find only such items. May be repeated.", metavar="ID"),
     exclude: list[str] | None = flag("Leave out this item. May be repeated.", metavar="ID"),
     exclude_column: str | None = flag(
@@ -123,6 +125,8 @@ def search(
             fusion=fusion,
             weight=weight,
             depth=depth,
+            max_distance=max_distance,
+            diversity=diversity,
             threads=threads,
         )
         if own_statistics:
@@ -147,7 +151,7 @@ def search(
         batch = bool(file) or len(items.vectors) > 1
         with progress("Searching") as report:
             answers = searcher.fused(items) if texts else searcher.answers(items, report)
-            output_of(batch).write(answers, ragged=radius is not None)
+            output_of(batch).write(answers, ragged=radius is not None or max_distance is not None)
 
 
 def pairs(
