@@ -1,7 +1,11 @@
 """Reads that copy and decode nothing until asked, for a caller that must bound its memory."""
 
 from collections.abc import Iterator
+from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from annidx.api.checks.selection import rows_of
 from annidx.api.listing import rows_of_page
@@ -57,4 +61,7 @@ class Unread(NamedTuple):
 def encoded_payloads(found: Result | Ranking) -> Iterator[bytes]:
     """Those of an index's answer, one query after another."""
     source: Any = found._payloads
-    return source(encoded=True) if callable(source) else iter(encode_payloads(source))
+    if isinstance(source, partial) and isinstance(source.args[0], np.ndarray):  # Rows to read.
+        return source(encoded=True)
+    listed = chain.from_iterable(found.payloads) if found.ids.ndim == 2 else found.payloads
+    return iter(encode_payloads(listed))
