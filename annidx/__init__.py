@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from annidx.api.opening import build as build
     from annidx.api.opening import create as create
     from annidx.api.opening import open as open
+    from annidx.api.vector_field import VectorField as VectorField
     from annidx.api.warming import warm as warm
     from annidx.classify.classifier import KNNClassifier as KNNClassifier
     from annidx.classify.condensing import condense as condense
@@ -57,6 +58,7 @@ _HOMES = {
     "Ranking": "annidx.search.results",
     "Result": "annidx.search.results",
     "TextStatistics": "annidx.search.results",
+    "VectorField": "annidx.api.vector_field",
     "build": "annidx.api.opening",
     "create": "annidx.api.opening",
     "open": "annidx.api.opening",

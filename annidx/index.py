@@ -12,22 +12,25 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.api.checks import arguments
+from annidx.api.checks.columns import by_field, count_items
 from annidx.api.checks.ids import check_new_ids
-from annidx.api.checks.intake import Intake, check_payloads
+from annidx.api.checks.intake import Intake, check_payloads, columns_for
 from annidx.api.checks.sample import with_sample
 from annidx.api.checks.selection import rows_of, warn_of_fields
 from annidx.api.checks.texts import TextFields, with_text
 from annidx.api.checks.updates import SameUpdate, Updates
-from annidx.api.checks.vectors import Vectors
+from annidx.api.checks.vector_fields import added_field, as_given, is_plain, table_of
+from annidx.api.describing import describe, sizes
 from annidx.api.fields import check_destructive
 from annidx.api.reading import Reading
 from annidx.api.searching import Ids, Where
-from annidx.engine import builder, records
+from annidx.api.vector_field import VectorField
+from annidx.engine import builder, records, tables
 from annidx.engine.folder_store import FolderStore, publish
-from annidx.engine.graph import upkeep
 from annidx.engine.ids import id_dtype
-from annidx.engine.merge.scheduler import Change, Merger
+from annidx.engine.merge.scheduler import Change, Choice, Merger
 from annidx.engine.segment import SegmentWriter
+from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import ClosedStore, MemoryStore, Store
 from annidx.engine.transaction import Draft, owning
@@ -35,13 +38,14 @@ from annidx.engine.updating import update_payloads
 from annidx.errors import AnnidxError, InputError, ReadOnlyError
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
-from annidx.search.options import positive_or_none
+from annidx.search.options import positive_or_none, required
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import FORMAT_VERSION, check_version
 from annidx.storage.interrupts import InterruptibleBlock, interruptible
 from annidx.storage.permissions import permissions_for_copy
 from annidx.storage.upgrades import upgraded
 
+NewVectors: TypeAlias = ArrayLike | Mapping[str, Any] | Iterable[Any]
 Payloads: TypeAlias = Iterable[Mapping[str, Any] | None]
 Location: TypeAlias = str | PathLike[str]
 
@@ -61,12 +65,16 @@ class Index(Reading):
     # Writing
 
     def add(
-        self, vectors: ArrayLike, *, ids: Ids | None = None, payloads: Payloads | None = None
+        self, vectors: NewVectors, *, ids: Ids | None = None, payloads: Payloads | None = None
     ) -> Array:
-        """Add items, and return their ids. An id that is present or repeated is an error."""
+        """Add items, and return their ids. An id that is present or repeated is an error.
+
+        `vectors` may be a dict with a column for each vector field. None in a column, or a column
+        that is left out, means that the item has no vector there.
+        """
         return self._insert(vectors, ids, payloads, replacing=False)
 
-    def upsert(self, vectors: ArrayLike, *, ids: Ids, payloads: Payloads | None = None) -> Array:
+    def upsert(self, vectors: NewVectors, *, ids: Ids, payloads: Payloads | None = None) -> Array:
         """Add items or replace them whole, and return their ids. The last of a repeated id wins."""
         if ids is None:
             raise InputError("upsert needs ids; add makes its own")
@@ -81,7 +89,7 @@ class Index(Reading):
         where: Where | None = None,
         replace: bool = False,
     ) -> int:
-        """Set these top-level keys on each item's payload, or `replace` it. The vector stays.
+        """Set these top-level keys on each item's payload, or `replace` it. The vectors stay.
 
         Give ids and a dict for each, or `where` and one dict. Returns the number of items.
         """
@@ -106,6 +114,45 @@ class Index(Reading):
             return len(updates.rows)
 
     @interruptible
+    def set_vectors(self, ids: Ids, vectors: NewVectors) -> None:
+        """Give these items new vectors in the fields that `vectors` names. None removes one.
+
+        Their payloads and their other fields stay. The last of a repeated id wins.
+        """
+        with self._writing() as (store, draft):
+            snapshot, columns = columns_for(draft.snapshot, vectors)
+            if not columns or len(columns) < len(by_field(vectors)):
+                problem = "give each field a list, with a vector or None for each id"
+                raise InputError(problem, argument="vectors")
+            count = count_items(columns, None, None)
+            checked = check_new_ids(ids, snapshot.settings.id_type, count)
+            rows = rows_of(snapshot, checked, "raise")
+            if count:
+                intake = Intake(snapshot, columns, count, checked)
+                intake.take_vectors(rows)
+                draft.snapshot = intake.stored(builder.add_rows, store.write_arrays)
+
+    @interruptible
+    def add_vector_field(self, name: str, field: VectorField) -> None:
+        """Add a field in which no item has a vector yet. `set_vectors` fills it.
+
+        Its metric and kind are the first field's, unless it gives its own.
+        """
+        with self._writing() as (_, draft):
+            settings = added_field(draft.snapshot, name, field)
+            draft.snapshot = tables.with_field(draft.snapshot, settings)
+
+    @interruptible
+    def drop_vector_field(self, name: str) -> None:
+        """Remove a field with all its vectors. The items stay."""
+        with self._writing() as (_, draft):
+            table_of(draft.snapshot, required("name", name), "name")
+            if len(draft.snapshot.field_tables) == 1:
+                problem = f"{name!r} is the index's only vector field"
+                raise InputError(problem, argument="name", remedy="add another before you drop it")
+            draft.snapshot = tables.without_field(draft.snapshot, name)
+
+    @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
         """Delete the items with these ids, or those that match. Returns how many there were."""
         with self._writing() as (_, draft):
@@ -118,16 +165,14 @@ class Index(Reading):
                 rows = draft.snapshot.matching(checked.condition)
             before = draft.snapshot.count
             if len(rows):
-                draft.snapshot = builder.delete_rows(draft.snapshot, rows)
+                draft.snapshot = tables.delete_items(draft.snapshot, rows)
             return before - draft.snapshot.count
 
     @interruptible
     def clear(self) -> None:
         """Delete every item. The settings and metadata stay, and no id is given out twice."""
         with self._writing() as (_, draft):
-            draft.snapshot = replace(draft.snapshot, had_gaps=False, graph=None).rearranged(
-                [], None
-            )
+            draft.snapshot = tables.cleared(draft.snapshot)
 
     @interruptible
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
@@ -137,25 +182,36 @@ class Index(Reading):
 
     @interruptible
     def compact(
-        self, *, kind: str | None = None, threads: int | None = None, progress: bool = False
+        self,
+        *,
+        kind: str | None = None,
+        using: str | None = None,
+        threads: int | None = None,
+        progress: bool = False,
     ) -> None:
         """Merge the segments and reclaim the space of deleted items.
 
-        Given another `kind`, rebuild the whole index as that. The rest are as in `annidx.build`.
+        Given another `kind`, rebuild the field `using` as that, by default the first. The rest are
+        as in `annidx.build`.
         """
         threads = positive_or_none("threads", threads)
+        chosen = table_of(self._store.read(), using).settings
+        if kind is not None:
+            arguments.with_kind(chosen, kind)
 
         def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
-            settings = old.settings if kind is None else arguments.with_kind(old.settings, kind)
+            settings = old.settings
+            if kind is not None and settings.name == chosen.name:
+                settings = arguments.with_kind(settings, kind)
             with building(old.count, threads, progress):
                 if settings.kind is old.settings.kind:
                     return builder.compact(old, write)
                 return builder.convert(old, settings, write)
 
-        self._rebuild(change)
+        self._rebuild(change, lambda snapshot: snapshot.tables.values())
 
     @interruptible
-    def calibrate(self, queries: ArrayLike | None) -> None:
+    def calibrate(self, queries: ArrayLike | None, *, using: str | None = None) -> None:
         """Calibrate `recall` on a sample of at least 100 queries. None goes back to the items."""
 
         def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
@@ -164,7 +220,7 @@ class Index(Reading):
             settings = with_sample(old.settings, queries, "queries")
             return builder.finish_all(replace(old, settings=settings), write)
 
-        self._rebuild(change)
+        self._rebuild(change, lambda snapshot: [table_of(snapshot, using)])
 
     @interruptible
     def index_text(self, fields: TextFields, language: str | EllipsisType | None = ...) -> None:
@@ -188,7 +244,7 @@ class Index(Reading):
                 new = new.extended([])  # A write buffer keeps the settings that it was made with.
             return builder.finish_all(new, write)
 
-        self._rebuild(change)
+        self._rebuild(change, lambda snapshot: [snapshot])
 
     def transaction(self) -> InterruptibleBlock[Self]:
         """Make the writes in the block commit together, or not at all.
@@ -213,27 +269,30 @@ class Index(Reading):
             yield store, draft
             self._store.read()  # Refuses to commit if the index has been closed meanwhile.
 
-    def _rebuild(self, change: Change) -> None:
+    def _rebuild(self, change: Change, choose: Choice) -> None:
         """A long write, which holds the lock only to commit, unless a transaction has it anyway."""
         with self._writing() as (store, draft):
             if draft.outer:
-                draft.snapshot = change(draft.snapshot, store.write_arrays)
+                for name in [table.settings.name for table in choose(draft.snapshot)]:
+                    changed = change(draft.snapshot.tables[name], store.write_arrays)
+                    draft.snapshot = draft.snapshot.with_table(changed)
                 return
-        self._merger.rebuild(change)
+        self._merger.rebuild(change, choose)
 
     @interruptible
     def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
         with self._writing() as (store, draft):
-            given, id_type = Vectors(vectors, or_one=True), draft.snapshot.settings.id_type
-            checked = None if ids is None else check_new_ids(ids, id_type, len(given))
-            if not len(given):
+            snapshot, columns = columns_for(draft.snapshot, vectors)
+            count, id_type = count_items(columns, ids, payloads), snapshot.settings.id_type
+            checked = None if ids is None else check_new_ids(ids, id_type, count)
+            if not count:
                 if payloads is not None:
                     check_payloads(payloads, 0)
                 return np.empty(0, id_dtype(id_type))
-            intake = Intake(draft.snapshot, given, checked, payloads, replacing=replacing)
-            pieces, count = intake.pieces(), intake.count
-            draft.snapshot = builder.add_rows(intake.snapshot, pieces, count, store.write_arrays)
-            return intake.ids(0, len(given))
+            intake = Intake(snapshot, columns, count, checked)
+            intake.take_items(payloads, replacing=replacing)
+            draft.snapshot = intake.stored(builder.add_rows, store.write_arrays)
+            return intake.ids()
 
     # The index as a whole
 
@@ -245,14 +304,16 @@ class Index(Reading):
         """Store a consistent, compact copy. Later writes to this index do not reach it."""
         read, location = self._store.read, arguments.check_path(path)
         permissions = permissions_for_copy(self._store.origin)
+
         # Reading only once the path is locked means that saving an index over itself loses nothing.
-        publish(location, lambda write: builder.compact_copy(read(), write), overwrite, permissions)
+        def copy(write: SegmentWriter) -> Snapshot:
+            return tables.each_table(read(), lambda table: builder.compact_copy(table, write))
+
+        publish(location, copy, overwrite, permissions)
 
     def verify(self) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
-        snapshot = self._store.reread()
-        snapshot.verify()
-        upkeep.verify(snapshot)
+        tables.verify(self._store.reread())
 
     def close(self) -> None:
         """Finish any merges, and let go of the data. Earlier results and snapshots stay valid."""
@@ -269,23 +330,18 @@ class Index(Reading):
         """A description that `json.dumps` accepts."""
         store = self._store
         snapshot = store.read()
-        settings, sample = snapshot.settings, snapshot.settings.sample_queries
+        settings, fields = snapshot.settings, snapshot.field_tables
+        described = {name: describe(table) for name, table in fields.items()}
+        first = dict(next(iter(described.values())))
+        del first["type"]
         return {
+            **first,
             "count": snapshot.count,
-            "dim": settings.dim,
-            "metric": settings.metric.name,
-            "kind": snapshot.kind_name,
-            "requested_kind": settings.kind_name,
-            "options": dict(settings.options),
-            "dtype": None if settings.dtype is None else settings.dtype.name,
+            **sizes(snapshot.tables.values()),
+            **({} if is_plain(snapshot) else {"vector_fields": described}),
             "id_type": settings.id_type.__name__,
-            "columns": copy.copy(settings.columns),
-            "sample_queries": 0 if sample is None else len(sample),
             "text_fields": settings.given_text_fields,
             "language": settings.language,
-            "segments": len(snapshot.flushed),
-            "tail": snapshot.buffer.count if snapshot.buffer else 0,
-            "deleted": sum(part.deleted for part in snapshot.parts),
             **self._merger.describe(snapshot),
             "bytes": store.size(snapshot),
             "resident": store.is_resident(snapshot),
@@ -299,23 +355,33 @@ class Index(Reading):
         return copy.deepcopy(self._store.read().metadata)
 
     @property
+    def vector_fields(self) -> dict[str, VectorField]:
+        """The settings of each. `dim`, `metric`, `kind` and `dtype` describe the first."""
+        fields = self._store.read().field_tables
+        return {name: as_given(table.settings) for name, table in fields.items()}
+
+    @property
+    def _first(self) -> Settings:
+        return table_of(self._store.read(), None).settings
+
+    @property
     def dim(self) -> int | None:
         """Values in a vector, or bytes under hamming. None until the first vectors settle it."""
-        return self._store.read().settings.dim
+        return self._first.dim
 
     @property
     def metric(self) -> str:
-        return self._store.read().settings.metric.name
+        return self._first.metric.name
 
     @property
     def kind(self) -> str:
         """The kind that was asked for or, after "auto", that of the largest segment."""
-        return self._store.read().kind_name
+        return table_of(self._store.read(), None).kind_name
 
     @property
     def dtype(self) -> np.dtype[Any] | None:
         """How vectors are stored. None until the first vectors settle it."""
-        return self._store.read().settings.dtype
+        return self._first.dtype
 
     @property
     def id_type(self) -> type[int] | type[str]:

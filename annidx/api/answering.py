@@ -16,9 +16,10 @@ from annidx.api.checks.selection import (
     warn_of_fields,
 )
 from annidx.api.checks.texts import check_statistics, check_texts
+from annidx.api.checks.vector_fields import in_field, searched, table_of
 from annidx.api.checks.vectors import check_queries
 from annidx.engine.snapshot import Snapshot
-from annidx.errors import InputError
+from annidx.errors import InputError, concerning
 from annidx.kernels.metrics import IP
 from annidx.search.batch import Batch
 from annidx.search.fusion import hybrid
@@ -37,10 +38,14 @@ from annidx.storage.arrays import Array
 def answer(snapshot: Snapshot, request: Request) -> Any:
     """A `Result` or a `Ranking`, or a list of them."""
     if request.max_distance is not None or request.diversity is not None:
-        return refined(request, partial(answer, snapshot), snapshot.settings.metric.name)
-    plan = check_plan(snapshot, request.where, request.among)
+        metric = searched(snapshot, request.using).settings.metric
+        return refined(request, partial(answer, snapshot), metric.name)
     if request.group_by is not None:
         warn_of_fields(snapshot, "group_by", [request.group_by])
+    if request.is_hybrid:
+        return _fused(snapshot, request)
+    snapshot = _table_for(snapshot, request)
+    plan = check_plan(snapshot, request.where, request.among)
     if request.radius is not None:
         return _within(snapshot, plan, request)
     if request.text is None and request.ids is None:
@@ -51,15 +56,15 @@ def answer(snapshot: Snapshot, request: Request) -> Any:
         if queries.ndim == 1 and request.group_by is None and not request.offset:
             excluded = check_excluded(request.exclude, snapshot.settings.id_type)
             return nearest_except(snapshot, plan, queries, k, eps, recall, excluded)
-    if not request.is_hybrid:
-        return _with_ids(snapshot, _find_rows(snapshot, plan, request))
-    keys = None if request.group_by is None else Groups(snapshot, request.group_by).keys
-    finders = partial(_find_rows, snapshot, plan), keys, partial(_find_among_rows, snapshot)
-    return _with_ids(snapshot, hybrid(request, *finders))
+    return _with_ids(snapshot, _find_rows(snapshot, plan, request))
 
 
-def nearest(snapshot: Snapshot, q: object, k: int, eps: float, recall: float | None) -> Result:
+def nearest(
+    snapshot: Snapshot, q: object, k: int, eps: float, recall: float | None, using: str | None
+) -> Result:
     """The answer to a request with no other option."""
+    if snapshot.fields or using is not None:
+        snapshot = searched(snapshot, using)
     queries = check_queries(q, snapshot.settings)
     plan = snapshot.whole_plan or check_plan(snapshot, None, None)
     if queries.ndim == 1:
@@ -68,6 +73,7 @@ def nearest(snapshot: Snapshot, q: object, k: int, eps: float, recall: float | N
 
 
 def count_within(snapshot: Snapshot, request: Request) -> Any:
+    snapshot = searched(snapshot, request.using)
     _check_radius(snapshot, request)
     plan, queries = check_plan(snapshot, request.where, request.among), _Queries(snapshot, request)
     counts = queries.batch(plan).count_within(request.radius)
@@ -75,12 +81,52 @@ def count_within(snapshot: Snapshot, request: Request) -> Any:
 
 
 def pairs(snapshot: Snapshot, request: Request) -> Pairs:
+    snapshot = searched(snapshot, request.using)
     _check_radius(snapshot, request)
     plan = check_plan(snapshot, request.where, None)
     with _counting(plan.size, request.progress) as bar:
         return pairs_within(
             snapshot, plan, request.radius, request.threads, None if bar is None else bar.update
         )
+
+
+def _table_for(snapshot: Snapshot, request: Request) -> Snapshot:
+    """For a request by vector or by text alone."""
+    return searched(snapshot, request.using) if request.text is None else snapshot
+
+
+def _fused(snapshot: Snapshot, request: Request) -> Any:
+    """The searches know an item by its row in the table of the items."""
+    plans: dict[Snapshot, SearchPlan] = {}
+
+    def find(side: Request) -> Any:
+        if (table := _table_for(snapshot, side)) not in plans:
+            plans[table] = check_plan(table, request.where, request.among)
+        try:
+            return _with_item_rows(table, _find_rows(table, plans[table], side))
+        except InputError as error:
+            if request.others is None or error.argument != "q":
+                raise
+            with concerning("queries"), in_field(side.using):
+                raise
+
+    def find_among(side: Request) -> Any:
+        table = _table_for(snapshot, side)
+        plan = plan_of_rows(table, table.own_rows(np.array(side.among, np.int64)))
+        return _with_item_rows(table, _find_rows(table, plan, side))
+
+    if request.others is not None:
+        for name in request.queries:
+            table_of(snapshot, name, "queries")
+    keys = None if request.group_by is None else Groups(snapshot, request.group_by).keys
+    return _with_ids(snapshot, hybrid(request, find, keys, find_among))
+
+
+def _with_item_rows(table: Snapshot, found: Any) -> Any:
+    if table.items is not table:
+        for one in found if isinstance(found, list) else [found]:
+            one.ids = table.item_rows(one.ids.ravel()).reshape(one.ids.shape)
+    return found
 
 
 class _Queries:
@@ -133,11 +179,6 @@ def _find_rows(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:
         )
     rankings = [Ranking(-hits.values, hits.rows, []) for hits in found]
     return rankings[0] if single else rankings
-
-
-def _find_among_rows(snapshot: Snapshot, request: Request) -> Any:
-    """`_find_rows`, where `among` lists rows."""
-    return _find_rows(snapshot, plan_of_rows(snapshot, np.array(request.among, np.int64)), request)
 
 
 def _rows_by_vector(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:

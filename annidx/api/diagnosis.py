@@ -9,7 +9,6 @@ from annidx.api.checks.arguments import check_settings
 from annidx.api.checks.vectors import Vectors
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
-from annidx.engine.validity import to_stored
 from annidx.errors import InputError
 from annidx.jit.decorators import Array
 from annidx.kinds.auto import SAMPLE_ROWS, choose_name
@@ -69,13 +68,11 @@ def diagnose(vectors: ArrayLike, *, metric: str = "l2") -> Diagnosis:
 
 def _gather(given: Vectors, settings: Settings, sizes: list[int]) -> list[Array]:
     """A sample of each size, in the stored dtype, from one pass that checks every row."""
-    assert settings.dtype is not None
     wanted = [sample_rows(len(given), size) for size in sizes]
     samples: list[list[Array]] = [[] for _ in sizes]
     step = 1 + PIECE_BYTES // settings.row_bytes
     for start in range(0, len(given), step):
-        piece = given.read(start, min(start + step, len(given)), settings)
-        piece = to_stored(piece, settings.metric, settings.dtype, start)
+        piece = given.stored(start, min(start + step, len(given)), settings)
         for sample, rows in zip(samples, wanted, strict=True):
             sample.append(piece[rows[(start <= rows) & (rows < start + step)] - start])
     return [np.concatenate(sample) for sample in samples]

@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from annidx.api.checks.selection import rows_of
+from annidx.api.checks.vector_fields import table_of
+from annidx.api.items import column_at
 from annidx.api.listing import rows_of_page
 from annidx.api.reading import Reading
 from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS
@@ -48,11 +50,12 @@ class Unread(NamedTuple):
     def ids(self) -> Array:
         return self.snapshot.ids_at(self.rows)
 
-    def vectors(self, values: int) -> Iterator[Array]:
-        """About so many values at a time."""
-        step = 1 + values // (self.snapshot.settings.dim or 1)
+    def vectors(self, values: int, name: str | None = None) -> Iterator[Any]:
+        """Those of one field, by default the first, about so many values at a time."""
+        table = table_of(self.snapshot, name)
+        step = 1 + values // (table.settings.dim or 1)
         for start in range(0, len(self.rows), step):
-            yield self.snapshot.vectors_at(self.rows[start : start + step])
+            yield column_at(self.snapshot, table.settings.name, self.rows[start : start + step])
 
     def encoded_payloads(self) -> Iterator[bytes]:
         return self.snapshot.payloads_at(self.rows, encoded=True)

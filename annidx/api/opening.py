@@ -9,30 +9,42 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from annidx.api.checks import arguments
+from annidx.api.checks.columns import by_field, count_items, read_columns
 from annidx.api.checks.ids import check_new_ids
 from annidx.api.checks.intake import Intake
 from annidx.api.checks.sample import with_sample
 from annidx.api.checks.selection import warn_of_fields
 from annidx.api.checks.texts import TextFields, with_text
-from annidx.api.checks.vectors import Vectors
+from annidx.api.checks.vector_fields import (
+    VectorFields,
+    check_declared,
+    settle_fields,
+    table_of,
+    with_fields,
+)
 from annidx.api.searching import Ids
+from annidx.api.vector_field import VectorField
 from annidx.engine.builder import build_rows
 from annidx.engine.folder_store import FolderStore, publish
 from annidx.engine.segment import SegmentWriter
-from annidx.engine.settings import Settings
+from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, MemoryStore
+from annidx.engine.tables import DROPPED
 from annidx.errors import IndexExistsError, InputError, ReadOnlyError
-from annidx.index import Index, Location, Payloads
+from annidx.index import Index, Location, NewVectors, Payloads
 from annidx.kernels.building import building
 from annidx.payloads.values import clean_metadata
 from annidx.search.options import must_be, positive_or_none
 from annidx.storage.arrays import Arrays
 from annidx.storage.permissions import Permissions
 
+_OF_THE_ITEMS = "id_type", "text_fields", "language"
+_OF_A_FIELD = "type", "dim", "metric", "dtype", "kind", "options"
+
 
 def build(
-    vectors: ArrayLike,
+    vectors: NewVectors,
     *,
     path: Location | None = None,
     kind: str = "auto",
@@ -48,11 +60,13 @@ def build(
     sample_queries: ArrayLike | None = None,
     text_fields: TextFields | None = None,
     language: str | None = None,
+    vector_fields: VectorFields | None = None,
 ) -> Index:
     """A writable index of these vectors. A build that fails leaves the path as it was.
 
     Args:
-        vectors: Any 2-D array-like, also a memory map larger than RAM.
+        vectors: Any 2-D array-like, also a memory map larger than RAM. Or a dict with a column for
+            each vector field. None in a column means that the item has no vector there.
         path: The folder to store the index in. None keeps it in memory.
         kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
         metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
@@ -66,24 +80,33 @@ def build(
         threads: The most threads to use.
         progress: Whether to show a progress bar on standard error.
         sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
+            They are for the first field.
         text_fields: The payload fields that `search_text` looks in, or a dict of their weights.
         language: The Snowball stemmer for them, such as "english". None stems nothing.
+        vector_fields: A `VectorField` for each field whose settings are not those of this call.
     """
-    given, threads = Vectors(vectors), positive_or_none("threads", threads)
-    if not len(given):
+    declared, named = check_declared(vector_fields), by_field(vectors)
+    types = {name: field.type for name, field in declared.items()}
+    columns = read_columns(vectors, named, types, or_one=False)
+    count, threads = count_items(columns, ids, payloads), positive_or_none("threads", threads)
+    if not count:
         raise InputError("vectors is empty; annidx.create makes an empty index")
-    checked = None if ids is None else check_new_ids(ids, None, len(given))
+    checked = None if ids is None else check_new_ids(ids, None, count)
     id_type = str if checked is not None and checked.dtype == object else int
-    settings = arguments.check_settings(kind, metric, options, id_type, None, dtype)
-    settings = with_text(settings, text_fields, language, "text_fields")
+    seen = {name: VectorField(columns[name].type if name in columns else "dense") for name in named}
+    shared = VectorField(metric=metric, kind=kind, dtype=dtype, options=options)
+    empty = _empty(seen | declared, shared, id_type, text_fields, language, metadata)
+    intake = Intake(empty, columns, count, checked)
     if sample_queries is not None:
-        settings = with_sample(given.settle(settings), sample_queries, "sample_queries")
-    intake = Intake(Snapshot(settings, clean_metadata(metadata)), given, checked, payloads)
+        first = table_of(intake.snapshot, None)
+        sampled = with_sample(first.settings, sample_queries, "sample_queries")
+        intake.snapshot = intake.snapshot.with_table(replace(first, settings=sampled))
+    intake.take_items(payloads)
 
     def make(write: SegmentWriter) -> Snapshot:
         with building(intake.count, threads, progress):
-            built = build_rows(intake.snapshot, intake.pieces(), intake.count, write)
-        warn_of_fields(built, "text_fields", settings.text_fields)
+            built = intake.stored(build_rows, write)
+        warn_of_fields(built, "text_fields", built.settings.text_fields)
         return built
 
     return _new_index(make, path, overwrite)
@@ -103,23 +126,28 @@ def create(
     exist_ok: bool = False,
     text_fields: TextFields | None = None,
     language: str | None = None,
+    vector_fields: VectorFields | None = None,
 ) -> Index:
     """An empty writable index. The first vectors settle `dim` and `dtype` if they are left out.
 
     With `exist_ok`, an index that is at the path is opened instead, unless its settings differ.
-    The other arguments are those of `build`.
+    Without `vector_fields` or `dim`, the first vectors settle the fields too. The other arguments
+    are those of `build`.
     """
     if overwrite and exist_ok:
         raise InputError("give either overwrite or exist_ok, not both")
-    settings = arguments.check_settings(kind, metric, options, id_type, dim, dtype)
-    settings = with_text(settings, text_fields, language, "text_fields")
-    empty = Snapshot(replace(settings, created=_changeable(settings)), clean_metadata(metadata))
+    declared = check_declared(vector_fields)
+    shared = VectorField(dim=dim, metric=metric, kind=kind, dtype=dtype, options=options)
+    empty = _empty(declared, shared, id_type, text_fields, language, metadata)
+    for table in empty.tables.values():
+        settings = replace(table.settings, created=_changeable(table.settings))
+        empty = empty.with_table(replace(table, settings=settings))
     try:
         return _new_index(lambda write: empty, path, overwrite)
     except IndexExistsError:
         if exist_ok and path is not None:
             with suppress(FileNotFoundError):  # The path is taken by something else.
-                return _check_same(open(path, writable=True), settings)
+                return _check_same(open(path, writable=True), empty, bool(declared))
         raise
 
 
@@ -152,6 +180,19 @@ def open(
     return Index(store, bool(writable))
 
 
+def _empty(
+    wanted: Mapping[str, VectorField],
+    shared: VectorField,
+    id_type: type,
+    text_fields: object,
+    language: object,
+    metadata: object,
+) -> Snapshot:
+    settled = settle_fields(wanted or {DEFAULT_FIELD: VectorField()}, shared, id_type)
+    settings = with_text(settled[0], text_fields, language, "text_fields")
+    return with_fields(Snapshot(settings, clean_metadata(metadata)), settled)
+
+
 def _new_index(
     make: Callable[[SegmentWriter], Snapshot], path: Location | None, overwrite: bool
 ) -> Index:
@@ -172,25 +213,38 @@ def _changeable(settings: Settings) -> dict[str, Any]:
     }
 
 
-def _check_same(index: Index, wanted: Settings) -> Index:
+def _check_same(index: Index, wanted: Snapshot, has_named_fields: bool) -> Index:
     """What is left out or not yet settled agrees with anything.
 
     The line that created an index goes on opening it, whatever later writes have changed.
     """
-    stored = index._store.read().settings
-    now = _fixed(stored) | _changeable(stored)
-    for name, asked in (_fixed(wanted) | _changeable(wanted)).items():
-        is_open = now[name] is None and name in ("dim", "dtype")
-        if not is_open and asked not in (None, now[name], stored.created.get(name)):
-            found = "auto" if name == "kind" and now[name] is None else now[name]
-            raise InputError(
-                f"the index at {index._store.path} has {name} {found!r}, not {asked!r}"
-            )
+    stored, subject = index._store.read(), f"the index at {index._store.path}"
+    _compare(subject, stored.settings, wanted.settings, _OF_THE_ITEMS)
+    for name, table in wanted.field_tables.items():
+        if name in stored.settings.created.get(DROPPED, ()):
+            continue
+        if name not in stored.field_tables and has_named_fields:
+            raise InputError(f"{subject} has no vector field {name!r}", argument="vector_fields")
+        own = table_of(stored, name if name in stored.field_tables else None).settings
+        if has_named_fields:
+            _compare(f"the field {name!r} of {subject}", own, table.settings, _OF_A_FIELD)
+        elif table.settings.metric.name in own.field_type.metrics:
+            _compare(subject, own, table.settings, _OF_A_FIELD[1:])
     return index
+
+
+def _compare(subject: str, stored: Settings, wanted: Settings, names: tuple[str, ...]) -> None:
+    now, asked = (_fixed(settings) | _changeable(settings) for settings in (stored, wanted))
+    for name in names:
+        is_open = now[name] is None and name in ("dim", "dtype")
+        if not is_open and asked[name] not in (None, now[name], stored.created.get(name)):
+            found = "auto" if name == "kind" and now[name] is None else now[name]
+            raise InputError(f"{subject} has {name} {found!r}, not {asked[name]!r}")
 
 
 def _fixed(settings: Settings) -> dict[str, Any]:
     return {
+        "type": settings.field_type.name,
         "dim": settings.dim,
         "metric": settings.metric.name,
         "id_type": settings.id_type.__name__,

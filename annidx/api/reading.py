@@ -5,7 +5,6 @@ from typing import Any, Literal
 from uuid import UUID
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from annidx.api.answering import answer, count_within, nearest, pairs
 from annidx.api.checks.selection import (
@@ -14,9 +13,9 @@ from annidx.api.checks.selection import (
     rows_of,
 )
 from annidx.api.checks.texts import check_passage, check_query, check_texts
+from annidx.api.items import batches, items_at
 from annidx.api.listing import facets_of, rows_of_page
-from annidx.api.searching import Ids, Searching, Where
-from annidx.engine.snapshot import Snapshot
+from annidx.api.searching import Ids, Query, Searching, Where
 from annidx.engine.store import Store
 from annidx.errors import InputError
 from annidx.payloads.facets import Facets
@@ -25,12 +24,8 @@ from annidx.search.keywords import text_statistics
 from annidx.search.options import required
 from annidx.search.request import Request
 from annidx.search.results import Items, Pairs, Result, TextStatistics
-from annidx.storage.arrays import Array
-from annidx.storage.codec import decode_payloads
 from annidx.text.analyzer import stemmer, terms_of
 from annidx.text.query import highlights
-
-_ITEMS_PER_BATCH = 4096
 
 
 class Reading(Searching):
@@ -41,21 +36,29 @@ class Reading(Searching):
     def _answer(self, request: Request) -> Any:
         return answer(self._store.read(), request)
 
-    def _nearest(self, q: ArrayLike, k: int, eps: float, recall: float | None) -> Result:
-        return nearest(self._store.read(), q, k, eps, recall)
+    def _nearest(
+        self, q: Query, k: int, eps: float, recall: float | None, using: str | None
+    ) -> Result:
+        return nearest(self._store.read(), q, k, eps, recall, using)
 
     def count_radius(
         self,
-        q: ArrayLike,
+        q: Query,
         radius: float,
         *,
+        using: str | None = None,
         where: Where | None = None,
         among: Ids | None = None,
         threads: int | None = None,
     ) -> Any:
         """How many items `search_radius` would find: an int, or an array for a 2-D `q`."""
         request = Request(
-            q=q, radius=required("radius", radius), where=where, among=among, threads=threads
+            q=q,
+            using=using,
+            radius=required("radius", radius),
+            where=where,
+            among=among,
+            threads=threads,
         )
         return count_within(self._store.read(), request)
 
@@ -63,6 +66,7 @@ class Reading(Searching):
         self,
         radius: float,
         *,
+        using: str | None = None,
         where: Where | None = None,
         threads: int | None = None,
         progress: bool = False,
@@ -70,6 +74,7 @@ class Reading(Searching):
         """Every two items that match and are at a distance of at most `radius`, once."""
         request = Request(
             ids=(),
+            using=using,
             radius=required("radius", radius),
             where=where,
             threads=threads,
@@ -101,7 +106,7 @@ class Reading(Searching):
     def get(self, ids: Ids, *, missing: Literal["raise", "skip"] = "raise") -> Items:
         """The items with these ids, in that order. `missing="skip"` leaves out absent ones."""
         snapshot = self._store.read()
-        return _items_at(snapshot, rows_of(snapshot, ids, missing))
+        return items_at(snapshot, rows_of(snapshot, ids, missing))
 
     def page(
         self,
@@ -116,7 +121,7 @@ class Reading(Searching):
         `order_by="date"` orders them by that field first, and `"-date"` from the highest down.
         """
         snapshot = self._store.read()
-        return _items_at(snapshot, rows_of_page(snapshot, where, limit, after, order_by))
+        return items_at(snapshot, rows_of_page(snapshot, where, limit, after, order_by))
 
     def facets(self, field: str, where: Where | None = None, *, limit: int = 20) -> Facets:
         """A field's most frequent values among the matches, as `(value, count)` pairs."""
@@ -125,16 +130,7 @@ class Reading(Searching):
     def items(self, where: Where | None = None) -> Iterator[Items]:
         """All the items that match, in batches, as they are at the time of this call."""
         snapshot = self._store.read()
-        parts, matches = snapshot.parts, check_where(snapshot, where)
-        return (
-            Items(
-                rows.ids,
-                rows.vectors,
-                [None] * len(rows) if rows.payloads is None else decode_payloads(rows.payloads),
-            )
-            for part in parts
-            for rows in part.pieces(matches, _ITEMS_PER_BATCH)
-        )
+        return batches(snapshot, check_where(snapshot, where))
 
     def count(self, where: Where | None = None) -> int:
         """How many items match."""
@@ -159,7 +155,3 @@ class Reading(Searching):
             return len(rows_of(snapshot, [id_], "skip")) == 1
         except InputError:
             return False
-
-
-def _items_at(snapshot: Snapshot, rows: Array) -> Items:
-    return Items(snapshot.ids_at(rows), snapshot.vectors_at(rows), snapshot.payloads_at(rows))

@@ -9,9 +9,10 @@ from uuid import UUID
 from numpy.typing import ArrayLike, NDArray
 
 from annidx.search.options import required
-from annidx.search.request import DEFAULT_FUSION, Request
+from annidx.search.request import DEFAULT_FUSION, Request, fused_queries
 from annidx.search.results import Result, TextStatistics
 
+Query: TypeAlias = ArrayLike | Mapping[int, float] | Iterable[Any]
 Ids: TypeAlias = Iterable[int] | Iterable[str] | Iterable[UUID] | NDArray[Any]
 Where: TypeAlias = Mapping[str, Any]
 Excluded: TypeAlias = Ids | Iterable[Ids]
@@ -23,16 +24,19 @@ class Searching(ABC):
     @abstractmethod
     def _answer(self, request: Request) -> Any: ...
 
-    def _nearest(self, q: ArrayLike, k: int, eps: float, recall: float | None) -> Result:
+    def _nearest(
+        self, q: Query, k: int, eps: float, recall: float | None, using: str | None
+    ) -> Result:
         """The answer to a search with no other option, and with valid values of these."""
-        return self._answer(Request(q=q, k=k, eps=eps, recall=recall))
+        return self._answer(Request(q=q, k=k, eps=eps, recall=recall, using=using))
 
     def search(
         self,
-        q: ArrayLike,
+        q: Query,
         k: int = 10,
         eps: float = 0.0,
         *,
+        using: str | None = None,
         where: Where | None = None,
         among: Ids | None = None,
         recall: float | None = None,
@@ -50,6 +54,7 @@ class Searching(ABC):
             q: One vector, or a row for each query.
             k: How many items to return. There are fewer if fewer are eligible.
             eps: Allows distances up to 1 + eps times the true ones, for speed.
+            using: The vector field to search; by default, the first.
             where: Only items whose payloads match this filter are eligible.
             among: Only items with these ids are eligible.
             recall: In place of eps, the mean share of the true neighbours to find.
@@ -80,10 +85,11 @@ class Searching(ABC):
                 else type(recall) is float and eps == 0.0 < recall < 1.0
             )
         ):
-            return self._nearest(q, k, eps, recall)
+            return self._nearest(q, k, eps, recall, using)
         return self._answer(
             Request(
                 q=q,
+                using=using,
                 k=required("k", k),
                 eps=eps,
                 recall=recall,
@@ -101,10 +107,11 @@ class Searching(ABC):
 
     def search_radius(
         self,
-        q: ArrayLike,
+        q: Query,
         radius: float,
         *,
         k: int | None = None,
+        using: str | None = None,
         where: Where | None = None,
         among: Ids | None = None,
         threads: int | None = None,
@@ -115,7 +122,7 @@ class Searching(ABC):
         """
         radius = required("radius", radius)
         return self._answer(
-            Request(q=q, radius=radius, k=k, where=where, among=among, threads=threads)
+            Request(q=q, using=using, radius=radius, k=k, where=where, among=among, threads=threads)
         )
 
     def neighbors(
@@ -124,6 +131,7 @@ class Searching(ABC):
         k: int = 10,
         eps: float = 0.0,
         *,
+        using: str | None = None,
         where: Where | None = None,
         among: Ids | None = None,
         recall: float | None = None,
@@ -140,6 +148,7 @@ class Searching(ABC):
         return self._answer(
             Request(
                 ids=ids,
+                using=using,
                 k=required("k", k),
                 eps=eps,
                 recall=recall,
@@ -200,11 +209,12 @@ class Searching(ABC):
 
     def search_hybrid(
         self,
-        q: ArrayLike,
+        q: Query,
         text: str | Iterable[str],
         k: int = 10,
         eps: float = 0.0,
         *,
+        using: str | None = None,
         match: Match = "any",
         fusion: Fusion = DEFAULT_FUSION,
         weight: float = 0.5,
@@ -237,6 +247,7 @@ class Searching(ABC):
         return self._answer(
             Request(
                 q=q,
+                using=using,
                 text=text,
                 k=required("k", k),
                 eps=eps,
@@ -254,5 +265,62 @@ class Searching(ABC):
                 group_by=group_by,
                 offset=offset,
                 threads=threads,
+            )
+        )
+
+    def search_fused(
+        self,
+        queries: Mapping[str, Query],
+        text: str | Iterable[str] | None = None,
+        k: int = 10,
+        *,
+        weights: Mapping[str, float] | None = None,
+        eps: float = 0.0,
+        recall: float | None = None,
+        match: Match = "any",
+        fusion: Fusion = DEFAULT_FUSION,
+        depth: int | None = None,
+        where: Where | None = None,
+        among: Ids | None = None,
+        exclude: Excluded | None = None,
+        group_by: str | None = None,
+        offset: int = 0,
+        max_distance: float | None = None,
+        diversity: float | None = None,
+        threads: int | None = None,
+        statistics: TextStatistics | None = None,
+    ) -> Any:
+        """`search_hybrid` over any number of vector fields, with or without a text.
+
+        Args:
+            queries: For each field to search, by name, one query or a batch.
+            weights: How much each search counts, by field name and "text". Any left out counts 1.
+            max_distance: It applies in the first field of `queries`, as `diversity` does.
+
+        The other arguments are those of `search_hybrid`.
+
+        Returns:
+            A `Ranking`, or a list of them for batches.
+        """
+        return self._answer(
+            Request(
+                **fused_queries(queries),
+                text=text,
+                k=required("k", k),
+                weights=weights,
+                eps=eps,
+                recall=recall,
+                match=None if text is None and match == "any" else match,
+                fusion=fusion,
+                depth=depth,
+                where=where,
+                among=among,
+                exclude=exclude,
+                group_by=group_by,
+                offset=offset,
+                max_distance=max_distance,
+                diversity=diversity,
+                threads=threads,
+                statistics=statistics,
             )
         )

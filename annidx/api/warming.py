@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from annidx.api.checks.vector_fields import searched
 from annidx.api.opening import build
+from annidx.engine.settings import DEFAULT_FIELD
+from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError
 from annidx.index import Index
 from annidx.jit.fallback import compiling
@@ -14,6 +17,7 @@ from annidx.kinds.graph.kind import FEWEST_DIM, FEWEST_ROWS
 from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH
 from annidx.kinds.registry import BUILT_IN
 from annidx.search import advice, locality
+from annidx.search.pages import page_rows
 
 # Kernels depend on types and not on sizes, so a small scratch index needs the same as a large one.
 _ROWS, _FEW_ROWS, _MOST_DIM = 1100, 100, 128
@@ -29,46 +33,58 @@ def warm(index: Index, *, writes: bool = True) -> None:
     if not isinstance(index, Index):
         raise InputError(f"warm takes an open index, not {type(index).__name__}")
     with compiling(), index.snapshot() as view:
-        info = view.info()
-        if len(view):
-            copy_context().run(_search_unnoticed, view)
-            _survey_masks(view)
-        dim = view.dim or {"haversine": 2}.get(view.metric, _MOST_DIM)
-        if locality.is_ever_ordered(dim):
-            queries = np.zeros((2, dim))
-            locality.scatter(queries, locality.z_order(queries), queries.copy())
-        dtype = info["dtype"] or {"hamming": "uint8"}.get(view.metric, "float32")
-        like: tuple[Any, ...] = dim, dtype, view.metric, view.id_type, bool(info["text_fields"])
-        _exercise("flat", _FEW_ROWS, *like)  # As new rows are searched, until they are indexed.
-        if writes:
-            kinds = {info["requested_kind"], view.kind} & {"auto", *BUILT_IN}
-            for kind in kinds - {"flat"} or kinds:  # What `auto` keeps flat is too small to code.
-                _exercise(kind, FEWEST_ROWS if kind == "graph" else _ROWS, *like)
+        for name in view.vector_fields:
+            _warm_field(view, name, writes)
 
 
-def _search_unnoticed(index: Index) -> None:
+def _warm_field(index: Index, name: str, writes: bool) -> None:
+    table, field = searched(index._store.read(), name), index.vector_fields[name]
+    if table.count:
+        copy_context().run(_search_unnoticed, index, name)
+        _survey_masks(table)
+    if field.type != "dense":
+        return
+    dim = field.dim or {"haversine": 2}.get(str(field.metric), _MOST_DIM)
+    if locality.is_ever_ordered(dim):
+        queries = np.zeros((2, dim))
+        locality.scatter(queries, locality.z_order(queries), queries.copy())
+    dtype = field.dtype or {"hamming": "uint8"}.get(str(field.metric), "float32")
+    has_text = bool(index.info()["text_fields"])
+    like: tuple[Any, ...] = dim, dtype, field.metric, index.id_type, has_text
+    _exercise("flat", _FEW_ROWS, *like)  # As new rows are searched, until they are indexed.
+    if writes:
+        kinds = {field.kind, table.kind_name} & {"auto", *BUILT_IN}
+        for kind in kinds - {"flat"} or kinds:  # What `auto` keeps flat is too small to code.
+            _exercise(kind, FEWEST_ROWS if kind == "graph" else _ROWS, *like)
+
+
+def _search_unnoticed(index: Index, name: str) -> None:
     advice.is_warming.set(True)
-    _search(index)
+    _search(index, name)
 
 
-def _search(index: Index) -> None:
+def _search(index: Index, name: str = DEFAULT_FIELD) -> None:
     """Each sort of search once."""
-    sample = index.page(limit=_SAMPLE)
-    batch = np.resize(sample.vectors, (FEWEST_IN_A_BATCH, sample.vectors.shape[1]))
+    snapshot = index._store.read()
+    table = searched(snapshot, name)
+    ids = table.ids_at(page_rows(table, None, _SAMPLE, None))
+    batch = index.get(np.resize(ids, FEWEST_IN_A_BATCH)).named_vectors[name]
     for queries in batch[0], batch:
-        index.search(queries, 1)
-        index.search(queries, 1, recall=0.8)
-    for among in sample.ids[:1], sample.ids:  # A graph scans the codes of the second.
-        index.search(batch[0], 1, among=among, recall=0.8)
-    index.get(sample.ids)
+        index.search(queries, 1, using=name)
+        index.search(queries, 1, using=name, recall=0.8)
+    for among in ids[:1], ids:  # A graph scans the codes of the second.
+        index.search(batch[0], 1, using=name, among=among, recall=0.8)
+    if snapshot.fields:  # As a filter is carried from the items to the field.
+        own = table.parts[0].segment
+        own.ids.find_all(own.ids, own.id_order[:1])  # type: ignore[arg-type]
     if index.info()["text_fields"]:
         index.search_text("a")
         index.search_text("a", match="phrase")
 
 
-def _survey_masks(index: Index) -> None:
+def _survey_masks(table: Snapshot) -> None:
     """As a search by recall does under a wide filter, which no short list of ids can stand for."""
-    for part in index._store.read().flushed:
+    for part in table.flushed:
         part.segment.searcher.has_gaps(part.without(np.arange(1)).live)
 
 

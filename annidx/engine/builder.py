@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain
 from typing import TypeAlias
 
-from annidx.engine.components import RECORD_ARRAYS
+from annidx.engine.components import RECORD
 from annidx.engine.graph import upkeep
 from annidx.engine.rows import Rows
 from annidx.engine.segment import Segment, SegmentWriter
@@ -188,7 +188,7 @@ def _replaced(
 
 def _verified_pieces(part: Part) -> Iterator[Rows]:
     if part.count:
-        part.segment.verify_files(RECORD_ARRAYS)
+        part.segment.verify_files(RECORD)
         yield from part.pieces()
 
 

@@ -29,12 +29,12 @@ from annidx.text.indexing import build_postings
 ITEMS, PAYLOADS, ROWS, KIND = "items", "payloads", "rows", "kind"
 NODES = "nodes"
 """Its recipe is the graph's epoch, and the first key if they count up. Or `keys` has them."""
+RECORD = ITEMS, PAYLOADS, ROWS
 RECORD_ARRAYS = {
     ITEMS: ("ids", "id_text", "id_starts", "id_order"),
     PAYLOADS: ("payload_text", "payload_starts"),
-    ROWS: ("vectors",),
 }
-"""The arrays of any other component are named `component/array`."""
+"""The field's type names those of the rows. Any other component's are named `component/array`."""
 RECORD_LAYOUT = 1
 PUT_OFF = 0
 """The recipe of a calibration that a merge has left for later. Readers do without it."""
@@ -46,7 +46,7 @@ class Source(Protocol):
 
     kind: type[Kind]
     settings: Settings
-    vectors: Array
+    vectors: Any
     payload_arrays: Arrays | None
 
     @property
@@ -95,7 +95,7 @@ def sample_digest(settings: Settings) -> int | None:
 
 
 def _calibration_recipe(segment: Source) -> Any:
-    return [2, sample_digest(segment.settings)]
+    return [2, sample_digest(segment.settings)] if segment.settings.name else None
 
 
 def _calibration(segment: Source) -> dict[str, Array]:
@@ -124,7 +124,10 @@ def is_worth_putting_off(segment: Source) -> bool:
 
 
 def _small_cluster(segment: Source) -> Cluster | None:
-    if segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD:
+    if (
+        not segment.settings.field_type.is_ragged
+        and segment.vectors.size <= _VALUES_OF_A_SMALL_BUILD
+    ):
         with suppress(CorruptIndexError):  # Whatever goes on to use the segment reports that.
             searcher = segment.searcher
             if isinstance(searcher, Cluster) and searcher.is_worth_calibrating():
@@ -138,4 +141,4 @@ CALIBRATION = Component("recall", _calibration_recipe, _calibration)
 COMPONENTS = COLUMNS, POSTINGS, CALIBRATION
 """In the order in which they are made."""
 OF_A_FIELD = ROWS, KIND, NODES, CALIBRATION.name
-"""The components that each vector field has. The others belong to the items."""
+"""The components of a vector field. The others belong to the items, and both need the ids."""

@@ -98,7 +98,8 @@ class FolderStore(Store):
         if known and checkpoint is None:
             snapshot = known.snapshot
         else:
-            reusable = known.snapshot.flushed if known else ()
+            tables = known.snapshot.tables.values() if known else ()
+            reusable = [part for table in tables for part in table.flushed]
             snapshot = records.from_checkpoint(checkpoint, position.files, reusable)
         first_token = known.first_token if known else position.token
         snapshot = records.apply_changes(snapshot, log)

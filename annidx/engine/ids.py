@@ -68,6 +68,10 @@ class IntIds:
         else:
             marks[self.find(wanted)] = True
 
+    def find_all(self, other: "IntIds", order: Array) -> Array:
+        """`find` for the ids in these rows of another segment, which are in order of id."""
+        return self.find(other.take(order))
+
     def _pays_for_table(self, wanted: Array) -> bool:
         (lowest, highest), count = self._span, len(self.values)
         dense = highest - lowest < _TABLE_SLOTS_PER_ID * count
@@ -106,6 +110,11 @@ class TextIds:
 
     def mark(self, wanted: Array, marks: Array) -> None:
         marks[self.find(wanted)] = True
+
+    def find_all(self, other: "TextIds", order: Array) -> Array:
+        rows, own_order = np.empty(len(order), np.int64), self._arrays.checked("id_order")
+        _join_texts(self._text, self._starts, own_order, other._text, other._starts, order, rows)
+        return rows
 
 
 def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Array]:
@@ -199,3 +208,32 @@ def _bisect_texts(
                 rows[at] = row
                 break
             low, high = (middle + 1, high) if side < 0 else (low, middle)
+
+
+@interpreted(lambda call: 3e-5 * len(call.rows))
+@kernel
+def _join_texts(
+    text: Array,
+    starts: Array,
+    order: Array,
+    wanted: Array,
+    wanted_starts: Array,
+    wanted_order: Array,
+    rows: Array,
+) -> None:
+    """Each search gallops on from where the last one ended, and then bisects its last step."""
+    low = 0
+    for at in range(len(rows)):
+        name = wanted[wanted_starts[wanted_order[at]] : wanted_starts[wanted_order[at] + 1]]
+        high, step, rows[at] = len(order), 1, ABSENT
+        while low < high:
+            middle = min(low + step - 1, (low + high) >> 1)
+            row = order[middle]
+            side = _compare(text[starts[row] : starts[row + 1]], name)
+            if side == 0:
+                rows[at], low = row, middle + 1
+                break
+            if side < 0:
+                low, step = middle + 1, min(2 * step, len(order))
+            else:
+                high = middle

@@ -3,19 +3,20 @@
 The fields named here are part of the on-disk format; docs/storage.md lists them.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from annidx.engine.components import OF_A_FIELD
+from annidx.engine.field_types import DENSE, NoIndex, find_type
 from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import id_dtype
 from annidx.engine.row_sets import RowSet
 from annidx.engine.rows import Rows, objects
 from annidx.engine.segment import Segment, Stored
-from annidx.engine.settings import Settings
+from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.kernels.metrics import METRICS
 from annidx.kinds.contract import Kind
@@ -24,7 +25,6 @@ from annidx.storage.arrays import Array, Arrays
 
 Record: TypeAlias = dict[str, Any]
 
-_FIELD = "vector"
 # Beyond this, a checkpoint is the shorter way to record deletions.
 _MOST_DELETIONS_IN_A_CHANGE = 2048
 
@@ -32,8 +32,15 @@ _MOST_DELETIONS_IN_A_CHANGE = 2048
 def to_checkpoint(snapshot: Snapshot) -> Record:
     """All of a snapshot but its `files`, to which it refers by their numbers."""
     numbers = {file: number for number, file in enumerate(snapshot.files)}
+    fields = [_table_record(table, numbers) for table in snapshot.fields.values()]
+    return _table_record(snapshot, numbers) | {"vector_fields": fields}
+
+
+def _table_record(snapshot: Snapshot, numbers: dict[Arrays, int]) -> Record:
     settings, buffer, sample = snapshot.settings, snapshot.buffer, snapshot.settings.sample_queries
     return {
+        "name": settings.name,
+        "type": settings.field_type.name,
         "metric": settings.metric.name,
         "kind": settings.kind and _kind_record(settings.kind),
         "options": dict(settings.options),
@@ -47,7 +54,7 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
         "had_gaps": snapshot.had_gaps,
         "metadata": snapshot.metadata,
         "created": settings.created,
-        "graphs": {_FIELD: snapshot.graph.to_record(numbers)} if snapshot.graph else {},
+        "graphs": {settings.name: snapshot.graph.to_record(numbers)} if snapshot.graph else {},
         "segments": [_segment_record(part, numbers) for part in snapshot.flushed],
         "tail": _change_record(
             snapshot,
@@ -59,6 +66,15 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
 
 def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Part]) -> Snapshot:
     """The inverse of `to_checkpoint`. Known segments are reused, with all they have prepared."""
+    reusable = {part.segment.version: part.segment for part in known}
+    tables = [_table(own, files, reusable, False) for own in record.get("vector_fields", ())]
+    fields = {table.settings.name: table for table in tables}
+    return replace(_table(record, files, reusable, True), fields=fields)
+
+
+def _table(
+    record: Record, files: Sequence[Arrays], reusable: Mapping[Hashable, Segment], holds_items: bool
+) -> Snapshot:
     sample = record["sample_queries"]
     settings = Settings(
         metric=METRICS[record["metric"]],
@@ -72,15 +88,18 @@ def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Par
         text_fields=record["text_fields"],
         language=record["language"],
         created=record["created"],
+        name=record.get("name", DEFAULT_FIELD),
+        field_type=find_type(record.get("type", DENSE.name)),
+        holds_items=holds_items,
     )
-    reusable, flushed = {part.segment.version: part.segment for part in known}, []
+    flushed = []
     for entry in record["segments"]:
         segment = _segment(entry, files, settings)
         # What a segment lacks is made under its settings, so those must be today's.
         if (same := reusable.get(segment.version)) and same.settings.equals(settings):
             segment = same
         flushed.append(Part(segment, RowSet.from_record(len(segment), *entry["deleted"])))
-    graph = (graph := record["graphs"].get(_FIELD)) and StoredGraph.from_record(graph, files)
+    graph = (graph := record["graphs"].get(settings.name)) and StoredGraph.from_record(graph, files)
     snapshot = Snapshot(
         settings, record["metadata"], 0, tuple(flushed), had_gaps=record["had_gaps"], graph=graph
     )
@@ -89,6 +108,19 @@ def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Par
 
 def to_change(old: Snapshot, new: Snapshot) -> Record | None:
     """What leads from one snapshot to the next, or None if that takes a checkpoint."""
+    if list(new.fields) != list(old.fields) or (change := _table_change(old, new)) is None:
+        return None
+    fields = {
+        name: _table_change(old.fields[name], table)
+        for name, table in new.fields.items()
+        if table is not old.fields[name]
+    }
+    if None in fields.values():
+        return None
+    return change | {"vector_fields": fields} if fields else change
+
+
+def _table_change(old: Snapshot, new: Snapshot) -> Record | None:
     if (
         new.numbering is not old.numbering
         or new.metadata is not old.metadata
@@ -115,6 +147,11 @@ def apply_changes(snapshot: Snapshot, changes: Sequence[Record]) -> Snapshot:
     """Rows keep their numbers between checkpoints, so many changes can be applied as one."""
     if not changes:
         return snapshot
+    for name, table in snapshot.fields.items():
+        own = [
+            one["vector_fields"][name] for one in changes if name in one.get("vector_fields", ())
+        ]
+        snapshot = snapshot.with_table(apply_changes(table, own))
     pieces = [_added_rows(change, snapshot.settings) for change in changes if change["ids"]]
     if pieces:
         snapshot = snapshot.extended(pieces)
@@ -130,18 +167,22 @@ def _segment_record(part: Part, numbers: dict[Arrays, int]) -> Record:
             if (name in OF_A_FIELD) == of_field
         }
 
-    field = {"kind": _kind_record(part.segment.kind), "components": components(True)}
+    kind, name = part.segment.kind, part.segment.settings.name
+    field = {
+        "kind": None if kind is NoIndex else _kind_record(kind),
+        "components": components(True),
+    }
     deleted = part.deleted_rows.to_record()
-    return {"components": components(False), "fields": {_FIELD: field}, "deleted": deleted}
+    return {"components": components(False), "fields": {name: field}, "deleted": deleted}
 
 
 def _segment(record: Record, files: Sequence[Arrays], settings: Settings) -> Segment:
-    field = record["fields"][_FIELD]
+    field = record["fields"][settings.name]
     stored = {
         name: Stored(None if number is None else files[number], recipe)
         for name, (number, recipe) in (record["components"] | field["components"]).items()
     }
-    return Segment(stored, find_stored_kind(*field["kind"]), settings)
+    return Segment(stored, find_stored_kind(*field["kind"]) if field["kind"] else NoIndex, settings)
 
 
 def _kind_record(kind: type[Kind]) -> list[str]:
@@ -150,7 +191,7 @@ def _kind_record(kind: type[Kind]) -> list[str]:
 
 def _change_record(snapshot: Snapshot, added: Rows | None, deleted: list[Array]) -> Record:
     return {
-        "vectors": added.vectors.tobytes() if added else b"",
+        "vectors": snapshot.settings.field_type.encode(added.vectors) if added else b"",
         "ids": added.ids.tolist() if added else [],
         "payloads": added.payloads.tolist() if added and added.payloads is not None else None,
         "deleted": b"".join(rows.astype("<i8").tobytes() for rows in deleted),
@@ -160,5 +201,5 @@ def _change_record(snapshot: Snapshot, added: Rows | None, deleted: list[Array])
 
 def _added_rows(change: Record, settings: Settings) -> Rows:
     ids: Array = np.fromiter(change["ids"], id_dtype(settings.id_type))
-    vectors = np.frombuffer(change["vectors"], settings.dtype).reshape(len(ids), -1)
+    vectors = settings.field_type.decode(change["vectors"], len(ids), settings.dim, settings.dtype)
     return Rows(vectors, ids, change["payloads"] and objects(change["payloads"]))

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from annidx.kernels.memory import aligned_empty
+from annidx.engine.field_types import FieldType
 from annidx.storage.arrays import Array
 
 PIECE_BYTES = 16 << 20
@@ -26,7 +27,8 @@ def up_to_bytes(payloads: Iterable[bytes], most: int) -> Iterator[bytes]:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    vectors: Array
+    vectors: Any
+    """A matrix, or the ragged rows of another `FieldType`."""
     ids: Array
     """int64, or objects that are strings."""
     payloads: Array | None
@@ -40,24 +42,27 @@ class Rows:
     def __getitem__(self, chosen: slice | Array) -> "Rows":
         return self.chosen(chosen, self.vectors[chosen])
 
-    def chosen(self, rows: slice | Array, vectors: Array) -> "Rows":
+    def chosen(self, rows: slice | Array, vectors: Any) -> "Rows":
         """Some of the rows, whose vectors the caller has taken."""
         payloads, keys = (None if own is None else own[rows] for own in (self.payloads, self.keys))
         return Rows(vectors, self.ids[rows], payloads, keys)
 
     @property
     def text_bytes(self) -> int:
-        """About how much room the payloads and string ids take."""
+        """About how much room the payloads and string ids take, and see `ragged_bytes`."""
         texts = [self.payloads, self.ids if self.ids.dtype == object else None]
-        return sum(sum(map(len, text)) for text in texts if text is not None)
+        own = sum(sum(map(len, text)) for text in texts if text is not None)
+        return own + ragged_bytes(self.vectors)
 
 
-def join(pieces: Sequence[Rows]) -> Rows:
+def ragged_bytes(vectors: Any) -> int:
+    """Rows that differ in size count towards the limits on text, which allow a quarter as much."""
+    return 0 if isinstance(vectors, np.ndarray) else vectors.nbytes // 4
+
+
+def join(pieces: Sequence[Rows], field_type: FieldType) -> Rows:
     """One or more pieces as a copy that nobody else can change."""
-    first = pieces[0].vectors
-    vectors = aligned_empty((sum(map(len, pieces)), first.shape[1]), first.dtype)
-    np.concatenate([piece.vectors for piece in pieces], out=vectors)
-    vectors.flags.writeable = False
+    vectors = field_type.join([piece.vectors for piece in pieces])
     payloads = None
     if any(piece.payloads is not None for piece in pieces):
         payloads = np.concatenate(

@@ -24,11 +24,11 @@ from annidx.engine.components import (
 from annidx.engine.ids import IntIds, TextIds
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import decoded_at, encoded_reader
-from annidx.engine.rows import Rows, objects
+from annidx.engine.rows import Rows, objects, ragged_bytes
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
 from annidx.kernels.checksums import Guard
-from annidx.kinds.contract import Kind, Scan, rows_for
+from annidx.kinds.contract import Kind, rows_for
 from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, NewArrays
 from annidx.text.postings import Postings
@@ -53,8 +53,9 @@ class Segment:
 
     def __init__(self, stored: Mapping[str, Stored], kind: type[Kind], settings: Settings) -> None:
         self.stored, self.kind, self.settings, self.metric = stored, kind, settings, settings.metric
-        self._items, self._rows = self._file(ITEMS), self._file(ROWS)
-        self.vectors = self._rows.unchecked["vectors"]
+        self._type, self._items = settings.field_type, self._file(ITEMS)
+        self._rows = self._file(ROWS) if ROWS in stored else self._items
+        self.vectors = self._type.from_arrays(self._rows.unchecked, settings.dim)
         """Unchecked. Read them through `vectors_at`, or in a kernel that has the `guard`."""
         self.payload_arrays = (
             self._file(PAYLOADS).only(RECORD_ARRAYS[PAYLOADS]) if PAYLOADS in stored else None
@@ -110,7 +111,7 @@ class Segment:
     def arrays_of(self, component: str) -> dict[str, Array]:
         """Its arrays by their stored names, unchecked."""
         file = self.stored[component].file if component in self.stored else None
-        own = RECORD_ARRAYS.get(component, ())
+        own = self._type.arrays if component == ROWS else RECORD_ARRAYS.get(component, ())
         return {
             name: array
             for name, array in (file.unchecked.items() if file else ())
@@ -138,6 +139,11 @@ class Segment:
         return IntIds(self._items) if "ids" in self._items.unchecked else TextIds(self._items)
 
     @property
+    def id_file(self) -> Arrays:
+        """Segments that share this have the same ids in the same rows."""
+        return self._items
+
+    @property
     def id_order(self) -> Array:
         return self._items.checked("id_order")
 
@@ -152,16 +158,17 @@ class Segment:
 
     @lazy
     def text_bytes(self) -> int:
-        """How much room the payloads and string ids take."""
+        """How much room the payloads and string ids take, and see `ragged_bytes`."""
         payloads = self.payload_arrays.unchecked["payload_text"] if self.payload_arrays else ()
-        return len(payloads) + len(self._items.unchecked.get("id_text", ()))
+        ids = self._items.unchecked.get("id_text", ())
+        return len(payloads) + len(ids) + ragged_bytes(self.vectors)
 
     def check_vectors(self, rows: Array) -> None:
-        self._rows.check_rows("vectors", rows)
+        self._type.check_rows(self._rows, rows)
 
-    def vectors_at(self, rows: Array) -> Array:
+    def vectors_at(self, rows: Array) -> Any:
         self.check_vectors(rows)
-        return self.vectors.take(rows, 0)
+        return self.vectors[rows] if self._type.is_ragged else self.vectors.take(rows, 0)
 
     def take(self, rows: Array) -> Rows:
         stored = self.payload_arrays
@@ -185,24 +192,23 @@ class Segment:
     def guard(self) -> Guard:
         """For the kernels of `searcher` and `calibrated`, and for a scan of some rows."""
         if self._rows.blocks is None:
-            self._rows.checked("vectors")
+            self._check_all_rows()
         codes = self.stored[KIND].file if self.has_current_kind else None
         return Guard(self._rows.blocks, codes.blocks if codes else None)
 
     @lazy
     def searcher(self) -> Kind:
         if not self.has_current_kind:
-            return Scan(self.vectors, {}, self.metric)
+            return self._type.scan(self.vectors, {}, self.metric)
         kind = self.kind.for_metric(self.metric)
-        vectors = (
-            self.vectors if "vectors" in kind.lazily_checked else self._rows.checked("vectors")
-        )
+        if "vectors" not in kind.lazily_checked:
+            self._check_all_rows()
         arrays = self._read(KIND, kind.lazily_checked)
-        return kind(rows_for(kind, vectors, self.metric), arrays, self.metric)
+        return kind(rows_for(kind, self.vectors, self.metric), arrays, self.metric)
 
     def checked_searcher(self) -> Kind:
         """For making a component, which reads anywhere and with no guard."""
-        self._rows.checked("vectors")
+        self._check_all_rows()
         if self.has_current_kind:
             self._read(KIND)
         return self.searcher
@@ -236,6 +242,10 @@ class Segment:
         return self._may_wait
 
     # Reading components
+
+    def _check_all_rows(self) -> None:
+        for name in self._type.arrays:
+            self._rows.checked(name)
 
     def _file(self, component: str) -> Arrays:
         file = self.stored[component].file

@@ -24,10 +24,7 @@ from annidx.engine.ids import id_arrays
 from annidx.engine.rows import Rows, join
 from annidx.engine.segment import Segment, SegmentWriter, Stored
 from annidx.engine.settings import Settings
-from annidx.kernels.memory import aligned_empty
-from annidx.kinds.auto import choose_kind
 from annidx.kinds.contract import build_kind
-from annidx.kinds.registry import find_kind
 from annidx.storage.arrays import Array, Arrays
 
 
@@ -35,13 +32,16 @@ def indexed_segment(
     pieces: list[Rows], settings: Settings, write: SegmentWriter, in_background: bool = False
 ) -> Segment:
     """Index some rows. This empties `pieces`, so that at most two copies are ever alive."""
-    rows = join(pieces)
+    rows = join(pieces, settings.field_type)
     pieces.clear()
-    kind = settings.kind or choose_kind(rows.vectors, settings.metric)
+    kind = settings.kind or settings.field_type.choose_kind(rows.vectors, settings.metric)
     order, built = build_kind(kind, rows.vectors, settings.metric, settings.options_of(kind))
     if order is not None:
-        rows = _reordered(rows, order)
-    stored = {name: Stored(write(arrays), RECORD_LAYOUT) for name, arrays in _record(rows).items()}
+        rows = rows.chosen(order, settings.field_type.take(rows.vectors, order))
+    stored = {
+        name: Stored(write(arrays), RECORD_LAYOUT)
+        for name, arrays in _record(rows, settings).items()
+    }
     stored[KIND] = _store(KIND, built, kind.layout, write)
     stored |= _node_keys(rows, write)
     del rows, built
@@ -50,15 +50,15 @@ def indexed_segment(
 
 def unindexed_segment(pieces: list[Rows], settings: Settings, write: SegmentWriter) -> Segment:
     """Only store some rows, which is quick and compiles nothing."""
-    rows = join(pieces)
+    rows = join(pieces, settings.field_type)
     pieces.clear()
-    stored = record_in_one_file(rows, write) | _node_keys(rows, write)
-    return Segment(stored, settings.kind or find_kind("flat"), settings)
+    stored = record_in_one_file(rows, settings, write) | _node_keys(rows, write)
+    return Segment(stored, settings.first_kind, settings)
 
 
-def record_in_one_file(rows: Rows, write: SegmentWriter) -> dict[str, Stored]:
+def record_in_one_file(rows: Rows, settings: Settings, write: SegmentWriter) -> dict[str, Stored]:
     """A merge soon replaces such a segment, so a write need not wait for three files to sync."""
-    record = _record(rows)
+    record = _record(rows, settings)
     file = write({name: array for arrays in record.values() for name, array in arrays.items()})
     return dict.fromkeys(record, Stored(file, RECORD_LAYOUT))
 
@@ -108,7 +108,7 @@ def under_settings(segment: Segment, settings: Settings) -> Segment:
     kept = {
         name: one for name, one in segment.stored.items() if name == ROWS or name not in OF_A_FIELD
     }
-    return Segment(kept, settings.kind or find_kind("flat"), settings)
+    return Segment(kept, settings.first_kind, settings)
 
 
 def _with_made(segment: Segment, components: list[Component], write: SegmentWriter) -> Segment:
@@ -131,14 +131,10 @@ def _node_keys(rows: Rows, write: SegmentWriter) -> dict[str, Stored]:
     return {NODES: _store(NODES, {"keys": rows.keys.astype(np.uint32)}, [epoch, None], write)}
 
 
-def _reordered(rows: Rows, order: Array) -> Rows:
-    vectors = aligned_empty(rows.vectors.shape, rows.vectors.dtype)
-    np.take(rows.vectors, order, 0, vectors, mode="clip")  # The default mode makes a third copy.
-    return rows.chosen(order, vectors)
-
-
-def _record(rows: Rows) -> dict[str, dict[str, Array]]:
-    record = {ITEMS: id_arrays(rows.ids), ROWS: {"vectors": rows.vectors}}
+def _record(rows: Rows, settings: Settings) -> dict[str, dict[str, Array]]:
+    record = {ITEMS: id_arrays(rows.ids)}
+    if vectors := settings.field_type.to_arrays(rows.vectors):
+        record[ROWS] = vectors
     if rows.payloads is not None and any(rows.payloads):
         record[PAYLOADS] = _payload_arrays(rows.payloads)
     return record

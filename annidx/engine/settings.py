@@ -1,4 +1,4 @@
-"""How an index builds its segments."""
+"""How a table builds its segments."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from annidx.engine.field_types import DENSE, FieldType
 from annidx.jit.decorators import Array
-from annidx.kernels.metrics import HAMMING, Metric
+from annidx.kernels.metrics import Metric
 from annidx.kinds.contract import Kind
+
+DEFAULT_FIELD = "vector"
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +35,11 @@ class Settings:
     language: str | None = None
     created: Mapping[str, Any] = field(default_factory=dict)
     """What `create` was given for the settings that later writes can change."""
+    name: str = DEFAULT_FIELD
+    """That of the table's vector field. It is empty for a table that holds only items."""
+    field_type: FieldType = DENSE
+    holds_items: bool = True
+    """Whether the table has every item, with its payload, or only the vectors of one field."""
 
     @property
     def kind_name(self) -> str:
@@ -60,7 +68,9 @@ class Settings:
 
     @property
     def row_bytes(self) -> int:
-        """A narrow row counts as float32, since it takes as much time and memory to index."""
-        assert self.dim is not None
-        assert self.dtype is not None
-        return self.dim * (1 if self.metric.code == HAMMING else max(4, self.dtype.itemsize))
+        return self.field_type.row_bytes(self.dim, self.dtype, self.metric)
+
+    @property
+    def first_kind(self) -> type[Kind]:
+        """The kind of a segment that is not yet indexed."""
+        return self.kind or self.field_type.plain_kind()

@@ -2,6 +2,10 @@
 
 Nothing in a snapshot ever changes; a write makes a new one that shares most of it. Its rows are
 numbered through the segments, largest first, and then through the write buffer.
+
+That makes one *table*, which is all that an index needs while it has one vector field and every
+item has a vector. Otherwise the snapshot's own table holds only the items, and its `fields` have a
+table of ids and vectors each. `annidx.engine.tables` changes them together.
 """
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
@@ -36,8 +40,11 @@ class Part:
         self.segment, self.deleted_rows = segment, deleted_rows or RowSet(len(segment))
         self.deleted = self.deleted_rows.count
         self.count = len(segment) - self.deleted
-        self.steps: dict[Hashable, Any] = {}
+
+    @lazy
+    def steps(self) -> dict[Hashable, Any]:
         """What `annidx.search.plan` has worked out for recent filters."""
+        return {}
 
     @property
     def identity(self) -> Hashable:
@@ -48,12 +55,12 @@ class Part:
         """A mask for kernels, which is made when a search needs it. Empty if no row is deleted."""
         return self.deleted_rows.others
 
-    def mask(self, where: Filter | None = None) -> Array:
-        """A new array that tells which rows are live and match."""
+    def mask(self, where: Filter | None = None, within: Array | None = None) -> Array:
+        """A new array that tells which rows are live and match, of all or of those `within`."""
         mask = (
             np.ones(len(self.segment), np.bool_)
             if where is None
-            else where.mask(self.segment.columns)
+            else where.mask(self.segment.columns, within)
         )
         self.deleted_rows.clear_from(mask)
         return mask
@@ -77,7 +84,7 @@ class Part:
         segment, order = self.segment, self.segment.id_order
         rows = order[self.mask(where)[order]]
         row_bytes = (segment.vectors.nbytes + segment.text_bytes) // len(segment)
-        size = min(at_most or len(segment), 1 + PIECE_BYTES // row_bytes)
+        size = min(at_most or len(segment), 1 + PIECE_BYTES // max(1, row_bytes))
         for start in range(0, len(rows), size):
             yield segment.take(rows[start : start + size])
 
@@ -92,12 +99,50 @@ class Snapshot:
     had_gaps: bool = False
     """Whether `has_gaps` was true before the deleted rows were reclaimed."""
     graph: StoredGraph | None = None
+    fields: Mapping[str, "Snapshot"] = field(default_factory=dict)
+    """The table of each vector field, unless this one holds the vectors."""
     numbering: object = field(default_factory=object)
     """Snapshots that share this give the same number to the same row."""
     whole_plan: ClassVar[Any] = None
     """`annidx.search.plan` leaves the plan of a search without filters here."""
     graph_view: ClassVar[Any] = None
     """And `annidx.engine.graph.view` leaves its own here."""
+
+    @property
+    def tables(self) -> dict[str, "Snapshot"]:
+        """This one and those of its fields, by the names in their settings."""
+        return {self.settings.name: self, **self.fields}
+
+    @property
+    def field_tables(self) -> Mapping[str, "Snapshot"]:
+        """The table that holds each field's vectors."""
+        return self.fields or {self.settings.name: self}
+
+    def with_table(self, table: "Snapshot") -> "Snapshot":
+        """With this in place of the table of the same name, or as the last field's."""
+        if (name := table.settings.name) == self.settings.name:
+            return table
+        if self.fields.get(name) is table:
+            return self
+        return replace(self, fields={**self.fields, name: table})
+
+    @lazy
+    def views(self) -> dict[str | None, "Snapshot"]:
+        """Those of `annidx.engine.field_view`, by field."""
+        return {}
+
+    @property
+    def items(self) -> "Snapshot":
+        """The table that has the payloads of these rows."""
+        return self
+
+    def item_rows(self, rows: Array) -> Array:
+        """The rows of `items` that these live rows belong to."""
+        return rows
+
+    def own_rows(self, item_rows: Array) -> Array:
+        """The inverse of `item_rows`. It leaves out any item that has no row here."""
+        return item_rows
 
     @lazy
     def parts(self) -> tuple[Part, ...]:
@@ -114,9 +159,11 @@ class Snapshot:
 
     @lazy
     def files(self) -> list[Arrays]:
-        """Those of the flushed segments and of the graph."""
+        """Those of the flushed segments and of the graph, in every table."""
         files = [file for part in self.flushed for file in part.segment.files]
-        return list(dict.fromkeys(files + self.graph.files)) if self.graph else files
+        files += self.graph.files if self.graph else []
+        files += [file for table in self.fields.values() for file in table.files]
+        return list(dict.fromkeys(files))
 
     @lazy
     def has_gaps(self) -> bool:
@@ -139,7 +186,7 @@ class Snapshot:
     def kind_name(self) -> str:
         if self.settings.kind:
             return self.settings.kind.name
-        return self.flushed[0].segment.kind.name if self.flushed else "flat"
+        return (self.flushed[0].segment.kind if self.flushed else self.settings.first_kind).name
 
     @property
     def buffer_rows(self) -> Rows | None:
@@ -188,11 +235,10 @@ class Snapshot:
             return tables[0].take
         return (int_reader if self.settings.id_type is int else text_reader)(tables, self.bases)
 
-    def vectors_at(self, rows: Array) -> Array:
-        vectors = np.empty((len(rows), self.settings.dim or 0), self.settings.dtype)
-        for number, here, own in self.spread(rows):
-            vectors[here] = self.parts[number].segment.vectors_at(own)
-        return vectors
+    def vectors_at(self, rows: Array) -> Any:
+        parts, settings = self.parts, self.settings
+        pieces = ((here, parts[at].segment.vectors_at(own)) for at, here, own in self.spread(rows))
+        return settings.field_type.gather(pieces, len(rows), settings.dim, settings.dtype)
 
     @lazy
     def payloads_at(self) -> Callable[..., Any]:

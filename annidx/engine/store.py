@@ -60,13 +60,9 @@ class Store(ABC):
 
     def size(self, snapshot: Snapshot) -> int:
         """The bytes that it takes here."""
-        return sum(
-            file.size
-            for file in [
-                *snapshot.files,
-                *(snapshot.buffer.segment.files if snapshot.buffer else ()),
-            ]
-        )
+        buffers = [table.buffer.segment for table in snapshot.tables.values() if table.buffer]
+        buffered = [file for buffer in buffers for file in buffer.files]
+        return sum(file.size for file in snapshot.files + buffered)
 
     def is_resident(self, snapshot: Snapshot) -> bool:
         """Whether it is expected to stay in memory."""

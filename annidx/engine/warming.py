@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from annidx.engine.field_types import DENSE
 from annidx.engine.ids import IntIds, TextIds, id_arrays
 from annidx.engine.rows import objects
 from annidx.engine.settings import Settings
@@ -17,7 +18,8 @@ from annidx.storage.arrays import Arrays
 def warm_for_writes(settings: Settings, *, insist: bool = False) -> None:
     """Unless told to insist, this leaves alone those that do not yet pay."""
     dtypes = ("f4", "f8") if settings.dtype is None else (settings.dtype.str,)
-    _warm(settings.id_type is int, () if settings.metric.code == HAMMING else dtypes, insist)
+    is_checked = settings.field_type is DENSE and settings.metric.code != HAMMING
+    _warm(settings.id_type is int, dtypes if is_checked else (), insist)
 
 
 @cache

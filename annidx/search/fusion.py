@@ -1,4 +1,4 @@
-"""Hybrid search: fusing a vector search and a text search, by rank or by score.
+"""Hybrid and fused search: fusing searches of vector fields and of text, by rank or by score.
 
 Without a `depth`, the order is settled in stages. The first 100 ranks come from the best 100 of
 each search, the ranks up to 200 from the best 200, and so on by doubling. No stage depends on k or
@@ -7,9 +7,9 @@ the offset, so pages never repeat or skip an item.
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial
-from itertools import count, filterfalse, islice
-from operator import itemgetter
+from functools import partial, reduce
+from itertools import chain, filterfalse, islice
+from operator import add, itemgetter, mul
 from sys import maxsize
 from typing import Any, TypeAlias
 
@@ -23,14 +23,13 @@ from annidx.storage.arrays import Array
 
 _DAMPING = 60
 BEST_RANK_SCORE = 1 / (_DAMPING + 1)
-"""That of an item that both searches rank first."""
+"""That of an item that every search ranks first."""
 _FIRST_DEPTH = 100
-_WEIGHT = 0.5
 
 Answer: TypeAlias = Callable[[Request], Any]
 Keys: TypeAlias = Callable[[Any], list[Hashable]]
 Fused: TypeAlias = list[tuple[float, int]]
-"""Scores, the best first, each with a place in the two searches' lists taken together."""
+"""Scores, the best first, each with a place in the searches' lists taken together."""
 
 
 def hybrid(
@@ -44,38 +43,55 @@ def hybrid(
     """
     if keys is None:
         keys = _ids if request.group_by is None else partial(group_keys, request.group_by)
-    depth, single = request.depth or _FIRST_DEPTH, isinstance(request.text, str)
-    alone = request.changed(offset=0, weight=None, depth=None, fusion=None)
-    by_vector = alone.changed(text=None, match=None, statistics=None)
-    by_text = alone.changed(q=None, eps=0.0, recall=None)
+    depth, sides = request.depth or _FIRST_DEPTH, _sides(request)
     queries: list[_Query] = []
     while True:
-        near, matching = answer(by_vector.changed(k=depth)), answer(by_text.changed(k=depth))
-        is_one_vector = not isinstance(near, list) and near.ids.ndim == 1
-        near, matching = by_query(near), by_query(matching)
-        if single != is_one_vector or len(near) != len(matching):
-            problem = "give one vector and one text, or a 2-D q and a list with a text for each row"
-            raise InputError(problem, argument="text")
+        answers = [answer(side.changed(k=depth)) for side in sides]
+        single = not isinstance(answers[0], list) and answers[0].ids.ndim == 1
+        by_side = _by_query_alike(answers, request)
         queries = queries or [
-            _Query(request, among or answer, *parts) for parts in _each_query(by_vector, by_text)
+            _Query(
+                request, among or answer, sides if single else [one.query_at(at) for one in sides]
+            )
+            for at in range(len(by_side[0]))
         ]
         stop = request.ranks.stop if request.depth else min(depth, request.ranks.stop)
-        is_exhausted = all(len(found.ids) < depth for found in (*near, *matching))
-        for query, *both in zip(queries, near, matching, strict=True):
-            query.extend(both, keys, stop)
+        is_exhausted = all(len(found.ids) < depth for found in chain(*by_side))
+        for query, *each in zip(queries, *by_side, strict=True):
+            query.extend(each, keys, stop)
         if stop == request.ranks.stop or (is_exhausted and all(q.size < stop for q in queries)):
             rankings = [query.ranking() for query in queries]
             return rankings[0] if single else rankings
         depth *= 2
 
 
-def _each_query(by_vector: Request, by_text: Request) -> list[tuple[Request, Request]]:
-    if isinstance(by_text.text, str):
-        return [(by_vector, by_text)]
-    return [
-        (by_vector.changed(q=by_vector.q[at : at + 1]), by_text.changed(text=text))
-        for at, text in enumerate(by_text.text)
+def _sides(request: Request) -> list[Request]:
+    """The searches to fuse, in the order of the request's `shares`."""
+    alone = request.changed(
+        others=None, offset=0, weight=None, weights=None, depth=None, fusion=None
+    )
+    sides = [
+        alone.changed(q=q, using=using, text=None, match=None, statistics=None)
+        for using, q in request.queries.items()
     ]
+    if request.text is not None:
+        sides.append(alone.changed(q=None, using=None, eps=0.0, recall=None))
+    return sides
+
+
+def _by_query_alike(answers: list[Any], request: Request) -> list[list[Any]]:
+    """Each search's answer to each query, unless they had different numbers of queries."""
+    by_side = list(map(by_query, answers))
+    if (
+        len({(own[:1] == [found], len(own)) for found, own in zip(answers, by_side, strict=True)})
+        > 1
+    ):
+        if request.others is None:
+            problem = "give one vector and one text, or a 2-D q and a list with a text for each row"
+            raise InputError(problem, argument="text")
+        problem = "give one query for each field and the text, or batches of the same length"
+        raise InputError(problem, argument="queries")
+    return by_side
 
 
 def _ids(found: Any) -> list[Hashable]:
@@ -105,10 +121,12 @@ class _Values:
 class _Query:
     """The ranks of one query that are settled so far."""
 
-    def __init__(self, request: Request, among: Answer, by_vector: Request, by_text: Request):
-        self._request = request
-        self._distances = _Values(by_vector, among, math.nan)
-        self._text_scores = _Values(by_text, among, 0.0)
+    def __init__(self, request: Request, among: Answer, sides: list[Request]) -> None:
+        self._request, self._shares, self._fields = request, request.shares, list(request.queries)
+        self._values = [
+            _Values(side, among, math.nan if side.text is None else 0.0) for side in sides
+        ]
+        """Those of each field, and then any of the text."""
         self._answers: list[Any] = []
         self._ranked: dict[Hashable, tuple[float, int]] = {}
         """By key, a score and a place in the answers laid end to end."""
@@ -117,22 +135,22 @@ class _Query:
     def size(self) -> int:
         return len(self._ranked)
 
-    def extend(self, both: list[Any], keys_of: Keys, stop: int) -> None:
-        """Settle the ranks up to `stop`, from the best of the two searches."""
-        (near, matching), request = both, self._request
-        weight = _WEIGHT if request.weight is None else request.weight
-        self._distances.learn(near)
-        self._text_scores.learn(matching)
+    def extend(self, each: list[Any], keys_of: Keys, stop: int) -> None:
+        """Settle the ranks up to `stop`, from the best of each search."""
+        shares, fields = self._shares, len(self._fields)
+        for values, found in zip(self._values, each, strict=True):
+            values.learn(found)
         # A search without weight offers no candidates.
-        first, second = keys_of(near) if weight > 0 else [], keys_of(matching) if weight < 1 else []
-        offered = [near] * bool(first) + [matching] * bool(second)
-        if (request.fusion or DEFAULT_FUSION) == "rank":
-            fused = fuse_ranks(first, second, weight, stop)
+        lists = [keys_of(found) if share else [] for found, share in zip(each, shares, strict=True)]
+        offered = [found for found, own in zip(each, lists, strict=True) if own]
+        if (self._request.fusion or DEFAULT_FUSION) == "rank":
+            fused = fuse_ranks(lists, shares, stop)
         else:
             ids = [id_ for found in offered for id_ in found.ids.tolist()]
-            fused = fuse_scores(self._distances.of(ids), self._text_scores.of(ids), weight)
-        keys, base = first + second, sum(len(found.ids) for found in self._answers)
-        self._answers += offered or [near]
+            true = [values.of(ids) for values in self._values]
+            fused = fuse_scores(true[:fields], true[fields] if true[fields:] else None, shares)
+        keys, base = list(chain(*lists)), sum(len(found.ids) for found in self._answers)
+        self._answers += offered or each[:1]
 
         # A deeper stage can score higher, so its scores are scaled to go on from the last one.
         last, scale = next(reversed(self._ranked.values()), (math.inf,))[0], 0.0
@@ -149,39 +167,50 @@ class _Query:
         ids = np.concatenate([found.ids for found in self._answers])[places]
         scores, listed = np.array([score for score, _ in page]), ids.tolist()
         payloads = partial(payloads_at, self._answers, places)
+        true = [values.of(listed) for values in self._values]
+        named = dict(zip(self._fields, true, strict=False))
         return Ranking(
-            scores, ids, payloads, self._distances.of(listed), self._text_scores.of(listed)
+            scores,
+            ids,
+            payloads,
+            true[0] if named else None,
+            None if self._request.text is None else true[-1],
+            None if self._request.others is None else named,
         )
 
 
 def fuse_ranks(
-    by_vector: Sequence[Hashable], by_text: Sequence[Hashable], weight: float, stop: int = maxsize
+    lists: Sequence[Sequence[Hashable]], shares: Sequence[float], stop: int = maxsize
 ) -> Fused:
     """The best `stop` keys by reciprocal rank.
 
-    Of a key's two places, it gives the one that added more. Ties go to the vector search.
+    Of a key's places, it gives the one that added most. Ties go to the earlier search.
     """
-    only_in_text, fused = dict(zip(by_text, count())), []
-    # A key that one list alone holds cannot pass those before it there.
-    for at, key in enumerate(by_vector):
-        if key in only_in_text:
-            other = only_in_text.pop(key)
-            near, matching = weight / (_DAMPING + at + 1), (1 - weight) / (_DAMPING + other + 1)
-            fused.append((near + matching, len(by_vector) + other if matching > near else at))
-        elif at < stop:
-            fused.append((weight / (_DAMPING + at + 1), at))
-    for at in islice(only_in_text.values(), stop):
-        fused.append(((1 - weight) / (_DAMPING + at + 1), len(by_vector) + at))
-    return sorted(fused, key=itemgetter(0), reverse=True)[:stop]
+    fused: dict[Hashable, tuple[float, int, float]] = {}
+    base = 0
+    for keys, share in zip(lists, shares, strict=True):
+        for at, key in enumerate(keys):
+            added = share / (_DAMPING + at + 1)
+            if key in fused:
+                score, place, most = fused[key]
+                fused[key] = score + added, base + at if added > most else place, max(added, most)
+            else:
+                fused[key] = added, base + at, added
+        base += len(keys)
+    return [best[:2] for best in sorted(fused.values(), key=itemgetter(0), reverse=True)[:stop]]
 
 
-def fuse_scores(distances: Array, text_scores: Array, weight: float) -> Fused:
-    """Every place, by the weighted mean of its two values, each scaled from 0 to 1.
+def fuse_scores(
+    distances: Sequence[Array], text_scores: Array | None, shares: Sequence[float]
+) -> Fused:
+    """Every place, by the weighted mean of its values, each scaled from 0 to 1.
 
     A distance of NaN counts as the worst. Ties go to the earlier place.
     """
-    matching = _scaled(text_scores) if text_scores.any() else text_scores
-    scores = weight * _scaled(-distances) + (1 - weight) * matching
+    scaled = [_scaled(-own) for own in distances]
+    if text_scores is not None:
+        scaled.append(_scaled(text_scores) if text_scores.any() else text_scores)
+    scores = reduce(add, map(mul, shares, scaled))
     order = np.argsort(-scores, kind="stable")
     return list(zip(scores[order].tolist(), order.tolist(), strict=True))
 

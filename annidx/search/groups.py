@@ -1,7 +1,7 @@
 """The groups that a field makes of a snapshot's rows."""
 
 from bisect import bisect_right
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -18,23 +18,24 @@ _groupings: WeakKeyDictionary[Segment, dict[str, Grouping]] = WeakKeyDictionary(
 
 class Groups:
     def __init__(self, snapshot: Snapshot, field: str) -> None:
-        self._bases = snapshot.bases
-        self._by_part = [_grouping(part.segment, field) for part in snapshot.parts]
+        self._snapshot, self._bases = snapshot, snapshot.items.bases
+        self._by_part = [_grouping(part.segment, field) for part in snapshot.items.parts]
 
     def key(self, row: int) -> Hashable:
-        """Equal for the rows of one group. A row that is alone has a key of its own."""
+        """Equal for the items' rows of one group. A row that is alone has a key of its own."""
         part = bisect_right(self._bases, row) - 1
         key = self._by_part[part].key(row - self._bases[part])
         return (None, row) if key is None else key
 
     def keys(self, found: Result | Ranking) -> list[Hashable]:
-        """Those of an answer that has rows in place of ids."""
+        """Those of an answer that has the items' rows in place of ids."""
         return list(map(self.key, found.ids.tolist()))
 
-    def around(self, rows: Iterable[int]) -> Array:
-        """The rows that share a value with one of these."""
-        keys = set(map(self.key, rows))
-        return np.flatnonzero(np.concatenate([part.members(keys) for part in self._by_part]))
+    def around(self, rows: Array) -> Array:
+        """The snapshot's own rows that share a value with one of these."""
+        keys = set(map(self.key, self._snapshot.item_rows(rows).tolist()))
+        members = np.concatenate([part.members(keys) for part in self._by_part])
+        return self._snapshot.own_rows(np.flatnonzero(members))
 
 
 def _grouping(segment: Segment, field: str) -> Grouping:

@@ -46,7 +46,7 @@ def _step_among(part: Part, where: Filter | None, among: Array) -> Step:
     segment.ids.mark(among, listed)
     listed = listed[:-1]
     part.deleted_rows.clear_from(listed)
-    return step_over(segment, listed if where is None else where.mask(segment.columns, listed))
+    return step_over(segment, listed if where is None else part.mask(where, listed))
 
 
 @interpreted(lambda call: 3e-7 * len(call.rows))

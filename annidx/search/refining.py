@@ -68,19 +68,15 @@ def _within(request: Request, answer: Answer, reach: float | None) -> Any:
 
 def _offered(whole: Request, answer: Answer, reach: float, request: Request) -> Any:
     """What one side of a hybrid search would find if only the items in reach were eligible."""
-    if request.q is whole.q:
+    if request.text is None and request.using == whole.using:
         return _within(request, answer, reach)
     found = answer(request.changed(k=_SPARE_FACTOR * request.k))
     single = not isinstance(found, list) and found.ids.ndim == 1
-    if single != isinstance(whole.text, str) or (
-        not single and len(by_query(found)) != len(whole.q)
-    ):
+    if not _is_alike(whole, found, single, answer):
         return found  # The fusion refuses it.
-    if single and np.ndim(whole.q) == 2 and len(whole.q) != 1:
-        return found
     offers, exclusions = [], _for_each(request.exclude, len(by_query(found)), single)
     for at, (one, exclude) in enumerate(zip(by_query(found), exclusions, strict=True)):
-        around = _exact(whole).changed(q=whole.q if single else whole.q[at : at + 1])
+        around = _exact(whole) if single else _exact(whole).query_at(at)
         [near] = by_query(answer(around.changed(among=one.ids, k=len(one.ids) or 1)))
         in_reach = set(near.ids[near.distances <= reach].tolist())
         kept = np.flatnonzero([id_ in in_reach for id_ in one.ids.tolist()])
@@ -93,9 +89,16 @@ def _offered(whole: Request, answer: Answer, reach: float, request: Request) -> 
             continue
         eligible = {"where": whole.where, "among": whole.among}
         [near] = by_query(answer(around.changed(k=None, radius=reach, **eligible)))
-        own = request if single else request.changed(text=request.text[at], exclude=exclude)
+        own = request if single else request.query_at(at).changed(exclude=exclude)
         offers += by_query(answer(own.changed(where=None, among=near.ids)))
     return offers[0] if single else offers
+
+
+def _is_alike(whole: Request, found: Any, single: bool, answer: Answer) -> bool:
+    """Whether the first field has the same queries as this answer. A search of no item tells."""
+    none = answer(_exact(whole).changed(among=[], k=1))
+    is_one = not isinstance(none, list) and none.ids.ndim == 1
+    return is_one == single and len(by_query(none)) == len(by_query(found))
 
 
 def _for_each(exclude: Any, count: int, single: bool) -> list[Any]:
@@ -106,7 +109,7 @@ def _for_each(exclude: Any, count: int, single: bool) -> list[Any]:
 def _exact(request: Request) -> Request:
     """An exact search of the same vectors, with none of the request's other options."""
     unused = "text match fusion weight depth statistics recall where among exclude group_by"
-    unused += " max_distance diversity"
+    unused += " max_distance diversity others weights"
     return request.changed(eps=0.0, offset=0, progress=False, **dict.fromkeys(unused.split()))
 
 
@@ -175,4 +178,7 @@ def _at(found: Any, places: Array) -> Any:
     if isinstance(found, Result):
         return Result(found.distances[places], found.ids[places], found.eps, payloads)
     more = (None if own is None else own[places] for own in (found.distances, found.text_scores))
-    return Ranking(found.scores[places], found.ids[places], payloads, *more)
+    named = found.named_distances and {
+        name: own[places] for name, own in found.named_distances.items()
+    }
+    return Ranking(found.scores[places], found.ids[places], payloads, next(more), next(more), named)

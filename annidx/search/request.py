@@ -6,10 +6,12 @@ together. It can then be pickled, sent to shards, and copied with `changed`.
 
 import math
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass
+from reprlib import repr as brief
 from typing import Any, Final, Self
 
-from annidx.engine.limits import MAX_EXCLUDED, MAX_OFFSET, MAX_TEXT_QUERIES
+from annidx.engine.limits import MAX_EXCLUDED, MAX_OFFSET, MAX_TEXT_QUERIES, MAX_VECTOR_FIELDS
 from annidx.errors import InputError
 from annidx.payloads.filter_parser import parse_filter
 from annidx.search import options
@@ -18,6 +20,7 @@ from annidx.text.query import MATCHES
 DEFAULT_K = 10
 FUSIONS = "rank", "score"
 DEFAULT_FUSION: Final = "score"
+_EVEN, _TEXT, _MOST_WEIGHT = 0.5, "text", 1e100
 
 
 @dataclass(slots=True, kw_only=True)
@@ -27,6 +30,10 @@ class Request:
     q: Any = None
     ids: Any = None
     """Stored items as the queries, in place of `q`. Each is left out of its own answer."""
+    using: Any = None
+    """The vector field of `q` or `ids`. None is the first."""
+    others: Any = None
+    """In a fused search, and in no other, a dict of the queries for any further fields."""
     text: Any = None
     k: Any = None
     """None means `DEFAULT_K` or, with a radius, all within it."""
@@ -43,6 +50,7 @@ class Request:
     match: Any = None
     fusion: Any = None
     weight: Any = None
+    weights: Any = None
     depth: Any = None
     statistics: Any = None
     threads: Any = None
@@ -63,7 +71,32 @@ class Request:
 
     @property
     def is_hybrid(self) -> bool:
-        return self.text is not None and self.q is not None
+        """Whether it fuses searches."""
+        return self.others is not None or (self.text is not None and self.q is not None)
+
+    @property
+    def queries(self) -> dict[Any, Any]:
+        """The query vectors, by field."""
+        return {} if self.q is None else {self.using: self.q, **(self.others or {})}
+
+    @property
+    def shares(self) -> list[float]:
+        """The weight of each of the `queries`, and then of the text. They add up to 1."""
+        if self.others is None:
+            weight = _EVEN if self.weight is None else self.weight
+            return [weight, 1 - weight]
+        weights = [(self.weights or {}).get(name, 1.0) for name in self._fused_names]
+        return [weight / sum(weights) for weight in weights]
+
+    @property
+    def _fused_names(self) -> list[str]:
+        return [*self.queries, *([] if self.text is None else [_TEXT])]
+
+    def query_at(self, at: int) -> Self:
+        """For one query of a batch, by vector or by text alone."""
+        if self.text is None:
+            return self.changed(q=self.q[at : at + 1])
+        return self.changed(text=self.text[at])
 
     @property
     def is_refined(self) -> bool:
@@ -123,22 +156,52 @@ class Request:
             self.fusion = options.one_of("fusion", self.fusion, FUSIONS)
         if self.weight is not None:
             self.weight = _share("weight", self.weight)
+        if self.using is not None and not isinstance(self.using, str):
+            raise options.must_be("using", "the name of a vector field", self.using)
+        if self.weights is not None:
+            self.weights = self._checked_weights()
         if self.depth is not None:
             self.depth = options.positive("depth", self.depth)
         if self.threads is not None:
             self.threads = options.positive("threads", self.threads)
 
+    def _checked_weights(self) -> dict[str, float]:
+        if not isinstance(self.weights, Mapping):
+            raise options.must_be("weights", 'a dict by field name and "text"', self.weights)
+        names, weights = self._fused_names, {}
+        for name, given in self.weights.items():
+            if names.count(name) != 1:
+                problem = "both a field and the text" if name in names else "no search of this call"
+                raise InputError(
+                    f"weights names {brief(name)}, which is {problem}", argument="weights"
+                )
+            weights[name] = options.real_number(given)
+            if not 0 <= weights[name] <= _MOST_WEIGHT:
+                problem = f"the weight of {name!r} must be a number from 0 to {_MOST_WEIGHT:g}"
+                raise InputError(f"{problem}, not {brief(given)}", argument="weights")
+        if not any(weights.get(name, 1) for name in names):
+            raise InputError("weights must not all be 0", argument="weights")
+        return weights
+
     def _check_combination(self) -> None:
+        is_fused = self.others is not None
+        if is_fused:
+            self._refuse("a fused search", "ids", "radius", "weight")
+        elif self.weights is not None:
+            self._refuse("a search that is not fused", "weights")
         if self.q is not None and self.ids is not None:
             raise InputError("give either query vectors or stored ids, not both", argument="q")
         if self.text is None:
             if self.q is None and self.ids is None:
                 raise InputError("give a query: a vector, a stored id or a text", argument="q")
-            self._refuse("a search without text", "match", "fusion", "weight", "statistics")
-            if self.depth is not None and self.diversity is None:
+            self._refuse("a search without text", "match", "weight", "statistics")
+            if not is_fused:
+                self._refuse("a search without text", "fusion")
+            if self.depth is not None and self.diversity is None and not is_fused:
                 self._refuse("a search with neither text nor diversity", "depth")
         elif self.q is None:
-            unused = "ids", "eps", "recall", "radius", "fusion", "weight", "depth"
+            unused: tuple[str, ...] = "ids", "using", "eps", "recall", "radius", "weight"
+            unused += () if is_fused else ("fusion", "depth")
             self._refuse("a search by text without a vector", *unused, "max_distance", "diversity")
         if self.radius is not None:
             unused = "eps", "recall", "text", "exclude", "group_by", "offset", "max_distance"
@@ -149,6 +212,20 @@ class Request:
             value = getattr(self, name)
             if value is not None and (name not in ("eps", "offset") or value):
                 raise InputError(f"{search} takes no {name}", argument=name)
+
+
+def fused_queries(queries: object) -> dict[str, Any]:
+    """The `q`, `using` and `others` of a fused search, from its dict of queries by field."""
+    if not isinstance(queries, Mapping) or not all(isinstance(name, str) for name in queries):
+        raise options.must_be("queries", "a dict with a query for each field's name", queries)
+    if len(queries) > MAX_VECTOR_FIELDS:
+        raise InputError(f"queries names more than {MAX_VECTOR_FIELDS} fields", argument="queries")
+    for name, query in queries.items():
+        if query is None:
+            raise InputError(f"the query for {name!r} must not be None", argument="queries")
+    others = dict(queries)
+    first = next(iter(others), None)
+    return {"q": others.pop(first, None), "using": first, "others": others}
 
 
 def _reach(name: str, value: object) -> float:

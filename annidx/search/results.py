@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from annidx.engine.rows import objects
+from annidx.engine.settings import DEFAULT_FIELD
 from annidx.payloads.frames import hit_columns, to_frame
 from annidx.payloads.values import Payload
 from annidx.storage.arrays import Array
@@ -97,18 +99,20 @@ def _payloads_of(answer: Result, query: int) -> list[Any]:
 
 
 class Ranking(_WithPayloads):
-    """The answer to one text or hybrid query. It unpacks as `scores, ids`, the best first.
+    """The answer to one text, hybrid or fused query. It unpacks as `scores, ids`, the best first.
 
     Attributes:
         scores: BM25 scores, or the fused scores of a hybrid search.
         ids: The items with those scores.
-        distances: For a hybrid search, each item's true distance; otherwise None.
+        distances: For a hybrid search, each item's true distance, or NaN if it has no vector. For
+            a fused search, those in the first field that it names. Otherwise None.
         text_scores: For a hybrid search, each item's BM25 score, which is 0 if the text search
             does not admit the item; otherwise None.
+        named_distances: For a fused search, the distances in each of its fields; otherwise None.
     """
 
     __module__ = "annidx"
-    __slots__ = ("distances", "ids", "scores", "text_scores")
+    __slots__ = ("distances", "ids", "named_distances", "scores", "text_scores")
 
     def __init__(
         self,
@@ -117,9 +121,11 @@ class Ranking(_WithPayloads):
         payloads: list[Any] | Callable[[], list[Any]],
         distances: Array | None = None,
         text_scores: Array | None = None,
+        named_distances: dict[str, Array] | None = None,
     ) -> None:
         self.scores, self.ids, self._payloads = scores, ids, payloads
         self.distances, self.text_scores = distances, text_scores
+        self.named_distances = named_distances
 
     def __iter__(self) -> Iterator[Array]:
         return iter((self.scores, self.ids))
@@ -127,15 +133,21 @@ class Ranking(_WithPayloads):
     def to_frame(self) -> Any:
         """A pandas frame of the hits: `rank`, `id`, `score`, and the keys of the payloads.
 
-        That of a hybrid search also has `distance` and `text_score`.
+        That of a hybrid search also has `distance` and `text_score`, and that of a fused search
+        has `distance.NAME` for each field.
         """
         columns = {**hit_columns(self.ids), "score": self.scores}
-        if self.distances is not None and self.text_scores is not None:
-            columns |= {"distance": self.distances, "text_score": self.text_scores}
+        if self.named_distances is not None:
+            columns |= {f"distance.{name}": own for name, own in self.named_distances.items()}
+        elif self.distances is not None:
+            columns["distance"] = self.distances
+        if self.text_scores is not None:
+            columns["text_score"] = self.text_scores
         return to_frame(columns, self.payloads)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Ranking, (self.scores, self.ids, self.payloads, self.distances, self.text_scores)
+        true = self.distances, self.text_scores, self.named_distances
+        return Ranking, (self.scores, self.ids, self.payloads, *true)
 
     def __repr__(self) -> str:
         return f"Ranking(scores={self.scores!r}, ids={self.ids!r})"
@@ -191,17 +203,36 @@ class TextStatistics:
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Stored items, as copies that the caller may keep and change."""
+    """Stored items, as copies that the caller may keep and change.
+
+    Attributes:
+        vectors: Those of the first field: an array with a row for each item or, if any of these
+            items has no vector there, a list with None in its place.
+        named_vectors: The same for each field, by name. `add` and `upsert` take it back.
+    """
 
     __module__ = "annidx"
 
     ids: Array
-    vectors: Array
+    vectors: Any
     payloads: list[Payload | None]
+    named_vectors: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not self.named_vectors:
+            object.__setattr__(self, "named_vectors", {DEFAULT_FIELD: self.vectors})
+
+    @classmethod
+    def of(cls, ids: Array, named_vectors: dict[str, Any], payloads: list[Payload | None]) -> Self:
+        return cls(ids, next(iter(named_vectors.values())), payloads, named_vectors)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def to_frame(self) -> Any:
-        """A pandas frame of the items: `id`, `vector`, and the keys of the payloads."""
-        return to_frame({"id": self.ids, "vector": list(self.vectors)}, self.payloads)
+        """A pandas frame of the items: `id`, each vector field, and the keys of the payloads."""
+        vectors = {
+            f"vector.{name}" if name == "id" else name: objects(column)
+            for name, column in self.named_vectors.items()
+        }
+        return to_frame({"id": self.ids, **vectors}, self.payloads)

@@ -155,7 +155,7 @@ class Selection:
         if self.groups is None:
             return places[:most]
         firsts: dict[Hashable, int] = {}
-        key, listed = self.groups.key, rows.tolist()
+        key, listed = self.groups.key, self.snapshot.item_rows(rows).tolist()
         for at in places:
             firsts.setdefault(key(listed[at]), at)
             if len(firsts) == most:
@@ -192,7 +192,7 @@ class Selection:
             lacking -= len(found[-1].rows)
             if not (lacking and self.groups) or len(hits.rows) < fetch:
                 break
-            masked = np.append(hits.rows, self.groups.around(found[-1].rows.tolist()))
+            masked = np.append(hits.rows, self.groups.around(found[-1].rows))
         values, rows, proved = zip(*found, strict=True)
         joined = Hits(np.concatenate(values), np.concatenate(rows), max(proved))
         return joined.at(np.argsort(joined.values, kind="stable")[self.offset :])

@@ -189,3 +189,18 @@ def test_a_graph_of_format_2_is_walked_and_then_extended(tmp_path, done):
     index = annidx.open(path)
     index.verify()
     assert (done["built"], view(index).stored.size >= size + 250) == (0, True)
+
+
+@pytest.mark.usefixtures("walks_preferred")
+def test_a_field_keeps_its_graph_in_a_table_of_its_own(tmp_path):
+    payloads, options = [{"n": n % 2} for n in range(2000)], {"recall": 0.9, "where": {"n": 1}}
+    index = annidx.build(ROWS[:2000], path=tmp_path, kind="graph", payloads=payloads)
+    epoch, before = index._store.read().graph.epoch, index.search(QUERIES, **options)
+    index.add([None])
+    assert np.array_equal(index.search(QUERIES, **options).ids, before.ids)
+    index.add(ROWS[2000:2300])
+    index.close()
+    index = annidx.open(tmp_path)
+    graph = index._store.read().fields["vector"].graph
+    assert (graph.epoch, graph.size) == (epoch, 2300)
+    index.verify()

@@ -80,7 +80,7 @@ def test_large_payloads_flush_the_write_buffer_and_split_segments(flushed, monke
 
 def test_a_memory_map_is_built_in_bounded_memory(tmp_path, path, monkeypatch):
     monkeypatch.setattr(builder, "SEGMENT_VECTOR_BYTES", 1 << 20)
-    monkeypatch.setattr(intake, "PIECE_BYTES", 1 << 17)
+    monkeypatch.setattr("annidx.api.checks.vectors.PIECE_BYTES", 1 << 17)
     np.save(tmp_path / "wide.npy", points(100_000, 64).astype(np.float16))
     mapped = np.load(tmp_path / "wide.npy", mmap_mode="r")
     annidx.build(mapped[:5000], kind="flat")  # The compiler's memory is not the build's.

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import annidx
-from annidx.engine import segment_building
+from annidx.engine import field_types
 from annidx.kinds.registry import find_kind
 from annidx.storage import folder
 from tests.stores import contents, points
@@ -184,7 +184,7 @@ def test_auto_follows_the_data_as_it_grows(path, monkeypatch):
     def by_size(vectors, metric):
         return find_kind("flat" if len(vectors) < 1000 else "bbd")
 
-    monkeypatch.setattr(segment_building, "choose_kind", by_size)
+    monkeypatch.setattr(field_types, "choose_kind", by_size)
     index = annidx.build(points(200), path=path, options={"leaf_size": 4})
     assert index.kind == "flat"
     for seed in range(20):

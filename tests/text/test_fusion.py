@@ -50,7 +50,8 @@ def test_rank_leaves_out_only_keys_that_cannot_win(by_vector, by_text, weight, s
     for share, ranked in (weight, by_vector), (1 - weight, by_text):
         for rank, key in enumerate(ranked, 1):
             scores[key] += share / (60 + rank)
-    found = [(both[place], score) for score, place in fuse_ranks(by_vector, by_text, weight, stop)]
+    fused = fuse_ranks([by_vector, by_text], [weight, 1 - weight], stop)
+    found = [(both[place], score) for score, place in fused]
     assert found == sorted(scores.items(), key=lambda entry: -entry[1])[:stop]
 
 
@@ -118,6 +119,6 @@ def test_a_search_without_weight_offers_no_items(fusion):
 
 
 def test_values_that_are_equal_or_unknown_are_scaled_sensibly():
-    assert fuse_scores(np.array([2.0, 2.0]), np.zeros(2), 0.5) == [(0.5, 0), (0.5, 1)]
-    assert fuse_scores(np.array([np.nan, 2.0]), np.ones(2), 0.25) == [(1.0, 1), (0.75, 0)]
-    assert fuse_scores(np.empty(0), np.empty(0), 0.5) == []
+    assert fuse_scores([np.array([2.0, 2.0])], np.zeros(2), [0.5, 0.5]) == [(0.5, 0), (0.5, 1)]
+    assert fuse_scores([np.array([np.nan, 2.0])], np.ones(2), [0.25, 0.75]) == [(1.0, 1), (0.75, 0)]
+    assert fuse_scores([np.empty(0)], np.empty(0), [0.5, 0.5]) == []

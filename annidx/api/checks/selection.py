@@ -46,7 +46,10 @@ def rows_of(snapshot: Snapshot, ids: object, missing: str) -> Array:
     rows = snapshot.find(wanted)
     found = rows != ABSENT
     if missing == "raise" and not found.all():
-        raise IdNotFoundError(f"the id {wanted.item(found.argmin())!r} is not in the index")
+        first, fault = wanted[~found][:1], "is not in the index"
+        if snapshot.items.find(first).item() != ABSENT:
+            fault = f"has no vector in the field {snapshot.settings.name!r}"
+        raise IdNotFoundError(f"the id {first.item()!r} {fault}")
     return rows[found]
 
 

@@ -10,7 +10,9 @@ import numpy as np
 
 from annidx.api.checks.arguments import check_dim
 from annidx.api.coordinates import has_longitude_first
+from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
+from annidx.engine.validity import to_stored
 from annidx.errors import InputError, concerning
 from annidx.kernels.metrics import HAMMING, HAVERSINE
 from annidx.storage.arrays import Array
@@ -51,10 +53,17 @@ class Vectors:
             settings = replace(settings, dim=dim, columns=self._columns)
         return settings
 
+    def piece_end(self, start: int, settings: Settings) -> int:
+        return min(len(self), start + 1 + PIECE_BYTES // settings.row_bytes)
+
     @concerning("vectors")
-    def read(self, start: int, stop: int, settings: Settings) -> Array:
+    def stored(self, start: int, stop: int, settings: Settings) -> Array:
+        """These rows in the index's dtype, or an error that names the first invalid one."""
+        assert settings.dtype is not None
         rows = np.asarray(self._source[start:stop])
-        return _bytes(rows, start) if settings.metric.code == HAMMING else rows
+        if settings.metric.code == HAMMING:
+            rows = _bytes(rows, start)
+        return to_stored(rows, settings.metric, settings.dtype, start)
 
 
 def is_sliceable(given: Any) -> bool:
@@ -124,7 +133,8 @@ def _check_fit(dim: int, columns: list[str] | None, settings: Settings, subject:
     if settings.dim is None:
         check_dim(dim, settings.metric)
     elif dim != settings.dim:
-        raise InputError(f"{subject} has {dim} values, but the index has dimension {settings.dim}")
+        owner = "the index" if settings.holds_items else f"the field {settings.name!r}"
+        raise InputError(f"{subject} has {dim} values, but {owner} has dimension {settings.dim}")
 
 
 def _numbers(given: Any, name: str) -> Array:

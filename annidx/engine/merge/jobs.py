@@ -36,6 +36,8 @@ class Job(NamedTuple):
     files: tuple[Hashable, ...] = ()
     """Those of the graph that it replaces."""
     is_merge: bool = False
+    table: str = ""
+    """The name of the table that it works on."""
 
     @property
     def claims(self) -> list[Hashable]:
@@ -45,8 +47,15 @@ class Job(NamedTuple):
 def next_job(
     snapshot: Snapshot, running: Collection[Job], excluded: set[Hashable], *, in_background: bool
 ) -> Job | None:
-    """One that needs nothing that is excluded or that a running job has claimed."""
-    taken = excluded.union(*(job.claims for job in running))
+    """One for this table that needs nothing that is excluded or that a running job has claimed."""
+    name, taken = snapshot.settings.name, excluded.union(*(job.claims for job in running))
+    job = _next_job(snapshot, [job for job in running if job.table == name], taken, in_background)
+    return job and job._replace(table=name)
+
+
+def _next_job(
+    snapshot: Snapshot, running: Collection[Job], taken: set[Hashable], in_background: bool
+) -> Job | None:
     free, graph = [part for part in snapshot.flushed if part.identity not in taken], snapshot.graph
     if graph is None and not upkeep.suits(snapshot.settings):
         return _merge(snapshot, free, running, in_background)

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from annidx.engine.field_types import FieldType
 from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import ABSENT
 from annidx.engine.rows import Rows
@@ -100,13 +101,16 @@ def _without_copies(snapshot: Snapshot, buffered: Rows) -> tuple[Snapshot, Array
     for part, base in zip(snapshot.parts, snapshot.bases, strict=False):
         rows = part.find(buffered.ids)
         same = rows != ABSENT
-        same[same] = _are_equal(part.segment.take(rows[same]), buffered[same])
+        same[same] = _are_equal(
+            part.segment.take(rows[same]), buffered[same], snapshot.settings.field_type
+        )
         snapshot, buffered = snapshot.without(rows[same] + base), buffered[~same]
     return snapshot, buffered.ids
 
 
-def _are_equal(some: Rows, others: Rows) -> list[bool]:
-    def values(rows: Rows, at: int) -> tuple[bytes, bytes]:
-        return rows.vectors[at].tobytes(), b"" if rows.payloads is None else rows.payloads[at]
+def _are_equal(some: Rows, others: Rows, field_type: FieldType) -> list[bool]:
+    def values(rows: Rows, at: int) -> tuple[object, bytes]:
+        vector = field_type.encode(rows.vectors[at : at + 1])
+        return vector, b"" if rows.payloads is None else rows.payloads[at]
 
     return [values(some, at) == values(others, at) for at in range(len(some))]

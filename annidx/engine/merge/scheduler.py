@@ -3,12 +3,14 @@
 A write stores its rows unindexed. A *job* claims some segments, rebuilds them from a snapshot, and
 publishes the result in one short commit, so every state that is stored is whole. All that is owed
 can be told from the newest snapshot, and whoever writes next takes up what a dead process left.
+Each job works on one table.
 """
 
 import logging
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
@@ -34,6 +36,8 @@ from annidx.kernels.blas import blas_limited, find_blas
 from annidx.storage.interrupts import clear_our_frames, interruptible
 
 Change: TypeAlias = Callable[[Snapshot, SegmentWriter], Snapshot]
+Choice: TypeAlias = Callable[[Snapshot], Iterable[Snapshot]]
+"""Gives some of a snapshot's tables."""
 
 # In an index this small the writer does the work, which keeps its results free of any race.
 SMALL_INDEX_BYTES = 1 << 20
@@ -57,7 +61,9 @@ class Merger:
     """The writes and rebuilds of one open index. Its threads end as soon as nothing is due."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._merging_pace, self._linking_pace = store, Pace(), Pace(LINKING_GUESS)
+        self._store = store
+        self._merging_paces = defaultdict[str, Pace](Pace)
+        self._linking_paces = defaultdict[str, Pace](partial(Pace, LINKING_GUESS))
         self._failed: dict[Hashable, _Failure] = {}
         self._failures = 0
         self._is_closed = self._is_stopped = False
@@ -74,26 +80,31 @@ class Merger:
     def write(self) -> Iterator[Draft]:
         """`Store.write`, and then whatever its commit makes due."""
         store, commits = self._store, list[tuple[Snapshot, ...]]()
-        warm_for_writes(store.read().settings)
+        for table in store.read().field_tables.values():
+            warm_for_writes(table.settings)
         with store.write(self._lock_timeout(), lambda *pair: commits.append(pair)) as draft:
             before = draft.snapshot
             yield draft
             if draft.snapshot is not before and draft in store.drafts:
-                draft.snapshot = self._with_few_unindexed(draft.snapshot)
+                for table in draft.snapshot.tables.values():
+                    draft.snapshot = draft.snapshot.with_table(self._with_few_unindexed(table))
         for old, new in commits:
             self._after(old, new)
 
-    def rebuild(self, change: Change) -> None:
-        """Rebuild the whole index on this thread, while others go on writing to it."""
-        store, is_done = self._store, False
-        while not is_done:
+    def rebuild(self, change: Change, choose: Choice) -> None:
+        """Rebuild tables on this thread, one at a time, while others go on writing to them."""
+        store, done, has_changed = self._store, set[tuple[str, bool]](), False
+        # If a table is split meanwhile, both of its halves are still to do.
+        while due := [table for table in choose(store.read()) if _role(table) not in done]:
             with self._claiming() as claims:
-                before = self._claim_all(claims)
+                before = self._claim_all(claims, due[0])
+                if before is None:
+                    continue
                 after = change(before, claims.write_arrays)
-                is_done = after is before or self._publish(
-                    claims, before, after, in_background=False
-                )
-        if after is not before:
+                if after is before or self._publish(claims, before, after, in_background=False):
+                    done.add(_role(before))
+                    has_changed |= after is not before
+        if has_changed:
             self._after(newest := store.read(), newest)
 
     def is_free(self, part: Part) -> bool:
@@ -127,7 +138,7 @@ class Merger:
     def describe(self, snapshot: Snapshot) -> dict[str, Any]:
         failures = [self._failed.get(file.identity) for file in snapshot.files]
         return {
-            "unindexed": policy.rows_of(policy.unindexed(snapshot.flushed)),
+            "unindexed": policy.rows_of(policy.unindexed(_flushed(snapshot))),
             "merging": len(self._jobs),
             "merge_failures": self._failures,
             "merge_error": next((failure.message for failure in failures if failure), None),
@@ -147,7 +158,7 @@ class Merger:
 
     def _owes_work(self) -> bool:
         snapshot = self._store.read()
-        inherited = any(not part.segment.was_indexed for part in snapshot.flushed)
+        inherited = any(not part.segment.was_indexed for part in _flushed(snapshot))
         due = (self._has_written or inherited) and self._plan(snapshot, set(), in_background=False)
         return bool(due or self._running() or self._failed)
 
@@ -161,17 +172,25 @@ class Merger:
         return snapshot
 
     def _after(self, old: Snapshot, new: Snapshot) -> None:
-        self._has_written = True
-        if self._plan(new, self._set_aside(), in_background=False):
-            is_small = sum(map(policy.cost, new.flushed)) <= SMALL_INDEX_BYTES
-            if is_small or new.count > 2 * old.count:  # The write is most of the index.
-                self._work(in_background=False)
-            elif self._plan(new, self._set_aside(), in_background=True):
-                self._start(new.settings)
-        rows = new.bases[-1] - old.bases[-1]
-        self._merging_pace.wait(rows, partial(self._backlog, policy.backlog))
-        if new.graph:
-            self._linking_pace.wait(rows, partial(self._backlog, jobs.linking_backlog))
+        self._has_written, before = True, old.tables
+        for name, table in new.tables.items():
+            self._start_on(table, new, before.get(name, old).count)
+        for name, table in new.tables.items():
+            if rows := table.bases[-1] - before.get(name, old).bases[-1]:
+                self._merging_paces[name].wait(rows, partial(self._backlog, name, policy.backlog))
+            if rows and table.graph:
+                backlog = partial(self._backlog, name, jobs.linking_backlog)
+                self._linking_paces[name].wait(rows, backlog)
+
+    def _start_on(self, table: Snapshot, snapshot: Snapshot, old_count: int) -> None:
+        """Do the work that is due on one table, or leave it to a thread."""
+        name = table.settings.name
+        if self._plan(snapshot, self._set_aside(), in_background=False, only=name):
+            is_small = sum(map(policy.cost, table.flushed)) <= SMALL_INDEX_BYTES
+            if is_small or table.count > 2 * old_count:  # The write is most of the table.
+                self._work(in_background=False, only=name)
+            elif self._plan(snapshot, self._set_aside(), in_background=True, only=name):
+                self._start(table.settings)
 
     def _start(self, settings: Settings) -> None:
         # Numba compiles one thing at a time, so a later write could wait on a job, with the lock.
@@ -192,9 +211,11 @@ class Merger:
         if thread.ident is None:  # The system has no thread to give.
             self._work(in_background=False)
 
-    def _backlog(self, measure: Callable[[Snapshot, list[Part]], float]) -> float:
+    def _backlog(self, name: str, measure: Callable[[Snapshot, list[Part]], float]) -> float:
         with suppress(AnnidxError):
-            snapshot, aside = self._store.read(), self._set_aside()
+            snapshot, aside = self._store.read().tables.get(name), self._set_aside()
+            if snapshot is None:
+                return 0.0
             # Rows cannot join a graph that is set aside, so waiting for them would not help.
             if snapshot.graph and snapshot.graph.layers[0].identity in aside:
                 snapshot = replace(snapshot, graph=None)
@@ -203,16 +224,18 @@ class Merger:
             )
         return 0.0
 
-    def _claim_all(self, claims: Claims) -> Snapshot:
-        """Wait until no process is merging, then claim every segment.
+    def _claim_all(self, claims: Claims, table: Snapshot) -> Snapshot | None:
+        """Wait until no process is merging a table, then claim every segment. None if it is gone.
 
         The snapshot lacks only rows that came meanwhile. Only whoever has the first segment waits
         with claims in hand, so two such rebuilds never wait for each other.
         """
         mine: set[Hashable] = set()
-        first = {part.identity for part in self._store.read().flushed}
+        first = {part.identity for part in table.flushed}
         for attempt in count(1):
-            snapshot = self._store.read()
+            found = self._store.read().tables.get(table.settings.name)
+            if found is None or _role(snapshot := found) != _role(table):
+                return None
             others = [part for part in snapshot.flushed if part.identity not in mine]
             mine.update(part.identity for part in others if claims.take(part.identity))
             taken = [part for part in others if part.identity not in mine]
@@ -237,17 +260,28 @@ class Merger:
         return {key for key, failure in self._failed.items() if failure.retry_at > now}
 
     def _plan(
-        self, snapshot: Snapshot, excluded: set[Hashable], *, in_background: bool
+        self,
+        snapshot: Snapshot,
+        excluded: set[Hashable],
+        *,
+        in_background: bool,
+        only: str | None = None,
     ) -> Job | None:
+        """The next job on any table, or only on the one with this name."""
         running = list(self._jobs.values())
-        return jobs.next_job(snapshot, running, excluded, in_background=in_background)
+        for name, table in snapshot.tables.items():
+            if only in (None, name) and (
+                job := jobs.next_job(table, running, excluded, in_background=in_background)
+            ):
+                return job
+        return None
 
     def _work_in_background(self) -> None:
         with blas_limited(1):  # OpenBLAS can hang if a thread forks while its own are busy.
             self._work(in_background=True)
 
     @interruptible
-    def _work(self, *, in_background: bool) -> None:
+    def _work(self, *, in_background: bool, only: str | None = None) -> None:
         taken: set[Hashable] = set()
         while not self._is_stopped:
             job = None
@@ -255,13 +289,16 @@ class Merger:
                 with self._claiming() as claims:
                     with self._planning:
                         snapshot, excluded = self._store.read(), taken | self._set_aside()
-                        if not (job := self._plan(snapshot, excluded, in_background=in_background)):
+                        job = self._plan(snapshot, excluded, in_background=in_background, only=only)
+                        if not job:
                             return
                         self._jobs[claims] = job
                     if lost := [identity for identity in job.claims if not claims.take(identity)]:
                         taken.update(lost)
                     else:
-                        self._run(claims, job, snapshot, in_background=in_background)
+                        self._run(
+                            claims, job, snapshot.tables[job.table], in_background=in_background
+                        )
             except LockTimeoutError:
                 return  # The writer that has the lock will find the work still due.
             except Exception as error:
@@ -270,16 +307,19 @@ class Merger:
                     return
 
     def _run(self, claims: Claims, job: Job, planned: Snapshot, *, in_background: bool) -> None:
-        before, started = self._store.read(), monotonic()
-        current = {part.segment.version: part for part in before.flushed}
-        is_stale = job.files and graph_version(before) != graph_version(planned)
-        if is_stale or any(part.segment.version not in current for part in job.parts):
+        before, started = self._store.read().tables.get(job.table), monotonic()
+        current = {part.segment.version: part for part in before.flushed} if before else {}
+        if (
+            before is None
+            or (job.files and graph_version(before) != graph_version(planned))
+            or any(part.segment.version not in current for part in job.parts)
+        ):
             claims.close()
             self._sweep()
             return
         parts = [current[part.segment.version] for part in job.parts]
         after = job.run(before, parts, claims.write_arrays)
-        pace = self._merging_pace if job.is_merge else self._linking_pace
+        pace = (self._merging_paces if job.is_merge else self._linking_paces)[job.table]
         pace.record(policy.rows_of(parts), monotonic() - started)
         self._publish(claims, before, after, in_background=in_background)
 
@@ -310,11 +350,12 @@ class Merger:
                 # The claims end under the lock, so that this write sweeps what it has replaced.
                 timeout = _PUBLISHING_SECONDS if in_background else self._lock_timeout()
                 with store.write(timeout, lambda *_: claims.close()) as draft:
-                    merged = rebased(before, after, draft.snapshot)
+                    now = draft.snapshot.tables.get(before.settings.name)
+                    merged = now and rebased(before, after, now)
                     if merged is None or not claims.are_in(store.path):
                         claims.close()
                         return False
-                    draft.snapshot = merged
+                    draft.snapshot = draft.snapshot.with_table(merged)
                 return True
             except LockTimeoutError:
                 is_awaited = self._is_closed or not threading.main_thread().is_alive()
@@ -338,6 +379,14 @@ class Merger:
             recent = {key: earlier for key, earlier in self._failed.items() if key in kept}
             self._failed = recent | dict.fromkeys(blamed, failure)
             self._failures += 1
+
+
+def _role(table: Snapshot) -> tuple[str, bool]:
+    return table.settings.name, table.settings.holds_items
+
+
+def _flushed(snapshot: Snapshot) -> list[Part]:
+    return [part for table in snapshot.tables.values() for part in table.flushed]
 
 
 def _after_fork() -> None:

@@ -1,0 +1,141 @@
+"""The argument `vectors`: a column for each field, with None where an item has no vector."""
+
+from collections.abc import Callable, Iterable, Mapping, Sized
+from contextlib import AbstractContextManager
+from numbers import Number
+from typing import Any, Protocol
+
+import numpy as np
+
+from annidx.api.checks.vector_fields import check_count, check_name, in_field
+from annidx.api.checks.vectors import Vectors, is_sliceable
+from annidx.engine.field_types import DENSE
+from annidx.engine.settings import DEFAULT_FIELD, Settings
+from annidx.errors import InputError
+from annidx.payloads.frames import FrameRows
+from annidx.storage.arrays import Array
+
+
+class Reader(Protocol):
+    """Vectors of one type, as a user gives them."""
+
+    def __len__(self) -> int: ...
+
+    def settle(self, settings: Settings) -> Settings:
+        """The same settings, or new ones if these vectors decide some. Refuses a misfit."""
+
+    def piece_end(self, start: int, settings: Settings) -> int:
+        """Where to stop reading, so that a piece is of about `PIECE_BYTES`."""
+
+    def stored(self, start: int, stop: int, settings: Settings) -> Any:
+        """These rows as they are stored, or an error that names the first invalid one."""
+
+
+READERS: dict[str, Callable[..., Reader]] = {"dense": Vectors}
+
+
+def looks_like(given: object) -> str:
+    """The type of a field that has these vectors, and that the caller has not described."""
+    return DENSE.name
+
+
+class Column:
+    """One field's vectors for some items. Its errors number the rows as the caller does."""
+
+    def __init__(self, given: Any, field_type: str | None, name: str | None, or_one: bool) -> None:
+        """`name` is for errors, and None if the caller named no field."""
+        self._name, self.rows = name, None
+        """Which items have a vector, or None if all do."""
+        if (listed := _with_gaps(given)) is not None:
+            self.rows = np.flatnonzero([row is not None for row in listed])
+            given, or_one = [row for row in listed if row is not None], False
+        self.type = field_type or looks_like(given)
+        with self._explained():
+            self._reader = READERS[self.type](given, or_one=or_one)
+        self.items = len(self._reader if listed is None else listed)
+
+    def __len__(self) -> int:
+        """The number of vectors."""
+        return len(self._reader)
+
+    def settle(self, settings: Settings) -> Settings:
+        with self._explained():
+            return self._reader.settle(settings) if len(self) else settings
+
+    def piece_end(self, start: int, settings: Settings) -> int:
+        return self._reader.piece_end(start, settings)
+
+    def stored(self, start: int, stop: int, settings: Settings) -> Any:
+        with self._explained():
+            return self._reader.stored(start, stop, settings)
+
+    def _explained(self) -> AbstractContextManager[None]:
+        return in_field(self._name, None if self.rows is None else self.rows.__getitem__)
+
+
+def by_field(vectors: Any, known: Iterable[str] = ()) -> dict[str, Any]:
+    """Anything but a dict is the field "vector", or else the only one that is `known`."""
+    if not _names_fields(vectors):
+        names = list(known)
+        return {names[0] if len(names) == 1 else DEFAULT_FIELD: vectors}
+    check_count(len(vectors), "vectors")
+    return {check_name(name, "vectors"): column for name, column in vectors.items()}
+
+
+def read_columns(
+    vectors: Any, named: Mapping[str, Any], types: Mapping[str, str], *, or_one: bool
+) -> dict[str, Column]:
+    """For what `by_field` has made of `vectors`. In a dict, None leaves a column out."""
+    has_names = _names_fields(vectors)
+    columns = {
+        name: Column(given, types.get(name), name if has_names else None, or_one)
+        for name, given in named.items()
+        if given is not None or not has_names
+    }
+    first = next(iter(columns), "")
+    for name, column in columns.items():
+        if column.items != columns[first].items:
+            raise InputError(
+                f"the field {name!r} has {column.items} rows, "
+                f"but {first!r} has {columns[first].items}",
+                argument="vectors",
+                remedy="put None where an item has no vector",
+            )
+    return columns
+
+
+def count_items(columns: Mapping[str, Column], ids: object, payloads: object) -> int:
+    """Without any column, the ids or the payloads must tell."""
+    for column in columns.values():
+        return column.items
+    if hasattr(payloads, "columns"):
+        payloads = FrameRows(payloads)
+    for given in ids, payloads:
+        if isinstance(given, Sized) and getattr(given, "ndim", None) != 0:
+            return len(given)
+    problem = "vectors has no column, so ids or payloads must be a list that says how many items"
+    raise InputError(f"{problem} there are", argument="vectors")
+
+
+def _names_fields(vectors: object) -> bool:
+    """A dict whose keys are numbers is one sparse vector, and SciPy has a matrix that is a dict."""
+    if not isinstance(vectors, Mapping) or hasattr(vectors, "toarray"):
+        return False
+    return not isinstance(next(iter(vectors), ""), int | np.integer)
+
+
+def _with_gaps(given: Any) -> list[Any] | tuple[Any, ...] | Array | None:
+    """The rows, if None is among them."""
+    if hasattr(given, "__array__") and not (hasattr(given, "columns") or is_sliceable(given)):
+        try:
+            given = np.asarray(given)  # Such as a column of a data frame.
+        except (ValueError, TypeError, RuntimeError):
+            return None  # The reader says why.
+        if given.dtype != object or given.ndim != 1:
+            return None
+    elif not isinstance(given, list | tuple):
+        return None
+    first = next((row for row in given if row is not None), None)
+    if isinstance(first, Number | np.generic | str):  # It is one vector, which lacks a value.
+        return None
+    return given if any(row is None for row in given) else None

@@ -1,0 +1,30 @@
+"""`VectorField`: the settings of one of an item's vectors."""
+
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass
+
+from numpy.typing import DTypeLike
+
+
+@dataclass(frozen=True)
+class VectorField:
+    """How one vector field is stored and searched.
+
+    What is left out comes from the arguments of `build` or `create` where those suit the type, and
+    otherwise from the data.
+
+    Attributes:
+        type: "dense", "sparse" or "multi".
+        dim: The number of values in a vector or a token, or of a sparse field's columns.
+        metric: As in `build`, like the rest.
+    """
+
+    __module__ = "annidx"  # Pickles name it by its public home.
+
+    type: str = "dense"
+    _: KW_ONLY
+    dim: int | None = None
+    metric: str | None = None
+    kind: str | None = None
+    dtype: DTypeLike | None = None
+    options: Mapping[str, int] | None = None
