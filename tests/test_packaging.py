@@ -28,7 +28,9 @@ LAYERS = [
     {"search"},
     {"api", "index"},
     {"classify"},
-    {"files", "vector_stores"},
+    {"files", "protocol"},
+    {"client"},
+    {"vector_stores"},
     {"cli", "server", "sklearn", "langchain", "llamaindex", "ray", "__main__"},
 ]
 LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
@@ -38,6 +40,7 @@ SHARED = (
     "annidx.api.coordinates.",
     "annidx.api.copies.",
     "annidx.api.fields.",
+    "annidx.api.folders.",
     "annidx.api.lazy_reads.",
     "annidx.api.readiness.",
     "annidx.api.searching.",

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
 from typing import Any
 
 from annidx.errors import InputError
@@ -12,12 +13,18 @@ _NOT_THE_IDS = "; to choose items by their ids, use among or exclude"
 _TO_REACH_ALL = {"delete": "clear() does that", "update": "to do that, pass all the ids"}
 _ON_PURPOSE = "if the field may be absent, say so with $exists"
 
+unknown_fields_noted: ContextVar[list[tuple[str, str]] | None] = ContextVar("noted", default=None)
+"""While this holds a list, it gets each subject and field in place of a warning."""
+
 
 class UnknownFieldWarning(UserWarning):
     """An argument names a field that no payload has."""
 
 
 def warn_of_unknown(subject: str, fields: Iterable[str]) -> None:
+    if (noted := unknown_fields_noted.get()) is not None:
+        noted += ((subject, field) for field in fields)
+        return
     for field in fields:
         # Python shows a warning once for each line, so that must be the caller's and not ours.
         frame, level = inspect.currentframe(), 1

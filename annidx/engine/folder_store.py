@@ -23,7 +23,7 @@ from annidx.storage.permissions import Permissions, permissions_of
 from annidx.storage.segment_file import SegmentFile, write_segment_file
 
 # How long a folder that was replaced from outside can go unnoticed by reads.
-_TRUST_SECONDS = 0.05
+TRUST_SECONDS = 0.05
 # Opening replays the whole log.
 LONGEST_LOG = 256
 
@@ -84,7 +84,7 @@ class FolderStore(Store):
             state = self._state = self._load(None)
         elif state.watch.words[0] != state.position.counter:
             state = self._state = self._load(state)
-        self._trusted_until = now + _TRUST_SECONDS
+        self._trusted_until = now + TRUST_SECONDS
         return state
 
     def _load(self, known: _State | None) -> _State:

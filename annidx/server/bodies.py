@@ -54,6 +54,9 @@ ManyIds = Annotated[list[Id], Field(max_length=MAX_AMONG, fail_fast=True)]
 Name = Annotated[str, Field(max_length=MAX_NAME_LENGTH)]
 Names = Annotated[list[Name], Field(max_length=MAX_FIELDS, fail_fast=True)]
 Weights = Annotated[dict[Name, float], Field(max_length=MAX_FIELDS)]
+TextFields = Annotated[
+    Any, _either(Names, Weights, "Give a list of names, or an object of weights")
+]
 Count = Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)]
 
 
@@ -166,7 +169,7 @@ class Update(Filtered):
 
 
 class IndexText(Body):
-    fields: Annotated[Any, _either(Names, Weights, "Give a list of names, or an object of weights")]
+    fields: TextFields
     language: str | None = Field(None, description="Null for no stemming; if left out, it stays.")
 
 
@@ -191,6 +194,22 @@ class Upsert(Body):
 
 class Delete(Filtered):
     ids: Ids | None = None
+
+
+class Create(Body):
+    """The arguments of `annidx.create`."""
+
+    dim: Annotated[int, BeforeValidator(_whole)] | None = None
+    kind: Name | None = None
+    metric: Name | None = None
+    id_type: Literal["int", "str"] = "int"
+    dtype: Name | None = None
+    options: dict[Name, int] | None = None
+    metadata: Payload = None
+    overwrite: bool = False
+    exist_ok: bool = False
+    text_fields: TextFields | None = None
+    language: Name | None = None
 
 
 class Warned(TypedDict):
@@ -271,6 +290,14 @@ class FacetCounts(Warned):
 
 class Deleted(Warned):
     deleted: int
+
+
+class CollectionNames(TypedDict):
+    collections: list[str]
+
+
+class DeletedCollection(TypedDict):
+    deleted: str
 
 
 class Health(TypedDict):

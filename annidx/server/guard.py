@@ -1,49 +1,37 @@
-"""Who may talk to the server: the bearer of its token or, with none, local programs only."""
+"""Who may talk to the server: the bearers of its tokens or, with none, local programs only."""
 
-import ipaddress
 import re
 from collections.abc import Collection
 from functools import lru_cache
-from secrets import compare_digest
 
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from annidx.errors import InputError
+from annidx.protocol.access import is_loopback
+from annidx.server.tokens import EVERYTHING, Tokens
 
 Headers = dict[bytes, bytes]
 
-
-def check_token(token: object) -> None:
-    if token is not None and not (isinstance(token, str) and re.fullmatch("[!-~]+", token)):
-        raise InputError("the token must be one or more visible ASCII characters, without spaces")
-
-
-@lru_cache(maxsize=64)
-def is_loopback(host: str) -> bool:
-    """Judged by the name alone, since what DNS answers can change."""
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
+GRANT = "annidx.grant"
+"""The key of a request's scope under which the guard leaves what the request may do."""
 
 
 class Guard:
     """Middleware that answers unwelcome requests itself, before their bodies are read."""
 
-    def __init__(self, app: ASGIApp, token: str | None, allowed_hosts: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, tokens: Tokens | None, allowed_hosts: Collection[str]) -> None:
         self._app = app
-        self._token = token
+        self._tokens = tokens
         self._allowed_hosts = {host.lower() for host in allowed_hosts}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         refusal = None
         if scope["type"] == "http":
             headers = dict(scope["headers"])
-            if self._token is None:
-                refusal = self._refuse_web_pages(scope, headers)
+            if self._tokens is None:
+                refusal, scope[GRANT] = self._refuse_web_pages(scope, headers), EVERYTHING
             elif scope["path"].removeprefix(scope.get("root_path", "")) != "/health":
-                refusal = _refuse_strangers(headers, self._token)
+                refusal = _refuse_strangers(scope, headers, self._tokens)
         await (refusal or self._app)(scope, receive, send)
 
     def _refuse_web_pages(self, scope: Scope, headers: Headers) -> JSONResponse | None:
@@ -73,9 +61,10 @@ def _is_in_process(scope: Scope, host: str) -> bool:
     return host.isalpha() and server is not None and server[0] == host
 
 
-def _refuse_strangers(headers: Headers, token: str) -> JSONResponse | None:
+def _refuse_strangers(scope: Scope, headers: Headers, tokens: Tokens) -> JSONResponse | None:
     scheme, _, offered = headers.get(b"authorization", b"").partition(b" ")
-    if scheme.lower() == b"bearer" and compare_digest(offered.strip(), token.encode()):
+    if scheme.lower() == b"bearer" and (grant := tokens.grant_of(offered.strip())):
+        scope[GRANT] = grant
         return None
     reason = "send the server's token in the header 'Authorization: Bearer TOKEN'"
     return JSONResponse({"detail": reason}, 401, {"WWW-Authenticate": "Bearer"})

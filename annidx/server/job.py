@@ -1,14 +1,18 @@
 """One request, as the event loop and the thread that works on it share it."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from time import monotonic
 
 from fastapi import HTTPException
 
+import annidx
+from annidx.api.fields import unknown_fields_noted
 from annidx.errors import AnnidxError
 from annidx.server.memory import Claim, Memory
 from annidx.server.refusals import busy
+from annidx.server.sites import Target
 
 _FIRST_CLAIM = 256 << 10  # Most requests need no second.
 _TOO_LATE = "the request did not get its turn in time"
@@ -25,6 +29,9 @@ class Job:
 
     needed = _borrowed = 0
     _is_running = _is_writing = _is_withdrawn = _is_over = False
+    target: Target
+    index: annidx.Index
+    """The target's, while work that needs it runs."""
 
     def __init__(self, memory: Memory, deadline: float) -> None:
         self.body = bytearray()
@@ -32,6 +39,8 @@ class Job:
         self._all_memory = memory.total
         self.deadline = deadline
         """For the work to begin."""
+        self.unknown_fields: list[tuple[str, str]] = []
+        """What the index would have warned of. Python would log each, and remember it for good."""
         self._lock = threading.Lock()
 
     # On the thread
@@ -43,6 +52,8 @@ class Job:
                 return busy(_TOO_LATE)
             self._is_running = True
         self.needed = self._borrowed = size = 0
+        self.unknown_fields = []
+        noting = unknown_fields_noted.set(self.unknown_fields)
         try:
             self._claim()
             reply = work(self)
@@ -52,6 +63,8 @@ class Job:
             error.__context__ = error.__cause__ = None  # Frames would keep all that was parsed.
             return error.with_traceback(None)
         finally:
+            unknown_fields_noted.reset(noting)
+            vars(self).pop("index", None)  # A reply that is read slowly must not keep it open.
             self.for_work.shrink(size)
             with self._lock:
                 self._is_running = False
@@ -76,6 +89,14 @@ class Job:
         if size > self._borrowed:
             more, self._borrowed = size - self._borrowed, size
             self.keep(more)
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        """What the block keeps is free again when it ends."""
+        needed, borrowed, claimed = self.needed, self._borrowed, self.for_work.size
+        yield
+        self.needed, self._borrowed = needed, borrowed
+        self.for_work.shrink(claimed)
 
     def begin_write(self) -> None:
         """From here on the work is neither withdrawn nor done again."""

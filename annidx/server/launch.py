@@ -9,16 +9,19 @@ import sys
 import threading
 from contextlib import ExitStack
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, NamedTuple
 
 import uvicorn
 from starlette.types import ASGIApp
 
 import annidx
 from annidx.errors import InputError
+from annidx.protocol.access import is_loopback
 from annidx.server.app import worker_app
-from annidx.server.guard import check_token, is_loopback
+from annidx.server.collection_folder import CollectionFolder
 from annidx.server.monitoring import SHARED_FOLDER_VARIABLE
+from annidx.server.sites import Collections, OneIndex, Site
+from annidx.server.tokens import Tokens
 from annidx.storage import system
 
 # uvicorn starts each worker afresh, with nothing but a function's name and the environment.
@@ -41,6 +44,36 @@ _UVICORN: dict[str, Any] = {
 }
 
 
+class _Settings(NamedTuple):
+    """All that a worker needs, as JSON can hold it."""
+
+    path: str
+    token: str | None
+    tokens_file: str | None
+    collections: bool
+    writable: bool
+    resident: bool | None
+    workers: int
+
+    def read_tokens(self) -> Tokens | None:
+        is_open = self.token is None and self.tokens_file is None
+        return None if is_open else Tokens(self.token, self.tokens_file)
+
+    def application(self, undo: ExitStack) -> ASGIApp:
+        site: Site
+        if self.collections:
+            folder = CollectionFolder(
+                self.path, writable=self.writable, resident=self.resident, workers=self.workers
+            )
+            undo.callback(folder.close)
+            folder.prepare()
+            site = Collections(folder)
+        else:
+            index = annidx.open(self.path, writable=self.writable, resident=self.resident)
+            site = OneIndex(undo.enter_context(index), self.writable)
+        return worker_app(site, self.read_tokens(), self.workers)
+
+
 def serve(
     path: str | os.PathLike[str],
     *,
@@ -50,10 +83,27 @@ def serve(
     writable: bool = False,
     workers: int = 1,
     resident: bool | None = None,
+    collections: bool = False,
+    tokens: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Serve the index at `path` until interrupted. Any `host` but loopback needs a `token`."""
-    check_token(token)
-    if token is None and not is_loopback(host):
+    """Serve the index at `path` until interrupted. Any `host` but loopback needs a token.
+
+    With `collections`, serve each index in the folder at `path` under /collections/NAME. `token`
+    may then use them all, and the JSON file `tokens` says which collections other tokens may use.
+    """
+    if tokens is not None and not collections:
+        problem = "a file of tokens is for a server of collections"
+        raise InputError(problem, argument="tokens", remedy="one index takes one token")
+    settings = _Settings(
+        os.fspath(path),
+        token,
+        None if tokens is None else os.fspath(tokens),
+        collections,
+        writable,
+        resident,
+        workers,
+    )
+    if settings.read_tokens() is None and not is_loopback(host):
         raise InputError(
             f"refusing to listen on {host!r} without a token, since other machines could reach "
             "the index: set a token, or listen on 127.0.0.1"
@@ -65,18 +115,20 @@ def serve(
 
     # Without `workers`, uvicorn would go by WEB_CONCURRENCY.
     listening: dict[str, Any] = _UVICORN | {"host": host, "port": port, "workers": workers}
-    with annidx.open(path, writable=writable, resident=resident) as index, ExitStack() as undo:
+    with ExitStack() as undo:
         # With several workers this goes unused, but compiles the kernels once for all of them.
-        app = worker_app(index, token, writable, workers)
+        app = settings.application(undo)
         if workers == 1:
             undo.callback(gc.set_threshold, *gc.get_threshold())
             undo.callback(sys.setswitchinterval, sys.getswitchinterval())
             _tune_process()
             uvicorn.run(app, **listening)
             return
-    settings = json.dumps([os.fspath(path), token, writable, workers, resident])
     with TemporaryDirectory(prefix="annidx-metrics-") as metrics, ExitStack() as undo:
-        for name, value in (_SETTINGS_VARIABLE, settings), (SHARED_FOLDER_VARIABLE, metrics):
+        for name, value in (
+            (_SETTINGS_VARIABLE, json.dumps(settings)),
+            (SHARED_FOLDER_VARIABLE, metrics),
+        ):
             if name in os.environ:
                 undo.callback(os.environ.update, {name: os.environ[name]})
             undo.callback(os.environ.pop, name)
@@ -100,7 +152,4 @@ def _stop_with_parent() -> None:
 def _start_worker() -> ASGIApp:
     _tune_process()
     threading.Thread(target=_stop_with_parent, daemon=True).start()
-    path, token, writable, workers, resident = json.loads(os.environ[_SETTINGS_VARIABLE])
-    return worker_app(
-        annidx.open(path, writable=writable, resident=resident), token, writable, workers
-    )
+    return _Settings(*json.loads(os.environ[_SETTINGS_VARIABLE])).application(ExitStack())

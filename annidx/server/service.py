@@ -6,7 +6,6 @@ from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
-from fastapi import HTTPException
 from msgspec.json import encode as to_json
 
 import annidx
@@ -16,168 +15,180 @@ from annidx.server.job import Job
 from annidx.server.refusals import bad_field, blaming
 from annidx.server.replies import Replies, listed, warnings
 from annidx.server.route import OwnJob
+from annidx.server.sites import Target
 
 _COPIES_IN_A_WRITE = 5
 _PER_FACET, _PER_UPDATED_ITEM = 1000, 4000  # Bytes, for values and items of the usual sizes.
 _PER_HIGHLIGHTED = 100  # Bytes, if every other character is a span.
 
 
-class Service:
-    def __init__(self, index: annidx.Index, writable: bool) -> None:
-        self._index = index
-        self._writable = writable
+def search(body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
+    """The items nearest to one vector, or to a stored item."""
+    found = search_handlers.one(job.index, body, job, "vector" if body.id is None else "id")
+    return Replies(body, job).neighbors(found) | _warnings(body, job)
 
-    def search(self, body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
-        """The items nearest to one vector, or to a stored item."""
-        found = search_handlers.one(self._index, body, job, "vector" if body.id is None else "id")
-        return Replies(body, job).neighbors(found) | self._warnings(body)
 
-    def search_batch(self, body: bodies.BatchSearch, job: OwnJob) -> bodies.BatchNeighbors:
-        """The items nearest to each of several vectors or stored items, from one snapshot."""
-        slices, each = (
-            search_handlers.in_slices(self._index, body, job),
-            Replies(body, job).each_neighbors,
-        )
-        results = (one for found in slices for one in each(found))
-        with blaming("where"):
-            return {"results": results} | self._warnings(body)
+def search_batch(body: bodies.BatchSearch, job: OwnJob) -> bodies.BatchNeighbors:
+    """The items nearest to each of several vectors or stored items, from one snapshot."""
+    slices, each = (
+        search_handlers.in_slices(job.index, body, job),
+        Replies(body, job).each_neighbors,
+    )
+    results = (one for found in slices for one in each(found))
+    with blaming("where"):
+        return {"results": results} | _warnings(body, job)
 
-    def search_text(self, body: bodies.TextSearch, job: OwnJob) -> bodies.Ranking:
-        """The best items by BM25."""
-        found = search_handlers.one(self._index, body, job, "text")
-        return Replies(body, job).ranking(found) | self._warnings(body)
 
-    def search_hybrid(self, body: bodies.HybridSearch, job: OwnJob) -> bodies.FusedRanking:
-        """The vector search and the text search, fused."""
-        found = search_handlers.one(self._index, body, job, "vector")
-        parts = {"distances": listed(found.distances), "text_scores": listed(found.text_scores)}
-        return Replies(body, job).ranking(found) | parts | self._warnings(body)
+def search_text(body: bodies.TextSearch, job: OwnJob) -> bodies.Ranking:
+    """The best items by BM25."""
+    found = search_handlers.one(job.index, body, job, "text")
+    return Replies(body, job).ranking(found) | _warnings(body, job)
 
-    def analyze(self, body: bodies.Analyze, job: OwnJob) -> bodies.Terms:
-        """The terms that the index makes of a text, in order."""
-        job.keep(search_handlers.text_bytes(body.text))
-        with blaming("text"):
-            return {"terms": self._index.analyze(body.text)}
 
-    def highlight(self, body: bodies.Highlight, job: OwnJob) -> bodies.Spans:
-        """The spans of a text that a query matches, in order."""
-        job.keep(search_handlers.text_bytes(body.query) + _PER_HIGHLIGHTED * len(body.text))
-        with blaming("text"):
-            return {"spans": listed(np.array(self._index.highlight(body.text, body.query)))}
+def search_hybrid(body: bodies.HybridSearch, job: OwnJob) -> bodies.FusedRanking:
+    """The vector search and the text search, fused."""
+    found = search_handlers.one(job.index, body, job, "vector")
+    parts = {"distances": listed(found.distances), "text_scores": listed(found.text_scores)}
+    return Replies(body, job).ranking(found) | parts | _warnings(body, job)
 
-    def text_statistics(self, body: bodies.TextCount, job: OwnJob) -> bodies.TextCounts:
-        """What BM25 counts for a query, in the items that match."""
-        job.keep(search_handlers.text_bytes(body.text))
-        with blaming("where"):
-            counts = self._index.text_statistics(body.text, where=body.where)
-        return vars(counts) | self._warnings(body)
 
-    def search_pairs(self, body: bodies.PairSearch, job: OwnJob) -> bodies.Pairs:
-        """Every two items within the radius, among at most 10,000 that match."""
-        pairs = search_handlers.pairs(self._index, body, job)._asdict()
-        return {name: listed(array) for name, array in pairs.items()} | self._warnings(body)
+def analyze(body: bodies.Analyze, job: OwnJob) -> bodies.Terms:
+    """The terms that the index makes of a text, in order."""
+    job.keep(search_handlers.text_bytes(body.text))
+    with blaming("text"):
+        return {"terms": job.index.analyze(body.text)}
 
-    def count(self, body: bodies.Filtered, job: OwnJob) -> bodies.Counted:
-        """How many items match."""
-        with blaming("where"):
-            return {"count": self._index.count(body.where)} | self._warnings(body)
 
-    def page(self, body: bodies.Page, job: OwnJob) -> bodies.Listing:
-        """The first matches in order of `order_by` and then of id, after the id `after`."""
-        job.keep(body.limit * search_handlers.item_bytes(self._index))
-        with blaming("after"):
-            items = Unread.page(self._index, body.where, body.limit, body.after, body.order_by)
-        ordered = [] if body.order_by is None else [body.order_by.removeprefix("-")]
-        warned = warnings(self._index, body.where, order_by=ordered)
-        return Replies(body, job).items(items, body.with_vectors) | warned
+def highlight(body: bodies.Highlight, job: OwnJob) -> bodies.Spans:
+    """The spans of a text that a query matches, in order."""
+    job.keep(search_handlers.text_bytes(body.query) + _PER_HIGHLIGHTED * len(body.text))
+    with blaming("text"):
+        return {"spans": listed(np.array(job.index.highlight(body.text, body.query)))}
 
-    def facets(self, body: bodies.Facets, job: OwnJob) -> bodies.FacetCounts:
-        """A field's most frequent values among the matches, and how many items have each."""
-        job.keep(_PER_FACET * body.limit)
-        with blaming("field"):
-            found = self._index.facets(body.field, body.where, limit=body.limit)
-        reply: Any = {"values": ([value] for value, _ in found), "counts": [n for _, n in found]}
-        return reply | warnings(self._index, body.where, field=[body.field])
 
-    def get(self, body: bodies.Get, job: OwnJob) -> bodies.StoredItems:
-        """Stored items, in the order asked."""
-        with blaming("ids"):
-            items = Unread.get(self._index, body.ids, body.missing)
-        return Replies(body, job).items(items, with_vectors=True)
+def text_statistics(body: bodies.TextCount, job: OwnJob) -> bodies.TextCounts:
+    """What BM25 counts for a query, in the items that match."""
+    job.keep(search_handlers.text_bytes(body.text))
+    with blaming("where"):
+        counts = job.index.text_statistics(body.text, where=body.where)
+    return vars(counts) | _warnings(body, job)
 
-    def upsert(self, body: bodies.Upsert, job: OwnJob) -> bodies.Upserted:
-        """Add items or replace them whole, all or none."""
-        with self._writing(job, "vectors"):
-            ids = self._index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
-        return {"ids": listed(ids)}
 
-    def update(self, body: bodies.Update, job: OwnJob) -> bodies.Updated:
-        """Set top-level keys on payloads, or replace them, by `ids` or by `where`: all or none."""
-        with self._writing(job, "payloads", lambda: _claim_for_update(self._index, body, job)):
-            warned = self._warnings(body)
-            count = self._index.update(
-                body.ids, body.payloads, where=body.where, replace=body.replace
-            )
-        return warned | ({"updated": count} if body.ids is None else {"ids": body.ids})
+def search_pairs(body: bodies.PairSearch, job: OwnJob) -> bodies.Pairs:
+    """Every two items within the radius, among at most 10,000 that match."""
+    pairs = search_handlers.pairs(job.index, body, job)._asdict()
+    return {name: listed(array) for name, array in pairs.items()} | _warnings(body, job)
 
-    def delete(self, body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
-        """Delete by `ids` or by `where`. Absent ids are ignored."""
-        with self._writing(job, "ids" if body.where is None else "where"):
-            warned = self._warnings(body)  # Afterwards, no item may have the field.
-            return warned | {"deleted": self._index.delete(body.ids, where=body.where)}
 
-    def index_text(self, body: bodies.IndexText, job: OwnJob) -> dict[str, Any]:
-        """Set the payload fields that text search looks in. Answers as /info does."""
-        language = body.language if "language" in body.model_fields_set else ...
-        with self._rebuilding(job, "language"):
-            self._index.index_text(body.fields, language)
-        return self.info() | warnings(self._index, None, fields=list(body.fields))
+def count(body: bodies.Filtered, job: OwnJob) -> bodies.Counted:
+    """How many items match."""
+    with blaming("where"):
+        return {"count": job.index.count(body.where)} | _warnings(body, job)
 
-    def calibrate(self, body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
-        """Calibrate `recall` on a sample of queries. Null goes back to the stored vectors."""
-        with self._rebuilding(job, "queries"):
-            self._index.calibrate(body.queries)
-        return self.info()
 
-    def compact(self, body: bodies.Compact, job: OwnJob) -> dict[str, Any]:
-        """Merge the segments, and perhaps turn the index into another kind."""
-        with self._rebuilding(job, "kind"):
-            self._index.compact(kind=body.kind)
-        return self.info()
+def page(body: bodies.Page, job: OwnJob) -> bodies.Listing:
+    """The first matches in order of `order_by` and then of id, after the id `after`."""
+    job.keep(body.limit * search_handlers.item_bytes(job.index))
+    with blaming("after"):
+        items = Unread.page(job.index, body.where, body.limit, body.after, body.order_by)
+    ordered = [] if body.order_by is None else [body.order_by.removeprefix("-")]
+    warned = warnings(job.index, body.where, order_by=ordered)
+    return Replies(body, job).items(items, body.with_vectors) | warned
 
-    def info(self) -> dict[str, Any]:
-        """The index's size and settings, and whether this server accepts writes."""
-        info = self._index.info()
-        del info["path"]  # The layout of the server's disk is not for clients to see.
-        info["merge_error"] = info["merge_error"] and info["merge_error"].partition(":")[0]
-        return {**info, "writable": self._writable}
 
-    def health(self) -> bodies.Health:
-        """Answers if the index can be read."""
-        len(self._index)
-        return {"status": "ok"}
+def facets(body: bodies.Facets, job: OwnJob) -> bodies.FacetCounts:
+    """A field's most frequent values among the matches, and how many items have each."""
+    job.keep(_PER_FACET * body.limit)
+    with blaming("field"):
+        found = job.index.facets(body.field, body.where, limit=body.limit)
+    reply: Any = {"values": ([value] for value, _ in found), "counts": [n for _, n in found]}
+    return reply | warnings(job.index, body.where, field=[body.field])
 
-    @contextmanager
-    def _writing(
-        self, job: Job, field: str, prepare: Callable[[], None] = lambda: None
-    ) -> Iterator[None]:
-        """Waits for the lock, and then goes on only if the write is still wanted."""
-        if not self._writable:
-            raise HTTPException(403, "this server is read-only; start it as writable to allow this")
-        with blaming(field), self._index.transaction():
-            prepare()
-            job.begin_write()
-            yield
 
-    def _rebuilding(self, job: Job, field: str) -> AbstractContextManager[None]:
-        with self._writing(job, field):
-            return blaming(field)  # Outside the transaction, so that other writes go on.
+def get(body: bodies.Get, job: OwnJob) -> bodies.StoredItems:
+    """Stored items, in the order asked."""
+    with blaming("ids"):
+        items = Unread.get(job.index, body.ids, body.missing)
+    return Replies(body, job).items(items, with_vectors=True)
 
-    def _warnings(self, body: bodies.Filtered) -> Any:
-        where, group_by = body.where, vars(body).get("group_by")
-        if group_by is not None:
-            return warnings(self._index, where, group_by=[group_by])
-        return warnings(self._index, where) if where else {}
+
+def upsert(body: bodies.Upsert, job: OwnJob) -> bodies.Upserted:
+    """Add items or replace them whole, all or none."""
+    with _writing(job, "vectors"):
+        ids = job.index.upsert(body.vectors, ids=body.ids, payloads=body.payloads)
+    return {"ids": listed(ids)}
+
+
+def update(body: bodies.Update, job: OwnJob) -> bodies.Updated:
+    """Set top-level keys on payloads, or replace them, by `ids` or by `where`: all or none."""
+    with _writing(job, "payloads", lambda: _claim_for_update(job.index, body, job)):
+        warned = _warnings(body, job)
+        count = job.index.update(body.ids, body.payloads, where=body.where, replace=body.replace)
+    return warned | ({"updated": count} if body.ids is None else {"ids": body.ids})
+
+
+def delete(body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
+    """Delete by `ids` or by `where`. Absent ids are ignored."""
+    with _writing(job, "ids" if body.where is None else "where"):
+        warned = _warnings(body, job)  # Afterwards, no item may have the field.
+        return warned | {"deleted": job.index.delete(body.ids, where=body.where)}
+
+
+def index_text(body: bodies.IndexText, job: OwnJob) -> dict[str, Any]:
+    """Set the payload fields that text search looks in. Answers as /info does."""
+    language = body.language if "language" in body.model_fields_set else ...
+    with _rebuilding(job, "language"):
+        job.index.index_text(body.fields, language)
+    return info(job.index, job.target) | warnings(job.index, None, fields=list(body.fields))
+
+
+def calibrate(body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
+    """Calibrate `recall` on a sample of queries. Null goes back to the stored vectors."""
+    with _rebuilding(job, "queries"):
+        job.index.calibrate(body.queries)
+    return info(job.index, job.target)
+
+
+def compact(body: bodies.Compact, job: OwnJob) -> dict[str, Any]:
+    """Merge the segments, and perhaps turn the index into another kind."""
+    with _rebuilding(job, "kind"):
+        job.index.compact(kind=body.kind)
+    return info(job.index, job.target)
+
+
+def info(index: annidx.Index, target: Target) -> dict[str, Any]:
+    """The index's size and settings, and whether this server accepts writes."""
+    facts = index.info()
+    del facts["path"]  # The layout of the server's disk is not for clients to see.
+    facts["merge_error"] = facts["merge_error"] and facts["merge_error"].partition(":")[0]
+    return {**facts, "writable": target.is_writable}
+
+
+def health(index: annidx.Index, target: Target) -> bodies.Health:
+    """Answers if the index can be read."""
+    len(index)
+    return {"status": "ok"}
+
+
+@contextmanager
+def _writing(job: Job, field: str, prepare: Callable[[], None] = lambda: None) -> Iterator[None]:
+    """Waits for the lock, and then goes on only if the write is still wanted."""
+    with blaming(field), job.index.transaction():
+        prepare()
+        job.begin_write()
+        yield
+
+
+def _rebuilding(job: Job, field: str) -> AbstractContextManager[None]:
+    with _writing(job, field):
+        return blaming(field)  # Outside the transaction, so that other writes go on.
+
+
+def _warnings(body: bodies.Filtered, job: Job) -> Any:
+    where, group_by = body.where, vars(body).get("group_by")
+    if group_by is not None:
+        return warnings(job.index, where, group_by=[group_by])
+    return warnings(job.index, where) if where else {}
 
 
 def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:

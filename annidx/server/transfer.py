@@ -13,6 +13,7 @@ from annidx.server.bodies import MAX_BODY_BYTES
 from annidx.server.job import Encoded, Job
 from annidx.server.refusals import fault, too_large
 
+JSON = b"application/json"
 STALL_SECONDS = 30.0
 SLOWEST_RATE = 32 << 10
 """Bytes a second."""
@@ -43,16 +44,22 @@ class _Pace:
         self._left = min(self._left + size / SLOWEST_RATE, STALL_SECONDS)
 
 
-async def read_body(scope: Scope, receive: Receive, job: Job) -> None:
+async def read_body(scope: Scope, receive: Receive, job: Job, media_type: bytes = JSON) -> None:
     """Into `job.body`. The time to send it and to parse it is added to the job's deadline."""
     headers = dict(scope["headers"])
     length = headers.get(b"content-length", b"")
     declared = int(length) if length.isdigit() else 0
     if declared > MAX_BODY_BYTES:
         raise too_large(MAX_BODY_BYTES, "bytes")
-    # A web page can send the other types without asking the server first.
-    if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
-        raise HTTPException(415, "send JSON, with the header 'Content-Type: application/json'")
+    # A web page can send the other types without asking the server first, but only by POST.
+    if scope.get("method") in ("PUT", "DELETE") and not (
+        declared or b"transfer-encoding" in headers
+    ):
+        job.body += b"{}"
+    elif headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != media_type:
+        what = "JSON" if media_type == JSON else "what annidx.connect of the server's version does"
+        wanted = f"send {what}, with the header 'Content-Type: {media_type.decode()}'"
+        raise HTTPException(415, wanted)
     if scope["query_string"]:
         raise HTTPException(422, [fault([], "options go in the body, and not in the URL")])
     if declared > _UNCLAIMED_BYTES:
@@ -81,9 +88,9 @@ async def read_body(scope: Scope, receive: Receive, job: Job) -> None:
     job.deadline += pace.waited + len(job.body) / _SLOWEST_PARSING
 
 
-async def send_reply(send: Send, reply: Encoded, job: Job) -> None:
+async def send_reply(send: Send, reply: Encoded, job: Job, media_type: bytes) -> None:
     """A piece at a time, since the server would copy it all. A client that lags gets no more."""
-    headers = [(b"content-length", b"%d" % len(reply)), (b"content-type", b"application/json")]
+    headers = [(b"content-length", b"%d" % len(reply)), (b"content-type", media_type)]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     if len(reply) <= PIECE_BYTES:
         await send({"type": "http.response.body", "body": bytes(reply)})

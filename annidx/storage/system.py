@@ -12,6 +12,7 @@ Windows, as Microsoft documents it:
 import atexit
 import ctypes
 import errno
+import math
 import mmap
 import os
 import platform
@@ -75,6 +76,9 @@ if sys.platform == "win32":
             handle = win32file.CreateFileW(str(path), win32file.GENERIC_READ, shares, None, how, 0)
         return msvcrt.open_osfhandle(handle.Detach(), os.O_RDONLY | os.O_NOINHERIT)
 
+    def address_space() -> float:
+        return math.inf
+
     def folder_lock(folder: Path) -> tuple[Path, int]:
         return folder / WRITER, os.O_RDONLY | os.O_CREAT
 
@@ -137,6 +141,7 @@ if sys.platform == "win32":
 
 else:
     import fcntl
+    import resource
 
     STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
 
@@ -186,6 +191,11 @@ else:
     def open_file(path: Path | str, flags: int, mode: int = 0o666) -> int:
         """A descriptor, which no child process inherits."""
         return os.open(path, flags, mode)
+
+    def address_space() -> float:
+        """The bytes that this process may map or allocate, as `ulimit -v` sets them."""
+        limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+        return math.inf if limit == resource.RLIM_INFINITY else limit
 
     def folder_lock(folder: Path) -> tuple[Path, int]:
         """What the one writer of a folder locks, and the flags to open it with."""

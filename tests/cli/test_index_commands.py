@@ -408,10 +408,15 @@ def test_serve_passes_its_options_on(run, monkeypatch):
     run("serve a")
     monkeypatch.setenv("ANNIDX_TOKEN", "secret")
     run("serve a --port 9 --writable --workers 2")
+    run("serve . --collections --tokens t.json --no-resident")
+    usual = {"host": "127.0.0.1", "port": 8000, "token": "secret", "writable": False, "workers": 1}
+    usual |= {"resident": None, "collections": False, "tokens": None}
     assert calls == [
-        {"host": "127.0.0.1", "port": 8000, "token": None, "writable": False, "workers": 1},
-        {"host": "127.0.0.1", "port": 9, "token": "secret", "writable": True, "workers": 2},
+        usual | {"token": None},
+        usual | {"port": 9, "writable": True, "workers": 2},
+        usual | {"collections": True, "tokens": Path("t.json"), "resident": False},
     ]
+    assert "--tokens needs --collections" in run("serve a --tokens t.json", status=1).err
 
 
 def test_a_filter_on_a_field_that_no_item_has_is_pointed_out(run):

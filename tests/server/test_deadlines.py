@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 import annidx
-from annidx.server import app, create_app, transfer
+from annidx.server import create_app, routing, transfer
 from annidx.server.job import Job
 from annidx.server.memory import pools_within
 from tests.server.test_guards import UPSERT, in_process
@@ -74,7 +74,7 @@ async def assert_unchanged(client):
 
 async def test_the_waits_of_writes_do_not_add_up(index, monkeypatch):
     """All are answered while the first of each lane still waits for the lock."""
-    monkeypatch.setattr(app, "_LEAST_PATIENCE", 0.05)
+    monkeypatch.setattr(routing, "_LEAST_PATIENCE", 0.05)
     monkeypatch.setattr(annidx.Index, "lock_timeout", 0.05)
     hasty = in_process(create_app(index, writable=True))
     with locked(index):

@@ -8,8 +8,9 @@ import pytest
 from fastapi.testclient import TestClient
 
 import annidx
-from annidx.server import app, bodies, create_app, memory, replies, search_handlers
+from annidx.server import app, bodies, create_app, memory, replies, routing, search_handlers
 from annidx.server.memory import Claim, Memory, Pool
+from annidx.server.sites import OneIndex
 from tests.server.test_guards import in_process
 from tests.server.test_routes import fields_named, post
 
@@ -30,7 +31,7 @@ def pools(monkeypatch):
     """Those of the next application. They must all be free again in the end."""
     work = Pool(small_up_to=4 * MB, for_small=8 * MB, for_large=20 * MB)
     pools = Memory(Pool(small_up_to=MB // 4, for_small=MB, for_large=2 * MB), work)
-    monkeypatch.setattr(app, "pools_within", lambda _: pools)
+    monkeypatch.setattr(routing, "pools_within", lambda _: pools)
     yield pools
     assert (pools.bodies.free, work.free) == ([MB, 2 * MB], [8 * MB, 20 * MB])
 
@@ -114,7 +115,7 @@ def test_a_large_request_waits_for_room_while_small_ones_pass(wordy, pools, pool
     assert asyncio.run(crowded()) == (200, 200)
 
 
-@pytest.mark.parametrize("limit", [(app, "WAIT_SECONDS", 0.05), (memory, "MAX_WAITING", 0)])
+@pytest.mark.parametrize("limit", [(routing, "WAIT_SECONDS", 0.05), (memory, "MAX_WAITING", 0)])
 def test_waiting_has_limits(wordy, pools, monkeypatch, limit):
     monkeypatch.setattr(*limit)
     others = Claim(pools.work)
@@ -161,11 +162,11 @@ def test_an_update_may_write_only_so_much_again(wordy, monkeypatch):
 
 
 def test_pools_and_threads_follow_a_containers_limits(index, monkeypatch):
-    lanes, json_route = [], app.json_route
-    monkeypatch.setattr(app, "json_route", lambda lane: lanes.append(lane) or json_route(lane))
-    monkeypatch.setattr(app, "usable_cpus", lambda: 4)
-    monkeypatch.setattr(app, "usable_memory", lambda: memory.FULL_SIZE / 2)
-    client = TestClient(app.worker_app(index, None, False, workers=2))
+    lanes, json_route = [], routing.json_route
+    monkeypatch.setattr(routing, "json_route", lambda lane: lanes.append(lane) or json_route(lane))
+    monkeypatch.setattr(routing, "usable_cpus", lambda: 4)
+    monkeypatch.setattr(routing, "usable_memory", lambda: memory.FULL_SIZE / 2)
+    client = TestClient(app.worker_app(OneIndex(index, False), None, workers=2))
     assert (lanes[0].memory.work.free, lanes[0].threads._max_workers) == ([24 * MB, 96 * MB], 6)
     reply = client.post("/items/count", json={"where": {"n": {"$in": [0] * 3_000_000}}})
     assert (reply.status_code, "too little memory" in reply.text) == (413, True)

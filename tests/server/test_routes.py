@@ -1,7 +1,6 @@
 import json
 import shutil
 import time
-from functools import partial
 
 import numpy as np
 import pytest
@@ -15,6 +14,8 @@ from schemathesis import checks
 import annidx
 from annidx.server import bodies, create_app, search_handlers
 from annidx.server.app import worker_app
+from annidx.server.sites import OneIndex
+from annidx.server.tokens import Tokens
 from tests.stores import needs_posix
 
 JSON = {"Content-Type": "application/json"}
@@ -182,7 +183,11 @@ def test_batches_and_replies_have_limits(client, monkeypatch):
     assert fields_named(search(2, radius=5)) == {"radius"}
 
 
-@pytest.mark.parametrize("make", [create_app, partial(worker_app, workers=1)])
+def of_a_worker(index, token, writable):
+    return worker_app(OneIndex(index, writable), Tokens(token))
+
+
+@pytest.mark.parametrize("make", [create_app, of_a_worker])
 def test_refusals_and_failures_answer_in_json(index, monkeypatch, make):
     application = make(index, token="t", writable=False)
     assert TestClient(application).post("/search", json={"id": 1}).status_code == 401

@@ -18,7 +18,7 @@ def build(path, count=5, dim=4, **more):
 
 @pytest.fixture
 def untrusting(monkeypatch):
-    monkeypatch.setattr(folder_store, "_TRUST_SECONDS", 0)
+    monkeypatch.setattr(folder_store, "TRUST_SECONDS", 0)
 
 
 def test_a_path_that_is_no_index_is_left_alone(tmp_path):

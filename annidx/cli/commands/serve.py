@@ -3,17 +3,28 @@
 import os
 import signal
 import threading
+from pathlib import Path
 from types import FrameType
+from typing import Annotated
+
+from typer import Argument
 
 from annidx.cli import options
 from annidx.cli.commands import common
 from annidx.cli.options import flag
+from annidx.errors import InputError
 
 _CLOSING_SECONDS = 3
 
 
 def serve(
-    path: options.IndexPath,
+    path: Annotated[
+        Path, Argument(metavar="INDEX", help="The folder of an index, or of collections.")
+    ],
+    collections: bool = flag(
+        "Serve each index in the folder, under /collections/NAME.", "--collections", default=False
+    ),
+    tokens: Path | None = flag("Which collections each token may use, as JSON.", metavar="FILE"),
     host: str = flag("Any address but loopback needs a token.", default="127.0.0.1"),
     port: int = flag("The port to listen on.", default=8000, min=0, max=65535),
     token: str | None = flag("Answer only requests with this bearer token.", envvar="ANNIDX_TOKEN"),
@@ -27,10 +38,14 @@ def serve(
     Examples:
       annidx serve towns.annidx
       ANNIDX_TOKEN=... annidx serve towns.annidx --writable --workers 4
+      annidx serve tenants --collections --tokens tokens.json --writable
     """
     from annidx.server import serve as listen
 
-    common.open_index(path).close()
+    if not collections:
+        if tokens:
+            raise InputError("--tokens needs --collections; one index takes one --token")
+        common.open_index(path).close()
     _bound_closing()
     listen(
         path,
@@ -40,6 +55,8 @@ def serve(
         writable=writable,
         workers=workers,
         resident=resident,
+        collections=collections,
+        tokens=tokens,
     )
 
 
