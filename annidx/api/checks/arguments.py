@@ -121,7 +121,7 @@ def _check_dtype(dtype: Any, metric: Metric, field_type: FieldType) -> np.dtype[
     allowed = _DTYPES_UNDER.get(metric.code, field_type.dtypes)
     try:
         name = np.dtype(dtype).name
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, SyntaxError):  # NumPy evaluates some strings.
         name = brief(dtype)
     if name not in allowed:
         place = f"under {metric.name}" if field_type is DENSE else f"in a {field_type.name} field"
