@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from annidx.api.checks.columns import read_queries
 from annidx.api.checks.ids import is_one_id
 from annidx.api.checks.selection import (
     check_excluded,
@@ -17,7 +18,6 @@ from annidx.api.checks.selection import (
 )
 from annidx.api.checks.texts import check_statistics, check_texts
 from annidx.api.checks.vector_fields import in_field, searched, table_of
-from annidx.api.checks.vectors import check_queries
 from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError, concerning
 from annidx.kernels.metrics import IP
@@ -38,7 +38,7 @@ from annidx.storage.arrays import Array
 def answer(snapshot: Snapshot, request: Request) -> Any:
     """A `Result` or a `Ranking`, or a list of them."""
     if request.max_distance is not None or request.diversity is not None:
-        metric = searched(snapshot, request.using).settings.metric
+        metric = searched(snapshot, request.using).settings.ranking_metric
         return refined(request, partial(answer, snapshot), metric.name)
     if request.group_by is not None:
         warn_of_fields(snapshot, "group_by", [request.group_by])
@@ -49,7 +49,7 @@ def answer(snapshot: Snapshot, request: Request) -> Any:
     if request.radius is not None:
         return _within(snapshot, plan, request)
     if request.text is None and request.ids is None:
-        queries = check_queries(request.q, snapshot.settings)
+        queries = read_queries(request.q, snapshot.settings)
         k, eps, recall = request.k, request.eps, request.recall
         if not request.passes_over_items:
             return _nearest(snapshot, plan, queries, k, eps, recall, request.threads)
@@ -65,7 +65,7 @@ def nearest(
     """The answer to a request with no other option."""
     if snapshot.fields or using is not None:
         snapshot = searched(snapshot, using)
-    queries = check_queries(q, snapshot.settings)
+    queries = read_queries(q, snapshot.settings)
     plan = snapshot.whole_plan or check_plan(snapshot, None, None)
     if queries.ndim == 1:
         return nearest_to_one(snapshot, plan, queries, k, eps, recall)
@@ -83,6 +83,9 @@ def count_within(snapshot: Snapshot, request: Request) -> Any:
 def pairs(snapshot: Snapshot, request: Request) -> Pairs:
     snapshot = searched(snapshot, request.using)
     _check_radius(snapshot, request)
+    if not snapshot.settings.field_type.is_symmetric:
+        problem = "MaxSim is not symmetric, so a pair has no one distance"
+        raise InputError(problem, argument="using", remedy="call neighbors for each item")
     plan = check_plan(snapshot, request.where, None)
     with _counting(plan.size, request.progress) as bar:
         return pairs_within(
@@ -136,8 +139,9 @@ class _Queries:
         self._snapshot, self._threads = snapshot, request.threads
         self.own_rows: Array | None = None
         if request.ids is None:
-            given = check_queries(request.q, snapshot.settings)
-            self.single, vectors = given.ndim == 1, np.atleast_2d(given)
+            given = read_queries(request.q, snapshot.settings)
+            self.single = given.ndim == 1
+            vectors = given[None] if self.single else given
             self.count, self.vectors_of = len(vectors), vectors.__getitem__
         else:
             self.single = is_one_id(request.ids)
@@ -221,7 +225,7 @@ def _within(snapshot: Snapshot, plan: SearchPlan, request: Request) -> Any:
 
 
 def _check_radius(snapshot: Snapshot, request: Request) -> None:
-    if request.radius < 0 and (metric := snapshot.settings.metric).code != IP:
+    if request.radius < 0 and (metric := snapshot.settings.ranking_metric).code != IP:
         problem = f"radius must not be negative under {metric.name}, but is {request.radius:g}"
         raise InputError(problem, argument="radius")
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from annidx.api.checks.arguments import check_settings
+from annidx.api.checks.columns import looks_like
 from annidx.api.checks.vectors import Vectors
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
@@ -49,6 +50,8 @@ def diagnose(vectors: ArrayLike, *, metric: str = "l2") -> Diagnosis:
         vectors: Whatever `build` takes. Every row is checked, and up to 65,536 are measured.
         metric: The metric that they will be searched under.
     """
+    if (field_type := looks_like(vectors)) != "dense":
+        raise InputError(f"diagnose takes dense vectors, not {field_type} ones", argument="vectors")
     given = Vectors(vectors)
     if not len(given):
         raise InputError("vectors is empty, so there is nothing to diagnose")

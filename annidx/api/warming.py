@@ -43,6 +43,7 @@ def _warm_field(index: Index, name: str, writes: bool) -> None:
         copy_context().run(_search_unnoticed, index, name)
         _survey_masks(table)
     if field.type != "dense":
+        _exercise_ragged(field.type, str(field.dtype or "float32"), index.id_type is str)
         return
     dim = field.dim or {"haversine": 2}.get(str(field.metric), _MOST_DIM)
     if locality.is_ever_ordered(dim):
@@ -116,3 +117,14 @@ def _exercise(
         if kind == "graph":  # Rows join it, and then dead nodes leave it.
             scratch.upsert(vectors[: rows // 5], ids=ids[: rows // 5])
             scratch._merger.settle()
+
+
+@cache
+def _exercise_ragged(field_type: str, dtype: str, has_text_ids: bool) -> None:
+    """Search a scratch index, and its write buffer. Their kernels serve every metric."""
+    row = {0: 1.0} if field_type == "sparse" else [[1.0]]
+    ids: list[Any] = ["a", "b", "c"] if has_text_ids else [0, 1, 2]
+    with build([row] * 2, dtype=dtype, ids=ids[:2]) as scratch:
+        scratch.compact()
+        scratch.add([row], ids=ids[2:])
+        _search(scratch)

@@ -20,7 +20,11 @@ from annidx.kinds.registry import find_kind
 from annidx.storage.arrays import Array, Arrays
 
 # Named rather than imported, so that a process loads only the types that it uses.
-FIELD_TYPES = {"dense": "annidx.engine.field_types:DENSE"}
+FIELD_TYPES = {
+    "dense": "annidx.engine.field_types:DENSE",
+    "sparse": "annidx.engine.ragged_types:SPARSE",
+    "multi": "annidx.engine.ragged_types:MULTI",
+}
 
 
 class FieldType(ABC):
@@ -37,6 +41,8 @@ class FieldType(ABC):
     most_dim: ClassVar[int] = MAX_DIM
     is_ragged: ClassVar[bool] = True
     """Whether its rows differ in size."""
+    is_symmetric: ClassVar[bool] = True
+    """Whether the distance between two rows is the same whichever of them is the query."""
 
     @abstractmethod
     def plain_kind(self) -> type[Kind]:

@@ -3,6 +3,11 @@
 MAX_DIM = 65_536
 MAX_MAGNITUDE = 1e150
 """Sums of MAX_DIM squares of such values still fit a float64."""
+MAX_SPARSE_DIM, MAX_NONZEROS = 1 << 32, 1 << 20
+MAX_TOKENS, MAX_TOKEN_VALUES = 1 << 14, 1 << 24
+"""In one multi-vector. So many products of the largest values still fit a float64."""
+MIN_DIRECTED = 1e-150
+"""Under cosine, the length of the shortest sparse vector or token, whose square fits a float64."""
 MAX_ID_BYTES = 4096
 MAX_INT_ID = 2**63 - 1
 MAX_RESULT_ITEMS = 200_000_000

@@ -8,7 +8,7 @@ import numpy as np
 
 from annidx.engine.field_types import DENSE, FieldType
 from annidx.jit.decorators import Array
-from annidx.kernels.metrics import Metric
+from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.contract import Kind
 
 DEFAULT_FIELD = "vector"
@@ -65,6 +65,11 @@ class Settings:
 
     def options_of(self, kind: type[Kind]) -> dict[str, int]:
         return {name: value for name, value in self.options.items() if name in kind.options}
+
+    @property
+    def ranking_metric(self) -> Metric:
+        """That whose rules its distances follow. MaxSim's are scores negated, even under cosine."""
+        return self.metric if self.field_type.is_symmetric else METRICS["ip"]
 
     @property
     def row_bytes(self) -> int:

@@ -20,6 +20,12 @@ BUILT_IN = {
     "graph": "annidx.kinds.graph.kind:Graph",
     "ring": "annidx.kinds.ring.kind:Ring",
 }
+# Each of these is the only kind of its type of field.
+_NOT_DENSE = {
+    "inverted": "annidx.kinds.sparse.kind:Inverted",
+    "tokens": "annidx.kinds.multi.kind:CodedTokens",
+}
+_OWN = BUILT_IN | _NOT_DENSE
 _ENTRY_POINTS = "annidx.kinds"
 _PACKAGE = "annidx"
 _registered: dict[str, type[Kind]] = {}
@@ -53,7 +59,7 @@ def _check(kind: object) -> None:
         raise InputError(f"{title} must define {' and '.join(sorted(kind.__abstractmethods__))}")
     if not (isinstance(name, str) and re.fullmatch(r"\w[\w.-]*", name)):
         raise InputError(f"{title}.name must be made of letters, digits and _.-, not {name!r}")
-    if name == "auto" or name in BUILT_IN:
+    if name == "auto" or name in _OWN:
         raise InputError(f"the kind name {name!r} is taken by annidx itself")
     if not (metrics and isinstance(metrics, set | frozenset) and metrics <= METRICS.keys()):
         raise InputError(
@@ -87,12 +93,13 @@ def _load_entry_point(name: str) -> type[Kind] | None:
 
 
 def _look_up(name: str) -> type[Kind] | None:
-    if name in BUILT_IN:
-        return resolve_name(BUILT_IN[name])
+    if name in _OWN:
+        return resolve_name(_OWN[name])
     return _registered.get(name) or _load_entry_point(name)
 
 
 def kind_names() -> list[str]:
+    """Those for dense rows."""
     offered = sorted(entry_points(group=_ENTRY_POINTS).names)
     return list(dict.fromkeys([*BUILT_IN, *_registered, *offered]))
 
@@ -110,7 +117,7 @@ def provider(kind: type[Kind]) -> str:
 
     That is a package to install or, for a kind registered by hand, "module:Class".
     """
-    if kind.name in BUILT_IN:
+    if kind.name in _OWN:
         return _PACKAGE
     for entry in entry_points(group=_ENTRY_POINTS, name=kind.name):
         if entry.dist and entry.module.partition(".")[0] == kind.__module__.partition(".")[0]:

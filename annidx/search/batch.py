@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -139,10 +139,13 @@ class Batch:
         count: bool = False,
     ) -> _Found:
         m, metric, dim = self._count, self._snapshot.settings.metric, self._snapshot.settings.dim
-        found = _Found.empty(m, k)
+        found, is_ragged = _Found.empty(m, k), self._snapshot.settings.field_type.is_ragged
 
         def prepared(some: slice) -> Array:
-            return to_prepared(self._fetch(some), metric, some.start)
+            given: Any = self._fetch(some)
+            if is_ragged:  # These were checked as they were read.
+                return given.prepared(metric.code)
+            return to_prepared(given, metric, some.start)
 
         def search(queries: Array, into: _Found) -> None:
             tally = new_collector(len(queries), 0, radius, count=count).tally
@@ -150,7 +153,8 @@ class Batch:
             self._plan.run(queries, best, eps, recall)
             if tally[:, DAMAGED].any():
                 self._snapshot.explain_shortfall()
-            finish(metric.code, best, eps if recall is None else math.inf, into.proved)
+            ranking = self._snapshot.settings.ranking_metric.code
+            finish(ranking, best, eps if recall is None else math.inf, into.proved)
             into.counts[:] = tally[:, FOUND]
 
         def search_in_place(some: slice) -> None:
@@ -166,7 +170,7 @@ class Batch:
             self._plan.batch_size, max(_FEWEST_PER_SLICE, _VALUES_PER_SLICE // (dim or 1))
         )
         threads = min(self._threads, 1 + m * (dim or 0) // _VALUES_PER_THREAD)
-        if not locality.is_worth_ordering(m, dim or 0, self._plan.size):
+        if is_ragged or not locality.is_worth_ordering(m, dim or 0, self._plan.size):
             in_slices(search_in_place, m, longest, threads)
             return found
         longest = min(longest, 1 + _ITEMS_PER_ORDERED_SLICE // (k + 1))

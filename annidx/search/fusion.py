@@ -47,7 +47,7 @@ def hybrid(
     queries: list[_Query] = []
     while True:
         answers = [answer(side.changed(k=depth)) for side in sides]
-        single = not isinstance(answers[0], list) and answers[0].ids.ndim == 1
+        single = all(not isinstance(found, list) and found.ids.ndim == 1 for found in answers)
         by_side = _by_query_alike(answers, request)
         queries = queries or [
             _Query(
@@ -82,10 +82,11 @@ def _sides(request: Request) -> list[Request]:
 def _by_query_alike(answers: list[Any], request: Request) -> list[list[Any]]:
     """Each search's answer to each query, unless they had different numbers of queries."""
     by_side = list(map(by_query, answers))
-    if (
-        len({(own[:1] == [found], len(own)) for found, own in zip(answers, by_side, strict=True)})
-        > 1
-    ):
+    # A sparse matrix of one row is one query, but passes for a batch beside other batches.
+    is_either = [hasattr(q, "tocsr") and q.ndim == 2 for q in request.queries.values()] + [False]
+    each = zip(answers, by_side, is_either, strict=False)
+    are_single = {own[:1] == [found] for found, own, either in each if not either}
+    if len(are_single) > 1 or len(set(map(len, by_side))) > 1:
         if request.others is None:
             problem = "give one vector and one text, or a 2-D q and a list with a text for each row"
             raise InputError(problem, argument="text")

@@ -95,7 +95,8 @@ class Request:
     def query_at(self, at: int) -> Self:
         """For one query of a batch, by vector or by text alone."""
         if self.text is None:
-            return self.changed(q=self.q[at : at + 1])
+            batch = self.q.tocsr() if hasattr(self.q, "tocsr") else self.q  # Some cannot be sliced.
+            return self.changed(q=batch[at : at + 1])
         return self.changed(text=self.text[at])
 
     @property

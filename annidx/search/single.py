@@ -3,6 +3,7 @@ kernel, so this path reuses its working arrays and makes as few calls as it can.
 
 from functools import partial
 from math import inf
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import DAMAGED, FOUND, Collector, finish_one, new_collector
 from annidx.kernels.distances import to_sphere
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE
+from annidx.kinds.ragged.rows import OneRow
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
 
@@ -61,7 +63,7 @@ def _finish(metric: int, distances: Array, rows: Array, tally: Array, eps: float
 def nearest_to_one(
     snapshot: Snapshot,
     plan: SearchPlan,
-    query: Array,
+    query: Any,
     k: int,
     eps: float,
     recall: float | None,
@@ -72,12 +74,17 @@ def nearest_to_one(
     if k > plan.size:
         k = plan.size
     # Taking it out of the dict keeps it from other threads, and drops it after a failure.
-    space = spare.pop(k, None) or _Workspace(metric, len(query), k)
-    space.query[...] = query
-    if metric != HAMMING and not _prepare(metric, space.given, space.prepared):
-        refuse_query(query, snapshot.settings.metric, None)
+    prepared: Any
+    if type(query) is OneRow:
+        space = spare.pop(k, None) or _Workspace(metric, 0, k)
+        prepared, metric = query.rows.prepared(metric), snapshot.settings.ranking_metric.code
+    else:
+        space = spare.pop(k, None) or _Workspace(metric, len(query), k)
+        space.query[...], prepared = query, space.prepared
+        if metric != HAMMING and not _prepare(metric, space.given, prepared):
+            refuse_query(query, snapshot.settings.metric, None)
     best = space.best
-    plan.run(space.prepared, best, eps, recall)
+    plan.run(prepared, best, eps, recall)
     proved = _finish(metric, best.distances, best.rows, best.tally, eps if recall is None else inf)
     if proved < 0.0:
         if recall is not None:

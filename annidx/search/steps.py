@@ -1,7 +1,7 @@
 """The eligible rows of one segment, as a mask for its kind or a list to scan."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from annidx.jit.fallback import interpreted
 from annidx.kernels.checksums import Guard
 from annidx.kernels.collector import DISCARDED, Collector
 from annidx.kernels.scan import ALL_ROWS, scan_rows
+from annidx.kinds.ragged.kind import RaggedKind
 from annidx.storage.arrays import Array
 
 # When a filter leaves no more than this share of a segment, its index is slower than a scan.
@@ -30,7 +31,8 @@ class RowScan:
 
     def __init__(self, segment: Segment, count: int) -> None:
         self._segment = segment
-        self.batch_size = 1 + _VALUES_PER_SCAN // (1 + count * (segment.vectors.shape[1] + 8))
+        width = segment.vectors.size // max(1, len(segment))
+        self.batch_size = 1 + _VALUES_PER_SCAN // (1 + count * (width + 8))
 
     @property
     def searcher(self) -> "RowScan":
@@ -43,7 +45,11 @@ class RowScan:
         return self._segment.guard
 
     def search(self, queries: Array, best: Collector, rows: Array, eps: float) -> None:
-        scan_rows(self._segment.metric.code, self._segment.vectors, rows, queries, best)
+        segment = self._segment
+        if segment.settings.field_type.is_ragged:
+            cast(RaggedKind, segment.searcher).search_rows(queries, best, rows)
+        else:
+            scan_rows(segment.metric.code, segment.vectors, rows, queries, best)
 
     def search_probably(
         self, queries: Array, best: Collector, rows: Array, recall: float

@@ -5,7 +5,6 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
 
 import annidx
 from annidx import InputError
@@ -21,7 +20,7 @@ BAD_BUILDS = {
     "vectors is empty": {"vectors": np.empty((0, 3))},
     "each vector is empty": {"vectors": [[], []]},
     r"shape \(2,\)": {"vectors": [1, 2]},
-    r"shape \(1, 2, 2\)": {"vectors": np.array([TWO])},
+    r"shape \(1, 1, 2, 2\)": {"vectors": np.array([[TWO]])},
     "not NoneType": {"vectors": None},
     "not str": {"vectors": "vectors.npy"},
     "row 1 .* holds '3'": {"vectors": [[1, 2], ["3", 4]]},
@@ -29,7 +28,6 @@ BAD_BUILDS = {
     "row 0 .* no real number": {"vectors": np.array(TWO, complex)},
     "row 1 .* holds <NA>": {"vectors": pd.DataFrame({"a": pd.array([1, None]), "b": [1, 2]})},
     "row 1 holds NaN": {"vectors": np.ma.masked_equal(TWO, 4)},
-    "toarray": {"vectors": sparse.csr_array(TWO)},
     "does not fit a float64": {"vectors": [[10**400]]},
     "row 1 holds a value beyond": {"vectors": [[1.0], [-1e151]]},
     "row 0 .* too large for the index's float32": {"vectors": [[1e39]], "dtype": "float32"},

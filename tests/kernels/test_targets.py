@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
 TESTS = [
     "tests/kernels/test_nibbles.py",
     "tests/kernels/test_tables.py",
+    "tests/kernels/test_byte_products.py",
     "tests/kernels/test_simd.py",
     "tests/kernels/test_distances.py",
     "tests/kernels/test_halves.py::test_every_half_widens_exactly",
@@ -33,7 +34,7 @@ REPORT = (
         ("generic", "portable", TESTS),
         ("haswell", "avx2", TESTS),
         # The rest of the suite runs as the host's AVX-512, which can differ only in these.
-        ("skylake-avx512", "avx512bw", TESTS[:2]),
+        ("skylake-avx512", "avx512bw", TESTS[:3]),
     ],
     ids=["portable", "avx2", "avx512"],
 )

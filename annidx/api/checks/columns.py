@@ -7,8 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from annidx.api.checks.sparse import SparseVectors, is_sparse
+from annidx.api.checks.tokens import TokenVectors, is_multi
 from annidx.api.checks.vector_fields import check_count, check_name, in_field
-from annidx.api.checks.vectors import Vectors, is_sliceable
+from annidx.api.checks.vectors import Vectors, check_queries, is_sliceable
 from annidx.engine.field_types import DENSE
 from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.errors import InputError
@@ -31,12 +33,24 @@ class Reader(Protocol):
         """These rows as they are stored, or an error that names the first invalid one."""
 
 
-READERS: dict[str, Callable[..., Reader]] = {"dense": Vectors}
+READERS: dict[str, Callable[..., Reader]] = {
+    "dense": Vectors,
+    "sparse": SparseVectors,
+    "multi": TokenVectors,
+}
 
 
 def looks_like(given: object) -> str:
     """The type of a field that has these vectors, and that the caller has not described."""
-    return DENSE.name
+    return "sparse" if is_sparse(given) else "multi" if is_multi(given) else DENSE.name
+
+
+def read_queries(given: object, settings: Settings) -> Any:
+    """One query or a batch, with an `ndim` of 1 or 2 as for dense ones."""
+    if settings.field_type is DENSE:
+        return check_queries(given, settings)
+    reader = SparseVectors if settings.field_type.name == "sparse" else TokenVectors
+    return reader.queries(given, settings)
 
 
 class Column:

@@ -21,6 +21,9 @@ def with_sample(settings: Settings, given: Any, name: str) -> Settings:
     """The settings with a bounded sample of these queries, or with none."""
     if given is None:
         return replace(settings, sample_queries=None)
+    if settings.field_type.is_ragged:
+        problem = f"a {settings.field_type.name} field judges each query alone, and takes no sample"
+        raise InputError(problem, argument=name)
     chosen = None
     if is_sliceable(given) and len(given.shape) == 2 and math.prod(given.shape) > _MOST_CHECKED:
         # Reading them all could take hours, so only those that are kept are checked.

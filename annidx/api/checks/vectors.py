@@ -26,7 +26,7 @@ class Vectors:
     @concerning("vectors")
     def __init__(self, given: Any, *, or_one: bool = False) -> None:
         self._columns = _column_names(given)
-        self._source = given if is_sliceable(given) else _numbers(given, "vectors")
+        self._source = given if is_sliceable(given) else as_numbers(given, "vectors")
         if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
             self._source, self._columns = np.asarray(self._source)[None], _row_labels(given)
         self._shape = tuple(self._source.shape)
@@ -83,7 +83,7 @@ def check_queries(given: Any, settings: Settings) -> Array:
         if type(given) is np.ndarray and given.dtype.kind in _NUMERIC:
             queries, columns = given, None
         else:
-            queries, columns = _numbers(given, "queries"), _column_names(given)
+            queries, columns = as_numbers(given, "queries"), _column_names(given)
             if queries.ndim == 1:
                 columns = _row_labels(given)
             if _is_reversed(columns, settings):
@@ -137,7 +137,7 @@ def _check_fit(dim: int, columns: list[str] | None, settings: Settings, subject:
         raise InputError(f"{subject} has {dim} values, but {owner} has dimension {settings.dim}")
 
 
-def _numbers(given: Any, name: str) -> Array:
+def as_numbers(given: Any, name: str) -> Array:
     if hasattr(given, "toarray"):
         raise InputError(
             f"{name} must be dense", remedy="convert a sparse matrix with its toarray()"

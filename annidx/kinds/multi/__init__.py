@@ -1,0 +1,1 @@
+"""Rows of several tokens each, and the kind `tokens`, which searches them by MaxSim."""
