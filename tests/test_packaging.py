@@ -44,6 +44,7 @@ SHARED = (
     "annidx.api.lazy_reads.",
     "annidx.api.readiness.",
     "annidx.api.searching.",
+    "annidx.api.sparse_rows.",
     "annidx.api.transactions.",
     "annidx.kernels.blas.",
     "annidx.kernels.metrics.",

@@ -200,11 +200,28 @@ def test_bad_parameters_are_refused_by_name(params, named):
         ours.KNeighborsClassifier(**params).fit(X, y).predict(Q)
 
 
-def test_sparse_rows_stay_sparse():
-    rows = sparse.random_array((4000, 20_000), density=0.002, format="csr", rng=0)
-    we, they = (model.fit(rows) for model in both("NearestNeighbors", metric="cosine"))
-    assert_array_equal(we.kneighbors(rows[:50])[1], they.kneighbors(rows[:50])[1])
-    assert (we.engine_, we._fit_X.nnz) == ("scikit-learn", rows.nnz)
+@pytest.mark.parametrize("metric", ["cosine", "euclidean", "manhattan"])
+def test_sparse_rows_stay_sparse(metric):
+    rows = sparse.random_array((300, 2000), density=0.02, format="lil", rng=0)
+    rows[[3, 7]] = 0
+    rows = rows.tocsr()
+    we, they = (model.fit(rows) for model in both("NearestNeighbors", metric=metric))
+    for queries in None, rows[:20], rows[[5]], rows[:9].toarray():
+        assert_allclose(we.kneighbors(queries)[0], they.kneighbors(queries)[0], atol=1e-7)
+    radius = 1.0001 * np.median(they.kneighbors(rows[10:20])[0][:, -1])
+    found = (model.radius_neighbors_graph(rows[10:20], radius).toarray() for model in (we, they))
+    assert_array_equal(*found)
+    assert we.engine_ == ("scikit-learn" if metric == "manhattan" else "annidx")
+    assert we._fit_X.nnz == rows.nnz
+
+
+def test_sparse_rows_of_any_width_with_repeats_and_huge_values():
+    rows = sparse.csr_array(([1.0, 2.0, 4.0], [5, 5, 2**31], [0, 2, 3]), (2, 2**31 + 1))
+    we = ours.NearestNeighbors(n_neighbors=1, metric="sqeuclidean").fit(rows)
+    assert (we.kneighbors()[0].tolist(), we.engine_) == ([[25.0], [25.0]], "annidx")
+    we = ours.NearestNeighbors(n_neighbors=1, metric="cosine").fit(sparse.eye_array(3))
+    assert we.kneighbors(sparse.csr_array([[0, 1e151, 0]]))[1].tolist() == [[1]]
+    assert we.engine_ == "scikit-learn"
 
 
 def test_sparse_rows_that_scikit_learn_would_refuse():

@@ -6,6 +6,7 @@ chooses each prototype's closest misclassified row; Hart (1968) visits them in r
 """
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,7 +81,8 @@ class _Prototypes:
     def __init__(self, vectors: Array, codes: Array, metric: str, threads: int | None) -> None:
         self.vectors, self.codes, self.metric, self.threads = vectors, codes, metric, threads
         # Every row is a query, which repays a tree long before "auto" would build one.
-        self.kind = annidx.diagnose(vectors, metric=metric).kind
+        is_dense = isinstance(vectors, np.ndarray)
+        self.kind = annidx.diagnose(vectors, metric=metric).kind if is_dense else "auto"
         self.kept = np.zeros(len(codes), bool)
         self.friend, self.enemy = np.full((2, len(codes)), np.inf)
         self.enemy_row = np.zeros(len(codes), np.int64)
@@ -135,9 +137,18 @@ def _class_centres(vectors: Array, codes: Array) -> Array:
     """Each class's member nearest its mean. Any member would do, so every metric uses l2 here."""
     centres = []
     for members in np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1]):
-        offsets = vectors[members] - vectors[members].mean(axis=0, dtype=np.float64)
-        centres.append(members[np.einsum("ij,ij->i", offsets, offsets).argmin()])
+        centres.append(members[_remoteness(vectors[members]).argmin()])
     return np.array(centres)
+
+
+def _remoteness(rows: Any) -> Array:
+    """Each row's squared distance from their mean, but for a constant."""
+    if isinstance(rows, np.ndarray):
+        offsets = rows - rows.mean(axis=0, dtype=np.float64)
+        return np.einsum("ij,ij->i", offsets, offsets)
+    columns = np.unique(rows.columns, return_inverse=True)[1]
+    mean = np.bincount(columns, rows.values) / len(rows)
+    return rows.squares() - 2 * rows.sums(rows.values * mean[columns])
 
 
 def _closest_to_each_enemy(prototypes: _Prototypes, wrong: Array) -> Array:
@@ -153,7 +164,7 @@ def _sweep(random: np.random.Generator, prototypes: _Prototypes, wrong: Array) -
     chosen = np.zeros_like(prototypes.kept)
     neighbors = prototypes.neighbors(visited)
     for row in visited:
-        nearer = neighbors.within(prototypes.vectors[row, None], prototypes.enemy[row], 1).rows
+        nearer = neighbors.within(prototypes.vectors[row : row + 1], prototypes.enemy[row], 1).rows
         nearer = nearer[chosen[nearer]]
         chosen[row] = len(nearer) == 0 or prototypes.codes[nearer[0]] != prototypes.codes[row]
     return np.flatnonzero(chosen)

@@ -25,13 +25,14 @@ class Classifier:
         return self
 
     def __sklearn_tags__(self) -> Any:
-        from sklearn.utils import ClassifierTags, Tags, TargetTags
+        from sklearn.utils import ClassifierTags, InputTags, Tags, TargetTags
 
         # Input is validated, but not by scikit-learn's rules: a bare row counts as a table of one.
         return Tags(
             estimator_type="classifier",
             target_tags=TargetTags(required=True),
             classifier_tags=ClassifierTags(),
+            input_tags=InputTags(sparse=not self.get_params().get("scale")),
             no_validation=True,
         )
 

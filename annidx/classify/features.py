@@ -1,5 +1,6 @@
 """From a caller's table to the vectors that are searched: checking, column names and scaling."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -28,11 +29,14 @@ class Features:
     offset: list[float] | None = None
     divisor: list[float] | None = None
     longitude_first: bool = False
+    is_sparse: bool = False
 
     @classmethod
     def learn(cls, table: ArrayLike, scale: str | None, metric: str) -> tuple[Self, Array]:
         """The features of a training table, and its vectors."""
         check_scale(scale, metric)
+        if _looks_sparse(table):
+            return cls._learn_sparse(table, scale)
         rows = _read(table)
         if rows.ndim != 2 or rows.size == 0:
             wanted = "X must be a table with a row for each example"
@@ -48,9 +52,37 @@ class Features:
             raise InputError.at_row(cause, directed.argmin(), effect, argument="scale")
         return features, vectors
 
+    @classmethod
+    def _learn_sparse(cls, table: object, scale: str | None) -> tuple[Self, Any]:
+        if scale:
+            problem = f"scale={scale!r} shifts each column, so sparse rows would become dense"
+            remedy = "scale them first, as with MaxAbsScaler"
+            raise InputError(problem, argument="scale", remedy=remedy)
+        with concerning("X"):
+            rows = _sparse_rows().read_sparse(table)
+        if not len(rows):
+            raise InputError("X must have a row for each example, but has none", argument="X")
+        return cls(rows.dim, None, is_sparse=True), rows
+
     @concerning("X")
     def vectors(self, table: ArrayLike) -> Array:
-        """The vectors of a later table. A bare row counts as a table of one."""
+        """The vectors of a later table, which are sparse if those of the training table were.
+
+        A bare row counts as a table of one.
+        """
+        if not _looks_sparse(table):
+            rows = self._dense_vectors(table)
+            return _sparse_rows().from_dense(rows) if self.is_sparse else rows
+        given = _sparse_rows().read_sparse(table)
+        if hasattr(table, "shape") or not self.is_sparse:  # Dicts have no width.
+            self._check_width(given.dim)
+        return given if self.is_sparse else self._scaled(_sparse_rows().to_dense(given))
+
+    def _check_width(self, width: int) -> None:
+        if width != self.dim:
+            raise InputError(f"a row has {width} columns, but the model learnt {self.dim}")
+
+    def _dense_vectors(self, table: ArrayLike) -> Array:
         rows, columns = _read(table), _column_names(table)
         if rows.ndim == 1 and hasattr(table, "keys"):  # One row of a frame has its names too.
             names = list(map(str, table.keys()))
@@ -61,8 +93,7 @@ class Features:
             rows = rows[None] if rows.size else rows.reshape(0, self.dim)
         if rows.ndim != 2:
             raise InputError(f"expected a table of rows, but the shape is {rows.shape}")
-        if rows.shape[1] != self.dim:
-            raise InputError(f"a row has {rows.shape[1]} columns, but the model learnt {self.dim}")
+        self._check_width(rows.shape[1])
         _check_finite(rows, self.columns)
         return self._scaled(rows)
 
@@ -71,6 +102,19 @@ class Features:
             return rows[:, ::-1] if self.longitude_first else rows
         shifted = np.subtract(rows, self.offset, dtype=np.float64)
         return np.divide(shifted, self.divisor, out=shifted)
+
+
+def _looks_sparse(table: Any) -> bool:
+    """Whether it is a SciPy matrix, or has dicts of column number to value."""
+    first = table[0] if isinstance(table, list | tuple) and table else table
+    is_dict = isinstance(first, Mapping) and isinstance(next(iter(first), 0), int | np.integer)
+    return is_dict or hasattr(first, "tocsr")
+
+
+def _sparse_rows() -> Any:
+    from annidx.api import sparse_rows  # Here, because it imports Numba.
+
+    return sparse_rows
 
 
 def _learn_scaling(rows: Array, scale: str, table: object) -> tuple[list[float], list[float]]:
@@ -121,8 +165,6 @@ def _column_names(table: object) -> list[str] | None:
 
 @concerning("X")
 def _read(table: ArrayLike) -> Array:
-    if hasattr(table, "toarray"):
-        raise InputError("a sparse matrix is not supported; pass its .toarray()")
     if np.ma.is_masked(table):
         table = np.ma.asarray(table, np.float64).filled(np.nan)
     try:

@@ -31,7 +31,11 @@ class Found(NamedTuple):
 
 
 class Neighbors:
-    """Rows with ascending whole-number ids. Their index is built when it first pays."""
+    """Rows with ascending whole-number ids. Their index is built when it first pays.
+
+    Sparse rows, as `annidx.api.sparse_rows` gives them, can stand for any matrix here. Their index
+    is built at once.
+    """
 
     _vectors: Array | None
     """Held only until the index is built."""
@@ -88,7 +92,9 @@ class Neighbors:
     def vectors(self, ids: Array) -> Array:
         """The stored rows with these ids."""
         if (vectors := self._vectors) is None:
-            return self.build().get(ids).vectors
+            from annidx.api.copies import stored_rows  # Here, because it imports Numba.
+
+            return stored_rows(self.build(), ids)
         return vectors if ids is self.ids else vectors[np.searchsorted(self.ids, ids)]
 
     def scan_seconds(self, queries: int, k: int, threads: int | None) -> float:

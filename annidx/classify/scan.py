@@ -43,8 +43,10 @@ class Hits(NamedTuple):
     rows: Array
 
 
-def can_scan(vectors: Array, metric: str) -> bool:
+def can_scan(vectors: object, metric: str) -> bool:
     """Whether the vectors are plainly valid. An index serves the rest, or names their fault."""
+    if not isinstance(vectors, np.ndarray):  # They are sparse.
+        return False
     if metric == "hamming" or not vectors.size or vectors.shape[1] > _MOST_DIM:
         return False
     if not -_LARGEST <= float(vectors.min()) <= float(vectors.max()) <= _LARGEST:

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.neighbors import VALID_METRICS, NearestNeighbors
 
 from annidx.api.coordinates import has_longitude_first
@@ -54,27 +55,27 @@ class Engine:
         self, queries: Array | None, k: int, eps: float, recall: float | None, threads: int | None
     ) -> tuple[Array, Array]:
         """None stands for the training rows, each left out of its own answer."""
-        queries = None if queries is None else queries[:, :: self._axes]
+        queries = None if queries is None else self._oriented(queries)
         options: dict[str, Any] = {"eps": eps, "recall": recall, "threads": threads}
         if not (neighbors := self._choose(queries, k, threads)):
             distances, ids = self._theirs.set_params(n_jobs=threads).kneighbors(queries, k)
         elif queries is None:
             distances, ids = neighbors.nearest_others(neighbors.ids, k, **options)
         else:
-            distances, ids = neighbors.nearest(queries, k, **options)
+            distances, ids = neighbors.nearest(self._points(queries), k, **options)
         return distances**2 if self._is_squared else distances, ids
 
     def within(
         self, queries: Array | None, radius: Any, threads: int | None
     ) -> tuple[Array, Array]:
         """Two arrays of arrays. Only scikit-learn's trees take a radius for each query."""
-        queries = None if queries is None else queries[:, :: self._axes]
+        queries = None if queries is None else self._oriented(queries)
         reach = np.sqrt(radius) if self._is_squared else radius
         if np.ndim(radius) or not (neighbors := self._choose(queries, 1, threads)):
             self.name, theirs = "scikit-learn", self._theirs.set_params(n_jobs=threads)
             distances, ids = theirs.radius_neighbors(queries, reach, sort_results=True)
         else:
-            points = neighbors.vectors(neighbors.ids) if queries is None else queries
+            points = neighbors.vectors(neighbors.ids) if queries is None else self._points(queries)
             hits = neighbors.within(points, float(reach), threads)
             if queries is None:
                 hits = Hits(*(part[hits.queries != hits.rows] for part in hits))
@@ -84,6 +85,14 @@ class Engine:
                 for part in (hits.distances, hits.rows)
             )
         return distances**2 if self._is_squared else distances, ids
+
+    def _oriented(self, queries: Any) -> Any:
+        """In the form of the training rows."""
+        return (queries.toarray() if sparse.issparse(queries) else queries)[:, :: self._axes]
+
+    def _points(self, queries: Any) -> Any:
+        """Oriented queries as annidx's side takes them."""
+        return queries
 
     def _choose(self, queries: Array | None, k: int, threads: int | None) -> Neighbors | None:
         """annidx's side, unless scikit-learn should run this call."""

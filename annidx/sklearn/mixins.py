@@ -17,10 +17,15 @@ from annidx.classify.features import Array
 from annidx.classify.settings import check_accuracy, check_between
 from annidx.errors import InputError
 from annidx.sklearn.engine import METRICS, Engine
+from annidx.sklearn.sparse_engine import SPARSE_METRICS, SparseEngine
 
 _Class = TypeVar("_Class", bound=type)
 _MINKOWSKI = {1: "manhattan", 2: "euclidean", math.inf: "chebyshev"}
-_DENSE_ONLY = "chebyshev", "infinity", "sqeuclidean"  # scikit-learn refuses sparse rows for these.
+_DENSE_ONLY = "chebyshev", "infinity"  # Neither annidx nor scikit-learn has these for sparse rows.
+_SYNONYMS = {
+    "infinity": "chebyshev",
+    "sqeuclidean": "euclidean",
+}  # Which "brute" takes for any rows.
 _MOST_DENSE_VALUES = 1 << 28
 
 
@@ -47,18 +52,25 @@ class Search:
         fit, metric = super()._fit, self._served_metric()  # type: ignore[misc]
         if sparse.issparse(X) and metric in _DENSE_ONLY:
             X = _dense(X, metric)
-        if not metric or sparse.issparse(X) or isinstance(X, KDTree | BallTree | BaseEstimator):
+        if sparse.issparse(X) and metric not in SPARSE_METRICS:
+            metric = None
+        if not metric or isinstance(X, KDTree | BallTree | BaseEstimator):
             fit(X, y)
             self._engine = X._engine if isinstance(X, Search) else None
             return self
         # As "brute", scikit-learn checks the input and learns the labels, but builds no tree.
         asked = self.algorithm, self.metric
-        self.algorithm, self.metric = "brute", "chebyshev" if asked[1] == "infinity" else asked[1]
+        self.algorithm, self.metric = "brute", _SYNONYMS.get(asked[1], asked[1])
         try:
             fit(X, y)
         finally:
             self.algorithm, self.metric = asked
         self._fit_method = "annidx"  # Under "brute", a classifier would bypass `kneighbors`.
+        if metric == "sqeuclidean":
+            self.effective_metric_ = metric
+        if sparse.issparse(self._fit_X):
+            self._engine = SparseEngine(self._fit_X, metric)
+            return self
         columns = list(getattr(self, "feature_names_in_", ()))
         self._engine = Engine(self._fit_X, columns, metric, self.algorithm, self.leaf_size)
         return self
@@ -75,8 +87,7 @@ class Search:
     def _queries(self, X: ArrayLike | None) -> Array | None:
         if X is None:
             return None
-        rows = validate_data(self, X, accept_sparse="csr", reset=False, order="C")
-        return rows.toarray() if sparse.issparse(rows) else rows  # Like the training rows.
+        return validate_data(self, X, accept_sparse="csr", reset=False, order="C")
 
     def _threads(self) -> int | None:
         return None if self.n_jobs is None else effective_n_jobs(self.n_jobs)
@@ -116,7 +127,7 @@ class RadiusSearch(Search):
     ) -> Any:
         """An array for each row, of the distances and the numbers of exactly those within reach.
 
-        Without `X`, those of the training rows, each left out. Those of dense rows are
+        Without `X`, those of the training rows, each left out. Those that annidx finds are
         always sorted.
         """
         if not self._engine:

@@ -2,7 +2,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import sparse
 from sklearn import datasets, neighbors
 
 import annidx
@@ -202,7 +201,6 @@ def test_data_frames():
         (pd.DataFrame({"a": [1, 2], "town": ["x", "y"]}), "row 0, column 'town' is 'x'"),
         (np.zeros((2, 2), "datetime64[ns]"), "datetime64"),
         (np.zeros((2, 2, 2)), r"\(2, 2, 2\)"),
-        (sparse.eye_array(2), "sparse"),
     ],
 )
 def test_bad_rows(X, message):
