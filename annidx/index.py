@@ -273,9 +273,10 @@ class Index(Reading):
         """A long write, which holds the lock only to commit, unless a transaction has it anyway."""
         with self._writing() as (store, draft):
             if draft.outer:
-                for name in [table.settings.name for table in choose(draft.snapshot)]:
-                    changed = change(draft.snapshot.tables[name], store.write_arrays)
-                    draft.snapshot = draft.snapshot.with_table(changed)
+                with store.spilling():
+                    for name in [table.settings.name for table in choose(draft.snapshot)]:
+                        changed = change(draft.snapshot.tables[name], store.write_arrays)
+                        draft.snapshot = draft.snapshot.with_table(changed)
                 return
         self._merger.rebuild(change, choose)
 

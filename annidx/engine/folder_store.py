@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +16,7 @@ from annidx.engine.snapshot import Snapshot
 from annidx.engine.store import LOCK_TIMEOUT, Store
 from annidx.engine.transaction import own_draft
 from annidx.errors import StorageError
+from annidx.kernels.scratch import spilling_to
 from annidx.storage import catalog, disk, folder
 from annidx.storage.arrays import Arrays, NewArrays, fit_in_memory
 from annidx.storage.interrupts import interruptible
@@ -66,6 +67,9 @@ class FolderStore(Store):
 
     def write_arrays(self, arrays: NewArrays) -> Arrays:
         return _write_file(self._held_state().home, None, arrays)
+
+    def spilling(self) -> AbstractContextManager[None]:
+        return _spilling(self._state.home)
 
     def claims(self) -> Claims:
         return FolderClaims(self._state.home)
@@ -153,8 +157,15 @@ def publish(
     path: Path, make: Callable[[SegmentWriter], Snapshot], overwrite: bool, most: Permissions
 ) -> None:
     """Store a new index, all at once or not at all, with at `most` these permissions."""
-    with folder.claiming(path, overwrite, LOCK_TIMEOUT, most) as (home, permissions):
+    with (
+        folder.claiming(path, overwrite, LOCK_TIMEOUT, most) as (home, permissions),
+        _spilling(home),
+    ):
         _checkpoint(home, permissions, make(partial(_write_file, home, permissions)))
+
+
+def _spilling(home: Path) -> AbstractContextManager[None]:
+    return spilling_to(home, partial(disk.explained, "write to", home))
 
 
 def _write_file(home: Path, permissions: Permissions | None, arrays: NewArrays) -> Arrays:

@@ -4,7 +4,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -67,6 +67,10 @@ class Store(ABC):
     def is_resident(self, snapshot: Snapshot) -> bool:
         """Whether it is expected to stay in memory."""
         return all(file.is_resident for file in snapshot.files)
+
+    def spilling(self) -> AbstractContextManager[None]:
+        """A block in which a rebuild may keep large working arrays in files."""
+        return nullcontext()
 
     def after_fork(self) -> None:
         self.drafts.clear()

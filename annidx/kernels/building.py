@@ -35,7 +35,13 @@ def building(rows: int, threads: int | None, progress: bool) -> Iterator[None]:
             else None
         )
         stack.callback(_current.reset, _current.set(_Build(threads, bar)))
-        yield
+        try:
+            yield
+        except MemoryError as error:
+            raise MemoryError(
+                f"too little memory to index {rows:,} rows ({error}); nothing was changed. "
+                "An index with a path needs far less than one in memory"
+            ) from error
 
 
 def in_parallel(
@@ -57,3 +63,11 @@ def report_finished(rows: int) -> None:
     if (build := _current.get()) and build.bar is not None:
         build.finished += rows
         build.bar.update(build.finished - build.bar.n)
+
+
+def report_stage(name: str, rows: int) -> None:
+    """The bar starts again, for further work on this many rows."""
+    if (build := _current.get()) and build.bar is not None:
+        build.finished = 0
+        build.bar.set_description(name, refresh=False)
+        build.bar.reset(rows)

@@ -5,6 +5,7 @@ import numpy as np
 from annidx.engine.graph.view import view_of
 from annidx.kernels.collector import BYTES, DISTANCES, finish, new_collector
 from annidx.kernels.distances import prepare
+from annidx.kernels.pieces import whole
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.calibration import NO_UNUSUAL_SCORE
 from annidx.kinds.graph.graph import Segments
@@ -67,7 +68,7 @@ def recall_of(index, found, queries=QUERIES, **filters):
 def assert_all_reachable(index):
     """By the twin's own reading of the nodes. `verify` must agree."""
     own = view(index)
-    nodes, size = own.graph.layers.flattened(), own.stored.size
+    nodes, size = whole(own.graph.layers.flattened()), own.stored.size
     lists = np.array(
         [
             [*twins.neighbours(node, DIM), node[layout.NEXT_COPY] or row]

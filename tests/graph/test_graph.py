@@ -5,6 +5,7 @@ import pytest
 
 import annidx
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND
+from annidx.kernels.pieces import whole
 from annidx.kinds.calibration.tables import BUDGET, MISSED, K
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.graph import ProximityGraph
@@ -97,13 +98,13 @@ def test_every_row_is_reachable(shape):
 
 
 def with_nodes(index, nodes):
-    return Layers(view(index).graph.layers.space, frozen(nodes), 8000, [], 8000)
+    return Layers(view(index).graph.layers.base._replace(nodes=frozen(nodes)), [], 8000)
 
 
 def test_verify_finds_a_row_that_no_edge_leads_to(index):
-    nodes = view(index).graph.layers.flattened()
+    nodes = whole(view(index).graph.layers.flattened())
     edges = nodes[:, -DIM - layout.DEGREE : -DIM]
-    edges[edges & layout.ROW_MASK == 77] = 78
+    edges[edges & 0xFFFFFF == 77] = 78
     with pytest.raises(annidx.CorruptIndexError, match="can be reached"):
         with_nodes(index, nodes).verify()
 
@@ -111,7 +112,7 @@ def test_verify_finds_a_row_that_no_edge_leads_to(index):
 @pytest.mark.parametrize("fill", [0x00, 0xFF, None], ids=["zeros", "ones", "noise"])
 def test_damaged_nodes_cannot_send_a_walk_astray(index, fill):
     sound = view(index).graph
-    raw = (nodes := sound.layers.flattened()).view(np.uint8)
+    raw = (nodes := whole(sound.layers.flattened())).view(np.uint8)
     noise = np.random.default_rng(0).integers(256, size=raw.shape, dtype=np.uint8)
     raw[:] = noise if fill is None else fill
     damaged = ProximityGraph(with_nodes(index, nodes), sound.items, sound.metric)
@@ -127,5 +128,5 @@ def test_threads_change_nothing_and_the_bar_moves_within_a_segment(capsys, monke
         view(annidx.build(ROWS[:6000], kind="graph", threads=threads, progress=True)).graph.layers
         for threads in (1, 2)
     )
-    np.testing.assert_array_equal(one.flattened(), two.flattened())
+    np.testing.assert_array_equal(whole(one.flattened()), whole(two.flattened()))
     assert sum(0 < rows < 3000 for rows in steps) >= 6

@@ -10,9 +10,11 @@ from annidx.jit.decorators import lean_kernel
 from annidx.kernels import simd
 from annidx.kernels.distances import dot
 from annidx.kernels.metrics import IP, L2, METRICS
+from annidx.kernels.pieces import whole
 from annidx.kinds.graph import edges, estimate, layout, nearest, novelty, partition, prune, queue
-from annidx.kinds.graph.build import Leaves, build_nodes
-from annidx.kinds.graph.layers import SAME_NUMBERS, Layers
+from annidx.kinds.graph.build import build_nodes
+from annidx.kinds.graph.candidates import Candidates
+from annidx.kinds.graph.layers import SAME_NUMBERS, Base, Layers
 from annidx.kinds.graph.space import choose_space, place
 from annidx.kinds.graph.walk import new_walk
 from tests.graph import twins
@@ -27,7 +29,7 @@ def graph():
     rng = np.random.default_rng(0)
     space = choose_space(METRICS["l2"], ROWS, None, rng)
     leaves = np.column_stack([np.arange(0, 1500, 100), np.full(15, 100)])
-    return space, build_nodes(METRICS["l2"], space, [Leaves(ROWS, leaves)], rng)
+    return space, whole(build_nodes(METRICS["l2"], space, ROWS.__getitem__, leaves, rng))
 
 
 @lean_kernel
@@ -42,12 +44,14 @@ def score(walk, node, bias, scores):
         estimate.tabulate(walk.point, walk.tables),
     )
     product = estimate.product(node, weights)
-    simd.store(scores, 0, estimate.edge_scores(node, product, bias, walk.tables, unit))
+    simd.store(scores, 0, estimate.edge_scores(node, product, bias, walk.tables, unit, 24))
     return estimate.node_score(node, product, bias)
 
 
 def walk_over(space, nodes):
-    return new_walk(Layers(space, nodes, 1500, [], 1500).for_kernels(SAME_NUMBERS), 1500, 1)
+    return new_walk(
+        Layers(Base(space, nodes, 1500, 24), [], 1500).for_kernels(SAME_NUMBERS), 1500, 1
+    )
 
 
 def walk_for(metric, space, nodes, query):
@@ -157,14 +161,50 @@ def test_the_nearest_in_leaves_equal_their_twins(graph, leaves):
         assert (got[:, 1] > wanted[:, 1] + 1e-3).sum() <= 2 + 0.15 * len(got)
 
 
-def test_candidates_hold_the_nearest_and_reach_past_near_copies(graph):
-    codes, rows, rng = codes_of(graph), np.arange(1500, dtype=np.int32), np.random.default_rng(0)
-    scores = twins.between(codes, DIM)
+def lists_of(candidates):
+    """For each row, those that it found and those that found it."""
+    lists = []
+    for number in range(len(candidates.bounds) - 1):
+        starts, others = candidates.of_range(number)
+        lists += [own.tolist() for own in np.split(others, starts[1:-1])]
+    return lists[::2], lists[1::2]
+
+
+def found_among(codes):
+    found = Candidates(1500)
+    rows = np.arange(1500, dtype=np.int32)
+    partition.find_candidates(codes, DIM, rows, np.random.default_rng(0), 0.0, found)
+    return enumerate(lists_of(found)[0])
+
+
+@pytest.mark.parametrize(("largest", "least"), [(partition.LARGEST_GROUP, 0.98), (150, 0.93)])
+def test_candidates_hold_the_nearest_and_reach_past_near_copies(graph, monkeypatch, largest, least):
+    monkeypatch.setattr(partition, "LARGEST_GROUP", largest)
+    monkeypatch.setattr(partition, "_ROWS_PER_SORT", 400)
+    scores = twins.between(codes := codes_of(graph), DIM)
     np.fill_diagonal(scores, np.inf)
-    found = partition.find_candidates(codes, DIM, rows, rng, 0.0)
-    assert (found == scores.argmin(axis=1)[:, None]).any(axis=1).mean() > 0.98
-    found = partition.find_candidates(codes[rows // 10], DIM, rows, rng, 0.0)
-    assert (found // 10 != rows[:, None] // 10).any(axis=1).mean() > 0.95
+    assert np.mean([scores[row].argmin() in own for row, own in found_among(codes)]) > least
+    found = found_among(codes.repeat(10, axis=0)[:1500])
+    assert (
+        np.mean([any(one // 10 != row // 10 for one in own) for row, own in found]) > least - 0.03
+    )
+
+
+@given(st.integers(0, 999), st.integers(1, 4))
+def test_candidates_come_back_by_row_in_both_directions(seed, groups):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("annidx.kinds.graph.candidates._FEWEST_ROWS_PER_RANGE", 7)
+        rng, candidates, pairs = np.random.default_rng(seed), Candidates(30), set()
+    for _ in range(groups):
+        rows = rng.permutation(30)[: rng.integers(1, 30)].astype(np.int32)
+        candidates.add(rows, found := rng.choice(rows, (len(rows), 3)))
+        pairs |= {
+            (row, one) for row, own in zip(rows, found, strict=True) for one in own if one != row
+        }
+    assert lists_of(candidates) == (
+        [sorted(b for a, b in pairs if a == row) for row in range(30)],
+        [sorted(a for a, b in pairs if b == row) for row in range(30)],
+    )
 
 
 @lean_kernel
@@ -188,17 +228,12 @@ def test_the_queue_gives_each_entry_once_and_nearly_in_order(graph, values):
 
 
 @given(st.integers(0, 999), st.integers(0, 32))
-def test_edges_are_reversed_and_connected(seed, degree):
+def test_edges_are_connected(seed, degree):
     rng, rows = np.random.default_rng(seed), np.arange(200)
     lists = np.repeat(rows[:, None], 32, axis=1).astype(np.int32)
     # Islands of 40 rows, whose lists may be full.
     steps = rng.permuted(np.tile(np.arange(1, 40), (200, 1)), axis=1)[:, :degree]
     lists[:, :degree] = rows[:, None] // 40 * 40 + (rows[:, None] + steps) % 40
-    starts, sources = np.zeros(202, np.int32), np.empty(200 * 32, np.int32)
-    edges.reverse(lists, starts, sources)
-    for row in rows[::17]:
-        wanted = np.flatnonzero((lists == row).any(axis=1) & (rows != row))
-        assert sources[starts[row] : starts[row + 1]].tolist() == wanted.tolist()
     before, entry = lists.copy(), np.array([rng.integers(200)], np.int32)
     edges.connect(lists, rows, entry)
     assert twins.reachable(lists, entry.tolist()) == set(rows)

@@ -35,6 +35,7 @@ class StoredGraph:
     base_keys: int
     """The first key that the base does not cover."""
     next_key: int
+    number_bits: int
     calibration: Stored = _UNCALIBRATED
     calibrated_at: int = 0
     """What `next_key` was then."""

@@ -22,16 +22,18 @@ from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.errors import require
 from annidx.jit.fallback import compiling
+from annidx.kernels.building import report_finished, report_stage
 from annidx.kernels.metrics import IP
+from annidx.kernels.pieces import Pieces
 from annidx.kinds.graph import kind
-from annidx.kinds.graph.build import Leaves, build_nodes
+from annidx.kinds.graph.build import build_nodes
 from annidx.kinds.graph.forest import JoinedRows
 from annidx.kinds.graph.insert import insert
 from annidx.kinds.graph.layers import Patch
-from annidx.kinds.graph.layout import MOST_DIM, MOST_NODES
+from annidx.kinds.graph.layout import MOST_DIM, MOST_NODES, number_bits_for
 from annidx.kinds.graph.repair import without_dead
 from annidx.kinds.graph.space import choose_space
-from annidx.storage.arrays import Array, Arrays
+from annidx.storage.arrays import Array, Arrays, fit_in_memory
 
 _JOINED_PATCHES = 32  # At least.
 
@@ -60,30 +62,36 @@ def built(snapshot: Snapshot, parts: list[Part], write: SegmentWriter) -> Snapsh
     settings, parts = snapshot.settings, that_fit(parts[:MOST_SEGMENTS], MOST_NODES)
     if not suits(settings) or sum(part.count for part in parts) < kind.FEWEST_ROWS:
         return replace(snapshot, graph=None) if snapshot.graph else snapshot
-    trees = [cast(kind.Graph, part.segment.checked_searcher()).tree for part in parts]
-    rows, rng = JoinedRows([tree.vectors for tree in trees]), seeded(settings)
+    trees = [cast(kind.Graph, part.segment.searcher).tree for part in parts]
+    rows, rng = JoinedRows([part.segment for part in parts]), seeded(settings)
+    leaves = np.vstack(
+        [tree.leaves + np.array([first, 0]) for tree, first in zip(trees, rows.bases, strict=False)]
+    )
+    report_stage("Linking", size := len(rows))
     with compiling():
         space = choose_space(settings.metric, cast(Any, rows), settings.sample_queries, rng)
-        nodes = build_nodes(
-            settings.metric, space, [Leaves(tree.vectors, tree.leaves) for tree in trees], rng
-        )
-    base = write({BASE: nodes, **dict(zip(SPACE, space, strict=True))})
+        nodes = build_nodes(settings.metric, space, rows.__getitem__, leaves, rng)
+        base = write({BASE: nodes, **dict(zip(SPACE, space, strict=True))})
     del nodes
-    graph = StoredGraph(
-        secrets.randbits(31), recipe(settings), (base,), len(rows), len(rows), len(rows)
-    )
+    report_finished(size)
+    epoch, bits = secrets.randbits(31), number_bits_for(size)
+    graph = StoredGraph(epoch, recipe(settings), (base,), size, size, size, bits)
     return calibrated(_with_keys(replace(snapshot, graph=graph), parts, 0), [], write)
 
 
 def linked(snapshot: Snapshot, parts: list[Part], write: SegmentWriter) -> Snapshot:
     """With a node for each row of these parts."""
     view, graph = view_of(snapshot), view_of(snapshot).stored
-    vectors = np.concatenate(
-        [part.segment.vectors_at(np.arange(len(part.segment))) for part in parts]
-    )
+    vectors = JoinedRows([part.segment for part in parts])
     _check_entries(view)
     with compiling():
-        patch = insert(view.graph.layers, snapshot.settings.metric, vectors, view.alive())
+        patch = insert(
+            view.graph.layers,
+            snapshot.settings.metric,
+            vectors.__getitem__,
+            len(vectors),
+            view.alive(),
+        )
     _check_copied(view, patch.numbers[len(vectors) :])
     grown = replace(
         graph,
@@ -122,6 +130,9 @@ def with_fewer_patches(snapshot: Snapshot, _: list[Part], write: SegmentWriter) 
 
 
 def calibrated(snapshot: Snapshot, _: list[Part], write: SegmentWriter) -> Snapshot:
+    if not fit_in_memory(snapshot.files):  # The store says so only once they are committed.
+        for file in snapshot.files:
+            file.place(resident=False)
     view = view_of(snapshot)
     tables = {f"recall/{name}": table for name, table in view.calibrate().items()}
     calibration = Stored(write(tables) if tables else None, calibration_recipe(snapshot.settings))
@@ -219,9 +230,9 @@ def _with_keys(snapshot: Snapshot, parts: list[Part], first: int) -> Snapshot:
     return snapshot.with_parts(changed)
 
 
-def _with_base(snapshot: Snapshot, nodes: Array, keys: Array, write: SegmentWriter) -> Snapshot:
+def _with_base(snapshot: Snapshot, nodes: Pieces, keys: Array, write: SegmentWriter) -> Snapshot:
     graph, layers = view_of(snapshot).stored, view_of(snapshot).graph.layers
-    arrays = {BASE: nodes, **dict(zip(SPACE, layers.space, strict=True))}
+    arrays: dict[str, Array | Pieces] = {BASE: nodes, **dict(zip(SPACE, layers.space, strict=True))}
     base = write(arrays if len(keys) == graph.next_key else arrays | {KEYS: keys})
     return replace(
         snapshot,

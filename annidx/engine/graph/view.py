@@ -21,10 +21,9 @@ from annidx.kernels.memory import aligned_empty, frozen
 from annidx.kinds.graph.calibration import Tables, calibrate
 from annidx.kinds.graph.forest import Forest
 from annidx.kinds.graph.graph import ProximityGraph
-from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch
-from annidx.kinds.graph.layout import ROW_BITS
+from annidx.kinds.graph.layers import SAME_NUMBERS, Base, Layers, Patch
 from annidx.kinds.graph.space import Space
-from annidx.kinds.graph.walk import NO_ITEM
+from annidx.kinds.graph.walk import NO_ITEM, ROW_BITS
 from annidx.storage.arrays import Array, Arrays
 
 SPACE = tuple(f"graph/graph_{name}" for name in Space._fields)
@@ -93,11 +92,8 @@ class GraphView:
     def calibrate(self) -> dict[str, Array]:
         if not any(part.segment.has_current_kind for part in self.parts):
             return {}
-        searchers = [part.segment.checked_searcher() for part in self.parts]
-        forest, sample = (
-            Forest(searchers, [part.live for part in self.parts]),
-            self._settings.sample_queries,
-        )
+        forest = Forest([part.segment for part in self.parts], [part.live for part in self.parts])
+        sample = self._settings.sample_queries
         with compiling():  # It is the kernels that are calibrated.
             return calibrate(self.graph, forest, self.numbers, sample, seeded(self._settings))
 
@@ -156,11 +152,11 @@ def _layers(stored: StoredGraph, earlier: Layers | None) -> Layers:
         )
         for file in files[len(earlier.patches) if earlier else 0 :]
     ]
-    space, patches = (
-        Space(*map(base.checked, SPACE)),
-        [*(earlier.patches if earlier else ()), *patches],
-    )
-    return Layers(space, base.unchecked[BASE], stored.base_size, patches, stored.size, earlier)
+    if earlier:
+        return Layers(earlier.base, [*earlier.patches, *patches], stored.size, earlier)
+    space, pager = Space(*map(base.checked, SPACE)), base.blocks.pager if base.blocks else 0
+    first = Base(space, base.unchecked[BASE], stored.base_size, stored.number_bits, pager)
+    return Layers(first, patches, stored.size)
 
 
 def _items(

@@ -24,7 +24,7 @@ _SHARE_BESIDE = 1 / 2  # Of a running merge's rows, which a merge beside it may 
 # Inserting a row takes over twice as long as its share of a bulk build.
 _BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 << 30
 _REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
-# Patches may hold this many nodes for each of the graph's. A node's place has 8 bits for its layer.
+# Patches may hold this many nodes for each of the graph's. Each is a file that readers map.
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
 _UNLINKED_BACKLOG = 0.04  # Of the graph, and at least the backlog of unindexed rows.
 
@@ -82,7 +82,7 @@ def unlinked(snapshot: Snapshot, parts: Collection[Part]) -> list[Part]:
         return []
     room = MOST_SEGMENTS - sum(graph.links(part.segment) for part in snapshot.flushed)
     new = [part for part in parts if part.count and not graph.links(part.segment)]
-    return upkeep.that_fit(new[: max(0, room)], MOST_NODES - graph.size)
+    return upkeep.that_fit(new[: max(0, room)], (1 << graph.number_bits) - graph.size)
 
 
 def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
@@ -122,7 +122,9 @@ def _needs_bulk_build(snapshot: Snapshot, graph: StoredGraph) -> bool:
     live, new = _live_nodes(snapshot, graph), rows_of(unlinked(snapshot, snapshot.flushed))
     is_spent = live < (1 - _BULK_FROM_DEAD) * graph.size or graph.next_key > _MOST_KEYS
     is_stale = graph.recipe != upkeep.recipe(snapshot.settings)
-    return is_spent or is_stale or new > _BULK_FROM_NEW * (live + new)
+    rows = rows_of(snapshot.flushed) - live + graph.size
+    is_outgrown = 1 << graph.number_bits < min(rows, MOST_NODES)
+    return is_spent or is_stale or is_outgrown or new > _BULK_FROM_NEW * (live + new)
 
 
 def _bulk_build(snapshot: Snapshot, free: list[Part], taken: set[Hashable]) -> Job | None:

@@ -327,7 +327,7 @@ class Merger:
     def _claiming(self) -> Iterator[Claims]:
         claims = self._store.claims()
         try:
-            with claims:
+            with claims, self._store.spilling():
                 yield claims
         except BaseException:
             self._sweep()

@@ -33,7 +33,7 @@ from annidx.kinds.quantize.search.tree import QuantizedTree, open_new
 from annidx.kinds.quantize.spec import choose_spec
 from annidx.kinds.quantize.transform import EUCLIDEAN
 
-_BALL_LEAF = 64
+_BALL_LEAF, _COLUMNS_AT_ONCE = 64, 64
 _LARGEST_LEAF = 4096  # Beyond this, a leaf's survivors take too long to rank.
 
 
@@ -67,10 +67,10 @@ class Cluster(Kind):
         spec = choose_spec(metric, vectors, rng)
         points = coarse_points(spec.transform, metric, vectors, spec.coarse_dim)
         order, shape, means = grow(points, min(leaf_size, _LARGEST_LEAF), rng)
-        points = points.take(order, axis=0)  # First, so that the old copy is gone before the next.
-        stored = vectors.take(order, axis=0)
-        arrays = encode(spec.transform, metric, stored, points, shape, means, spec.levels)
-        open_new(stored, arrays, metric)
+        _reorder(points, order)
+        arrays = encode(spec.transform, metric, vectors, order, points, shape, means, spec.levels)
+        del points  # Each of these is as large as the vectors.
+        open_new(vectors.take(order, axis=0), arrays, metric)
         return order, arrays
 
     def is_worth_calibrating(self) -> bool:
@@ -146,6 +146,13 @@ class BallCluster(Kind):
 
     def verify(self) -> None:
         self._tree.verify()
+
+
+def _reorder(points: Array, order: Array) -> None:
+    """In place, some columns at a time, which spares a second copy."""
+    for start in range(0, points.shape[1], _COLUMNS_AT_ONCE):
+        columns = points[:, start : start + _COLUMNS_AT_ONCE]
+        columns[...] = columns[order]
 
 
 def _true_means(vectors: Array, shape: Shape) -> Array:

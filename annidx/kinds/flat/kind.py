@@ -60,7 +60,8 @@ class Flat(Kind):
         transform = make_transform(metric, longest, origin, np.empty((0, len(origin))))
         points = coarse_points(transform, metric, vectors, len(origin) + -len(origin) % BLOCK)
         shape = _runs(len(vectors))
-        arrays = encode(transform, metric, vectors, points, shape, points[shape.starts], 0)
+        order = np.arange(len(vectors))
+        arrays = encode(transform, metric, vectors, order, points, shape, points[shape.starts], 0)
         open_new(vectors, arrays, metric)
         return None, arrays
 

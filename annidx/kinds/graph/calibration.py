@@ -82,11 +82,10 @@ def _hide_half(forest: Forest, rng: np.random.Generator) -> tuple[Array, Array]:
         some / np.maximum(np.linalg.norm(some, axis=1), 1e-300)[:, None]
     )
     heights = [
-        prepare(metric, rows[part]) @ normal
-        for rows in forest.vectors.matrices
-        for part in chunks(*rows.shape)
+        prepare(metric, forest.vectors[live[part]]) @ normal
+        for part in chunks(len(live), forest.vectors.shape[1])
     ]
-    order = live[np.concatenate(heights)[live].argsort()]
+    order = live[np.concatenate(heights).argsort()]
     eligible = np.ones(len(forest.vectors), np.bool_)
     eligible[order[: len(order) // 2]] = False
     asked = rng.choice(order[: len(order) // 3], _QUERIES_FOR_A_GAP)
@@ -101,8 +100,9 @@ def _climb(
     if len(query_set.eligible):
         absent[numbers[~query_set.eligible]] = True
     tested = ProximityGraph(graph.layers, graph.items, graph.metric, absent[:-1])
-    nothing = [0] * len(matrices)
-    segments = Segments(matrices, nothing, nothing, forest.masks(query_set.eligible))
+    segments = Segments(
+        matrices, [0] * len(matrices), forest.guards, forest.masks(query_set.eligible)
+    )
 
     def walk(queries: Array, best: Collector, _: Array, *settings: float) -> None:
         """No query is doubtful here, so that doubt only ever adds to the recall."""

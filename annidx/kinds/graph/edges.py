@@ -1,4 +1,4 @@
-"""The kernels that reverse, choose and repair the lists of neighbours.
+"""The kernels that choose, repair and connect the lists of neighbours.
 
 A list is a row of int32, and ends early where it holds its own row.
 """
@@ -42,38 +42,25 @@ def score_pool(nodes: Array, node: Array, pool: Pool, count: int) -> None:
 
 @routine
 def _choose_edges(
-    nodes: Array,
-    whole: Pool,
-    candidates: Array,
-    starts: Array,
-    sources: Array,
-    first: int,
-    neighbours: Array,
+    nodes: Array, whole: Pool, starts: Array, others: Array, first: int, neighbours: Array
 ) -> None:
     pool = by_reference(whole)
-    for row in range(first, first + len(neighbours)):
-        count, others = 0, sources[starts[row] : starts[row + 1]]
-        for found in candidates[row]:
-            if found != row:
-                count = _add(nodes, pool, row, count, found)
-        for at in range(0, len(others), 1 + len(others) // (MOST_CANDIDATES - count)):
-            count = _add(nodes, pool, row, count, others[at])
+    for at in range(len(neighbours)):
+        row, count, middle, stop = first + at, 0, starts[2 * at + 1], starts[2 * at + 2]
+        for place in range(starts[2 * at], middle):
+            count = _add(nodes, pool, row, count, others[place])
+        for place in range(middle, stop, 1 + (stop - middle) // (MOST_CANDIDATES - count)):
+            count = _add(nodes, pool, row, count, others[place])
         score_pool(nodes, nodes[row], pool, count)
-        choose(nodes, row, pool, count, neighbours[row - first])
+        choose(nodes, row, pool, count, neighbours[at])
 
 
 @lean_kernel
 def choose_edges(
-    nodes: Array,
-    pool: Pool,
-    candidates: Array,
-    starts: Array,
-    sources: Array,
-    first: int,
-    neighbours: Array,
+    nodes: Array, pool: Pool, starts: Array, others: Array, first: int, neighbours: Array
 ) -> None:
-    """Write the lists of the rows from `first` on, from their candidates and their `sources`."""
-    _choose_edges(nodes, pool, candidates, starts, sources, first, neighbours)
+    """Write the lists of the rows from `first` on, from what `Candidates.of_range` gives."""
+    _choose_edges(nodes, pool, starts, others, first, neighbours)
 
 
 @routine
@@ -134,21 +121,6 @@ def find_heads(following: Array, heads: Array) -> None:
         node = following[head] if heads[head] == head else 0
         while node and heads[node] < 0:
             heads[node], node = head, following[node]
-
-
-@lean_kernel
-def reverse(neighbours: Array, starts: Array, sources: Array) -> None:
-    """List the rows that lead to each, from `starts[row]` on. That is two longer, and zeroed."""
-    for row in range(len(neighbours)):
-        for target in neighbours[row]:
-            starts[target + 2] += target != row
-    for at in range(2, len(starts)):
-        starts[at] += starts[at - 1]
-    for row in range(len(neighbours)):
-        for target in neighbours[row]:
-            if target != row:
-                sources[starts[target + 1]] = row
-                starts[target + 1] += 1
 
 
 @routine

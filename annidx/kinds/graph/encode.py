@@ -95,10 +95,16 @@ class Room(NamedTuple):
 
     points: Array  # Those of the neighbours, their mean, and the anchor.
     figures: Array  # For each edge: its length factor, its offset, and a product with its signs.
+    number_bits: int
 
 
-def new_room(dim: int) -> Room:
-    return Room(aligned_empty((DEGREE + 2, dim), np.float32), np.empty((3, DEGREE)))
+def new_room(dim: int, number_bits: int) -> Room:
+    return Room(aligned_empty((DEGREE + 2, dim), np.float32), np.empty((3, DEGREE)), number_bits)
+
+
+@helper
+def _most_length(room: Room) -> int:
+    return 0xFFFFFFFF >> room.number_bits
 
 
 @helper
@@ -142,12 +148,12 @@ def write_edges(
     length_unit = 1e-30
     for edge in range(count):
         _measure_edge(node, edge, codes[picks[edge]], points[edge], is_ip, room)
-        length_unit = max(length_unit, lengths[edge] / 255)
+        length_unit = max(length_unit, lengths[edge] / _most_length(room))
     least, most = 1e30, -1e30
     for edge in range(DEGREE):
         length = int(lengths[edge] / length_unit + 0.5) if edge < count else 0
-        target = numbers[edge] if edge < count else min(own, layout.ROW_MASK)
-        node[layout.edges_at(dim) + edge] = length << layout.ROW_BITS | target
+        target = numbers[edge] if edge < count else own
+        node[layout.edges_at(dim) + edge] = length << room.number_bits | target
         if edge < count:
             offsets[edge] += 2 * length * length_unit * with_signs[edge]
             least, most = min(least, offsets[edge]), max(most, offsets[edge])
@@ -169,14 +175,14 @@ def replace_edge(
     decode_into(other, read(other, layout.SCALE), point)
     decode_into(node, read(node, layout.ANCHOR_SCALE), room.points[DEGREE + 1])
     _measure_edge(node, edge, other, point, is_ip, room)
-    if not room.figures[0, edge] < 255.5 * length_unit:
+    if not room.figures[0, edge] < (_most_length(room) + 0.5) * length_unit:
         return False
     length = int(room.figures[0, edge] / length_unit + 0.5)
     offset = room.figures[1, edge] + 2 * length * length_unit * room.figures[2, edge]
     steps = (offset - read(node, layout.OFFSET_BASE)) / read(node, layout.OFFSET_UNIT)
     if not abs(steps) < 127.5:
         return False
-    node[layout.edges_at(len(point)) + edge] = length << layout.ROW_BITS | number
+    node[layout.edges_at(len(point)) + edge] = length << room.number_bits | number
     _write_offset(node, edge, math.floor(steps + 0.5))
     return True
 

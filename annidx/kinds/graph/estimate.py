@@ -106,6 +106,7 @@ def edge_scores(
     own_bias: np.float32,
     tables: Array,
     table_unit: np.float32,
+    number_bits: int,
 ) -> Lanes:
     """For all the node's edges."""
     dim, sums = len(tables) >> 3, simd.splat(np.uint16(0), 64)
@@ -118,7 +119,7 @@ def edge_scores(
     products -= simd.splat(np.float32(_TABLE_MAX / 8) * np.float32(dim), DEGREE)
 
     edges = simd.load(node, layout.edges_at(dim), DEGREE)
-    lengths = simd.reinterpret(edges >> simd.splat(np.uint32(layout.ROW_BITS), DEGREE), np.int32)
+    lengths = simd.reinterpret(edges >> simd.splat(np.uint32(number_bits), DEGREE), np.int32)
     offsets = simd.convert(
         simd.reinterpret(simd.load(node, layout.OFFSETS, 8), np.int8), np.float32
     )

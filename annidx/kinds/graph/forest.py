@@ -1,11 +1,12 @@
 """The segments that one graph spans, searched and read as if they were one."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from annidx.jit.decorators import Array
+from annidx.kernels.checksums import Guard
 from annidx.kernels.collector import Collector
 from annidx.kernels.memory import frozen
 from annidx.kernels.scan import ALL_ROWS
@@ -13,12 +14,26 @@ from annidx.kinds.contract import Kind
 from annidx.kinds.graph.kind import Graph
 
 
-class JoinedRows:
-    """Several matrices laid end to end, which give rows by their numbers."""
+class Source(Protocol):
+    """A segment."""
 
-    def __init__(self, matrices: Sequence[Array]) -> None:
-        self.matrices, self.bases = matrices, np.cumsum([0, *map(len, matrices)])
-        self.shape, self.dtype = (int(self.bases[-1]), matrices[0].shape[1]), matrices[0].dtype
+    vectors: Array
+
+    @property
+    def guard(self) -> Guard: ...
+
+    def vectors_at(self, rows: Array) -> Array: ...
+
+    def checked_searcher(self) -> Kind: ...
+
+
+class JoinedRows:
+    """The vectors of several segments laid end to end, which give rows by their numbers."""
+
+    def __init__(self, segments: Sequence[Source]) -> None:
+        self._segments, self.matrices = segments, [segment.vectors for segment in segments]
+        self.bases, like = np.cumsum([0, *map(len, self.matrices)]), self.matrices[0]
+        self.shape, self.dtype = (int(self.bases[-1]), like.shape[1]), like.dtype
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -30,19 +45,20 @@ class JoinedRows:
             self.bases.searchsorted(rows, "right") - 1,
         )
         for owner in np.unique(owners).tolist():
-            found[owners == owner] = self.matrices[owner][rows[owners == owner] - self.bases[owner]]
+            here = owners == owner
+            found[here] = self._segments[owner].vectors_at(rows[here] - self.bases[owner])
         return found
 
 
 class Forest:
     """What making a calibration set needs of a tree."""
 
-    def __init__(self, searchers: Sequence[Kind], live: Sequence[Array]) -> None:
+    def __init__(self, segments: Sequence[Source], live: Sequence[Array]) -> None:
+        searchers = [segment.checked_searcher() for segment in segments]
         self._searchers, self._live = searchers, live
-        self.vectors, self.metric = (
-            JoinedRows([one.vectors for one in searchers]),
-            searchers[0].metric,
-        )
+        self.vectors, self.metric = JoinedRows(segments), searchers[0].metric
+        self.guards = [segment.guard.address for segment in segments]
+        """All is checked by now, so these only read ahead."""
         self.live = np.concatenate(
             [
                 mask if len(mask) else np.ones(len(one.vectors), np.bool_)
@@ -64,10 +80,14 @@ class Forest:
     def search(
         self, queries: Array, best: Collector, eligible: Array = ALL_ROWS, eps: float = 0.0
     ) -> None:
-        for searcher, mask, base in zip(
-            self._searchers, self.masks(eligible), self.vectors.bases.tolist(), strict=False
+        for searcher, mask, base, guard in zip(
+            self._searchers,
+            self.masks(eligible),
+            self.vectors.bases.tolist(),
+            self.guards,
+            strict=False,
         ):
-            searcher.search(queries, best._replace(base=base), mask, eps)
+            searcher.search(queries, best._replace(base=base, guard=guard), mask, eps)
 
     def exact_costs(self, work: Array) -> tuple[float, float]:
         """As the largest tree's would be, if it held all the rows."""

@@ -5,6 +5,7 @@ then gives it an edge, in place of its most redundant one. An edge is given up o
 neighbour leads to its target, so no node ever becomes unreachable.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from annidx.kernels import simd
 from annidx.kernels.distances import prepare
 from annidx.kernels.memory import aligned_empty, frozen
 from annidx.kernels.metrics import IP, Metric
+from annidx.kernels.scratch import scratch_array
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.build import entry_nodes, new_codes
 from annidx.kinds.graph.edges import score_pool
@@ -27,16 +29,18 @@ from annidx.kinds.graph.encode import (
     squared_norm,
     write_edges,
 )
-from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch
-from annidx.kinds.graph.layout import DEGREE, ROW_BITS, ROW_MASK, fetch_words, read, write
+from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch, shelves_of
+from annidx.kinds.graph.layout import DEGREE, read, write
 from annidx.kinds.graph.prune import Pool, choose, new_pool
 from annidx.kinds.graph.search import NODES_PER_BUDGET, keep_walk, kept
 from annidx.kinds.graph.walk import (
-    Graph,
+    SHELF_BITS,
     SearchParameters,
     Walk,
     explore,
+    fetch_node,
     is_eligible,
+    neighbours_of,
     new_walk,
     node_at,
 )
@@ -59,7 +63,7 @@ class Insertion(NamedTuple):
     numbers: Array
     filled: Array  # How many of those two are in use.
     places: Array  # The walk's own, to write to.
-    layer: int
+    first_place: int  # That of the patch's first node.
     is_ip: bool
     alive: Array  # The `segments` of a walk in which only nodes with a live row are eligible.
     candidates: Array  # Codes. The last is the new node's.
@@ -89,20 +93,19 @@ def _gather(job: Insertion, node: Array, code: Array) -> None:
 @routine
 def _make_writable(job: Insertion, walk: Walk, number: int) -> None:
     """Copy a node into the patch, unless it is there."""
-    if job.places[number] >> ROW_BITS != job.layer:
+    if job.places[number] < job.first_place:
         at = job.filled[0]
         _copy(node_at(walk, number), job.nodes[at], job.nodes.shape[1])
         job.numbers[at], job.places[number], job.filled[0] = (
             number,
-            job.layer << ROW_BITS | at,
+            job.first_place + at,
             at + 1,
         )
 
 
 @helper
 def _leads_to(walk: Walk, source: int, target: int) -> bool:
-    words = simd.load(node_at(walk, source), layout.edges_at(len(walk.point)), DEGREE)
-    edges = simd.reinterpret(words & simd.splat(np.uint32(ROW_MASK), DEGREE), np.int32)
+    edges = simd.reinterpret(neighbours_of(walk, node_at(walk, source)), np.int32)
     wanted = simd.splat(np.int32(target), DEGREE)
     return simd.at_most(edges, wanted) & simd.at_most(wanted, edges) != 0
 
@@ -145,11 +148,12 @@ def _are_copies(one: Array, other: Array, dim: int) -> bool:
 def _gather_around(job: Insertion, walk: Walk, host: int, number: int) -> int:
     """Gather and score a node's neighbours, and after them the new node. Returns its degree."""
     node, words, degree = node_at(walk, host), job.around.shape[1], 0
+    mask = (1 << walk.graph.number_bits) - 1
     for edge in range(DEGREE):
-        target = min(node[words + edge] & ROW_MASK, walk.graph.size - 1)  # It is unchecked.
+        target = min(node[words + edge] & mask, walk.graph.size - 1)  # It is unchecked.
         job.around_numbers[degree] = target
         degree += target != host
-        fetch_words(node_at(walk, target), 0, words + DEGREE)
+        fetch_node(walk, target, words + DEGREE)
     for at in range(degree):
         _gather(job, node_at(walk, job.around_numbers[at]), job.around[at])
     _copy(job.candidates[-1], job.around[degree], words)
@@ -270,28 +274,28 @@ def insert_nodes(job: Insertion, room: Array, start: int, stop: int) -> int:
     return _insert_all(job, room, start, stop)
 
 
-def insert(layers: Layers, metric: Metric, vectors: Array, alive: Array) -> Patch:
-    """The patch that adds a node for each vector. `alive` is a mask of the earlier nodes."""
-    first, size, dim, is_ip = layers.size, layers.size + len(vectors), layers.dim, metric.code == IP
-    most = len(vectors) + min(first, _MOST_REVERSE * len(vectors))
-    nodes, layer = aligned_empty((most, layout.node_words(dim)), np.uint32), len(layers.arrays)
-    nodes[: len(vectors)] = 0
-    for some in chunks(*vectors.shape):
-        encode_points(metric.code, layers.space, prepare(metric, vectors[some]), nodes[some])
+def insert(
+    layers: Layers, metric: Metric, vectors_at: Callable[[Array], Array], count: int, alive: Array
+) -> Patch:
+    """The patch that adds a node for each of so many rows. `alive` masks the earlier nodes."""
+    first, size, dim, is_ip = layers.size, layers.size + count, layers.dim, metric.code == IP
+    most, first_place = count + min(first, _MOST_REVERSE * count), len(layers.shelves) << SHELF_BITS
+    nodes = scratch_array((most, layout.node_words(dim)), np.uint32)
+    nodes[:count] = 0
+    for some in chunks(count, dim):
+        rows = prepare(metric, vectors_at(np.arange(*some.indices(count))))
+        encode_points(metric.code, layers.space, rows, nodes[some])
     if is_ip:
-        nodes[: len(vectors), layout.BIAS] = np.float32(1).view(np.uint32)
-    places, mask = (
-        aligned_empty((size,), np.uint32),
-        np.append(alive, np.ones(len(vectors), np.bool_)),
-    )
+        nodes[:count, layout.BIAS] = np.float32(1).view(np.uint32)
+    places, mask = aligned_empty((size,), np.uint32), np.append(alive, np.ones(count, np.bool_))
     places[:first] = layers.places if layers.patches else np.arange(first, dtype=np.uint32)
-    places[first:] = np.arange(len(vectors), dtype=np.uint32) | layer << ROW_BITS
+    places[first:] = np.arange(count) + first_place
     job = Insertion(
         nodes=nodes,
         numbers=np.arange(first, first + most, dtype=np.uint32),
-        filled=np.array([len(vectors)]),
+        filled=np.array([count]),
         places=places,
-        layer=layer,
+        first_place=first_place,
         is_ip=is_ip,
         alive=np.array([[0 if alive.all() else mask.ctypes.data, 0, 0, 0]]),
         candidates=new_codes(_MOST_CANDIDATES + 2, layers.space),
@@ -301,18 +305,21 @@ def insert(layers: Layers, metric: Metric, vectors: Array, alive: Array) -> Patc
         around_numbers=np.empty(DEGREE + 1, np.int32),
         kept=np.empty(DEGREE, np.int32),
         pool=new_pool(dim),
-        room=new_room(dim),
+        room=new_room(dim, layers.number_bits),
     )
-    arrays, points, entries = [*layers.arrays, nodes], layers.entry_points(), layers.entries
-    addresses = frozen(np.append(layers.addresses, nodes.ctypes.data))
-    graph = Graph(size, addresses, frozen(places), SAME_NUMBERS, entries, layers.space)
+    points, entries = layers.entry_points(), layers.entries
+    shelves = frozen(np.append(layers.shelves, shelves_of(nodes)))
+    graph = layers.for_kernels(SAME_NUMBERS)._replace(
+        size=size, shelves=shelves, places=frozen(places)
+    )
     walk, room = new_walk(graph, size, _MOST_TAKEN), aligned_empty((KEPT_BYTES,), np.uint8)
+    words, number_mask = layout.words_before_edges(dim), (1 << layers.number_bits) - 1
 
     def codes_of(numbers: Array) -> Array:
-        words = layout.words_before_edges(dim)
-        return np.array(
-            [arrays[at >> ROW_BITS][at & ROW_MASK, :words] for at in places[numbers].tolist()]
-        )
+        codes, is_new = aligned_empty((len(numbers), words), np.uint32), numbers >= first
+        codes[is_new] = nodes[numbers[is_new] - first, :words]
+        codes[~is_new] = layers.take(numbers[~is_new], slice(words))
+        return codes
 
     start = first
     while start < size:
@@ -320,10 +327,10 @@ def insert(layers: Layers, metric: Metric, vectors: Array, alive: Array) -> Patc
         stop = min(size, start + _ROWS_PER_CALL)
         start = insert_nodes(job, room, start, stop)
         if start < stop:
-            has_no_edge = nodes[start - first, layout.words_before_edges(dim)] & ROW_MASK == start
+            has_no_edge = nodes[start - first, words] & number_mask == start
             if has_no_edge or len(points) * _FEWEST_NODES_PER_ENTRY < size:
                 whole, points = len(points) // DEGREE, np.append(points, start)
-                last = entry_nodes(codes_of, points[DEGREE * whole :], dim, is_ip)
+                last = entry_nodes(codes_of, points[DEGREE * whole :], is_ip, job.room)
                 entries = frozen(np.vstack([entries[:whole], last]))
             start += 1
     filled = job.filled[0]

@@ -8,8 +8,9 @@ offsets  32 int8, one for each edge.
 code     The row's point at 4 bits a coordinate. It decodes to SCALE · (code − 7.5). Of each 32
          bytes, the low halves hold 32 coordinates and the high halves the next 32. It is padded
          to 64 bytes. An entry node has the code of the mean of its neighbours.
-edges    32 words: a neighbour's number in the low 24 bits, and its length factor in the high 8. An
-         unused edge leads back to the node.
+edges    32 words: a neighbour's number in the low bits, and its length factor in the others. The
+         graph's `number_bits` says how many: 24 unless it is very large. An unused edge leads back
+         to the node.
 signs    For each 8 coordinates, 32 bytes: the signs of each neighbour less the anchor.
 
 The *anchor* m is ANCHOR_SCALE · (code − 7.5): the multiple of the node's point that is nearest to
@@ -28,14 +29,18 @@ from annidx.kernels import simd
 DEGREE = 32
 CHUNK = 64  # Points are padded to a multiple of this.
 MOST_DIM = 8192  # Sums over more would overflow 16 bits.
-ROW_BITS = 24
-ROW_MASK = (1 << ROW_BITS) - 1
-MOST_NODES = ROW_MASK - (1 << 16)  # The entry nodes take numbers too, while they are made.
+FEWEST_NUMBER_BITS, MOST_NUMBER_BITS = 24, 28
+MOST_NODES = 1 << MOST_NUMBER_BITS
 
 # BIAS is the point's squared norm, or 1 under ip. ERROR is that of the code, per coordinate.
 # NEXT_COPY is another node with an equal code, or 0. Only the first of such a chain has edges.
 SCALE, BIAS, ERROR, NEXT_COPY, ANCHOR_SCALE, OFFSET_BASE, OFFSET_UNIT, LENGTH_UNIT = range(8)
 OFFSETS, CODE = 8, 16
+
+
+def number_bits_for(size: int) -> int:
+    """With room for the graph to double."""
+    return min(max(FEWEST_NUMBER_BITS, (2 * size - 1).bit_length()), MOST_NUMBER_BITS)
 
 
 def words_before_edges(dim: int) -> int:

@@ -6,11 +6,14 @@ it finds neighbours of each sort that it has, which a walk of an unfinished grap
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.kernels.building import in_parallel
+from annidx.kernels.scratch import scratch_array
+from annidx.kinds.graph.candidates import Candidates
 from annidx.kinds.graph.nearest import MOST_TARGETS, Scratch, find_nearest, new_scratch
 
 _FEWEST_GROUPS, _MOST_GROUPS, _LEADERS_PER_GROUP = 8, 20, 24  # That one row joins.
@@ -18,7 +21,8 @@ _LEAVES, _LEAF_ROWS, _FOUND_IN_LEAF = 3, 250, 2
 # In this share of the leaves only some rows can be found, down to one in so many. Otherwise a row
 # with a few near copies would find nothing else.
 _THINNED, _THINNEST = 0.25, 64
-_ROWS_PER_CALL, _GROUPS_PER_CALL = 8192, 2
+_ROWS_PER_CALL, _GROUPS_PER_CALL, _ROWS_PER_SORT = 8192, 2, 1 << 17
+LARGEST_GROUP = MOST_TARGETS * _LEAF_ROWS // _LEAVES  # A larger one would have too few leaders.
 
 
 def _lead(codes: Array, rows: Array, leaders: Array, scratch: Scratch, found: Array) -> None:
@@ -59,34 +63,64 @@ def _search_group(codes: Array, scratch: Scratch, rng: np.random.Generator) -> A
     return found.reshape(len(rows), -1)
 
 
-def find_candidates(
-    codes: Array, dim: int, rows: Array, rng: np.random.Generator, share: float
-) -> Array:
-    """For each of `codes`, some of `rows` that are near it, with repeats and perhaps itself.
-
-    Only those rows get any. The work is reported as this share of that on them.
-    """
-    leaders = _leaders(rows, math.isqrt(len(rows)), rng)
-    joined = np.clip(len(leaders) // _LEADERS_PER_GROUP, _FEWEST_GROUPS, _MOST_GROUPS)
-    nearest = np.empty((len(rows), min(joined, len(leaders))), np.int32)
-    in_parallel(
-        lambda some: _lead(codes, rows[some], leaders, new_scratch(dim), nearest[some]),
-        len(rows),
-        _ROWS_PER_CALL,
-    )
+def _divided(
+    codes: Array, rows: Array, scratch: Scratch, rng: np.random.Generator
+) -> Iterator[Array]:
+    """The rows of a group, in parts that are small enough."""
+    if len(rows) <= LARGEST_GROUP:
+        yield rows
+        return
+    nearest = np.empty((len(rows), 1), np.int32)
+    _lead(codes, rows, _leaders(rows, 1 + 2 * len(rows) // LARGEST_GROUP, rng), scratch, nearest)
     order, ends = _by_leader(nearest)
-    groups = [group for group in np.split(order, ends) if len(group)]
+    parts = [part for part in np.split(rows[order], ends) if len(part)]
+    for part in parts if len(parts) > 1 else np.array_split(rows, 2):
+        yield from _divided(codes, part, scratch, rng)
+
+
+def _groups(codes: Array, dim: int, rows: Array, rng: np.random.Generator) -> list[Array]:
+    """The rows that have joined each leader."""
+    leaders = _leaders(rows, math.isqrt(len(rows)), rng)
+    wanted = np.clip(len(leaders) // _LEADERS_PER_GROUP, _FEWEST_GROUPS, _MOST_GROUPS)
+    joined = min(int(wanted), len(leaders))
+    nearest = scratch_array((len(rows), joined), np.int16)
+
+    def work(some: slice) -> None:
+        found = np.empty(nearest[some].shape, np.int32)
+        _lead(codes, rows[some], leaders, new_scratch(dim), found)
+        nearest[some] = found
+
+    in_parallel(work, len(rows), _ROWS_PER_CALL)
+    # A counting sort, since NumPy's own would take five times the memory.
+    runs = [slice(at, at + _ROWS_PER_SORT) for at in range(0, len(rows), _ROWS_PER_SORT)]
+    counts = [np.bincount(nearest[run].ravel(), minlength=len(leaders)) for run in runs]
+    members, sizes = scratch_array((nearest.size,), np.int32), np.sum(counts, axis=0)
+    ends = sizes.cumsum() - sizes
+    for run, own in zip(runs, counts, strict=True):
+        order = nearest[run].ravel().argsort(kind="stable")
+        members[np.repeat(ends - own.cumsum() + own, own) + np.arange(len(order))] = rows[run][
+            order // joined
+        ]
+        ends += own
+    return [group for group in np.split(members, ends) if len(group)]
+
+
+def find_candidates(
+    codes: Array, dim: int, rows: Array, rng: np.random.Generator, share: float, found: Candidates
+) -> None:
+    """For each of these rows, find others of them that are near it.
+
+    The work is reported as this share of that on all the codes.
+    """
+    groups = _groups(codes, dim, rows, rng)
     own_rngs = rng.spawn(len(groups))  # So that the threads do not matter.
-    candidates = np.empty((len(codes), nearest.shape[1], _LEAVES * _FOUND_IN_LEAF), np.int32)
-    candidates.T[:] = np.arange(len(codes))
 
     def work(some: slice) -> None:
         scratch = new_scratch(dim)
         for group, own_rng in zip(groups[some], own_rngs[some], strict=True):
-            places, ranks = np.divmod(own_rng.permutation(group), nearest.shape[1])
-            members = rows[places]
-            found = _search_group(codes.take(members, axis=0), scratch, own_rng)
-            candidates[members, ranks] = members[found]
+            for part in _divided(codes, group, scratch, own_rng):
+                members = own_rng.permutation(part)
+                places = _search_group(codes.take(members, axis=0), scratch, own_rng)
+                found.add(members, members[places])
 
-    in_parallel(work, len(groups), _GROUPS_PER_CALL, share * len(rows) / len(groups))
-    return candidates.reshape(len(codes), -1)
+    in_parallel(work, len(groups), _GROUPS_PER_CALL, share * len(codes) / len(groups))

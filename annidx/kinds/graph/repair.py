@@ -4,7 +4,8 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.kernels.building import in_parallel
-from annidx.kernels.memory import aligned_empty
+from annidx.kernels.pieces import Pieces
+from annidx.kernels.scratch import scratch_array
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.build import assemble, link_copies
 from annidx.kinds.graph.edges import find_heads, repair_edges
@@ -15,7 +16,7 @@ from annidx.kinds.graph.prune import new_pool
 _ROWS_PER_CALL = 4096
 
 
-def without_dead(layers: Layers, alive: Array, is_ip: bool, rng: np.random.Generator) -> Array:
+def without_dead(layers: Layers, alive: Array, is_ip: bool, rng: np.random.Generator) -> Pieces:
     """The nodes that are alive, in their order, and then the entry nodes."""
     dim, kept = layers.dim, np.flatnonzero(alive)
     codes = layers.take(kept, slice(layout.words_before_edges(dim)))
@@ -30,7 +31,7 @@ def without_dead(layers: Layers, alive: Array, is_ip: bool, rng: np.random.Gener
     # The first copy that is alive takes over the edges from and to the head of its chain.
     heirs, sources = np.full(layers.size, -1, np.int32), heads[kept]
     heirs[sources] = firsts
-    neighbours = aligned_empty((len(kept), layout.DEGREE), np.int32)
+    neighbours = scratch_array((len(kept), layout.DEGREE), np.int32)
 
     def work(some: slice) -> None:
         repair_edges(codes, new_pool(dim), lists, heirs, sources, some.start, neighbours[some])
@@ -46,4 +47,4 @@ def without_dead(layers: Layers, alive: Array, is_ip: bool, rng: np.random.Gener
     entry_points = np.array(
         [*dict.fromkeys(entry_points[entry_points >= 0].tolist())] or [0], np.int32
     )
-    return assemble(codes, dim, neighbours, firsts, entry_points, is_ip)
+    return assemble(codes, dim, neighbours, firsts, entry_points, is_ip, layers.number_bits)

@@ -8,25 +8,27 @@ from annidx.jit.decorators import Array, brief_kernel, helper, lean_kernel, rout
 from annidx.jit.fallback import with_fallback
 from annidx.jit.reference import kept_reference
 from annidx.kernels import simd
-from annidx.kernels.collector import Collector, discard, measure, spend, threshold
+from annidx.kernels.collector import Collector, discard, measure, request_rows, spend, threshold
 from annidx.kernels.distances import dot, fetch_row, touch_row
 from annidx.kernels.memory import frozen
 from annidx.kernels.metrics import L2
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
-from annidx.kinds.graph.layout import ROW_BITS, ROW_MASK, fetch_words
 from annidx.kinds.graph.novelty import novelty
 from annidx.kinds.graph.space import Space, place
 from annidx.kinds.graph.walk import (
     BASE,
     GUARD,
     NO_ITEM,
+    ROW_BITS,
+    ROW_MASK,
     VECTORS,
     Graph,
     SearchParameters,
     Walk,
     admit,
     explore,
+    fetch_node,
     floor_of,
     is_eligible,
     item_of,
@@ -53,7 +55,7 @@ def _example_walk() -> Walk:
         return frozen(np.zeros((1,) * axes, dtype))
 
     space = Space(of("f8"), of("f8"), of("f8", 2), of("f8"), of("f4", 2), of("f4", 2))
-    return new_walk(Graph(0, of("i8"), of("u4"), of("u4"), of("u4", 2), space), 0, 0)
+    return new_walk(Graph(0, 0, 0, of("i8"), of("u4"), of("u4"), of("u4", 2), space), 0, 0)
 
 
 _keep, kept = kept_reference(_example_walk())
@@ -86,6 +88,13 @@ def _vectors_of(walk: Walk, segments: Array, like: Array, number: int) -> tuple[
     return simd.moved(like, segments[np.uint64(item >> ROW_BITS), VECTORS]), item & ROW_MASK
 
 
+@helper
+def _collector_of(walk: Walk, segments: Array, number: int, best: Collector) -> Collector:
+    item = item_of(walk, number)
+    segment = segments[np.uint64(item * (item != NO_ITEM) >> ROW_BITS)]
+    return Collector(best.distances, best.rows, best.tally, segment[BASE], segment[GUARD])
+
+
 @routine
 def _rerank(
     metric: int,
@@ -109,6 +118,7 @@ def _rerank(
     for at in range(count):
         vectors, row = _vectors_of(walk, segments, like, chosen[at])
         touch_row(vectors, row)
+        request_rows(_collector_of(walk, segments, chosen[at], best), vectors, row, 1)
     for at in range(-_ROWS_AHEAD, count):
         if at + _ROWS_AHEAD < count:
             vectors, row = _vectors_of(walk, segments, like, chosen[at + _ROWS_AHEAD])
@@ -116,10 +126,7 @@ def _rerank(
         number, wanted, steps = chosen[max(at, 0)], copies * (at >= 0), 0
         while wanted:
             if is_eligible(walk, segments, number):
-                segment = segments[np.uint64(item_of(walk, number) >> ROW_BITS)]
-                own = Collector(
-                    best.distances, best.rows, best.tally, segment[BASE], segment[GUARD]
-                )
+                own = _collector_of(walk, segments, number, best)
                 vectors, row = _vectors_of(walk, segments, like, number)
                 measure(metric, vectors, row, queries, query, own)
                 wanted -= 1
@@ -231,7 +238,7 @@ def _scan(
         bias, last = _place_query(metric, walk, queries, query, best)
         weights, held = weigh(walk.point, walk.weights), 0
         for at in range(len(numbers)):
-            fetch_words(node_at(walk, numbers[min(at + _NODES_AHEAD, len(numbers) - 1)]), 0, words)
+            fetch_node(walk, numbers[min(at + _NODES_AHEAD, len(numbers) - 1)], words)
             node = node_at(walk, numbers[at])
             score = node_score(node, product(node, weights), bias)
             floors[at] = floor_of(node, score, _SCAN_DOUBT)

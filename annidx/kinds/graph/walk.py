@@ -16,9 +16,10 @@ from annidx.jit.decorators import Array, helper, routine
 from annidx.jit.reference import unpacked
 from annidx.kernels import heap, simd
 from annidx.kernels.memory import aligned_empty
+from annidx.kernels.paging import request
 from annidx.kinds.graph import layout, queue
 from annidx.kinds.graph.estimate import edge_scores, node_score, product, tabulate, weigh
-from annidx.kinds.graph.layout import DEGREE, ROW_MASK, fetch_words, read
+from annidx.kinds.graph.layout import DEGREE, fetch_words, read
 from annidx.kinds.graph.queue import BUCKETS, Queue
 from annidx.kinds.graph.space import Space
 
@@ -27,7 +28,9 @@ _LEAD = 0.1
 _ENTRY_BUCKETS = 96  # Entry points are queued up to this far behind the best: about a third.
 _FIRST_JUDGED = 48  # From this many nodes on, a walk that meets too few eligible ones is given up.
 MOST_TAKEN = 1 << 15
-NO_ITEM = 0xFFFFFFFF
+# An item is a segment, above so many bits of a row there.
+NO_ITEM, ROW_BITS, ROW_MASK = 0xFFFFFFFF, 24, (1 << 24) - 1
+SHELF_BITS = 16  # A shelf is a run of nodes that lie together, and holds 2 to this power.
 
 # A search gets a row of these for each segment. The first is an address, or one of the two below.
 MASK, VECTORS, BASE, GUARD = range(4)
@@ -38,9 +41,11 @@ class Graph(NamedTuple):
     """Where a graph's nodes lie, and whose they are. All its arrays are read-only."""
 
     size: int
-    layers: Array  # The address of each array of nodes.
-    places: Array  # By node: its layer, above its row there. Empty if each is in the first layer.
-    items: Array  # By node: its segment, above its row there. Empty if that is the node's number.
+    number_bits: int
+    pager: int
+    shelves: Array  # Their addresses.
+    places: Array  # By node: its shelf, above its row there. Empty if that is the node's number.
+    items: Array  # By node. Likewise.
     entries: Array
     space: Space
 
@@ -97,8 +102,23 @@ def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Wal
 def node_at(walk: Walk, number: int) -> tuple[Array]:
     graph = walk.graph
     place = graph.places[np.uint64(number)] if len(graph.places) else np.uint32(number)
-    words, layer = graph.entries.shape[1], graph.layers[np.uint64(place >> layout.ROW_BITS)]
-    return (simd.at_address(layer + 4 * words * (place & ROW_MASK), words, np.uint32),)
+    words, shelf = graph.entries.shape[1], graph.shelves[np.uint64(place >> SHELF_BITS)]
+    return (simd.at_address(shelf + 4 * words * (place & (1 << SHELF_BITS) - 1), words, np.uint32),)
+
+
+@helper
+def fetch_node(walk: Walk, number: int, words: int) -> None:
+    """Start fetching the first words of a node, and all of it if it may be on the disk."""
+    node = node_at(walk, number)
+    if walk.graph.pager:
+        request(walk.graph.pager, simd.address_of(node), 4 * len(node))
+    fetch_words(node, 0, words)
+
+
+@helper
+def neighbours_of(walk: Walk, node: Array) -> simd.Lanes:
+    mask = simd.splat(np.uint32((1 << walk.graph.number_bits) - 1), DEGREE)
+    return simd.load(node, layout.edges_at(len(walk.point)), DEGREE) & mask
 
 
 @helper
@@ -112,7 +132,7 @@ def is_eligible(walk: Walk, segments: Array, number: int) -> bool:
     item = item_of(walk, number)
     if item == NO_ITEM:
         return False
-    mask = segments[np.uint64(item >> layout.ROW_BITS), MASK]
+    mask = segments[np.uint64(item >> ROW_BITS), MASK]
     if mask <= NONE_ELIGIBLE:
         return mask == ALL_ELIGIBLE
     return simd.at_address(mask + (item & ROW_MASK), 1, np.uint8)[0] != 0
@@ -129,8 +149,7 @@ def _queue_edges(
 ) -> tuple[int, int]:
     """Queue the edges whose buckets come before `end`. Returns the last two, brought up to date."""
     wanted, rows = simd.on_stack(DEGREE, np.int32), simd.on_stack(DEGREE, np.uint32)
-    edges = simd.load(node, layout.edges_at(len(walk.point)), DEGREE)
-    simd.store(rows, 0, edges & simd.splat(np.uint32(ROW_MASK), DEGREE))
+    simd.store(rows, 0, neighbours_of(walk, node))
     simd.store(wanted, 0, buckets)
     near = simd.at_most(buckets, simd.splat(np.int32(end - 1), DEGREE))
     own, visited, last = walk.queue, walk.visited, walk.graph.size - 1
@@ -177,10 +196,10 @@ def explore(
     dim, visited, own, tables = len(walk.point), walk.visited, walk.queue, walk.tables
     weights, table_unit = weigh(walk.point, walk.weights), tabulate(walk.point, tables)
     top, rows, items = queue.top_for(own_bias), walk.taken, walk.graph.items
-    entries, lowest = 1, BUCKETS
+    entries, lowest, bits = 1, BUCKETS, walk.graph.number_bits
     for number in range(len(walk.graph.entries)):
         node = walk.graph.entries[number]
-        scores = edge_scores(node, product(node, weights), own_bias, tables, table_unit)
+        scores = edge_scores(node, product(node, weights), own_bias, tables, table_unit, bits)
         end = min(BUCKETS, lowest + _ENTRY_BUCKETS)
         buckets = queue.buckets_of(scores, top)
         entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
@@ -197,7 +216,7 @@ def explore(
             if not _is_visited(visited, row):
                 visited[np.uint64(row >> 6)] |= 1 << (row & 63)
                 rows[np.uint64(taken)], taken = row, taken + 1
-                fetch_words(node_at(walk, row), 0, layout.edges_at(dim))
+                fetch_node(walk, row, layout.edges_at(dim))
                 simd.prefetch(items, row * (len(items) > 0))
         if checked < taken:
             row = rows[np.uint64(checked)]
@@ -228,7 +247,7 @@ def explore(
             break
         if checked - expanded > _AWAITING_EXPANSION or checked == taken:
             node = node_at(walk, rows[np.uint64(expanded)])
-            scores = edge_scores(node, products[expanded & 3], own_bias, tables, table_unit)
+            scores = edge_scores(node, products[expanded & 3], own_bias, tables, table_unit, bits)
             buckets, expanded = queue.buckets_of(scores, top), expanded + 1
             entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
     for at in range(taken):

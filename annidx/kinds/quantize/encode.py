@@ -42,12 +42,16 @@ def encode(
     transform: Transform,
     metric: Metric,
     vectors: Array,
+    order: Array,
     points: Array,
     shape: Shape,
     means: Array,
     level_count: int,
 ) -> dict[str, Array]:
-    """The arrays for ordered rows, given their `coarse_points`. Any `means` give safe bounds."""
+    """The arrays for the rows in this order, in which their `coarse_points` are given.
+
+    Any `means` give safe bounds.
+    """
     coarse_dim = points.shape[1] - 1
     is_leaf = shape.child_counts == 0
     counts = np.where(is_leaf, shape.stops - shape.starts, shape.child_counts)
@@ -60,6 +64,6 @@ def encode(
     codes = Codes(nodes, quantizers, blocks, levels)
     encode_blocks(points, means, shape, codes)
     for part in chunks(*vectors.shape) if level_count else ():
-        _encode_levels(transform, metric, vectors[part], coarse_dim, levels[:, part])
+        _encode_levels(transform, metric, vectors[order[part]], coarse_dim, levels[:, part])
     stored = (*STORED_TRANSFORM, *layout.STORED_CODES)
     return dict(zip(stored, (*transform, *codes), strict=True))

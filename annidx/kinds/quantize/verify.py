@@ -8,7 +8,10 @@ from annidx.kernels.metrics import Metric
 from annidx.kinds.quantize import layout
 from annidx.kinds.quantize.encode import coarse_points
 from annidx.kinds.quantize.layout import BLOCK, FAN_OUT, LEVEL_DIM, Codes
-from annidx.kinds.quantize.transform import DRIFT, Transform, chunks, project
+from annidx.kinds.quantize.transform import DRIFT, Transform, project
+
+Bounds = list[tuple[Array, Array]]
+"""Decoded points, each with its error bound."""
 
 
 def row_spans(nodes: Array, rows: int) -> Array:
@@ -50,24 +53,17 @@ def decode(codes: Codes, node: int) -> tuple[Array, Array]:
     return points, (factors & layout.ERROR_MAX) * scalars[layout.ERROR_UNIT]
 
 
-def _verify_coarse(codes: Codes, points: Array, drifts: Array) -> None:
-    spans, coarse_dim = row_spans(codes.nodes, len(points)), points.shape[1] - 1
-    for node, (first, count, _, is_leaf) in enumerate(codes.nodes.tolist()):
-        decoded, error_bounds = decode(codes, node)
-        if is_leaf:
-            rows, quantizer = slice(first, first + count), codes.quantizers[node].astype(np.float64)
-            centre, step, scalars = np.split(quantizer, [coarse_dim, 2 * coarse_dim])
-            offsets, drift = centre - points[rows, :coarse_dim], drifts[rows]
-            require(np.abs(offsets) - 8 * step <= drift[:, None], "a leaf's box holds its rows")
-            depths = offsets @ centre * scalars[layout.INWARD]
-            require(depths <= scalars[layout.DEPTH] + drift, "a leaf's rows are behind its plane")
-            members = [(rows, decoded, error_bounds)]
-        else:
-            runs = [slice(*span) for span in spans[first : first + count]]
-            members = list(zip(runs, decoded, error_bounds, strict=True))
-        for rows, point, error_bound in members:
-            within = np.linalg.norm(points[rows] - point, axis=1) <= error_bound + drifts[rows]
-            require(within, "rows lie within the error bound of their codes")
+def _verify_leaf(codes: Codes, leaf: int, points: Array, drifts: Array, above: Bounds) -> None:
+    """`above` has what the branches on the way to it say of its rows."""
+    coarse_dim, quantizer = points.shape[1] - 1, codes.quantizers[leaf].astype(np.float64)
+    centre, step, scalars = np.split(quantizer, [coarse_dim, 2 * coarse_dim])
+    offsets = centre - points[:, :coarse_dim]
+    require(np.abs(offsets) - 8 * step <= drifts[:, None], "a leaf's box holds its rows")
+    depths = offsets @ centre * scalars[layout.INWARD]
+    require(depths <= scalars[layout.DEPTH] + drifts, "a leaf's rows are behind its plane")
+    for point, error_bound in [*above, decode(codes, leaf)]:
+        within = np.linalg.norm(points - point, axis=1) <= error_bound + drifts
+        require(within, "rows lie within the error bound of their codes")
 
 
 def _verify_levels(levels: Array, coordinates: Array, rest: Array, drifts: Array) -> None:
@@ -83,13 +79,24 @@ def _verify_levels(levels: Array, coordinates: Array, rest: Array, drifts: Array
 
 
 def verify_codes(transform: Transform, metric: Metric, vectors: Array, codes: Codes) -> None:
+    """A leaf at a time, so that the memory does not grow with the rows."""
+    row_spans(codes.nodes, len(vectors))
     coarse_dim = (codes.quantizers.shape[1] - BLOCK) // 2
-    points = coarse_points(transform, metric, vectors, coarse_dim)
-    drifts, coded_dim = np.empty(len(vectors)), coarse_dim + LEVEL_DIM * len(codes.levels)
-    for part in chunks(*vectors.shape):
-        coordinates, squares = project(transform, metric, vectors[part], coded_dim)
+    coded_dim = coarse_dim + LEVEL_DIM * len(codes.levels)
+    waiting: list[tuple[int, Bounds]] = [(0, [])]
+    while waiting:
+        node, above = waiting.pop()
+        first, count, _, is_leaf = codes.nodes[node].tolist()
+        if not is_leaf:
+            members = enumerate(zip(*decode(codes, node), strict=True), first)
+            waiting += reversed([(child, [*above, own]) for child, own in members])
+            continue
+        rows = slice(first, first + count)
+        coordinates, squares = project(transform, metric, vectors[rows], coded_dim)
         # Another machine rounds the same points differently.
-        drifts[part] = 2 * transform.constants[DRIFT] * np.sqrt(squares) + 1e-13
+        drifts = 2 * transform.constants[DRIFT] * np.sqrt(squares) + 1e-13
         rest = squares - (coordinates[:, :coarse_dim] ** 2).sum(axis=1)
-        _verify_levels(codes.levels[:, part], coordinates[:, coarse_dim:], rest, drifts[part])
-    _verify_coarse(codes, points, drifts)
+        _verify_levels(codes.levels[:, rows], coordinates[:, coarse_dim:], rest, drifts)
+        _verify_leaf(
+            codes, node, coarse_points(transform, metric, vectors[rows], coarse_dim), drifts, above
+        )
