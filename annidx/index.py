@@ -120,7 +120,8 @@ class Index(Reading):
         Their payloads and their other fields stay. The last of a repeated id wins.
         """
         with self._writing() as (store, draft):
-            snapshot, columns = columns_for(draft.snapshot, vectors)
+            with store.spilling():
+                snapshot, columns = columns_for(draft.snapshot, vectors)
             if not columns or len(columns) < len(by_field(vectors)):
                 problem = "give each field a list, with a vector or None for each id"
                 raise InputError(problem, argument="vectors")
@@ -283,7 +284,8 @@ class Index(Reading):
     @interruptible
     def _insert(self, vectors: object, ids: object, payloads: object, *, replacing: bool) -> Array:
         with self._writing() as (store, draft):
-            snapshot, columns = columns_for(draft.snapshot, vectors)
+            with store.spilling():
+                snapshot, columns = columns_for(draft.snapshot, vectors)
             count, id_type = count_items(columns, ids, payloads), snapshot.settings.id_type
             checked = None if ids is None else check_new_ids(ids, id_type, count)
             if not count:
@@ -301,20 +303,22 @@ class Index(Reading):
         """A read-only index of the items as they are now. Close it, or use it in a `with`."""
         return Index(MemoryStore(self._store.read(), self._store.origin), writable=False)
 
-    def save(self, path: Location, *, overwrite: bool = False) -> None:
+    def save(self, path: Location, *, overwrite: bool = False, progress: bool = False) -> None:
         """Store a consistent, compact copy. Later writes to this index do not reach it."""
         read, location = self._store.read, arguments.check_path(path)
         permissions = permissions_for_copy(self._store.origin)
 
         # Reading only once the path is locked means that saving an index over itself loses nothing.
         def copy(write: SegmentWriter) -> Snapshot:
-            return tables.each_table(read(), lambda table: builder.compact_copy(table, write))
+            with building((snapshot := read()).count, None, progress):
+                return tables.each_table(snapshot, lambda table: builder.compact_copy(table, write))
 
         publish(location, copy, overwrite, permissions)
 
-    def verify(self) -> None:
+    def verify(self, *, progress: bool = False) -> None:
         """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
-        tables.verify(self._store.reread())
+        with building((snapshot := self._store.reread()).count, None, progress):
+            tables.verify(snapshot)
 
     def close(self) -> None:
         """Finish any merges, and let go of the data. Earlier results and snapshots stay valid."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +25,7 @@ from annidx.api.checks.vector_fields import (
 from annidx.api.searching import Ids
 from annidx.api.vector_field import VectorField
 from annidx.engine.builder import build_rows
-from annidx.engine.folder_store import FolderStore, publish
+from annidx.engine.folder_store import FolderStore, publish, spilling_beside
 from annidx.engine.segment import SegmentWriter
 from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.engine.snapshot import Snapshot
@@ -34,6 +34,7 @@ from annidx.engine.tables import DROPPED
 from annidx.errors import IndexExistsError, InputError, ReadOnlyError
 from annidx.index import Index, Location, NewVectors, Payloads
 from annidx.kernels.building import building
+from annidx.kernels.resources import usable_memory
 from annidx.payloads.values import clean_metadata
 from annidx.search.options import must_be, positive_or_none
 from annidx.storage.arrays import Arrays
@@ -65,8 +66,9 @@ def build(
     """A writable index of these vectors. A build that fails leaves the path as it was.
 
     Args:
-        vectors: Any 2-D array-like, also a memory map larger than RAM. Or a dict with a column for
-            each vector field. None in a column means that the item has no vector there.
+        vectors: Any 2-D array-like, also a memory map larger than RAM, or an iterator of vectors or
+            of batches. Or a dict with a column for each vector field.
+            None in a column means that the item has no vector there.
         path: The folder to store the index in. None keeps it in memory.
         kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
         metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
@@ -87,7 +89,8 @@ def build(
     """
     declared, named = check_declared(vector_fields), by_field(vectors)
     types = {name: field.type for name, field in declared.items()}
-    columns = read_columns(vectors, named, types, or_one=False)
+    with nullcontext() if path is None else spilling_beside(arguments.check_path(path)):
+        columns = read_columns(vectors, named, types, or_one=False)
     count, threads = count_items(columns, ids, payloads), positive_or_none("threads", threads)
     if not count:
         raise InputError("vectors is empty; annidx.create makes an empty index")
@@ -105,6 +108,8 @@ def build(
 
     def make(write: SegmentWriter) -> Snapshot:
         with building(intake.count, threads, progress):
+            if path is None:
+                _check_fits(intake)
             built = intake.stored(build_rows, write)
         warn_of_fields(built, "text_fields", built.settings.text_fields)
         return built
@@ -191,6 +196,15 @@ def _empty(
     settled = settle_fields(wanted or {DEFAULT_FIELD: VectorField()}, shared, id_type)
     settings = with_text(settled[0], text_fields, language, "text_fields")
     return with_fields(Snapshot(settings, clean_metadata(metadata)), settled)
+
+
+def _check_fits(intake: Intake) -> None:
+    """The system would kill the process, where an error can say why."""
+    if (needed := intake.vector_bytes) > usable_memory():
+        raise MemoryError(
+            f"the vectors take {needed / 1e9:.3g} GB, and the process may use "
+            f"{usable_memory() / 1e9:.3g} GB"
+        )
 
 
 def _new_index(

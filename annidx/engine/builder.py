@@ -17,15 +17,17 @@ from annidx.engine.segment import Segment, SegmentWriter
 from annidx.engine.segment_building import finished, indexed_segment, unindexed_segment
 from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
-from annidx.kernels.building import report_finished
+from annidx.kernels.building import report_finished, report_stage
+from annidx.kernels.resources import usable_memory
 from annidx.storage.arrays import Array, Arrays
 
 _Make: TypeAlias = Callable[[list[Rows], Settings, SegmentWriter], Segment]
 
 # Every search scans the write buffer, and every process holds its own copy.
 BUFFER_ROWS, BUFFER_VECTOR_BYTES, BUFFER_TEXT_BYTES = 128, 256 << 10, 1 << 20
-# These bound the memory of a build.
+# These bound the memory of a build, and so do the shares of the memory after them.
 SEGMENT_ROWS, SEGMENT_VECTOR_BYTES, SEGMENT_TEXT_BYTES = 1 << 24, 1 << 30, 256 << 20
+_VECTOR_SHARE, _TEXT_SHARE, _WORKING_BYTES_PER_ROW = 1 / 8, 1 / 32, 64
 
 
 def add_rows(
@@ -113,7 +115,9 @@ def convert(snapshot: Snapshot, settings: Settings, write: SegmentWriter) -> Sna
 
 def compact_copy(snapshot: Snapshot, write: SegmentWriter) -> Snapshot:
     """Like `compact`, but the components that need no rebuilding are written as well."""
-    copy = _with_finished_segments(_without_loose(snapshot, write), write, snapshot.files)
+    merged = _without_loose(snapshot, write)
+    report_stage("Copying", merged.count)
+    copy = _with_finished_segments(merged, write, snapshot.files)
     return upkeep.finished(copy, write, fresh=True, copying=snapshot.files)
 
 
@@ -127,15 +131,21 @@ def _with_finished_segments(
 ) -> Snapshot:
     if outdated := [part for part in snapshot.flushed if not part.segment.has_current_kind]:
         snapshot = _merged(snapshot, outdated, write)
-    segments = {
-        part: part.with_segment(finished(part.segment, snapshot.settings, write, copying=copying))
-        for part in snapshot.flushed
-    }
+    segments = {}
+    for part in snapshot.flushed:
+        segment = finished(part.segment, snapshot.settings, write, copying=copying)
+        segments[part] = part.with_segment(segment)
+        report_finished(part.count * bool(copying))
     return snapshot.with_parts(segments)
 
 
 def _segment_rows(settings: Settings) -> int:
-    return min(SEGMENT_ROWS, SEGMENT_VECTOR_BYTES // settings.row_bytes)
+    affordable = _VECTOR_SHARE * usable_memory() / (settings.row_bytes + _WORKING_BYTES_PER_ROW)
+    return int(min(SEGMENT_ROWS, SEGMENT_VECTOR_BYTES // settings.row_bytes, 1 + affordable))
+
+
+def segment_text_bytes() -> int:
+    return int(min(SEGMENT_TEXT_BYTES, _TEXT_SHARE * usable_memory()))
 
 
 def is_full(part: Part, settings: Settings) -> bool:
@@ -144,7 +154,7 @@ def is_full(part: Part, settings: Settings) -> bool:
 
 
 def _is_full_of_text(part: Part) -> bool:
-    return 2 * part.segment.text_bytes > SEGMENT_TEXT_BYTES
+    return 2 * part.segment.text_bytes > segment_text_bytes()
 
 
 def _merged(
@@ -207,7 +217,7 @@ def _flush_all(
             head, piece = piece[: size - rows], piece[size - rows :]
             waiting.append(head)
             rows, text_bytes = rows + len(head), text_bytes + head.text_bytes
-            if rows == size or text_bytes >= SEGMENT_TEXT_BYTES:
+            if rows == size or text_bytes >= segment_text_bytes():
                 yield make(waiting, settings, write)
                 rows = text_bytes = 0
     if waiting:

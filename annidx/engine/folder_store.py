@@ -164,6 +164,12 @@ def publish(
         _checkpoint(home, permissions, make(partial(_write_file, home, permissions)))
 
 
+def spilling_beside(path: Path) -> AbstractContextManager[None]:
+    """For an index that is yet to be made: on the same disk, in the nearest folder that exists."""
+    real = Path(os.path.realpath(path))
+    return _spilling(next(folder for folder in (real, *real.parents) if folder.is_dir()))
+
+
 def _spilling(home: Path) -> AbstractContextManager[None]:
     return spilling_to(home, partial(disk.explained, "write to", home))
 

@@ -98,6 +98,10 @@ class TextIds:
         self._text, self._starts = arrays.checked("id_text"), arrays.checked("id_starts")
         self._arrays, self.read = arrays, packed_strings.reader(self._text, self._starts)
 
+    @property
+    def whole(self) -> "TextIds":
+        return self
+
     def take(self, rows: Array) -> Array:
         return _decoded(self.read, rows)
 
@@ -113,8 +117,13 @@ class TextIds:
 
     def find_all(self, other: "TextIds", order: Array) -> Array:
         rows, own_order = np.empty(len(order), np.int64), self._arrays.checked("id_order")
-        _join_texts(self._text, self._starts, own_order, other._text, other._starts, order, rows)
+        text, starts = other.whole._text, other.whole._starts
+        _join_texts(self._text, self._starts, own_order, text, starts, order, rows)
         return rows
+
+
+def ids_in(arrays: Arrays) -> IntIds | TextIds:
+    return IntIds(arrays) if "ids" in arrays.unchecked else TextIds(arrays)
 
 
 def int_reader(tables: list[IntIds], bases: list[int]) -> Callable[[Array], Array]:

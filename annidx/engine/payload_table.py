@@ -3,27 +3,37 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from annidx.engine import packed_strings
 from annidx.engine.lazy import lazy
 from annidx.engine.rows import objects
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
+from annidx.storage.on_demand import on_demand
 
 
 def encoded_reader(arrays: Arrays | None, *, whole: bool = False) -> packed_strings.Reader:
     """Gives a row's encoded payload, once it is checked. `whole` is quicker for reading most."""
     if arrays is None:
         return lambda row: b""
-    starts = arrays.checked("payload_starts")
     if whole or not (check := arrays.span_checker("payload_text")):
-        return packed_strings.reader(arrays.checked("payload_text"), starts)
-    content, places = arrays.unchecked["payload_text"].data, starts.data
+        return packed_strings.reader(*map(arrays.checked, ("payload_text", "payload_starts")))
+    content, places = (
+        arrays.unchecked["payload_text"].data,
+        on_demand(arrays, "payload_starts").data,
+    )
 
     def read(row: int) -> bytes:
         check(start := places[row], stop := places[row + 1])
         return content[start:stop].tobytes()
 
     return read
+
+
+def request_payloads(arrays: Arrays, rows: Array) -> None:
+    """Read these rows' payloads from the disk side by side, and not one after another."""
+    arrays.check_spans("payload_text", *arrays.at("payload_starts", np.array([rows, rows + 1])))
 
 
 def decoded_at(read: packed_strings.Reader, row: int) -> dict[str, Any] | None:
@@ -35,9 +45,16 @@ class PayloadTable:
 
     def __init__(self, by_segment: Sequence[Arrays | None], bases: list[int]) -> None:
         self._by_segment, self._bases = by_segment, bases
+        self._on_disk = [
+            (at, own) for at, own in enumerate(by_segment) if own and not own.is_resident
+        ]
 
     def at(self, rows: Array, *, encoded: bool = False) -> Any:
         """A list, or a list of lists for a table of rows. Or each row's bytes, as they are read."""
+        for at, arrays in self._on_disk if encoded or rows.ndim == 1 else ():
+            first, end = self._bases[at : at + 2]
+            if len(own := rows[(rows >= first) & (rows < end)]):
+                request_payloads(arrays, own - first)
         if encoded:
             return map(self._encoded or encoded_reader(None), rows.ravel().tolist())
         if rows.ndim == 2:

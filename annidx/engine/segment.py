@@ -21,9 +21,10 @@ from annidx.engine.components import (
     Component,
     can_calibration_wait,
 )
-from annidx.engine.ids import IntIds, TextIds
+from annidx.engine.ids import IntIds, TextIds, ids_in
+from annidx.engine.ids_on_disk import IdsOnDisk
 from annidx.engine.lazy import lazy
-from annidx.engine.payload_table import decoded_at, encoded_reader
+from annidx.engine.payload_table import decoded_at, encoded_reader, request_payloads
 from annidx.engine.rows import Rows, objects, ragged_bytes
 from annidx.engine.settings import Settings
 from annidx.errors import CorruptIndexError
@@ -31,10 +32,13 @@ from annidx.kernels.checksums import Guard
 from annidx.kinds.contract import Kind, rows_for
 from annidx.payloads.columns import Columns
 from annidx.storage.arrays import Array, Arrays, NewArrays
+from annidx.storage.on_demand import on_demand
 from annidx.text.postings import Postings
 
 SegmentWriter: TypeAlias = Callable[[NewArrays], Arrays]
 """Stores some arrays together, in memory or as one file."""
+
+_LARGE_COLUMNS = "text", "text_starts", "terms", "row_starts", "rows"
 
 
 class Stored(NamedTuple):
@@ -135,8 +139,8 @@ class Segment:
     # Items
 
     @lazy
-    def ids(self) -> IntIds | TextIds:
-        return IntIds(self._items) if "ids" in self._items.unchecked else TextIds(self._items)
+    def ids(self) -> IntIds | TextIds | IdsOnDisk:
+        return ids_in(self._items) if self._items.is_resident else IdsOnDisk(self._items)
 
     @property
     def id_file(self) -> Arrays:
@@ -150,11 +154,11 @@ class Segment:
     @lazy
     def columns(self) -> Columns:
         payload_at = partial(decoded_at, encoded_reader(self.payload_arrays))
-        return Columns(self._component(COLUMNS), len(self), payload_at)
+        return Columns(self._component(COLUMNS, _LARGE_COLUMNS), len(self), payload_at)
 
     @lazy
     def postings(self) -> Postings:
-        return Postings(self._component(POSTINGS), self.id_order)
+        return Postings(self._component(POSTINGS, ["lists"]), self.id_order)
 
     @lazy
     def text_bytes(self) -> int:
@@ -173,6 +177,8 @@ class Segment:
     def take(self, rows: Array) -> Rows:
         stored = self.payload_arrays
         read = stored and encoded_reader(stored, whole=4 * len(rows) > len(self))
+        if stored and not stored.is_resident:
+            request_payloads(stored, rows)
         payloads = objects(map(read, rows.tolist())) if read else None
         keys = None
         if NODES in self.stored:
@@ -255,11 +261,14 @@ class Segment:
     def _recipe(self, component: Component) -> Any:
         return self.stored[component.name].recipe if component.name in self.stored else None
 
-    def _component(self, component: Component) -> dict[str, Array]:
-        """Its arrays, as today's recipe makes them."""
+    def _component(self, component: Component, large: Collection[str] = ()) -> dict[str, Array]:
+        """Its arrays, as today's recipe makes them. The `large` ones may be read on demand."""
         if component in self.lacking:
             return Arrays(component.make(self)).unchecked
-        return self._read(component.name)
+        arrays = self._read(component.name, large)
+        for name in arrays.keys() & large:
+            arrays[name] = on_demand(self._file(component.name), f"{component.name}/{name}")
+        return arrays
 
     def _read(self, component: str, lazily_checked: Collection[str] = ()) -> dict[str, Array]:
         arrays = {}

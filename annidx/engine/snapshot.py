@@ -16,7 +16,8 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from annidx.engine.graph.stored import StoredGraph
-from annidx.engine.ids import ABSENT, int_reader, text_reader
+from annidx.engine.ids import ABSENT, id_dtype, int_reader, text_reader
+from annidx.engine.ids_on_disk import IdsOnDisk, mixed_reader
 from annidx.engine.lazy import lazy
 from annidx.engine.payload_table import PayloadTable
 from annidx.engine.row_sets import RowSet
@@ -233,6 +234,8 @@ class Snapshot:
         tables: list[Any] = [part.segment.ids for part in self.parts]
         if len(tables) == 1:
             return tables[0].take
+        if any(isinstance(table, IdsOnDisk) for table in tables):
+            return mixed_reader(tables, self.bases, id_dtype(self.settings.id_type))
         return (int_reader if self.settings.id_type is int else text_reader)(tables, self.bases)
 
     def vectors_at(self, rows: Array) -> Any:

@@ -20,6 +20,7 @@ from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.engine.write_buffer import WriteBuffer
 from annidx.errors import require
+from annidx.kernels.building import report_finished, report_stage
 from annidx.kernels.metrics import METRICS
 from annidx.storage.arrays import Array
 
@@ -107,7 +108,10 @@ def each_table(snapshot: Snapshot, change: Callable[[Snapshot], Snapshot]) -> Sn
 def verify(snapshot: Snapshot) -> None:
     """Raise `CorruptIndexError` unless every table is sound, and every vector has its item."""
     for table in snapshot.tables.values():
-        table.verify()
+        report_stage("Verifying", table.bases[-1])
+        for part in table.parts:
+            part.segment.verify()
+            report_finished(len(part.segment))
         upkeep.verify(table)
     for name, table in snapshot.fields.items():
         for part in table.parts:

@@ -34,7 +34,7 @@ def update_payloads(
 
     `is_free` tells whether no merge is rebuilding a part, which would then have to start again.
     """
-    held = objects(up_to_bytes(payloads, builder.SEGMENT_TEXT_BYTES))
+    held = objects(up_to_bytes(payloads, builder.segment_text_bytes()))
     moves, changed = np.ones(len(rows), np.bool_), {}
     for number, here, own in snapshot.spread(rows[: len(held)]):
         part, segment = snapshot.parts[number], snapshot.parts[number].segment

@@ -39,7 +39,7 @@ def building(rows: int, threads: int | None, progress: bool) -> Iterator[None]:
             yield
         except MemoryError as error:
             raise MemoryError(
-                f"too little memory to index {rows:,} rows ({error}); nothing was changed. "
+                f"too little memory for {rows:,} rows ({error}); nothing was changed. "
                 "An index with a path needs far less than one in memory"
             ) from error
 

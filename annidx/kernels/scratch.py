@@ -9,8 +9,9 @@ import math
 import mmap
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -69,11 +70,15 @@ class Spool:
     def __init__(self) -> None:
         folder, self._explained = _place.get()
         self._lock, self._file = threading.Lock(), _spool_file(folder)
+        self._most = usable_memory() if folder is None else math.inf
+        weakref.finalize(self, _close_quietly, self._file)
 
     def append(self, array: NDArray[Any]) -> int:
         """Returns where its bytes begin."""
         with self._lock, self._explained():
             start = self._file.seek(0, io.SEEK_END)
+            if start + array.nbytes > self._most / 2:
+                raise MemoryError("without a path, the rows must fit in memory, and these do not")
             self._file.write(array.data)
             self._file.flush()
         return start
@@ -84,8 +89,12 @@ class Spool:
             return self._file.read(size)
 
     def close(self) -> None:
-        with self._explained():
-            self._file.close()
+        _close_quietly(self._file)
+
+
+def _close_quietly(file: IO[bytes]) -> None:
+    with suppress(OSError):  # It still holds what a full disk has refused.
+        file.close()
 
 
 def _spool_file(folder: Path | None) -> IO[bytes]:

@@ -257,7 +257,7 @@ class Group:
         """For strings: the text that holds them, and the start and length of each."""
         starts = self._arrays["text_starts"]
         own = starts[self.terms].astype(np.int64)
-        return self._arrays["text"], own, starts[self.terms + 1].astype(np.int64) - own
+        return np.asarray(self._arrays["text"]), own, starts[self.terms + 1].astype(np.int64) - own
 
     def by_hash(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The ranks in order of a hash that equal values share in any segment, and those hashes."""

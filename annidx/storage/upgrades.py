@@ -46,6 +46,7 @@ def _graph_of_format_2(checkpoint: Record, vectors: Any) -> Record:
         "recipe": [1, sample and zlib.crc32(sample[1])],
         "layers": [0],
         **dict.fromkeys(("base_size", "base_keys", "next_key"), size),
+        "number_bits": 24,
         "calibration": [None, None],
         "calibrated_at": 0,
     }

@@ -13,6 +13,7 @@ from annidx.text.layout import UNKNOWN, at, term_at
 from annidx.text.matching import count_holders, find_matching
 from annidx.text.packing import totals
 from annidx.text.query import Condition
+from annidx.text.records import check_records
 from annidx.text.vocabulary import first_slot, spells
 
 _NOTHING = np.empty(0, np.int64)
@@ -29,11 +30,14 @@ class Weighting(NamedTuple):
 class Postings:
     """The arrays of `build_postings`, for documents that are the texts of these rows.
 
-    They steer the kernels, so they must have been checked.
+    They steer the kernels, so they must have been checked. Only the lists may instead be checked
+    as they are sliced, and then have the plain array as `unchecked`.
     """
 
     def __init__(self, arrays: Mapping[str, Array], rows: Array) -> None:
-        self.lists, self._table, self.rows = arrays["lists"], arrays["table"], rows
+        lists, self._table, self.rows = arrays["lists"], arrays["table"], rows
+        self.lists: Array = getattr(lists, "unchecked", lists)
+        self._on_demand = None if self.lists is lists else lists
         self._lengths, self._weights = arrays["lengths"], arrays["weights"]
         self._seed, self._most_positions = arrays["facts"].tolist()
         packed_lengths = self._lengths.reshape(-1).view(np.uint8), 8 * self._lengths.itemsize
@@ -64,6 +68,10 @@ class Postings:
     def look_up(self, terms: Array, frequencies: Array) -> Array:
         """The addresses of some `joined` terms. Adds how many documents hold each."""
         addresses = np.empty_like(frequencies)
+        if self._on_demand is not None:
+            check_records(
+                self._on_demand, self._table, self._seed, len(self.rows), len(self._weights), terms
+            )
         _look_up(self.lists, self._table, self._seed, len(self.rows), terms, addresses, frequencies)
         return addresses
 

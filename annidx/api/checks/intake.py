@@ -110,6 +110,16 @@ class Intake:
         """How many rows are stored, in all the tables."""
         return sum(map(self._count, self._columns.values()))
 
+    @property
+    def vector_bytes(self) -> int:
+        """At least what the stored vectors take."""
+        total = 0
+        for name, column in self._columns.items():
+            own = self.snapshot.tables[name].settings
+            if own.dim and own.dtype is not None and not own.field_type.is_ragged:
+                total += self._count(column) * own.dim * own.dtype.itemsize
+        return total
+
     def ids(self, chosen: slice | Array | None = None) -> Array:
         """Those of some of the items, or of all."""
         chosen = slice(0, self._items) if chosen is None else chosen

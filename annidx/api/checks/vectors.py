@@ -1,5 +1,6 @@
 """The shape and type of vectors and queries. Their values are checked as they are used."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import zip_longest
 from numbers import Number
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from annidx.api.checks.arguments import check_dim
+from annidx.api.checks.streams import SpooledRows
 from annidx.api.coordinates import has_longitude_first
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
@@ -26,6 +28,8 @@ class Vectors:
     @concerning("vectors")
     def __init__(self, given: Any, *, or_one: bool = False) -> None:
         self._columns = _column_names(given)
+        if isinstance(given, Iterator):
+            given = SpooledRows(given, self._numbers_of_piece)
         self._source = given if is_sliceable(given) else as_numbers(given, "vectors")
         if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
             self._source, self._columns = np.asarray(self._source)[None], _row_labels(given)
@@ -38,6 +42,14 @@ class Vectors:
 
     def __len__(self) -> int:
         return self._shape[0]
+
+    def _numbers_of_piece(self, piece: Any) -> Array:
+        """Data frames from one iterator must agree on their columns."""
+        if (columns := _column_names(piece)) and columns != (self._columns or columns):
+            problem = f" has the columns {brief(columns)}, but the first has {brief(self._columns)}"
+            raise InputError.at_row("the data frame that starts at ", 0, problem)
+        self._columns = self._columns or columns
+        return as_numbers(piece, "vectors")
 
     @concerning("vectors")
     def settle(self, settings: Settings) -> Settings:

@@ -282,8 +282,8 @@ def backup(
     Example:
       annidx backup towns.annidx backups/towns.annidx
     """
-    with annidx.open(path) as index, progress("Copying"):
-        index.save(destination, overwrite=overwrite)
+    with annidx.open(path) as index:
+        index.save(destination, overwrite=overwrite, progress=sys.stderr.isatty())
     with annidx.open(destination) as copy:
         say(f"Copied {counted(len(copy), 'item')} from {path} to {destination}.")
 

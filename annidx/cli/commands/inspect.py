@@ -1,6 +1,7 @@
 """The commands that look at an index, or at data, without changing it."""
 
 import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -188,8 +189,7 @@ def verify(path: options.IndexPath) -> None:
       annidx verify towns.annidx
     """
     with annidx.open(path) as index:
-        with progress("Verifying"):
-            index.verify()
+        index.verify(progress=sys.stderr.isatty())
         say(f"{path} is sound: {counted(len(index), 'item')}.")
 
 

@@ -16,6 +16,7 @@ from annidx.kernels.distances import prepare
 from annidx.kernels.memory import aligned_empty
 from annidx.kernels.metrics import IP, Metric
 from annidx.kernels.pieces import Pieces
+from annidx.kernels.resources import usable_memory
 from annidx.kernels.scratch import scratch_array
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.candidates import Candidates
@@ -29,6 +30,7 @@ from annidx.kinds.quantize.transform import chunks
 
 _FINDING, _CHOOSING, _ENCODING = 0.65, 0.2, 0.15  # Shares of the progress.
 _VALUES_PER_CALL = 1 << 19
+_HELD_BYTES_PER_ROW = 48  # For finding copies, which cannot spill.
 
 
 def new_codes(count: int, space: Space) -> Array:
@@ -149,7 +151,10 @@ def build_nodes(
     rng: np.random.Generator,
 ) -> Pieces:
     """A node for each row, and then the entry nodes. `leaves` has each one's first row and size."""
-    codes, dim = new_codes(int(leaves[:, 1].sum()), space), CHUNK * len(space.left)
+    size, dim = int(leaves[:, 1].sum()), CHUNK * len(space.left)
+    if (needed := size * _HELD_BYTES_PER_ROW) > usable_memory():
+        raise MemoryError(f"their graph needs {needed / 1e9:.3g} GB, which the process may not use")
+    codes = new_codes(size, space)
     central = _encode_rows(metric, space, vectors_at, leaves, codes)
     firsts = link_copies(codes, dim, rng)
     distinct = np.flatnonzero(firsts == np.arange(len(codes))).astype(np.int32)
