@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from annidx.classify.editing import edit as edit
     from annidx.classify.evaluation import Evaluation as Evaluation
     from annidx.classify.evaluation import evaluate as evaluate
+    from annidx.client import connect as connect
     from annidx.index import Index as Index
     from annidx.kinds.contract import Kind as Kind
     from annidx.kinds.registry import register_kind as register_kind
@@ -60,6 +61,7 @@ _HOMES = {
     "TextStatistics": "annidx.search.results",
     "VectorField": "annidx.api.vector_field",
     "build": "annidx.api.opening",
+    "connect": "annidx.client",
     "create": "annidx.api.opening",
     "open": "annidx.api.opening",
     "Kind": "annidx.kinds.contract",

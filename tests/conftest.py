@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from bench._local_ray import keep_on_loopback
@@ -18,3 +19,12 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow],
 )
 settings.load_profile("annidx")
+
+
+@pytest.fixture(scope="session")
+def tenants(tmp_path_factory):
+    """A server, for the tests that go through the client."""
+    from tests.servers import serving_tenants
+
+    with serving_tenants(tmp_path_factory.mktemp("tenants")) as tenants:
+        yield tenants

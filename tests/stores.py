@@ -5,6 +5,7 @@ import logging
 import multiprocessing
 import os
 import traceback
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,7 @@ def on_a_line(values):
 
 def contents(index):
     """Everything that an index holds, in a form that compares with `==`."""
-    with index.snapshot() as view:
+    with index.snapshot() if isinstance(index, annidx.Index) else nullcontext(index) as view:
         items = [
             item
             for batch in view.items()

@@ -45,6 +45,7 @@ SHARED = (
     "annidx.api.readiness.",
     "annidx.api.searching.",
     "annidx.api.sparse_rows.",
+    "annidx.api.sending.",
     "annidx.api.transactions.",
     "annidx.kernels.blas.",
     "annidx.kernels.metrics.",

@@ -43,7 +43,7 @@ def check_destructive(index: Any, where: object, verb: str = "delete") -> Where:
         problem = f"an empty filter, or any other that sets no condition, would {verb} everything"
         raise InputError(problem, argument="where", remedy=_TO_REACH_ALL[verb])
     parsed = parse_filter(where)
-    checked = Where(parsed.condition)
+    checked = Where(parsed.condition, source=parsed.source)
     if parsed.expected and len(index):
         unknown, by_ids = index.unknown_fields(parsed), f"to {verb} items by their ids, pass ids"
         for field in parsed.expected:

@@ -44,10 +44,11 @@ def batches(snapshot: Snapshot, where: Filter | None) -> Iterator[Items]:
 
 def field_bytes(snapshot: Snapshot) -> int:
     """The mean size of a row in each of the `fields`, added up."""
-    return sum(
-        sum(part.segment.vectors.nbytes for part in table.parts) // max(1, table.bases[-1])
-        for table in snapshot.fields.values()
-    )
+    return sum(map(mean_row_bytes, snapshot.fields.values()))
+
+
+def mean_row_bytes(table: Snapshot) -> int:
+    return sum(part.segment.vectors.nbytes for part in table.parts) // max(1, table.bases[-1])
 
 
 def _column_of(table: Snapshot, ids: Array) -> Any:

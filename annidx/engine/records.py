@@ -13,6 +13,7 @@ from annidx.engine.components import OF_A_FIELD
 from annidx.engine.field_types import DENSE, NoIndex, find_type
 from annidx.engine.graph.stored import StoredGraph
 from annidx.engine.ids import id_dtype
+from annidx.engine.receipts import added_since, with_receipts
 from annidx.engine.row_sets import RowSet
 from annidx.engine.rows import Rows, objects
 from annidx.engine.segment import Segment, Stored
@@ -33,7 +34,8 @@ def to_checkpoint(snapshot: Snapshot) -> Record:
     """All of a snapshot but its `files`, to which it refers by their numbers."""
     numbers = {file: number for number, file in enumerate(snapshot.files)}
     fields = [_table_record(table, numbers) for table in snapshot.fields.values()]
-    return _table_record(snapshot, numbers) | {"vector_fields": fields}
+    record = _table_record(snapshot, numbers) | {"vector_fields": fields}
+    return record | {"receipts": snapshot.receipts} if snapshot.receipts else record
 
 
 def _table_record(snapshot: Snapshot, numbers: dict[Arrays, int]) -> Record:
@@ -69,7 +71,9 @@ def from_checkpoint(record: Record, files: Sequence[Arrays], known: Iterable[Par
     reusable = {part.segment.version: part.segment for part in known}
     tables = [_table(own, files, reusable, False) for own in record.get("vector_fields", ())]
     fields = {table.settings.name: table for table in tables}
-    return replace(_table(record, files, reusable, True), fields=fields)
+    return replace(
+        _table(record, files, reusable, True), fields=fields, receipts=record.get("receipts", {})
+    )
 
 
 def _table(
@@ -117,6 +121,8 @@ def to_change(old: Snapshot, new: Snapshot) -> Record | None:
     }
     if None in fields.values():
         return None
+    if receipts := added_since(old.receipts, new.receipts):
+        change["receipts"] = receipts
     return change | {"vector_fields": fields} if fields else change
 
 
@@ -156,7 +162,8 @@ def apply_changes(snapshot: Snapshot, changes: Sequence[Record]) -> Snapshot:
     if pieces:
         snapshot = snapshot.extended(pieces)
     deleted = np.frombuffer(b"".join(change["deleted"] for change in changes), "<i8")
-    return replace(snapshot.without(deleted), next_id=changes[-1]["next_id"])
+    receipts = with_receipts(snapshot.receipts, (one.get("receipts", {}) for one in changes))
+    return replace(snapshot.without(deleted), next_id=changes[-1]["next_id"], receipts=receipts)
 
 
 def _segment_record(part: Part, numbers: dict[Arrays, int]) -> Record:

@@ -102,6 +102,8 @@ class Snapshot:
     graph: StoredGraph | None = None
     fields: Mapping[str, "Snapshot"] = field(default_factory=dict)
     """The table of each vector field, unless this one holds the vectors."""
+    receipts: Mapping[str, list[Any]] = field(default_factory=dict)
+    """Those of `annidx.engine.receipts`."""
     numbering: object = field(default_factory=object)
     """Snapshots that share this give the same number to the same row."""
     whole_plan: ClassVar[Any] = None

@@ -61,6 +61,7 @@ def split(snapshot: Snapshot) -> Snapshot:
         tuple(items),
         item_buffer,
         fields={of_field.name: field},
+        receipts=snapshot.receipts,
     )
 
 

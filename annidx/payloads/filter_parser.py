@@ -44,8 +44,8 @@ _FIELD_OPERATORS: tuple[str, ...] = (
     "$exists",
     "$contains",
     "$prefix",
+    "$elemMatch",
 )
-_FIELD_OPERATORS += ("$elemMatch",)
 
 
 class Where(NamedTuple):
@@ -57,6 +57,11 @@ class Where(NamedTuple):
     """All that it names."""
     expected: tuple[str, ...] = ()
     """Those that some item should have. `$exists` says that a field may be absent on purpose."""
+    source: Any = None
+    """What was parsed, for a server to parse again."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Where, self[:-1]  # The source may be large, or hold what cannot be pickled.
 
 
 def parse_filter(where: object, *, blank_is_no_condition: bool = False) -> Where:
@@ -70,14 +75,17 @@ def parse_filter(where: object, *, blank_is_no_condition: bool = False) -> Where
         error.argument = "where"
         raise
     expected = tuple(field for field, is_optional in parser.fields.items() if not is_optional)
-    return Where(None if condition == EVERYTHING else condition, tuple(parser.fields), expected)
+    return Where(
+        None if condition == EVERYTHING else condition, tuple(parser.fields), expected, where
+    )
 
 
 def both(first: object, second: object) -> Where:
     """The filter that matches what these two do."""
     one, other = parse_filter(first), parse_filter(second)
     condition = all_of([one.condition or EVERYTHING, other.condition or EVERYTHING])
-    return Where(condition, one.fields + other.fields, one.expected + other.expected)
+    source = {"$and": [one.source or {}, other.source or {}]}
+    return Where(condition, one.fields + other.fields, one.expected + other.expected, source)
 
 
 class _Parser:

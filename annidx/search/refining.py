@@ -15,7 +15,7 @@ from annidx.errors import InputError
 from annidx.kernels.metrics import IP, find_metric
 from annidx.search.fusion import hybrid
 from annidx.search.request import Request
-from annidx.search.results import Ranking, Result, as_batch, by_query
+from annidx.search.results import Ranking, Result, as_batch, by_query, unread_rows
 from annidx.storage.arrays import Array
 
 Answer: TypeAlias = Callable[[Request], Any]
@@ -170,9 +170,8 @@ class _Gaps:
 
 def _at(found: Any, places: Array) -> Any:
     """These places of one query's answer. Its payloads are still read only when needed."""
-    source = found._payloads
-    if isinstance(source, partial) and len(source.args) == 1:  # A reader, and the rows to read.
-        payloads: Any = partial(source.func, source.args[0][places])
+    if unread := unread_rows(found):
+        payloads: Any = partial(unread.func, unread.args[0][places])
     else:
         payloads = lambda: [found.payloads[place] for place in places.tolist()]  # noqa: E731
     if isinstance(found, Result):

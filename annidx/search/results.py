@@ -77,7 +77,18 @@ def as_batch(results: list[Result], k: int = 0) -> Result | list[Result]:
         return Result(np.empty((0, k)), np.empty((0, k), np.int64), np.empty(0), [])
     distances, ids = (np.array(part) for part in zip(*results, strict=True))
     proved = np.array([result.eps for result in results])
+    unread = list(map(unread_rows, results))
+    if all(own and unread[0] and own.func == unread[0].func for own in unread):
+        readers: Any = unread
+        rows = np.array([own.args[0] for own in readers])
+        return Result(distances, ids, proved, partial(readers[0].func, rows))
     return Result(distances, ids, proved, lambda: [result.payloads for result in results])
+
+
+def unread_rows(answer: _WithPayloads) -> "partial[Any] | None":
+    """The reader of an index and the answer's rows, if its payloads are still just those."""
+    source = answer._payloads
+    return source if isinstance(source, partial) and type(source.args[0]) is np.ndarray else None
 
 
 def by_query(answer: Any) -> list[Any]:
@@ -86,8 +97,16 @@ def by_query(answer: Any) -> list[Any]:
         return answer
     if answer.ids.ndim == 1:
         return [answer]
+    unread = unread_rows(answer)
     return [
-        Result(distances, ids, proved, partial(_payloads_of, answer, query))
+        Result(
+            distances,
+            ids,
+            proved,
+            partial(unread.func, unread.args[0][query])
+            if unread
+            else partial(_payloads_of, answer, query),
+        )
         for query, (distances, ids, proved) in enumerate(
             zip(*answer, answer.eps.tolist(), strict=True)
         )

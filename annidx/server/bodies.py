@@ -2,7 +2,14 @@
 
 from typing import Annotated, Any, Literal, NotRequired
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, GetPydanticSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+)
 from pydantic_core import core_schema
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
@@ -24,6 +31,8 @@ MAX_AMONG = 1_000_000
 MAX_ANALYZED, MAX_HIGHLIGHTED = 100_000, 1_000_000  # Characters.
 MAX_FIELDS = MAX_NAME_LENGTH = 1000
 
+BRANCH = "\0branch"
+
 
 def _either(first: Any, second: Any, message: str) -> GetPydanticSchema:
     """A union that reports one error, and not one for each of its members."""
@@ -32,6 +41,19 @@ def _either(first: Any, second: Any, message: str) -> GetPydanticSchema:
             handler(first | second), "wrong_type", custom_error_message=message
         )
     )
+
+
+def _list_or_object(as_list: Any, as_object: Any) -> GetPydanticSchema:
+    """A union whose errors keep their places. Each member adds `BRANCH` to them."""
+    return GetPydanticSchema(
+        lambda _, handler: core_schema.union_schema(
+            [(handler(as_list), BRANCH), (handler(as_object), BRANCH)], mode="left_to_right"
+        )
+    )
+
+
+def _by_column(entries: dict[str, Any]) -> dict[int, Any]:
+    return {int(column): value for column, value in entries.items()}
 
 
 def _whole(value: object) -> object:
@@ -45,6 +67,26 @@ Number = Annotated[Any, _either(int, float, "Input should be a finite number")]
 Ids = Annotated[list[Id], Field(max_length=MAX_BATCH, fail_fast=True)]
 Vector = Annotated[list[Number], Field(min_length=1, max_length=MAX_DIM, fail_fast=True)]
 Vectors = Annotated[list[Vector], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
+_NumberOrToken = Annotated[Any, _either(int | float, Vector, "Input should be a finite number")]
+_Sparse = Annotated[
+    dict[Annotated[str, Field(pattern=r"^(0|[1-9][0-9]{0,9})$")], Number],
+    AfterValidator(_by_column),
+]
+AnyVector = Annotated[
+    Any,
+    _list_or_object(
+        Annotated[list[_NumberOrToken], Field(min_length=1, max_length=MAX_DIM, fail_fast=True)],
+        _Sparse,
+    ),
+]
+"""Numbers; a list of numbers for each token; or an object from a column's number to its value."""
+Queries = Annotated[list[AnyVector], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)]
+_Column = Annotated[
+    list[AnyVector | None], Field(min_length=1, max_length=MAX_BATCH, fail_fast=True)
+]
+Columns = Annotated[
+    Any, _list_or_object(_Column, Annotated[dict[str, _Column], Field(max_length=MAX_FIELDS)])
+]
 Payload = dict[str, Any] | None
 Payloads = Annotated[list[Payload], Field(max_length=MAX_BATCH, fail_fast=True)]
 Filter = Annotated[
@@ -57,6 +99,7 @@ Weights = Annotated[dict[Name, float], Field(max_length=MAX_FIELDS)]
 TextFields = Annotated[
     Any, _either(Names, Weights, "Give a list of names, or an object of weights")
 ]
+Using = Annotated[Name | None, Field(description="A vector field; by default, the first.")]
 Count = Annotated[int, Field(ge=1, le=MAX_K), BeforeValidator(_whole)]
 
 
@@ -97,16 +140,17 @@ class Accuracy(Selection):
 
 
 class SearchOptions(Accuracy):
+    using: Using = None
     radius: float | None = Field(None, description="Find what is this near, exactly.")
 
 
 class Search(SearchOptions):
-    vector: Vector | None = None
+    vector: AnyVector | None = None
     id: Id | None = Field(None, description="A stored item, instead of a vector.")
 
 
 class BatchSearch(SearchOptions):
-    vectors: Vectors | None = None
+    vectors: Queries | None = None
     ids: Annotated[Ids, Field(min_length=1)] | None = None
     exclude: Annotated[list[Any], Field(max_length=MAX_AMONG)] | None = Field(
         None, description="Ids, or a list of them for each query."
@@ -126,9 +170,19 @@ class TextSearch(Selection):
 
 
 class HybridSearch(TextSearch, Accuracy):
-    vector: Vector
+    vector: AnyVector
+    using: Using = None
     fusion: Literal["score", "rank"] = DEFAULT_FUSION
     weight: float = Field(0.5, ge=0, le=1, description="The share of the vector search.")
+
+
+class FusedSearch(Accuracy):
+    queries: Annotated[dict[Name, AnyVector], Field(max_length=MAX_FIELDS)]
+    text: str | None = None
+    match: Literal["any", "all", "phrase"] | None = None
+    statistics: Statistics | None = None
+    fusion: Literal["score", "rank"] = DEFAULT_FUSION
+    weights: Weights | None = Field(None, description='By field and "text"; 1 if left out.')
 
 
 class Analyze(Body):
@@ -146,6 +200,7 @@ class TextCount(Filtered):
 
 class PairSearch(Filtered):
     radius: float
+    using: Using = None
 
 
 class Page(Filtered, Shaped):
@@ -175,10 +230,12 @@ class IndexText(Body):
 
 class Calibrate(Body):
     queries: Vectors | None
+    using: Using = None
 
 
 class Compact(Body):
     kind: str | None = None
+    using: Using = None
 
 
 class Get(Shaped):
@@ -186,9 +243,12 @@ class Get(Shaped):
     missing: Literal["raise", "skip"] = "raise"
 
 
-class Upsert(Body):
+class SetVectors(Body):
     ids: Ids
-    vectors: Vectors
+    vectors: Columns
+
+
+class Upsert(SetVectors):
     payloads: Payloads | None = None
 
 
@@ -196,15 +256,31 @@ class Delete(Filtered):
     ids: Ids | None = None
 
 
-class Create(Body):
-    """The arguments of `annidx.create`."""
-
+class _Stored(Body):
     dim: Annotated[int, BeforeValidator(_whole)] | None = None
     kind: Name | None = None
     metric: Name | None = None
-    id_type: Literal["int", "str"] = "int"
     dtype: Name | None = None
     options: dict[Name, int] | None = None
+
+
+class VectorField(_Stored):
+    type: Literal["dense", "sparse", "multi"] = "dense"
+
+
+class FieldName(Body):
+    name: Name
+
+
+class NewField(FieldName):
+    field: VectorField = VectorField()
+
+
+class Create(_Stored):
+    """The arguments of `annidx.create`."""
+
+    vector_fields: Annotated[dict[Name, VectorField], Field(max_length=MAX_FIELDS)] | None = None
+    id_type: Literal["int", "str"] = "int"
     metadata: Payload = None
     overwrite: bool = False
     exist_ok: bool = False
@@ -227,9 +303,13 @@ class BatchNeighbors(Warned):
     results: list[Neighbors]
 
 
+_StoredColumn = list[list[float] | list[list[float]] | dict[str, float] | None]
+
+
 class StoredItems(TypedDict):
     ids: list[Id]
-    vectors: list[list[float]]
+    vectors: _StoredColumn
+    named_vectors: NotRequired[dict[str, _StoredColumn]]
     payloads: list[Payload]
 
 
@@ -239,9 +319,16 @@ class Ranking(Warned):
     payloads: list[Payload]
 
 
-class FusedRanking(Ranking):
-    distances: list[float]
+class HybridRanking(Ranking):
+    distances: Annotated[
+        list[float | None], Field(description="Null for an item without a vector.")
+    ]
     text_scores: list[float]
+
+
+class FusedRanking(Ranking):
+    named_distances: dict[str, list[float | None]]
+    text_scores: NotRequired[list[float]]
 
 
 class Terms(TypedDict):
@@ -266,7 +353,8 @@ class Pairs(Warned):
 
 class Listing(Warned):
     ids: list[Id]
-    vectors: NotRequired[list[list[float]]]
+    vectors: NotRequired[_StoredColumn]
+    named_vectors: NotRequired[dict[str, _StoredColumn]]
     payloads: list[Payload]
 
 

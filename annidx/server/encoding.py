@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from types import GeneratorType
 from typing import Any
 
-from fastapi import HTTPException
 from msgspec.json import encode as to_json
 
 from annidx.server import bodies
 from annidx.server.job import Encoded, Job
-from annidx.server.refusals import fault
+from annidx.server.refusals import too_long
 
 
 def encode(reply: dict[str, Any], job: Job) -> Encoded:
@@ -26,18 +25,23 @@ def encode(reply: dict[str, Any], job: Job) -> Encoded:
 
 
 def _has_generator(fields: dict[str, Any]) -> bool:
-    return GeneratorType in map(type, fields.values())
+    types = set(map(type, fields.values()))
+    inner = (value for value in fields.values() if type(value) is dict)
+    return GeneratorType in types or (dict in types and any(map(_has_generator, inner)))
 
 
 def _admitted(piece: bytes, so_far: int, job: Job) -> bytes:
-    if so_far + len(piece) > bodies.MAX_REPLY_BYTES:
-        message = (
+    check_reply_size(so_far + len(piece))
+    job.keep(len(piece))
+    return piece
+
+
+def check_reply_size(size: int) -> None:
+    if size > bodies.MAX_REPLY_BYTES:
+        raise too_long(
             f"a reply may hold {bodies.MAX_REPLY_BYTES:,} bytes; "
             "ask for fewer items, or choose less of their payloads with fields"
         )
-        raise HTTPException(422, [fault([], message, "too_long")])
-    job.keep(len(piece))
-    return piece
 
 
 def _pieces(value: Any) -> Iterator[bytes]:

@@ -31,6 +31,8 @@ _MAX_FAULTS, _MAX_UNKNOWN = 20, 1000
 _COUNTED_AT_ONCE = 256 << 10
 _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"{}[:,"))
 _ROW = TypeAdapter[list[Any]](bodies.Vector, config={"strict": True, "allow_inf_nan": False})
+_OPENS_A_TABLE = re.compile(rb"\[\s*\[\s*+(?!\[)").match
+_NO_NUMBER = re.compile(rb"null").search  # An item without a vector.
 _NEXT_ROW = re.compile(rb"[\[,]([^\]]*+\])")
 
 
@@ -49,7 +51,7 @@ def parse(model: type[bodies.Body], job: Job) -> bodies.Body:
 
 def _parse_long(model: type[bodies.Body], job: Job) -> bodies.Body:
     job.keep(len(job.body))
-    name = "queries" if "queries" in model.model_fields else "vectors"
+    name = "queries" if model is bodies.Calibrate else "vectors"
     try:
         texts = msgspec.structs.asdict(_splitter(model).decode(job.body))
     except (ValueError, RecursionError) as error:
@@ -59,7 +61,7 @@ def _parse_long(model: type[bodies.Body], job: Job) -> bodies.Body:
         except HTTPException as refusal:
             raise invalid_json(str(error)) if refusal.status_code == 413 else refusal from None
     batch = memoryview(texts.get(name, b""))
-    if not re.match(rb"\[\s*\[", batch):
+    if not _OPENS_A_TABLE(batch) or _NO_NUMBER(batch):
         return model.model_validate(_load(job.body, job))
     others = {key: text for key, text in texts.items() if text} | {name: [[0]]}
     body = model.model_validate(_load(msgspec.json.encode(others), job))
@@ -74,7 +76,33 @@ def _splitter(model: type[bodies.Body]) -> msgspec.json.Decoder[Any]:
     return msgspec.json.Decoder(msgspec.defstruct("Fields", fields, forbid_unknown_fields=True))
 
 
+def load_json(text: bytes | bytearray, job: Job) -> Any:
+    """Any JSON value, within the limits."""
+    if len(text) > UNCOUNTED_BYTES:
+        _count(text, job)
+    else:
+        job.borrow(MOST_GROWTH * len(text))
+    return _from_json(text)
+
+
 def _load(text: bytes | bytearray, job: Job) -> dict[str, Any]:
+    _count(text, job)
+    fields = _from_json(text)
+    # Pydantic would make an error of every unknown key.
+    if not isinstance(fields, dict) or len(fields) > _MAX_UNKNOWN:
+        message = "Input should be an object with this route's fields"
+        raise HTTPException(422, [fault([], message, "model_type")])
+    return fields
+
+
+def _from_json(text: bytes | bytearray) -> Any:
+    try:
+        return from_json(text)
+    except ValueError as error:
+        raise invalid_json(str(error).partition(" at line ")[0]) from None
+
+
+def _count(text: bytes | bytearray, job: Job) -> None:
     marks = _punctuation(text)
     containers, keys = marks.count(b"[") + marks.count(b"{"), marks.count(b":")
     if containers > bodies.MAX_CONTAINERS:
@@ -84,15 +112,6 @@ def _load(text: bytes | bytearray, job: Job) -> dict[str, Any]:
     if keys > bodies.MAX_KEYS and _most_keys(marks) > bodies.MAX_KEYS:
         raise too_large(bodies.MAX_KEYS, "keys in one object")
     job.keep_for_body(_PER_VALUE * values + _PER_CONTAINER * containers + _PER_BYTE * len(text))
-    try:
-        fields = from_json(text)
-    except ValueError as error:
-        raise invalid_json(str(error).partition(" at line ")[0]) from None
-    # Pydantic would make an error of every unknown key.
-    if not isinstance(fields, dict) or len(fields) > _MAX_UNKNOWN:
-        message = "Input should be an object with this route's fields"
-        raise HTTPException(422, [fault([], message, "model_type")])
-    return fields
 
 
 def _punctuation(text: bytes | bytearray) -> bytearray:
@@ -154,6 +173,15 @@ def _vectors(name: str, batch: memoryview, job: Job) -> Any:
 
 
 def _refusal(error: ValidationError, *place: str | int) -> HTTPException:
-    errors = error.errors(include_input=False)[:_MAX_FAULTS]
-    faults = [fault([*place, *each["loc"]], each["msg"], each["type"]) for each in errors]
+    errors = error.errors(include_input=False)
+    # Of a list and an object, the one that was given has the fault, if either was.
+    telling = [each for each in errors if not _is_other_branch(each)] or errors[:1]
+    faults = []
+    for each in telling[:_MAX_FAULTS]:
+        steps = [step for step in each["loc"] if step != bodies.BRANCH]
+        faults.append(fault([*place, *steps], each["msg"], each["type"]))
     return HTTPException(422, faults)
+
+
+def _is_other_branch(error: Any) -> bool:
+    return error["loc"][-1:] == (bodies.BRANCH,) and error["type"] in ("list_type", "dict_type")

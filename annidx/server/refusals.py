@@ -46,5 +46,10 @@ def too_large(most: int, what: str) -> HTTPException:
     return HTTPException(413, f"a body may hold {most:,} {what}; send several requests")
 
 
+def too_long(message: str) -> HTTPException:
+    """For a reply. The client takes this, like a 413, as a reason to ask for less at a time."""
+    return HTTPException(422, [fault([], message, "too_long")])
+
+
 def busy(reason: str) -> HTTPException:
     return HTTPException(503, f"{reason}; nothing was changed, so try again", {"Retry-After": "1"})

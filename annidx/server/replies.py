@@ -6,6 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 import annidx
 from annidx.api.lazy_reads import Unread, decode_in_steps, decode_payloads, encoded_payloads
 from annidx.payloads.projection import shaper
@@ -13,8 +15,8 @@ from annidx.server import bodies
 from annidx.server.job import Job
 from annidx.server.parsing import MOST_GROWTH
 
-_ITEMS_AT_ONCE, _VALUES_AT_ONCE, _PAYLOAD_BYTES_AT_ONCE = 512, 16_384, 32 << 10
-_PER_VECTOR_VALUE = 80
+_ITEMS_AT_ONCE, _VECTOR_BYTES_AT_ONCE, _PAYLOAD_BYTES_AT_ONCE = 512, 32 << 10, 32 << 10
+_PER_VECTOR_BYTE = 80
 _MAX_WARNINGS, _LONGEST_NAME = 20, 300
 
 
@@ -48,7 +50,9 @@ class Replies:
     def items(self, items: Unread, with_vectors: bool) -> Any:
         reply = {"ids": listed(items.ids())}
         if with_vectors:
-            reply["vectors"] = self._vectors(items)
+            reply["vectors"] = self._vectors(items, None)
+            if items.fields != ["vector"]:
+                reply["named_vectors"] = {name: self._vectors(items, name) for name in items.fields}
         return reply | {"payloads": self._payloads(items.encoded_payloads(), len(items.rows))}
 
     def _neighbors(self, encoded: Iterator[bytes], ids: Any, distances: Any, eps: float) -> Any:
@@ -59,10 +63,14 @@ class Replies:
             "payloads": self._payloads(encoded, len(ids)),
         }
 
-    def _vectors(self, items: Unread) -> Iterator[list[Any]]:
-        for vectors in items.vectors(_VALUES_AT_ONCE):
-            self._job.borrow(_PER_VECTOR_VALUE * vectors.size)
-            yield vectors.tolist()
+    def _vectors(self, items: Unread, field: str | None) -> Iterator[list[Any]]:
+        for piece in items.pieces(_VECTOR_BYTES_AT_ONCE) if len(items.rows) else ():
+            self._job.borrow(_PER_VECTOR_BYTE * piece.row_bytes * len(piece.rows))
+            rows = piece.vectors(field)
+            if isinstance(rows, np.ndarray) and rows.dtype != object:
+                yield rows.tolist()
+            else:
+                yield [row.tolist() if isinstance(row, np.ndarray) else row for row in rows]
 
     def _payloads(self, encoded: Iterator[bytes], count: int) -> Any:
         """The next `count` of them."""

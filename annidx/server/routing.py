@@ -12,11 +12,15 @@ from fastapi.responses import PlainTextResponse
 
 import annidx
 from annidx.kernels.resources import usable_cpus, usable_memory
+from annidx.protocol.messages import MEDIA_TYPE
 from annidx.server import bodies, monitoring, service
+from annidx.server.binary import calls
+from annidx.server.binary import reads as binary_reads
+from annidx.server.binary import writes as binary_writes
 from annidx.server.collection_routes import CollectionRoutes
 from annidx.server.guard import GRANT
 from annidx.server.memory import pools_within
-from annidx.server.route import WAIT_SECONDS, Lane, json_route
+from annidx.server.route import WAIT_SECONDS, Lane, json_route, lane_route
 from annidx.server.sites import COLLECTION, Collections, Site, Target
 from annidx.server.turns import Turns
 
@@ -35,6 +39,7 @@ _READS: dict[str, Callable[..., Any]] = {
     "/search/batch": service.search_batch,
     "/search/text": service.search_text,
     "/search/hybrid": service.search_hybrid,
+    "/search/fused": service.search_fused,
     "/search/pairs": service.search_pairs,
     "/text/analyze": service.analyze,
     "/text/highlight": service.highlight,
@@ -48,6 +53,9 @@ _WRITES: dict[str, Callable[..., Any]] = {
     "/items/upsert": service.upsert,
     "/items/delete": service.delete,
     "/items/update": service.update,
+    "/items/set_vectors": service.set_vectors,
+    "/vector_fields/add": service.add_vector_field,
+    "/vector_fields/drop": service.drop_vector_field,
 }
 _REBUILDS: dict[str, Callable[..., Any]] = {
     "/index_text": service.index_text,
@@ -64,6 +72,20 @@ def add_routes(app: FastAPI, site: Site, monitor: monitoring.Monitor, workers: i
         route_class = json_route(lane)
         for path, endpoint in routes.items():
             add(site.prefix + path, endpoint, methods=["POST"], route_class_override=route_class)
+    for lane, endpoint in (
+        (reads, binary_reads.read),
+        (writes, binary_writes.write),
+        (writes, binary_writes.upload),
+        (rebuilds, binary_writes.rebuild),
+    ):
+        app.router.add_api_route(
+            f"{site.prefix}/binary/{endpoint.__name__}",
+            endpoint,
+            methods=["POST"],
+            response_model=None,
+            include_in_schema=False,
+            route_class_override=lane_route(lane, MEDIA_TYPE.encode(), calls.work_of),
+        )
 
     def metrics(index: annidx.Index, target: Target) -> Response:
         """Metrics in Prometheus's text format."""

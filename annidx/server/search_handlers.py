@@ -1,11 +1,13 @@
 """Searches: each builds a `Request`, claims memory for its answer, and keeps to the limits."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import annidx
-from annidx.api.lazy_reads import MAX_ID_BYTES, MAX_QUERY_CHARACTERS, Unread
-from annidx.search.request import Request, ask
+from annidx.api.lazy_reads import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS, Unread
+from annidx.protocol.batches import batch_sizes
+from annidx.search.request import Request, ask, fused_queries
 from annidx.server import bodies
 from annidx.server.job import Job
 from annidx.server.refusals import bad_field, blaming
@@ -28,6 +30,12 @@ def item_bytes(index: annidx.Index) -> int:
     return _PER_ITEM + MAX_ID_BYTES * (index.id_type is str)
 
 
+def type_of(index: annidx.Index, using: str | None) -> str:
+    """That of a vector field. One that the index lacks is for the search to refuse."""
+    fields = index.vector_fields
+    return fields.get(next(iter(fields)) if using is None else using, annidx.VectorField()).type
+
+
 def text_bytes(text: str) -> int:
     """The most that the terms of a text take. A longer one than a query may be is refused."""
     return _PER_CHARACTER * min(len(text), MAX_QUERY_CHARACTERS)
@@ -35,9 +43,11 @@ def text_bytes(text: str) -> int:
 
 def one(index: annidx.Index, body: bodies.Selection, job: Job, query: str) -> Any:
     """The answer to one query. An error that names no argument is blamed on the field `query`."""
-    with blaming(query, q="vector", ids="id"):
+    with blaming(query, q="queries" if query == "queries" else "vector", ids="id"):
         request = _request(body, bodies.MAX_K)
-        job.keep(_query_bytes(index, request))
+        if batch_sizes(request, partial(type_of, index)) != {None}:
+            raise bad_field(query, "this is a list of queries for its field; give just one")
+        job.keep(query_bytes(index, request))
         return _answer(index, request, bodies.MAX_K)
 
 
@@ -55,7 +65,9 @@ def in_slices(index: annidx.Index, body: bodies.BatchSearch, job: Job) -> Iterat
     most = min(bodies.MAX_K, share)
     with blaming("vectors" if name == "q" else "ids", q="vectors"), index.snapshot() as view:
         request = _request(body, most)
-        each = _query_bytes(view, request) + _PER_QUERY_VALUE * (view.dim or 0)
+        if None in batch_sizes(request, partial(type_of, view)):
+            raise bad_field("vectors", "this is one query for its field; give a list of them")
+        each = query_bytes(view, request) + _PER_QUERY_VALUE * min(view.dim or 0, MAX_DIM)
         step = max(1, SLICE_BYTES // each)
         job.keep(each * min(count, 2 * step))  # A slice outlasts the search for the next.
         for start in range(0, count, step):
@@ -80,8 +92,8 @@ def pairs(index: annidx.Index, body: bodies.PairSearch, job: Job) -> annidx.Pair
         items = Unread.page(view, body.where, bodies.MAX_BATCH, None)
         near = [
             found
-            for vectors in items.vectors(_VALUES_AT_ONCE)
-            for found in view.count_radius(vectors, body.radius, where=body.where).tolist()
+            for piece in items.pieces(_VALUES_AT_ONCE)
+            for found in _counts_near(view, piece.vectors(body.using), body)
         ]
         if sum(near) - count > 2 * bodies.MAX_NEIGHBORS:
             raise bad_field("radius", f"over {bodies.MAX_NEIGHBORS:,} pairs are this near")
@@ -90,20 +102,29 @@ def pairs(index: annidx.Index, body: bodies.PairSearch, job: Job) -> annidx.Pair
         if id_bytes > bodies.MAX_REPLY_BYTES // 2:
             raise bad_field("radius", "the ids of the pairs this near are too long for one reply")
         # The index takes the vectors of thousands of items at a time.
-        vector_bytes = _PER_QUERY_VALUE * count * (view.dim or 0)
+        vector_bytes = _PER_QUERY_VALUE * count * items.row_bytes // 4
         job.keep(_PER_PAIR * sum(near) + id_bytes + vector_bytes)
-        return view.pairs(body.radius, where=body.where)
+        return view.pairs(body.radius, using=body.using, where=body.where)
+
+
+def _counts_near(index: annidx.Index, vectors: Any, body: bodies.PairSearch) -> list[int]:
+    """For each item, of which some may have no vector."""
+    given = [row for row in vectors if row is not None] if type(vectors) is list else vectors
+    options: dict[str, Any] = {"using": body.using, "where": body.where}
+    counts = iter(index.count_radius(given, body.radius, **options).tolist() if len(given) else ())
+    return [0 if row is None else next(counts) for row in vectors]
 
 
 def _request(body: bodies.Selection, most: int) -> Request:
     """A radius search without `k` asks for one item more than the `most`, to see if there are."""
-    request = Request(
-        **{
-            _RENAMED.get(name, name): value
-            for name in body.model_fields_set - _FOR_THE_REPLY
-            if (value := getattr(body, name)) is not None
-        }
-    )
+    options = {
+        _RENAMED.get(name, name): value
+        for name in body.model_fields_set - _FOR_THE_REPLY
+        if (value := getattr(body, name)) is not None
+    }
+    if "queries" in options:
+        options |= fused_queries(options.pop("queries"))
+    request = Request(**options)
     if request.statistics is not None:
         request.statistics = annidx.TextStatistics(**vars(request.statistics))
     if request.k is None:
@@ -111,15 +132,17 @@ def _request(body: bodies.Selection, most: int) -> Request:
     return request
 
 
-def _query_bytes(index: annidx.Index, request: Request) -> int:
+def query_bytes(index: annidx.Index, request: Request) -> int:
     items, each = request.k + request.offset, item_bytes(index)
     if request.diversity:  # A page may lie across two runs of candidates.
         items = max(items, 2 * (request.depth or 4 * request.k))
     if request.is_hybrid:  # Without a depth, the last stage can go twice as deep as the ranks.
         items, each = 2 * (request.depth or max(2 * items, _USUAL_DEPTH)), each + _PER_CANDIDATE
-    return (
-        items * each + _FETCHED_BYTES * request.passes_over_items + text_bytes(request.text or "")
-    )
+    if request.others:
+        items *= 1 + len(request.others)
+    texts = request.text if isinstance(request.text, list) else [request.text]
+    longest = max((text for text in texts if isinstance(text, str)), key=len, default="")
+    return items * each + _FETCHED_BYTES * request.passes_over_items + text_bytes(longest)
 
 
 def _answer(index: annidx.Index, request: Request, most: int) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from itertools import accumulate, chain
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -18,8 +18,8 @@ from annidx.server.route import OwnJob
 from annidx.server.sites import Target
 
 _COPIES_IN_A_WRITE = 5
-_PER_FACET, _PER_UPDATED_ITEM = 1000, 4000  # Bytes, for values and items of the usual sizes.
-_PER_HIGHLIGHTED = 100  # Bytes, if every other character is a span.
+PER_FACET, _PER_UPDATED_ITEM = 1000, 4000  # Bytes, for values and items of the usual sizes.
+PER_HIGHLIGHTED = 100  # Bytes, if every other character is a span.
 
 
 def search(body: bodies.Search, job: OwnJob) -> bodies.Neighbors:
@@ -45,10 +45,20 @@ def search_text(body: bodies.TextSearch, job: OwnJob) -> bodies.Ranking:
     return Replies(body, job).ranking(found) | _warnings(body, job)
 
 
-def search_hybrid(body: bodies.HybridSearch, job: OwnJob) -> bodies.FusedRanking:
+def search_hybrid(body: bodies.HybridSearch, job: OwnJob) -> bodies.HybridRanking:
     """The vector search and the text search, fused."""
     found = search_handlers.one(job.index, body, job, "vector")
     parts = {"distances": listed(found.distances), "text_scores": listed(found.text_scores)}
+    return Replies(body, job).ranking(found) | parts | _warnings(body, job)
+
+
+def search_fused(body: bodies.FusedSearch, job: OwnJob) -> bodies.FusedRanking:
+    """The searches of any vector fields and of a text, fused."""
+    found = search_handlers.one(job.index, body, job, "queries")
+    named = {name: listed(own) for name, own in (found.named_distances or {}).items()}
+    parts: dict[str, Any] = {"named_distances": named}
+    if found.text_scores is not None:
+        parts["text_scores"] = listed(found.text_scores)
     return Replies(body, job).ranking(found) | parts | _warnings(body, job)
 
 
@@ -61,7 +71,7 @@ def analyze(body: bodies.Analyze, job: OwnJob) -> bodies.Terms:
 
 def highlight(body: bodies.Highlight, job: OwnJob) -> bodies.Spans:
     """The spans of a text that a query matches, in order."""
-    job.keep(search_handlers.text_bytes(body.query) + _PER_HIGHLIGHTED * len(body.text))
+    job.keep(search_handlers.text_bytes(body.query) + PER_HIGHLIGHTED * len(body.text))
     with blaming("text"):
         return {"spans": listed(np.array(job.index.highlight(body.text, body.query)))}
 
@@ -98,7 +108,7 @@ def page(body: bodies.Page, job: OwnJob) -> bodies.Listing:
 
 def facets(body: bodies.Facets, job: OwnJob) -> bodies.FacetCounts:
     """A field's most frequent values among the matches, and how many items have each."""
-    job.keep(_PER_FACET * body.limit)
+    job.keep(PER_FACET * body.limit)
     with blaming("field"):
         found = job.index.facets(body.field, body.where, limit=body.limit)
     reply: Any = {"values": ([value] for value, _ in found), "counts": [n for _, n in found]}
@@ -127,6 +137,27 @@ def update(body: bodies.Update, job: OwnJob) -> bodies.Updated:
     return warned | ({"updated": count} if body.ids is None else {"ids": body.ids})
 
 
+def set_vectors(body: bodies.SetVectors, job: OwnJob) -> bodies.Upserted:
+    """Give items new vectors in some fields, all or none. Null removes one."""
+    with _writing(job, "vectors"):
+        job.index.set_vectors(body.ids, body.vectors)
+    return {"ids": body.ids}
+
+
+def add_vector_field(body: bodies.NewField, job: OwnJob) -> dict[str, Any]:
+    """Add a field in which no item has a vector yet. Answers as /info does."""
+    with _writing(job, "field"):
+        job.index.add_vector_field(body.name, annidx.VectorField(**body.field.model_dump()))
+    return info(job.index, job.target)
+
+
+def drop_vector_field(body: bodies.FieldName, job: OwnJob) -> dict[str, Any]:
+    """Remove a field with all its vectors. Answers as /info does."""
+    with _writing(job, "name"):
+        job.index.drop_vector_field(body.name)
+    return info(job.index, job.target)
+
+
 def delete(body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
     """Delete by `ids` or by `where`. Absent ids are ignored."""
     with _writing(job, "ids" if body.where is None else "where"):
@@ -137,22 +168,22 @@ def delete(body: bodies.Delete, job: OwnJob) -> bodies.Deleted:
 def index_text(body: bodies.IndexText, job: OwnJob) -> dict[str, Any]:
     """Set the payload fields that text search looks in. Answers as /info does."""
     language = body.language if "language" in body.model_fields_set else ...
-    with _rebuilding(job, "language"):
+    with rebuilding(job, "language"):
         job.index.index_text(body.fields, language)
     return info(job.index, job.target) | warnings(job.index, None, fields=list(body.fields))
 
 
 def calibrate(body: bodies.Calibrate, job: OwnJob) -> dict[str, Any]:
     """Calibrate `recall` on a sample of queries. Null goes back to the stored vectors."""
-    with _rebuilding(job, "queries"):
-        job.index.calibrate(body.queries)
+    with rebuilding(job, "queries"):
+        job.index.calibrate(body.queries, using=body.using)
     return info(job.index, job.target)
 
 
 def compact(body: bodies.Compact, job: OwnJob) -> dict[str, Any]:
     """Merge the segments, and perhaps turn the index into another kind."""
-    with _rebuilding(job, "kind"):
-        job.index.compact(kind=body.kind)
+    with rebuilding(job, "kind"):
+        job.index.compact(kind=body.kind, using=body.using)
     return info(job.index, job.target)
 
 
@@ -179,7 +210,7 @@ def _writing(job: Job, field: str, prepare: Callable[[], None] = lambda: None) -
         yield
 
 
-def _rebuilding(job: Job, field: str) -> AbstractContextManager[None]:
+def rebuilding(job: Job, field: str) -> AbstractContextManager[None]:
     with _writing(job, field):
         return blaming(field)  # Outside the transaction, so that other writes go on.
 
@@ -191,20 +222,23 @@ def _warnings(body: bodies.Filtered, job: Job) -> Any:
     return warnings(job.index, where) if where else {}
 
 
+def claim_for_update_by_filter(where: Any, change: Any, job: Job) -> None:
+    count, added = 0 if where is None else job.index.count(where), len(to_json(change))
+    if count * added > bodies.MAX_ADDED_BYTES:
+        most = bodies.MAX_ADDED_BYTES
+        raise bad_field("where", f"this would add over {most:,} bytes; match fewer at a time")
+    size = count * (added + _PER_UPDATED_ITEM)  # Past that limit, items go a piece at a time.
+    job.borrow(_COPIES_IN_A_WRITE * min(size, bodies.MAX_UPDATED_BYTES))
+
+
 def _claim_for_update(index: annidx.Index, body: bodies.Update, job: Job) -> None:
     """However short its body, an update writes each item again."""
     if body.ids is None:
-        count = 0 if body.where is None else index.count(body.where)
-        if count * (change := len(to_json(body.payloads))) > bodies.MAX_ADDED_BYTES:
-            most = bodies.MAX_ADDED_BYTES
-            raise bad_field("where", f"this would add over {most:,} bytes; match fewer at a time")
-        size = count * (change + _PER_UPDATED_ITEM)  # Past that limit, items go a piece at a time.
-        job.borrow(_COPIES_IN_A_WRITE * min(size, bodies.MAX_UPDATED_BYTES))
+        claim_for_update_by_filter(body.where, body.payloads, job)
         return
     items = Unread.get(index, body.ids, "raise")
-    vectors = (vectors.nbytes for vectors in items.vectors(1 << 16))
     payloads = () if body.replace else map(len, items.encoded_payloads())
-    for size in accumulate(chain(vectors, payloads)):
+    for size in accumulate(payloads, initial=len(items.rows) * items.row_bytes):
         if size > bodies.MAX_UPDATED_BYTES:
             most = bodies.MAX_UPDATED_BYTES
             raise bad_field("ids", f"these items take over {most:,} bytes; update fewer at a time")

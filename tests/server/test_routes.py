@@ -264,6 +264,7 @@ def test_a_mounted_app_serves_guards_and_counts(index):
 MAIN_ROUTES = ["/search", "/search/batch", "/items/get", "/items/upsert", "/items/delete"]
 FUZZED = [*MAIN_ROUTES, "/search/text", "/search/hybrid", "/search/pairs", "/items/count"]
 FUZZED += ["/items/page", "/items/update", "/index_text", "/calibrate", "/compact"]
+FUZZED += ["/search/fused", "/items/set_vectors", "/vector_fields/add", "/vector_fields/drop"]
 FUZZED += ["/items/facets", "/text/analyze", "/text/highlight", "/text/statistics"]
 
 

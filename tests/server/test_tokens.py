@@ -7,6 +7,8 @@ import pytest
 from fastapi.testclient import TestClient
 
 import annidx
+from annidx.client.commits import one_call
+from annidx.protocol.messages import MEDIA_TYPE, encode
 from annidx.server import monitoring, serve, tokens
 from annidx.server.app import unguarded_app, worker_app
 from annidx.server.collection_folder import CollectionFolder
@@ -38,6 +40,7 @@ OF_A_COLLECTION = {
     ("POST", "/search/batch"): ("read", {"vectors": [[0]]}),
     ("POST", "/search/text"): ("read", {"text": "a"}),
     ("POST", "/search/hybrid"): ("read", {"vector": [0], "text": "a"}),
+    ("POST", "/search/fused"): ("read", {"queries": {"vector": [0]}}),
     ("POST", "/search/pairs"): ("read", {"radius": 1}),
     ("POST", "/text/analyze"): ("read", {"text": "a"}),
     ("POST", "/text/highlight"): ("read", {"text": "a", "query": "a"}),
@@ -52,6 +55,13 @@ OF_A_COLLECTION = {
     ("POST", "/index_text"): ("write", {"fields": ["t", "u"]}),
     ("POST", "/calibrate"): ("write", {"queries": None}),
     ("POST", "/compact"): ("write", {"kind": "auto"}),
+    ("POST", "/items/set_vectors"): ("write", {"ids": [0], "vectors": {"spare": [[1]]}}),
+    ("POST", "/vector_fields/add"): ("write", {"name": "new"}),
+    ("POST", "/vector_fields/drop"): ("write", {"name": "spare"}),
+    ("POST", "/binary/read"): ("read", encode(["count", {"where": None}])),
+    ("POST", "/binary/write"): ("write", encode(["0" * 32, 1, 0.0, []]) + one_call("clear", {})),
+    ("POST", "/binary/upload"): ("write", encode(["0" * 32, 1, None])),
+    ("POST", "/binary/rebuild"): ("write", encode(["index_text", {"fields": []}])),
     ("PUT", ""): ("write", {"overwrite": True}),
     ("DELETE", ""): ("write", None),
 }
@@ -59,7 +69,8 @@ OF_A_COLLECTION = {
 
 def fill(path):
     settings = {"kind": "flat", "payloads": [{"t": "a"}], "text_fields": ["t"]}
-    annidx.build([[0.0]], path=path, dtype="float32", overwrite=True, **settings).close()
+    vectors = {"vector": [[0.0]], "spare": [[0.0]]}
+    annidx.build(vectors, path=path, dtype="float32", overwrite=True, **settings).close()
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +90,8 @@ def client(root):
 
 def send(client, token, method, path, body=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
+    if isinstance(body, bytes):
+        return client.post(path, content=body, headers=headers | {"Content-Type": MEDIA_TYPE})
     return client.request(method, path, json=body, headers=headers)
 
 

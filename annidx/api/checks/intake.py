@@ -208,7 +208,13 @@ def _miscounted(count: int, each: str, given: int | str) -> InputError:
 
 
 def encoded(payloads: object, count: int, each: str = "vector") -> Iterator[bytes]:
-    def cleaned(given: Iterator[object]) -> Iterator[dict[str, object] | None]:
+    return iter(encode_payloads(cleaned(payloads, count, each)))
+
+
+def cleaned(payloads: object, count: int, each: str) -> Iterator[dict[str, object] | None]:
+    """A clean copy of each. Ask for no more than `count`."""
+
+    def copies(given: Iterator[object]) -> Iterator[dict[str, object] | None]:
         seen = 0
         for seen, payload in enumerate(given, 1):
             copy = clean_payload(payload, seen - 1)  # Before a generator goes on and changes it.
@@ -218,4 +224,4 @@ def encoded(payloads: object, count: int, each: str = "vector") -> Iterator[byte
             yield copy
         raise _miscounted(count, each, seen)
 
-    return iter(encode_payloads(cleaned(iter(check_payloads(payloads, count, each)))))
+    return copies(iter(check_payloads(payloads, count, each)))

@@ -27,12 +27,12 @@ class Vectors:
 
     @concerning("vectors")
     def __init__(self, given: Any, *, or_one: bool = False) -> None:
-        self._columns = _column_names(given)
+        self._columns = column_names(given)
         if isinstance(given, Iterator):
             given = SpooledRows(given, self._numbers_of_piece)
         self._source = given if is_sliceable(given) else as_numbers(given, "vectors")
         if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
-            self._source, self._columns = np.asarray(self._source)[None], _row_labels(given)
+            self._source, self._columns = np.asarray(self._source)[None], row_labels(given)
         self._shape = tuple(self._source.shape)
         if len(self._shape) != 2 and self._shape != (0,):
             raise InputError(
@@ -45,7 +45,7 @@ class Vectors:
 
     def _numbers_of_piece(self, piece: Any) -> Array:
         """Data frames from one iterator must agree on their columns."""
-        if (columns := _column_names(piece)) and columns != (self._columns or columns):
+        if (columns := column_names(piece)) and columns != (self._columns or columns):
             problem = f" has the columns {brief(columns)}, but the first has {brief(self._columns)}"
             raise InputError.at_row("the data frame that starts at ", 0, problem)
         self._columns = self._columns or columns
@@ -78,6 +78,12 @@ class Vectors:
         return to_stored(rows, settings.metric, settings.dtype, start)
 
 
+def spooled(given: Iterator[Any]) -> tuple[Any, list[str] | None]:
+    """The rows of an iterator as an array that can be sliced, and any names of their columns."""
+    vectors = Vectors(given)
+    return vectors._source, vectors._columns
+
+
 def is_sliceable(given: Any) -> bool:
     """Whether it is an array of numbers whose rows can be read without reading it all."""
     return (
@@ -95,9 +101,9 @@ def check_queries(given: Any, settings: Settings) -> Array:
         if type(given) is np.ndarray and given.dtype.kind in _NUMERIC:
             queries, columns = given, None
         else:
-            queries, columns = as_numbers(given, "queries"), _column_names(given)
+            queries, columns = as_numbers(given, "queries"), column_names(given)
             if queries.ndim == 1:
-                columns = _row_labels(given)
+                columns = row_labels(given)
             if _is_reversed(columns, settings):
                 queries, columns = _swapped(queries, columns)
         if not 1 <= queries.ndim <= 2:
@@ -120,13 +126,13 @@ def _swapped(pairs: Any, columns: Any) -> tuple[Array, list[str]]:
     return np.asarray(pairs)[..., ::-1], columns[::-1]
 
 
-def _column_names(given: object) -> list[str] | None:
+def column_names(given: object) -> list[str] | None:
     in_arrow = hasattr(type(given), "column_names")  # There, `columns` holds the values.
     columns = getattr(given, "column_names" if in_arrow else "columns", None)
     return [str(name) for name in columns] if np.iterable(columns) else None
 
 
-def _row_labels(given: Any) -> list[str] | None:
+def row_labels(given: Any) -> list[str] | None:
     """The column names, if this is one row of a data frame."""
     is_row = hasattr(given, "iloc") and given.index.inferred_type == "string"
     return list(given.index) if is_row else None

@@ -1,0 +1,1 @@
+"""The routes that `annidx.connect` uses. Each message names a method of the index."""
