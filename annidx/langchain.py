@@ -3,7 +3,7 @@
 import asyncio
 import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self
 
@@ -13,12 +13,16 @@ from numpy.typing import DTypeLike, NDArray
 import annidx
 from annidx.errors import InputError, needs_extra
 from annidx.search.fusion import BEST_RANK_SCORE
-from annidx.vector_stores import zero_embeddings
+from annidx.search.request import Request
+from annidx.vector_stores import embeddings
 from annidx.vector_stores.common import (
     ensure_text_search,
+    field_name,
+    fused_request,
     off_the_loop,
     open_or_create,
     refuse_unknown,
+    refuse_unless_dense,
     relevance,
     request_for,
 )
@@ -33,6 +37,7 @@ __all__ = ["AnnidxVectorStore"]
 
 # A retriever hands all its arguments to the search, whichever search they were meant for.
 _NOT_FOR_THE_INDEX = ("fetch_k", "lambda_mult", "verbose", "batch_size")
+_MODES = "vector", "text", "hybrid", "fused"
 
 
 class AnnidxVectorStore(VectorStore):
@@ -44,11 +49,15 @@ class AnnidxVectorStore(VectorStore):
 
     Every search takes `filter` (a `where` filter on the metadata), and the other options of
     `Index.search`. `text_search` indexes the texts' words, stemmed in `language`.
+
+    `embedding` may be a dict with a model for each vector field, of which a search uses the first
+    unless `using` names another. `vector_fields` describes those that are not plain dense ones, and
+    an existing index gains any of these that it lacks.
     """
 
     def __init__(
         self,
-        embedding: Embeddings,
+        embedding: Embeddings | Mapping[str, Any],
         *,
         path: str | os.PathLike[str] | None = None,
         metric: str | None = None,
@@ -59,12 +68,19 @@ class AnnidxVectorStore(VectorStore):
         writable: bool = True,
         text_search: bool = False,
         language: str | None = None,
+        vector_fields: Mapping[str, "annidx.VectorField"] | None = None,
     ) -> None:
-        self._embedding = embedding
-        self._text_key = text_key
-        self._index = open_or_create(
-            path, metric, writable, kind=kind, dtype=dtype, options=options
+        models: dict[Any, Any] = (
+            dict(embedding) if isinstance(embedding, Mapping) else {None: embedding}
         )
+        if not models:
+            raise InputError("embedding must have at least one model", argument="embedding")
+        self._text_key, names = text_key, list(models)
+        self._index = open_or_create(
+            path, metric, writable, names, vector_fields, kind=kind, dtype=dtype, options=options
+        )
+        self._models = {field_name(self._index, name): model for name, model in models.items()}
+        self._first = next(iter(self._models))
         if text_search or language is not None:
             ensure_text_search(self._index, text_key, language)
 
@@ -115,7 +131,7 @@ class AnnidxVectorStore(VectorStore):
 
     @property
     def embeddings(self) -> Embeddings:
-        return self._embedding
+        return self._models[self._first]
 
     @property
     def index(self) -> "annidx.Index":
@@ -141,9 +157,12 @@ class AnnidxVectorStore(VectorStore):
         With a `batch_size`, the model embeds that many texts at a time.
         """
         batches, ids, payloads = self._prepare(texts, metadatas, ids, **kwargs)
-        vectors = [each for batch in batches for each in self._embedding.embed_documents(batch)]
+        columns = {
+            name: [each for batch in batches for each in model.embed_documents(batch)]
+            for name, model in self._models.items()
+        }
         if ids:
-            zero_embeddings.upsert(self._index, vectors, ids, payloads)
+            embeddings.upsert(self._index, columns, ids, payloads)
         return ids
 
     async def aadd_texts(
@@ -155,11 +174,42 @@ class AnnidxVectorStore(VectorStore):
         **kwargs: Any,
     ) -> list[str]:
         batches, ids, payloads = self._prepare(texts, metadatas, ids, **kwargs)
-        embed = self._embedding.aembed_documents
-        vectors = [each for batch in batches for each in await embed(batch)]
+        columns = {
+            name: [each for batch in batches for each in await model.aembed_documents(batch)]
+            for name, model in self._models.items()
+        }
         if ids:
-            await self._off_the_loop(zero_embeddings.upsert, self._index, vectors, ids, payloads)
+            await self._off_the_loop(embeddings.upsert, self._index, columns, ids, payloads)
         return ids
+
+    def embed_missing(self, using: str | None = None, *, batch_size: int = 256) -> int:
+        """Embed the documents that have no vector in a field, and return how many gained one.
+
+        Each batch is committed by itself, and others may go on writing meanwhile.
+        """
+        index, name, after, count = self._index, self._name(using), None, 0
+
+        def lacking(items: "annidx.Items") -> dict[Any, str]:
+            documents = zip(
+                self._documents(items.ids, items.payloads), items.named_vectors[name], strict=True
+            )
+            return {one.id: one.page_content for one, vector in documents if vector is None}
+
+        model, field = self._model(name), embeddings.field_of(index, name)
+        while page := index.page(limit=batch_size, after=after):
+            after, texts = page.ids[-1], lacking(page)
+            if texts:
+                made = embeddings.column(model.embed_documents(list(texts.values())), field)
+                with index.transaction():
+                    now = lacking(index.get(list(texts), missing="skip"))
+                    new = {
+                        id_: vector
+                        for (id_, text), vector in zip(texts.items(), made, strict=True)
+                        if vector is not None and now.get(id_) == text
+                    }
+                    index.set_vectors(list(new), {name: list(new.values())})
+                count += len(new)
+        return count
 
     def delete(
         self, ids: list[str] | None = None, *, filter: dict[str, Any] | None = None, **kwargs: Any
@@ -184,24 +234,32 @@ class AnnidxVectorStore(VectorStore):
         items = self._index.get(ids, missing="skip")
         return self._documents(items.ids, items.payloads)
 
-    def calibrate(self, queries: Iterable[str]) -> None:
+    def calibrate(self, queries: Iterable[str], using: str | None = None) -> None:
         """Calibrate `recall` on a sample of at least 100 queries."""
-        embeddings = map(self._embedding.embed_query, _listed(queries, "queries"))
-        self._index.calibrate([each for each in embeddings if not zero_embeddings.is_zero(each)])
+        name = self._name(using)
+        made = map(self._model(name).embed_query, _listed(queries, "queries"))
+        sample = embeddings.column(made, embeddings.field_of(self._index, name))
+        self._index.calibrate([each for each in sample if each is not None], using=name)
 
     def similarity_search(
         self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
     ) -> list[Document]:
-        """`mode` may also be "text" or "hybrid", which is how a retriever asks for those."""
-        embedding = None if mode == "text" else self._embedding.embed_query(query)
+        """`mode` may also be "text", "hybrid" or "fused", as a retriever asks for those."""
+        embedding = self._embed(query, mode, kwargs)
         return [document for document, _ in self._search(mode, query, embedding, k, **kwargs)]
 
     async def asimilarity_search(
         self, query: str, k: int = 4, *, mode: str = "vector", **kwargs: Any
     ) -> list[Document]:
-        embedding = None if mode == "text" else await self._embedding.aembed_query(query)
+        embedding = await self._aembed(query, mode, kwargs)
         found = await self._off_the_loop(self._search, mode, query, embedding, k, **kwargs)
         return [document for document, _ in found]
+
+    def fused_search_with_score(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """The best by every model, and by keywords too, as in `Index.search_fused`."""
+        return self._search("fused", query, self._embed(query, "fused", kwargs), k, **kwargs)
 
     def hybrid_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
         """The best by meaning and by keywords together, as in `Index.search_hybrid`."""
@@ -210,7 +268,7 @@ class AnnidxVectorStore(VectorStore):
     def hybrid_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        return self._search("hybrid", query, self._embedding.embed_query(query), k, **kwargs)
+        return self._search("hybrid", query, self._embed(query, "hybrid", kwargs), k, **kwargs)
 
     def text_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
@@ -233,13 +291,13 @@ class AnnidxVectorStore(VectorStore):
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The nearest documents, each with its distance: smaller is nearer."""
-        embedding = self._embedding.embed_query(query)
+        embedding = self._embed(query, "vector", kwargs)
         return self.similarity_search_with_score_by_vector(embedding, k, **kwargs)
 
     async def asimilarity_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        embedding = await self._embedding.aembed_query(query)
+        embedding = await self._aembed(query, "vector", kwargs)
         return await self._off_the_loop(self._nearest, self._index, embedding, k, **kwargs)
 
     def similarity_search_with_score_by_vector(
@@ -251,14 +309,14 @@ class AnnidxVectorStore(VectorStore):
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
         return self.max_marginal_relevance_search_by_vector(
-            self._embedding.embed_query(query), k, fetch_k, lambda_mult, **kwargs
+            self._embed(query, "vector", kwargs), k, fetch_k, lambda_mult, **kwargs
         )
 
     async def amax_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
         return await self.amax_marginal_relevance_search_by_vector(
-            await self._embedding.aembed_query(query), k, fetch_k, lambda_mult, **kwargs
+            await self._aembed(query, "vector", kwargs), k, fetch_k, lambda_mult, **kwargs
         )
 
     async def amax_marginal_relevance_search_by_vector(
@@ -282,41 +340,67 @@ class AnnidxVectorStore(VectorStore):
     ) -> list[Document]:
         if not 0 <= lambda_mult <= 1:
             raise InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
+        name = self._name(kwargs.get("using"))
         with self._index.snapshot() as view:
+            refuse_unless_dense(embeddings.field_of(view, name))
             found = self._nearest(view, embedding, max(k, fetch_k), **kwargs)
             candidates = [document for document, _ in found]
             if not candidates:
                 return []
             items = view.get([str(document.id) for document in candidates])
-        vectors = _directed(zero_embeddings.embeddings_of(items), spare_axis=-2).tolist()
+        rows = _directed(items.named_vectors[name], spare_axis=-2).tolist()
         query = _directed(np.array([embedding]), spare_axis=-1)
-        chosen = maximal_marginal_relevance(query, vectors, lambda_mult, k)
+        chosen = maximal_marginal_relevance(query, rows, lambda_mult, k)
         return [candidates[position] for position in chosen]
 
     def _similarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        return self._with_relevance(query, self._embedding.embed_query(query), k, **kwargs)
+        embedding = self._embed(query, kwargs.get("mode", "vector"), kwargs)
+        return self._with_relevance(query, embedding, k, **kwargs)
 
     async def _asimilarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        embedding = await self._embedding.aembed_query(query)
+        embedding = await self._aembed(query, kwargs.get("mode", "vector"), kwargs)
         return await self._off_the_loop(self._with_relevance, query, embedding, k, **kwargs)
 
     def _with_relevance(
-        self, query: str, embedding: list[float], k: int, /, mode: str = "vector", **kwargs: Any
+        self, query: str, embedding: Any, k: int, /, mode: str = "vector", **kwargs: Any
     ) -> list[tuple[Document, float]]:
         merit: Callable[[float], float] = partial(_fused_relevance, kwargs.get("fusion"))
-        if mode == "hybrid":
+        if mode in ("hybrid", "fused"):
             found = self._search(mode, query, embedding, k, **kwargs)
         else:
             found = self._nearest(self._index, embedding, k, mode=mode, **kwargs)
-            merit = self._select_relevance_score_fn()
+            merit = self._select_relevance_score_fn(kwargs.get("using"))
         return [(document, merit(score)) for document, score in found]
 
-    def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        return partial(relevance, self._index.metric)
+    def _select_relevance_score_fn(self, using: str | None = None) -> Callable[[float], float]:
+        return partial(relevance, embeddings.field_of(self._index, self._name(using)))
+
+    def _name(self, using: str | None) -> str:
+        return self._first if using is None else using
+
+    def _model(self, name: str) -> Any:
+        if not isinstance(name, str) or name not in self._models:
+            listed = ", ".join(map(repr, self._models))
+            problem = f"the store has no model for the field {name!r}, only for {listed}"
+            raise InputError(problem, argument="using")
+        return self._models[name]
+
+    def _embed(self, query: str, mode: str, options: dict[str, Any]) -> Any:
+        """Nothing for a text search, a dict by field for a fused one, and else one embedding."""
+        if mode == "fused":
+            return {name: model.embed_query(query) for name, model in self._models.items()}
+        name = self._name(options.get("using"))
+        return None if mode == "text" else self._model(name).embed_query(query)
+
+    async def _aembed(self, query: str, mode: str, options: dict[str, Any]) -> Any:
+        if mode == "fused":
+            return {name: await model.aembed_query(query) for name, model in self._models.items()}
+        name = self._name(options.get("using"))
+        return None if mode == "text" else await self._model(name).aembed_query(query)
 
     async def _off_the_loop(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return await off_the_loop(self._index, partial(call, *args, **kwargs))
@@ -350,8 +434,8 @@ class AnnidxVectorStore(VectorStore):
             fault = f": the metadata key {self._text_key!r} is where the text is kept"
             remedy = "rename it, or give the store another text_key"
             raise InputError.at_row(row, fault, argument="metadatas", remedy=remedy)
-        if zero_embeddings.MARK in metadata:
-            fault = f": the metadata key {zero_embeddings.MARK!r} is the store's own"
+        if embeddings.MARK in metadata:
+            fault = f": the metadata key {embeddings.MARK!r} is the store's own"
             raise InputError.at_row(row, fault, argument="metadatas", remedy="rename it")
         return {**metadata, self._text_key: text}
 
@@ -368,11 +452,17 @@ class AnnidxVectorStore(VectorStore):
         index = self._index
         if mode == "vector":
             return self._nearest(index, embedding, k, score_threshold=score_threshold, **kwargs)
-        if mode not in ("text", "hybrid"):
-            raise InputError(f"mode must be 'vector', 'text' or 'hybrid', not {mode!r}")
-        request = request_for(_options(**kwargs), q=embedding, text=query, k=k)
+        if mode not in _MODES:
+            raise InputError(f"mode must be one of {', '.join(map(repr, _MODES))}, not {mode!r}")
+        if mode == "fused":
+            queries = {name: embeddings.as_vector(own) for name, own in embedding.items()}
+            request = fused_request(index, _options(**kwargs), queries, query, k)
+        elif mode == "hybrid":
+            request = self._request(embedding, kwargs, text=query, k=k)
+        else:
+            request = request_for(_options(**kwargs), text=query, k=k)
         merit = partial(_fused_relevance, request.fusion)
-        return self._scored(zero_embeddings.answer(index, request), score_threshold, merit)
+        return self._scored(embeddings.answer(index, request), score_threshold, merit)
 
     def _nearest(
         self,
@@ -388,8 +478,13 @@ class AnnidxVectorStore(VectorStore):
             problem = f"this search goes by distances, so its mode must be 'vector', not {mode!r}"
             remedy = "use search_type='similarity', which also takes score_threshold"
             raise InputError(problem, argument="mode", remedy=remedy)
-        found = zero_embeddings.answer(index, request_for(_options(**kwargs), q=embedding, k=k))
-        return self._scored(found, score_threshold, self._select_relevance_score_fn())
+        request = self._request(embedding, kwargs, k=k)
+        merit = self._select_relevance_score_fn(request.using)
+        return self._scored(embeddings.answer(index, request), score_threshold, merit)
+
+    def _request(self, embedding: Any, kwargs: dict[str, Any], **others: Any) -> Request:
+        options = _options(**kwargs) | {"using": self._name(kwargs.get("using"))}
+        return request_for(options, q=embeddings.as_vector(embedding), **others)
 
     def _scored(
         self,
@@ -405,7 +500,7 @@ class AnnidxVectorStore(VectorStore):
         documents = []
         for id_, payload in zip(ids, payloads, strict=True):
             metadata = dict(payload or {})
-            metadata.pop(zero_embeddings.MARK, None)
+            metadata.pop(embeddings.MARK, None)
             text = metadata.pop(self._text_key, None)
             if not isinstance(text, str):
                 raise InputError(
@@ -433,10 +528,10 @@ def _refuse_where(kwargs: dict[str, Any]) -> None:
         raise InputError("LangChain's name for where= is filter=", argument="where")
 
 
-def _directed(vectors: NDArray[Any], spare_axis: int) -> NDArray[Any]:
+def _directed(rows: NDArray[Any], spare_axis: int) -> NDArray[Any]:
     """LangChain's cosine fails on zeros, so they point along one of two axes that are added."""
-    padded = np.pad(vectors.astype(float), ((0, 0), (0, 2)))
-    padded[:, spare_axis] = ~vectors.any(axis=1)
+    padded = np.pad(rows.astype(float), ((0, 0), (0, 2)))
+    padded[:, spare_axis] = ~rows.any(axis=1)
     return padded
 
 

@@ -14,12 +14,15 @@ from annidx.api.fields import check_destructive
 from annidx.errors import InputError, needs_extra
 from annidx.payloads.conversion import plain
 from annidx.search.request import Request
-from annidx.vector_stores import zero_embeddings
+from annidx.vector_stores import embeddings
 from annidx.vector_stores.common import (
     ensure_text_search,
+    field_name,
+    fused_request,
     off_the_loop,
     open_or_create,
     refuse_unknown,
+    refuse_unless_dense,
     relevance,
     request_for,
 )
@@ -50,11 +53,17 @@ _LISTED_TYPES = ImageNode, IndexNode
 _MMR_CANDIDATES = 1000
 # For each mode, the optional fields of a query that it uses.
 _MODES = {
-    "default": (),
-    "mmr": ("mmr_threshold",),
+    "default": ("embedding_field",),
+    "mmr": ("mmr_threshold", "embedding_field"),
     "text_search": ("sparse_top_k",),
     "sparse": ("sparse_top_k",),
-    "hybrid": ("alpha", "sparse_top_k", "hybrid_top_k"),
+    "hybrid": ("alpha", "sparse_top_k", "hybrid_top_k", "embedding_field"),
+}
+_SAME_OPTIONS = {
+    "alpha": "weight",
+    "sparse_top_k": "depth",
+    "mmr_threshold": "mmr_threshold",
+    "embedding_field": "using",
 }
 _OPTIONAL_FIELDS = (
     "alpha",
@@ -72,10 +81,15 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     `metric` ("cosine" by default), `dtype` (float32), `kind`, `options` and `language` are those of
     `annidx.create`; an existing index must agree with those that are given. A new index has text
     search unless `text_search` is False, and True adds it to an existing one.
+
+    The nodes' own embeddings go to the field `using`. `embed_models` fills further fields from
+    their texts, and `vector_fields` describes those that are not plain dense ones.
     """
 
     stores_text: bool = True
     _index: Any = PrivateAttr()
+    _using: str = PrivateAttr()
+    _models: dict[str, Any] = PrivateAttr()
     _listed_ids: set[str] = PrivateAttr(default_factory=set)
     """The ids of the nodes of `_LISTED_TYPES` that were added through this object."""
 
@@ -90,23 +104,38 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         text_search: bool | None = None,
         language: str | None = None,
         writable: bool = True,
+        using: str | None = None,
+        embed_models: Mapping[str, Any] | None = None,
+        vector_fields: Mapping[str, "annidx.VectorField"] | None = None,
     ) -> None:
         super().__init__(stores_text=True)
         if language is not None and text_search is False:
             raise InputError("language needs text search, which is turned off", argument="language")
         text = {"text_fields": None if text_search is False else [_TEXT], "language": language}
+        self._models = dict(embed_models or {})
+        names, settings = [using, *self._models], {"kind": kind, "dtype": dtype, "options": options}
         self._index = open_or_create(
-            path, metric, writable, kind=kind, dtype=dtype, options=options, **text
+            path, metric, writable, names, vector_fields, **settings, **text
         )
+        self._using = field_name(self._index, using)
+        if self._using in self._models:
+            problem = f"the field {self._using!r} is for the nodes' own embeddings"
+            raise InputError(problem, argument="embed_models")
         if text_search or language is not None:
             ensure_text_search(self._index, _TEXT, language)
 
     @classmethod
-    def from_persist_path(cls, persist_path: str | os.PathLike[str], fs: Any = None) -> Self:
-        """Open the store that `persist` saved under this name. Writes go straight to it."""
+    def from_persist_path(
+        cls, persist_path: str | os.PathLike[str], fs: Any = None, **fields: Any
+    ) -> Self:
+        """Open the store that `persist` saved under this name. Writes go straight to it.
+
+        `fields` may be the constructor's `using`, `embed_models` and `vector_fields`.
+        """
+        refuse_unknown(fields, "loading", ("using", "embed_models", "vector_fields"))
         path = _persisted_at(persist_path, fs)
         annidx.open(path).close()  # The constructor would create a store that is missing.
-        return cls(path, writable=os.access(path, os.W_OK))
+        return cls(path, writable=os.access(path, os.W_OK), **fields)
 
     @classmethod
     def from_persist_dir(
@@ -114,9 +143,11 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         persist_dir: str | os.PathLike[str] = DEFAULT_PERSIST_DIR,
         namespace: str = "default",
         fs: Any = None,
+        **fields: Any,
     ) -> Self:
         """Open the store that `StorageContext.persist` saved in this folder."""
-        return cls.from_persist_path(Path(persist_dir, f"{namespace}__{DEFAULT_PERSIST_FNAME}"), fs)
+        path = Path(persist_dir, f"{namespace}__{DEFAULT_PERSIST_FNAME}")
+        return cls.from_persist_path(path, fs, **fields)
 
     @classmethod
     def class_name(cls) -> str:
@@ -130,8 +161,14 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def add(self, nodes: Sequence[BaseNode], **kwargs: Any) -> list[str]:
         """Add or replace nodes, all or none."""
         refuse_unknown(kwargs, "add")
-        ids, vectors = [node.node_id for node in nodes], [node.get_embedding() for node in nodes]
-        zero_embeddings.upsert(self.client, vectors, ids, list(map(_payload, nodes)))
+        ids = [node.node_id for node in nodes]
+        columns = {self._using: [node.get_embedding() for node in nodes]}
+        if self._models and nodes:
+            texts = [node.get_content(MetadataMode.EMBED) for node in nodes]
+            columns |= {
+                n: model.get_text_embedding_batch(texts) for n, model in self._models.items()
+            }
+        embeddings.upsert(self.client, columns, ids, list(map(_payload, nodes)))
         self._listed_ids.update(node.node_id for node in nodes if isinstance(node, _LISTED_TYPES))
         return ids
 
@@ -147,8 +184,11 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         with self.client.snapshot() as view:
             items = view.get(_matching_ids(view, node_ids, filters), missing="skip")
         nodes = list(map(_node, items.payloads))
-        for node, vector in zip(nodes, zero_embeddings.embeddings_of(items).tolist(), strict=True):
-            node.embedding = vector
+        zeros = [0.0] * (embeddings.field_of(self.client, self._using).dim or 0)
+        vectors = items.named_vectors[self._using]
+        for node, payload, vector in zip(nodes, items.payloads, vectors, strict=True):
+            is_zero = vector is None or embeddings.MARK in (payload or ())
+            node.embedding = (zeros[:] or None) if is_zero else vector.tolist()
         return nodes
 
     def delete_nodes(
@@ -188,12 +228,17 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         _check_arguments(query, kwargs)
         with self.client.snapshot() as view:
             options = kwargs | self._eligible(view, query, kwargs)
+            if query.embedding_field is not None:
+                options["using"] = query.embedding_field
             if query.mode == "mmr":
                 options.setdefault("mmr_threshold", query.mmr_threshold)
-                return _diverse(view, _embedding(view, query), query.similarity_top_k, **options)
-            found = zero_embeddings.answer(view, _request(view, query, options))
-            if query.mode == "default":
-                scores = [relevance(view.metric, each) for each in found.distances.tolist()]
+                name = options.setdefault("using", self._using)
+                vector = self._embedding(view, query, name)
+                return _diverse(view, vector, query.similarity_top_k, **options)
+            found = embeddings.answer(view, request := self._request(view, query, options))
+            if isinstance(found, annidx.Result):
+                field = embeddings.field_of(view, request.using)
+                scores = [relevance(field, each) for each in found.distances.tolist()]
             else:
                 scores = found.scores.tolist()
         return VectorStoreQueryResult(list(map(_node, found.payloads)), scores, found.ids.tolist())
@@ -223,6 +268,50 @@ class AnnidxVectorStore(BasePydanticVectorStore):
 
     async def aquery(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         return await off_the_loop(self.client, partial(self.query, query, **kwargs))
+
+    def _request(
+        self, view: "annidx.Index", query: VectorStoreQuery, options: dict[str, Any]
+    ) -> Request:
+        k, text = query.similarity_top_k, query.query_str or ""
+        if query.mode in ("text_search", "sparse"):
+            k, fields = query.sparse_top_k or k, view.vector_fields
+            sparse = [name for name in self._models if fields[name].type == "sparse"]
+            if query.mode == "text_search" or not sparse:
+                return request_for(options, text=text, k=k)
+            options.setdefault("using", sparse[0])
+        if query.mode != "hybrid":
+            name = options.setdefault("using", self._using)
+            return request_for(options, q=self._embedding(view, query, name), k=k)
+        if query.sparse_top_k is not None:
+            options["depth"] = max(query.sparse_top_k, k, query.hybrid_top_k or 0)
+        if query.alpha is not None:
+            options["weight"] = query.alpha
+        k = query.hybrid_top_k or k
+        if "using" in options or not self._models:
+            name = options.setdefault("using", self._using)
+            return request_for(options, q=self._embedding(view, query, name), text=text, k=k)
+        queries = {
+            name: self._embedding(view, query, name) for name in (self._using, *self._models)
+        }
+        if "weight" in options and "weights" not in options:
+            others = [*self._models, *["text"] * bool(view.info()["text_fields"])]
+            share = Request(q=(), text="", weight=options.pop("weight")).weight
+            options["weights"] = dict.fromkeys(others, (1 - share) / len(others))
+            options["weights"][self._using] = share
+        return fused_request(view, options, queries, text, k)
+
+    def _embedding(self, view: "annidx.Index", query: VectorStoreQuery, name: str) -> Any:
+        """The query's own, unless the field has a model."""
+        field = embeddings.field_of(view, name)
+        if name in self._models:
+            if query.query_str is None:
+                raise InputError(f"the field {name!r} needs the query's text", argument="query")
+            return embeddings.as_vector(self._models[name].get_query_embedding(query.query_str))
+        if query.query_embedding is not None:
+            return query.query_embedding
+        if query.query_str != "" or field.metric != "cosine":
+            raise InputError("the query has no embedding", argument="query")
+        return [0.0] * (field.dim or 1)  # A retriever does not embed an empty query.
 
     def _eligible(
         self, view: "annidx.Index", query: VectorStoreQuery, kwargs: dict[str, Any]
@@ -266,31 +355,10 @@ def _check_arguments(query: VectorStoreQuery, kwargs: dict[str, Any]) -> None:
         raise InputError(problem, argument="mode")
     given = [name for name in _OPTIONAL_FIELDS if getattr(query, name) is not None]
     refuse_unknown(given, f"a query of the mode {mode!r}", _MODES[mode])
-    for field, option in ("alpha", "weight"), ("sparse_top_k", "depth"), ("mmr_threshold",) * 2:
+    for field, option in _SAME_OPTIONS.items():
         if field in given and option in kwargs:
             problem = f"give either the query's {field} or the keyword {option}, not both"
             raise InputError(problem, argument=option)
-
-
-def _request(view: "annidx.Index", query: VectorStoreQuery, options: dict[str, Any]) -> Request:
-    k, text = query.similarity_top_k, query.query_str or ""
-    if query.mode == "default":
-        return request_for(options, q=_embedding(view, query), k=k)
-    if query.mode != "hybrid":
-        return request_for(options, text=text, k=query.sparse_top_k or k)
-    if query.alpha is not None:
-        options["weight"] = query.alpha
-    if query.sparse_top_k is not None:
-        options["depth"] = max(query.sparse_top_k, k, query.hybrid_top_k or 0)
-    return request_for(options, q=_embedding(view, query), text=text, k=query.hybrid_top_k or k)
-
-
-def _embedding(index: "annidx.Index", query: VectorStoreQuery) -> list[float]:
-    if query.query_embedding is not None:
-        return query.query_embedding
-    if query.query_str != "" or index.metric != "cosine":
-        raise InputError("the query has no embedding", argument="query")
-    return [0.0] * (index.dim or 1)  # A retriever does not embed an empty query.
 
 
 def _diverse(
@@ -308,10 +376,11 @@ def _diverse(
     if k < 1:
         raise InputError(f"similarity_top_k must be at least 1, not {k}", argument="query")
     request = request_for(options, q=vector, k=max(k, mmr_prefetch_k))
-    items = view.get(zero_embeddings.answer(view, request).ids)
+    refuse_unless_dense(embeddings.field_of(view, request.using))
+    items = view.get(embeddings.answer(view, request).ids)
     if not len(items.ids):
         return VectorStoreQueryResult([], [], [])
-    vectors = np.vstack([vector, zero_embeddings.embeddings_of(items)]).astype(float)
+    vectors = np.vstack([vector, items.named_vectors[request.using]]).astype(float)
     lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
     query, *candidates = vectors / np.where(lengths, lengths, 1)
     scores, places = get_top_k_mmr_embeddings(

@@ -1,6 +1,8 @@
 import asyncio
 from contextlib import suppress
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
@@ -316,17 +318,29 @@ def with_zeros(**settings):
     return AnnidxVectorStore.from_texts(texts, Words(), metadatas, ids=[*"abcde"], **settings)
 
 
-def test_a_zero_embedding_is_at_similarity_0_from_everything(tmp_path):
-    with_zeros(path=tmp_path).index.close()
-    store = AnnidxVectorStore(Words(), path=tmp_path)
+def as_once_stored(**settings):
+    """With zero embeddings as annidx 0.2 held them."""
+    store = with_zeros(**settings)
+    payloads = [{**own, "_zero_embedding": True} for own in store.index.get([*"be"]).payloads]
+    store.index.upsert(np.ones((2, 2)), ids=[*"be"], payloads=payloads)
+    return store
+
+
+@pytest.mark.parametrize("make", [with_zeros, as_once_stored])
+def test_a_document_with_a_zero_embedding_is_found_only_by_its_words(make, tmp_path):
+    make(path=tmp_path, text_search=True).index.close()
+    store = AnnidxVectorStore(Words(), path=tmp_path, writable=False)
     found, distances = zip(*store.similarity_search_with_score("east", k=9), strict=True)
-    assert (ids_of(found), distances) == ("adbec", pytest.approx((0, 1 - 0.8**0.5, 1, 1, 2)))
-    assert store.get_by_ids(["b"]) == [found[2]] == [Document("", id="b", metadata={"pair": 0})]
+    assert (ids_of(found), distances) == ("adc", pytest.approx((0, 1 - 0.8**0.5, 2)))
+    assert store.get_by_ids(["b"]) == [Document("", id="b", metadata={"pair": 0})]
     assert ids_of(store.similarity_search("east north", k=1)) == "d"
-    assert ids_of(store.similarity_search("east", k=2, offset=1)) == "db"
-    assert ids_of(store.similarity_search("east", group_by="pair")) == "ade"
-    assert ids_of(store.similarity_search("east", filter={"pair": 0}, exclude=iter("b"))) == "a"
-    assert ids_of(store.max_marginal_relevance_search("west", k=2)) == "cb"
+    assert ids_of(store.similarity_search("east", k=2, offset=1)) == "dc"
+    assert ids_of(store.similarity_search("east", filter={"pair": 0})) == "a"
+    assert ids_of(store.similarity_search("east north", k=2, diversity=0.9)) == "dc"
+    assert ids_of(store.max_marginal_relevance_search("west", k=2)) == "cd"
+    assert ids_of(store.hybrid_search("unheard")) == "e"
+    assert ids_of(store.hybrid_search("east north unheard", k=5, weight=0.99)) == "daec"
+    store = AnnidxVectorStore(Words(), path=tmp_path)
     store.add_texts(["north"], ids=["b"])
     assert store.similarity_search_with_score("north", k=1) == [(Document("north", id="b"), 0)]
 
@@ -337,16 +351,18 @@ def test_a_limit_on_distance_and_diversity():
     store = with_zeros(text_search=True)
     for k in 9, 999:
         assert ids_of(store.similarity_search("east", k=k, max_distance=0.9)) == "ad"
-        assert ids_of(store.similarity_search("east", k=k, max_distance=1)) == "adbe"
+        assert ids_of(store.similarity_search("east", k=k, max_distance=1)) == "ad"
+        assert len(store.similarity_search("", k=k, max_distance=1)) == 3
+        assert not store.similarity_search("", k=k, max_distance=0.9)
     assert ids_of(store.similarity_search("east", k=2, diversity=0.9)) == "ac"
     assert ids_of(store.hybrid_search("east unheard", max_distance=0.9)) == "ad"
 
 
 def test_an_empty_query_is_answered():
     store = with_zeros()
-    assert [score for _, score in store.similarity_search_with_relevance_scores("")] == [0] * 4
+    assert [score for _, score in store.similarity_search_with_relevance_scores("")] == [0] * 3
     pages = [store.similarity_search("", k=2, offset=offset) for offset in (0, 2, 4)]
-    assert sorted("".join(map(ids_of, pages))) == [*"abcde"]
+    assert sorted("".join(map(ids_of, pages))) == [*"acd"]
     for each in store, with_zeros(metric="l2"):
         assert len(each.max_marginal_relevance_search("", k=3)) == 3
     with pytest.raises(annidx.InputError, match="dimension 2"):
@@ -355,11 +371,64 @@ def test_an_empty_query_is_answered():
 
 def test_hybrid_search_finds_a_zero_embedding_by_its_words():
     store = with_zeros(text_search=True)
-    assert ids_of(store.hybrid_search("unheard")) == "e"
-    assert ids_of(store.hybrid_search("east north", k=5, weight=1)) == "dabec"
     [(first, score)] = store.hybrid_search_with_score(
         "west unheard", k=1, offset=1, recall=0.9, fusion="rank"
     )
-    assert (first.id, score) == ("e", pytest.approx(0.5 / 63 + 0.5 / 62))
+    assert (first.id, score) == ("d", pytest.approx(0.5 / 62))
     with pytest.raises(annidx.InputError, match="weight"):
         store.hybrid_search("east", weight=2)
+
+
+class Lengths(Words):
+    def embed_query(self, text):
+        return [1.0, float(len(text)), 0.0]
+
+
+def test_a_store_changes_its_model(tmp_path):
+    old, fields = with_zeros(path=tmp_path), {"new": annidx.VectorField(metric="l2")}
+    with pytest.raises(annidx.InputError, match="no vector field 'new'"):
+        AnnidxVectorStore({"new": Lengths()}, path=tmp_path)
+    models = {"vector": Words(), "new": Lengths()}
+    both = AnnidxVectorStore(models, path=tmp_path, vector_fields=fields)
+    asyncio.run(both.aadd_texts(["north north"], ids=["f"]))
+    assert [both.embed_missing("new", batch_size=2) for _ in range(2)] == [5, 0]
+    assert both.embed_missing() == 0
+    assert ids_of(old.similarity_search("north", k=1)) == "f"
+    [(found, relevance)] = both.similarity_search_with_relevance_scores("12345678", 1, using="new")
+    assert (found.id, relevance) == ("e", 0.5)
+    assert ids_of(asyncio.run(both.asimilarity_search("x", k=1, using="new"))) == "b"
+    both.index.drop_vector_field("vector")
+    new = AnnidxVectorStore(Lengths(), path=tmp_path, metric="l2")
+    assert ids_of(new.max_marginal_relevance_search("x", k=1)) == "b"
+    with pytest.raises(annidx.InputError, match="'new' uses the metric 'l2', not 'ip'"):
+        AnnidxVectorStore(Lengths(), path=tmp_path, vector_fields={"new": {"metric": "ip"}})
+    with pytest.raises(annidx.InputError, match="no model for the field 'x'"):
+        new.similarity_search("x", using="x")
+
+
+class Terms(Words):
+    def embed_query(self, text):
+        terms = sorted({len(word) for word in text.split()})
+        return SimpleNamespace(indices=terms, values=[1.0] * len(terms))
+
+
+class Tokens(Words):
+    def embed_query(self, text):
+        return [Words().embed_query(word) for word in text.split()]
+
+
+def test_sparse_and_token_models_are_searched_and_fused():
+    fields = {"terms": annidx.VectorField("sparse"), "tokens": {"type": "multi", "metric": "ip"}}
+    store = AnnidxVectorStore(
+        {"words": Words(), "terms": Terms(), "tokens": Tokens()}, vector_fields=fields
+    )
+    store.add_texts(["east", "", "west north", "unheard"], ids=[*"abcd"])
+    assert ids_of(store.similarity_search("1234567", k=1, using="terms")) == "d"
+    assert not store.similarity_search("", using="terms")
+    [(found, relevance)] = store.similarity_search_with_relevance_scores("north", 1, using="tokens")
+    assert (found.id, relevance) == ("c", 0.75)
+    assert ids_of(store.as_retriever(search_kwargs={"mode": "fused"}).invoke("east")) == "acd"
+    [(found, _)] = store.fused_search_with_score("1234567", k=1, weights={"tokens": 0})
+    assert found.id == "d"
+    with pytest.raises(annidx.InputError, match="search with diversity instead"):
+        store.max_marginal_relevance_search("east", using="terms")

@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from llama_index.core import Document, StorageContext, VectorStoreIndex, load_index_from_storage
+from llama_index.core.base.embeddings.base_sparse import BaseSparseEmbedding
 from llama_index.core.embeddings import BaseEmbedding
 from llama_index.core.node_parser import TokenTextSplitter
 from llama_index.core.retrievers import VectorIndexRetriever
@@ -161,10 +162,37 @@ def test_a_zero_embedding_and_an_empty_query():
     index = filled(store := AnnidxVectorStore())
     store.add([TextNode(id_="blank", text="?", embedding=[0, 0, 0])])
     retriever = index.as_retriever(similarity_top_k=9)
-    last = retriever.retrieve("x y z")[-1]
-    assert (last.node_id, last.score, last.metadata) == ("blank", 0, {})
+    assert "blank" not in [found.node_id for found in retriever.retrieve("x y z")]
     assert store.get_nodes(["blank"])[0].embedding == [0, 0, 0]
-    assert [found.score for found in retriever.retrieve("")] == [0] * 5
+    assert [found.score for found in retriever.retrieve("")] == [0] * 4
+
+
+class Terms(BaseSparseEmbedding):
+    """The lengths of a text's words."""
+
+    def _get_text_embedding(self, text):
+        return {len(word): 1.0 for word in text.split()}
+
+    async def _aget_text_embedding(self, text):
+        return self._get_text_embedding(text)
+
+    _get_query_embedding, _aget_query_embedding = _get_text_embedding, _aget_text_embedding
+
+
+def test_further_models_fill_further_fields(tmp_path):
+    fields = {"terms": annidx.VectorField("sparse", metric="ip")}
+    settings = {"using": "letters", "embed_models": {"terms": Terms()}}
+    holding(node("a"), node("bb", (0, 1, 0)), vector_fields=fields, **settings).persist(tmp_path / "s")
+    store = AnnidxVectorStore.from_persist_path(tmp_path / "s", **settings)
+
+    def found(**options):
+        return store.query(VectorStoreQuery([1, 0, 0], 2, query_str="12", **options))
+
+    assert found().ids == found(mode="hybrid", alpha=0.9).ids == ["a", "bb"]
+    assert found(mode="sparse").ids == found(mode="hybrid", alpha=0.1).ids == ["bb", "a"]
+    assert found(embedding_field="terms").similarities == [0.75, 0.5]
+    assert found(mode="text_search").ids == []
+    assert store.get_nodes(["bb"])[0].embedding == [0, 1, 0]
 
 
 def node(id_, embedding=(1, 0, 0), **metadata):
@@ -381,7 +409,7 @@ def test_no_argument_is_ignored(tmp_path):
         (lambda: asyncio.run(store.adelete_nodes(["a"], namespace="n")), "namespace"),
         (lambda: query({"namespace": "n"}), "namespace"),
         (lambda: query(alpha=0.3), "alpha"),
-        (lambda: query(embedding_field="title"), "embedding_field"),
+        (lambda: query(embedding_field="title"), "no vector field 'title'"),
         (lambda: query({"weight": 1}, mode="hybrid", alpha=0), "weight"),
         (lambda: AnnidxVectorStore(tmp_path, language="english"), "language"),
         (lambda: AnnidxVectorStore(language="english", text_search=False), "language"),

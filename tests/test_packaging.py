@@ -47,6 +47,7 @@ SHARED = (
     "annidx.api.sparse_rows.",
     "annidx.api.sending.",
     "annidx.api.transactions.",
+    "annidx.api.vector_field.",
     "annidx.kernels.blas.",
     "annidx.kernels.metrics.",
     "annidx.kernels.resources.",

@@ -5,6 +5,10 @@ from dataclasses import KW_ONLY, dataclass
 
 from numpy.typing import DTypeLike
 
+from annidx.engine.settings import DEFAULT_FIELD
+
+__all__ = ["DEFAULT_FIELD", "VectorField"]
+
 
 @dataclass(frozen=True)
 class VectorField:
