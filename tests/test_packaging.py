@@ -37,11 +37,13 @@ LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 # Beside the public API, the ways in may use these rules, which hold no state of an index.
 SHARED = (
     "annidx.errors.",
+    "annidx.api.checks.columns.pack.",
     "annidx.api.coordinates.",
     "annidx.api.copies.",
     "annidx.api.fields.",
     "annidx.api.folders.",
     "annidx.api.lazy_reads.",
+    "annidx.api.packed_column.",
     "annidx.api.readiness.",
     "annidx.api.searching.",
     "annidx.api.sparse_rows.",

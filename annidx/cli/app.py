@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup
 
 import annidx
-from annidx.cli.commands import change, classify, inspect, search, serve, text
+from annidx.cli.commands import change, classify, fields, inspect, search, serve, text
 from annidx.cli.failures import short_failures
 from annidx.cli.options import for_typer
 
@@ -66,6 +66,9 @@ for _command in (
     change.add,
     change.delete,
     change.update,
+    fields.set_vectors,
+    fields.add_vector_field,
+    fields.drop_vector_field,
     search.search,
     search.pairs,
     inspect.page,

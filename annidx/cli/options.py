@@ -55,6 +55,7 @@ WHERE = flag("""A filter on payloads, such as '{"country": "JP"}'.""", metavar="
 LANGUAGE = _name("The stemmer of the text, such as english; by default, none.")
 FIELDS = flag("Give only these fields of the payloads.", metavar="NAMES")
 OMIT_FIELDS = flag("Leave out these fields of the payloads.", metavar="NAMES")
+USING = _name("The vector field; by default, the first.")
 PLOT = flag("Draw it, as .png, .svg or .pdf.", metavar="FILE")
 VECTORS = flag("A query, such as 180.5,61. May be repeated.", "--vector", metavar="NUMBERS")
 OUTPUT = flag("Write .csv, .tsv, .json, .jsonl or .npz.", "--output", "-o", metavar="FILE")

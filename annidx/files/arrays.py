@@ -4,7 +4,7 @@ import math
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -12,9 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from annidx.api.lazy_reads import MAX_DIM
+from annidx.api.packed_column import PackedColumn
+from annidx.api.vector_field import DEFAULT_FIELD
 from annidx.errors import InputError
+from annidx.files import archives, exports, field_arrays
 from annidx.files.column_names import LABEL_NAMES
-from annidx.files.items import FileItems, ReadRequest
+from annidx.files.items import FieldRequest, FileItems, ReadRequest
 from annidx.files.layout import Names
 from annidx.files.wording import listed
 from annidx.storage.system import temporary_path
@@ -132,7 +135,7 @@ def from_arrays(
 
     def keys(part: str, name: str | None, usual: tuple[str, ...]) -> NDArray[Any] | None:
         refuse_broken(() if name else usual)
-        one_a_row = shapes[vectors][:1]
+        one_a_row = (items.count,) if items.named else shapes[vectors][:1]
         fitting = Names(name for name in shapes if shapes[name] == one_a_row)
         if (name := stated(name) if name else fitting.first(usual)) is None:
             return None
@@ -144,18 +147,27 @@ def from_arrays(
 
     if reading.dataset and reading.vector_column:
         raise InputError("give --dataset or --vector-column, not both")
-    if name := reading.dataset or reading.vector_column:
-        vectors, reason = stated(name), "as asked"
-    else:
-        refuse_broken([*_STORED_NAMES, *broken])
-        vectors, reason = _default_array(shapes, request.queries)
-    if len(shape := shapes[vectors]) > 2 or max(shape[-1:], default=0) > _LONGEST_ROW:
-        raise InputError(
-            f"the array {vectors!r} has the shape {shape}, "
-            f"but rows of up to {MAX_DIM:,} numbers are needed"
-        )
-    notes.append(f"vector: {vectors} ({reason})")
-    items = FileItems(load(vectors), notes=notes)
+    is_export = archives.SETTINGS in shapes and archives.PAYLOADS in shapes
+    settings = exports.parse_settings(load(archives.SETTINGS).tobytes()) if is_export else {}
+    items, vectors = FileItems(np.empty((0, 0)), notes=notes, settings=settings), ""
+    name = reading.dataset or reading.vector_column
+    refuse_broken(one for field in (request.fields or {}).values() for one in field.columns)
+    items.named = _fields(shapes, load, request, items, is_vector_stated=bool(name))
+    if name or not items.named:
+        if name:
+            vectors, reason = stated(name), "as asked"
+        else:
+            refuse_broken([*_STORED_NAMES, *broken])
+            vectors, reason = _default_array(shapes, request.queries)
+        if len(shape := shapes[vectors]) > 2 or max(shape[-1:], default=0) > _LONGEST_ROW:
+            raise InputError(
+                f"the array {vectors!r} has the shape {shape}, "
+                f"but rows of up to {MAX_DIM:,} numbers are needed"
+            )
+        notes.append(f"vector: {vectors} ({reason})")
+        items.vectors = load(vectors)
+    if is_export and request.payloads:
+        items.payloads = archives.read_payloads(load(archives.PAYLOADS), items.count)
     if reading.id_column or not (reading.no_id_column or vectors.lower() in _QUERY_NAMES):
         items.ids = keys("id", reading.id_column, ("ids", "id"))
     if request.labels == "required":
@@ -163,6 +175,36 @@ def from_arrays(
     elif request.label_column:
         items.labels = keys("label", request.label_column, ())
     return items
+
+
+def _fields(
+    names: Collection[str],
+    load: field_arrays.Load,
+    request: ReadRequest,
+    items: FileItems,
+    *,
+    is_vector_stated: bool,
+) -> dict[str, PackedColumn]:
+    if request.fields is not None and field_arrays.is_scipy_matrix(names):
+        return {only_field(request, "sparse"): field_arrays.scipy_matrix(names, load)}
+    wanted = dict(exports.wanted_fields(request, items.settings))
+    if is_vector_stated:
+        wanted.pop(request.usual_field or "", None)
+    stems = field_arrays.find_fields(names, wanted)
+    items.notes += [f"field {name}: {stem}" for name, stem in stems.items()]
+    return {name: field_arrays.read_field(stem, names, load) for name, stem in stems.items()}
+
+
+def only_field(request: ReadRequest, field_type: str) -> str:
+    """The field for a file that holds one array of vectors, and does not name it."""
+    fields = request.fields or {DEFAULT_FIELD: FieldRequest([])}
+    fitting = [name for name, field in fields.items() if field.type in (None, field_type)]
+    if len(fitting) != 1:
+        raise InputError(
+            f"it holds one array of {field_type} vectors, but "
+            f"{'several' if fitting else 'none'} of the fields {listed(fields)} could take them"
+        )
+    return fitting[0]
 
 
 def _default_array(shapes: Mapping[str, tuple[int, ...]], queries: bool) -> tuple[str, str]:

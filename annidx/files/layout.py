@@ -28,10 +28,13 @@ class Layout:
     """A column of type "object" stands alone, and holds whole payloads."""
     ignored: list[str] = field(default_factory=list)
     degrees: bool = False
+    fields: dict[str, str] = field(default_factory=dict)
+    """The column of each vector field that has one of its own."""
 
     @property
     def is_export(self) -> bool:
-        return self.columns == ["id", "vector", "payload"] and self.vector == ["vector"]
+        vectors = list(self.fields.values()) or (["vector"] if self.vector == ["vector"] else [])
+        return bool(vectors) and self.columns == ["id", *vectors, "payload"]
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, Any]) -> Self | None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from annidx.errors import InputError
 
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
-SEVERAL_VECTORS = "the cell holds several vectors, but an item has one"
+SEVERAL_VECTORS = "the cell holds several vectors, which only a multi-vector field takes"
 
 
 def is_number(of: pa.DataType) -> bool:

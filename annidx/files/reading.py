@@ -11,8 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from annidx.api.packed_column import PackedColumn
 from annidx.errors import InputError
+from annidx.files import exports
+from annidx.files.arrays import only_field
 from annidx.files.faults import naming
+from annidx.files.field_arrays import as_rows
 from annidx.files.formats import read_file
 from annidx.files.items import FileItems, ReadRequest
 from annidx.files.wording import Report, counted, listed
@@ -80,24 +84,15 @@ def _as_file(path: Path) -> Iterator[Path]:
 def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
     if not request.vectors:
         return
-    vectors = items.vectors
-    if vectors.ndim == 1 and request.queries:
-        vectors = vectors[np.newaxis]
-    if vectors.ndim != 2 or not vectors.size or vectors.dtype.kind not in "biuf":
-        raise InputError(
-            f"its array is {vectors.dtype} of shape {vectors.shape}, "
-            "but a table of numbers with one vector a row is needed"
-        )
-    if request.labels == "required" and items.labels is None:
-        raise InputError("it has no labels: use a table, or an .npz file with an array of them")
-    if request.reading.skip_zero_vectors:
-        items.vectors = vectors
-        # Rows that are added to an index are counted on from its ids.
-        drop_zero_vectors(items, keep_numbers=not (request.payloads and request.like))
-        vectors = items.vectors
+    usual = _place_unnamed_array(items, request)
+    has_usual = not items.named or bool(items.vectors.size)
+    if items.named and request.reading.skip_zero_vectors:
+        raise InputError("--skip-zero-vectors does not go with vector fields: empty such cells")
+    if has_usual:
+        _check_usual_vectors(items, request)
     stated = request.metric or items.settings.get("metric")
     items.metric = find_metric(stated or items.metric).name
-    if items.layout.is_export and not stated:
+    if items.layout.is_export and not stated and not items.named:
         items.notes.append("metric: l2, as only a Parquet export records it (--metric sets it)")
     # An export holds stored vectors, which are in radians already.
     lookalike = bool(request.like and request.like.is_export)
@@ -107,10 +102,67 @@ def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
         request.reading.degrees or (request.like and request.like.degrees and not exported)
     )
     items.layout = dataclasses.replace(items.layout, degrees=degrees)
-    with items.rows_as_lines():
-        items.vectors = prepare(vectors, items.metric, degrees)
-    if request.dim and (dim := items.vectors.shape[1]) != request.dim:
-        taken = f" ({listed(items.layout.vector)})" if items.layout.vector else ""
+    wanted = exports.wanted_fields(request, items.settings)
+    metrics = {name: field.metric or items.metric for name, field in wanted.items()}
+    is_for_a_field = items.metric != "haversine" and (
+        "haversine" in metrics.values() or bool(wanted and not request.reading.degrees)
+    )
+    if has_usual:
+        with items.rows_as_lines():
+            items.vectors = prepare(items.vectors, items.metric, degrees and not is_for_a_field)
+        if request.dim and (dim := items.vectors.shape[1]) != request.dim:
+            taken = f" ({listed(items.layout.vector)})" if items.layout.vector else ""
+            raise InputError(
+                f"its vectors{taken} have {counted(dim, 'number')}, "
+                f"but the index holds {request.dim}"
+            )
+    elif request.reading.degrees and "haversine" not in metrics.values():
+        raise InputError("--degrees goes with --metric haversine")
+    for name, column in items.named.items():
+        metric = metrics.get(name, items.metric)
+        items.named[name] = _prepared(items, column, metric, degrees and metric == "haversine")
+    if has_usual and (items.named or request.fields):
+        if usual is None:
+            raise InputError("say which field the vector is for, with --vector-field NAME,column=...")
+        items.named = {usual: PackedColumn.whole(items.vectors), **items.named}
+
+
+def _place_unnamed_array(items: FileItems, request: ReadRequest) -> str | None:
+    """Make an array of tokens a field. Returns the field for any `vectors` that remain."""
+    array, fields = items.vectors, request.fields
+    if fields is None or items.named or items.layout.columns:
+        return request.usual_field
+    if request.queries and array.ndim == 2 and [one.type for one in fields.values()] == ["multi"]:
+        array = array[np.newaxis]
+    if array.ndim == 3 and fields:
+        items.named = {only_field(request, "multi"): PackedColumn.whole(as_rows(array, "it"))}
+        items.vectors = np.empty((0, 0))
+    elif fields and request.usual_field not in fields:
+        return only_field(request, "dense")
+    return request.usual_field
+
+
+def _check_usual_vectors(items: FileItems, request: ReadRequest) -> None:
+    vectors = items.vectors
+    if vectors.ndim == 1 and request.queries:
+        vectors = items.vectors = vectors[np.newaxis]
+    if vectors.ndim != 2 or not vectors.size or vectors.dtype.kind not in "biuf":
         raise InputError(
-            f"its vectors{taken} have {counted(dim, 'number')}, but the index holds {request.dim}"
+            f"its array is {vectors.dtype} of shape {vectors.shape}, "
+            "but a table of numbers with one vector a row is needed"
         )
+    if request.labels == "required" and items.labels is None:
+        raise InputError("it has no labels: use a table, or an .npz file with an array of them")
+    if request.reading.skip_zero_vectors:
+        # Rows that are added to an index are counted on from its ids.
+        drop_zero_vectors(items, keep_numbers=not (request.payloads and request.like))
+
+
+def _prepared(items: FileItems, column: PackedColumn, metric: str, degrees: bool) -> PackedColumn:
+    if column.type != "dense" or not len(column.vectors):
+        return column
+    with items.rows_as_lines():
+        try:
+            return PackedColumn(prepare(column.vectors, metric, degrees), column.present)
+        except InputError as error:
+            raise error.renumbered(np.flatnonzero(column.present).item) from None

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 
 from annidx.api.coordinates import has_longitude_first
 from annidx.errors import InputError
+from annidx.files import exports
 from annidx.files.column_names import LABEL_NAMES
 from annidx.files.coordinates import latitude_first
 from annidx.files.guessing import VectorGuess
@@ -51,17 +52,18 @@ class Roles:
         if both := [name for name in ignored if name in used]:
             raise InputError(f"--ignore-columns leaves out {listed(both)}, which is also asked for")
 
+        fields = self._field_columns(is_vector_stated=bool(vector))
         id_column = stated_id or self._default_id()
         if label is None and self.request.labels != "none":
             label = self._default_label()
-        if self.request.vectors:
+        if self.request.vectors and self._has_usual_vector(fields, bool(vector)):
             stated = bool(vector)
             vector = self._in_stored_order(vector) or self._take(self._default_vector())
             if self.request.metric == "haversine":
                 vector = self._as_a_place(vector, stated)
         if not payload and self.request.payloads:
             like = self.like or Layout()
-            left_out = like.ignored if self.request.vectors else [*like.ignored, *like.vector]
+            left_out = like.ignored if self.request.vectors else [*like.ignored, *like.vector, *like.fields.values()]
             payload = self._take(n for n in self.free if n not in left_out and self._has_a_use(n))
         return Layout(
             columns=self.columns,
@@ -72,7 +74,38 @@ class Roles:
             label=label,
             payload={name: self._value_type(name, len(payload) == 1) for name in payload},
             ignored=[*ignored, *filter(self._has_a_use, self.free)],
+            fields=fields,
         )
+
+    def _field_columns(self, *, is_vector_stated: bool) -> dict[str, str]:
+        request, found = self.request, {}
+        for name, wanted in exports.wanted_fields(request, self.table.settings).items():
+            if is_vector_stated and name == request.usual_field:
+                continue
+            if (column := self.names.first(wanted.columns)) is None and wanted.is_required:
+                column = self._find(wanted.columns[0])
+            if column in self.free:
+                found[name] = column
+            elif wanted.is_required:
+                raise InputError(f"an option gives {column!r}, the field {name!r}, another part")
+        self._take(found.values())
+        return found
+
+    def _has_usual_vector(self, fields: dict[str, str], is_stated: bool) -> bool:
+        """Whether a vector is read beside the `fields`, as it is from a file that has none."""
+        usual = self.request.usual_field
+        if usual is None and is_stated:
+            raise InputError("say which field the vector is for, with --vector-field NAME,column=...")
+        if usual is None and not fields:
+            wanted = listed(map(repr, self.request.fields or ()))
+            raise InputError(
+                f"it has no column for the vector field {wanted}, only {listed(self.columns)}: "
+                "name one with --vector-field NAME,column=..."
+            )
+        if usual is None or usual in fields:
+            return False
+        stored = self.like.vector if self.like else []
+        return is_stated or not fields or (bool(stored) and set(stored) <= self.free.keys())
 
     def _in_own_names(self, like: Layout) -> Layout | None:
         """The stored layout in this table's names, if the two can be matched at all."""

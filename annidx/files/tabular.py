@@ -16,7 +16,8 @@ import pyarrow as pa
 from annidx.errors import InputError
 from annidx.files import exports
 from annidx.files.columns import Column
-from annidx.files.items import FileItems, PayloadSpool, ReadRequest, VectorSpool
+from annidx.files.field_cells import read_cells, type_of
+from annidx.files.items import FieldSpool, FileItems, PayloadSpool, ReadRequest, VectorSpool
 from annidx.files.layout import Layout, Names, plain_name
 from annidx.files.numbers import Notation
 from annidx.files.roles import Roles
@@ -40,7 +41,7 @@ class Conversion(NamedTuple):
 def read_table(table: Table, request: ReadRequest, report: Report) -> FileItems:
     survey, converter = _Survey(), None
     for position, (batch, columns) in enumerate(_batches(table, report)):
-        survey.add(batch, columns)
+        survey.add(batch, columns, _field_columns(table, request, columns))
         try:
             if position == 0:
                 converter = _Converter(table, survey.conversion(table, request), request)
@@ -67,6 +68,12 @@ def _batches(table: Table, report: Report) -> Iterator[tuple[TableBatch, dict[st
         report(batch.share)
 
 
+def _field_columns(table: Table, request: ReadRequest, columns: dict[str, Column]) -> set[Any]:
+    """Those that need no survey, since they are sure to be read as vector fields."""
+    names, wanted = Names(columns), exports.wanted_fields(request, table.settings).values()
+    return {names.first(one.columns) for one in wanted if one.is_required or one.type != "dense"}
+
+
 class _Survey:
     """What the columns hold, as far as they have been read."""
 
@@ -77,11 +84,15 @@ class _Survey:
         """What the last `conversion` made of the columns, and why."""
         self.last_line, self.last_columns = 0, dict[str, Column]()
 
-    def add(self, batch: TableBatch, columns: dict[str, Column]) -> None:
+    def add(self, batch: TableBatch, columns: dict[str, Column], of_fields: set[Any]) -> None:
         self.rows += len(batch.lines)
         self.last_line, self.last_columns = batch.lines[-1], columns
         for name, column in columns.items():
-            self.tallies.setdefault(name, Tally()).add(*column.survey())
+            tally = self.tallies.setdefault(name, Tally())
+            if name in of_fields:
+                tally["filled"] += len(column.cells) - column.cells.null_count
+            else:
+                tally.add(*column.survey())
         if len(self.tallies) > MAX_COLUMNS:
             raise InputError(f"it has more than the limit of {MAX_COLUMNS:,} columns")
 
@@ -123,6 +134,9 @@ class _Converter:
         self.layout, self.notation, self.key_types = conversion
         self.stored_names = _stored_names(self.layout, request.like)
         self.vectors, self.payloads = VectorSpool(), PayloadSpool()
+        self.wanted = exports.wanted_fields(request, table.settings)
+        self.fields = {name: FieldSpool() for name in self.layout.fields}
+        self.field_types = {name: self.wanted[name].type for name in self.fields}
         self.keys: dict[str, list[pa.Array]] = {name: [] for name in self.key_types}
         self.lines: list[Any] = []
         self.has_marked_ids = table.unit == "line" and not table.typed
@@ -150,6 +164,8 @@ class _Converter:
             narrow = all(columns[name].narrow for name in layout.vector)
         for piece in pieces:
             self.vectors.add(piece.astype(np.float32) if narrow or self.table.narrow else piece)
+        for name, spool in self.fields.items():
+            spool.add(read(layout.fields[name], self._field, name))
         for name, of_type in self.key_types.items():
             keys = read(name, Column.keys, of_type)
             if name == "id" and of_type is str and self.has_marked_ids:
@@ -165,6 +181,10 @@ class _Converter:
             types = layout.payload
             self.payloads.add({names[n]: read(n, Column.typed, types[n], notation) for n in names})
 
+    def _field(self, column: Column, name: str) -> Any:
+        field_type = self.field_types[name] = self.field_types[name] or type_of(column.cells)
+        return read_cells(column.cells, field_type, self.fields[name].dim or self.wanted[name].dim)
+
     def items(self, notes: list[str]) -> FileItems:
         layout = self.layout
         keys = {name: pa.chunked_array(parts) for name, parts in self.keys.items()}
@@ -178,6 +198,7 @@ class _Converter:
             settings=dict(self.table.settings) if layout.is_export else {},
             place=self.table.place,
             lines=self.lines,
+            named={name: spool.mapped() for name, spool in self.fields.items()},
         )
 
 
@@ -194,6 +215,7 @@ def _stored_names(layout: Layout, like: Layout | None) -> dict[str, str]:
 def _describe(layout: Layout, request: ReadRequest, reason: str) -> list[str]:
     parts = {
         "vector": layout.vector and f"{listed(layout.vector)} ({reason})",
+        **{f"field {name}": column for name, column in layout.fields.items()},
         "id": layout.id or ("none, so ids are counted" if request.payloads else ""),
         "label": layout.label,
         "payload": listed(

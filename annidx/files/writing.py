@@ -70,11 +70,25 @@ def write_parquet(
         import pyarrow as pa
         import pyarrow.parquet
 
-    dim = index.dim or 1
+    from annidx.api.packed_column import PackedColumn
+    from annidx.files.field_cells import to_cells
+
+    fields = index.vector_fields
+
+    def columns(named: dict[str, PackedColumn]) -> dict[str, pa.Array]:
+        if "vector_fields" not in settings:
+            values = pa.array(named["vector"].vectors.ravel(), pa.from_numpy_dtype(index.dtype or "f4"))
+            return {"vector": pa.FixedSizeListArray.from_arrays(values, index.dim or 1)}
+        return {
+            exports.column_of(name): to_cells(named[name], field.type, field.dtype or "f4")
+            for name, field in fields.items()
+        }
+
+    empty = columns(dict.fromkeys(fields, PackedColumn.empty(0)))
     schema = pa.schema(
         {
             "id": pa.string() if index.id_type is str else pa.int64(),
-            "vector": pa.list_(pa.from_numpy_dtype(index.dtype or "float32"), dim),
+            **{name: cells.type for name, cells in empty.items()},
             "payload": pa.json_(),
         },
         {exports.SETTINGS_KEY: json.dumps(settings)},
@@ -83,9 +97,9 @@ def write_parquet(
         file, schema, use_dictionary=False, write_page_checksum=True
     ) as writer:
         for batch in batches:
-            vectors = pa.FixedSizeListArray.from_arrays(batch.vectors.ravel(), dim)
+            vectors = columns(exports.packed(batch, fields)).values()
             payloads = [None if p is None else to_json(p) for p in batch.payloads]
-            writer.write(pa.record_batch([batch.ids, vectors, payloads], schema))
+            writer.write(pa.record_batch([batch.ids, *vectors, payloads], schema))
 
 
 def with_payload(row: Row, payload: Row | None) -> Row:

@@ -9,7 +9,7 @@ from typer import Argument
 
 import annidx
 from annidx.cli import options
-from annidx.cli.commands import common
+from annidx.cli.commands import common, fields
 from annidx.cli.options import flag
 from annidx.cli.terminal import progress, say
 from annidx.errors import InputError
@@ -38,6 +38,12 @@ def build(
     sample_queries: Path | None = flag(
         "100 or more queries like those to come, for which --recall is to hold.", metavar="FILE"
     ),
+    vector_fields: list[str] | None = flag(
+        "A vector field, as NAME or NAME,column=emb,type=sparse,metric=ip. It also takes dim, kind "
+        "and dtype. May be repeated.",
+        "--vector-field",
+        metavar="FIELD",
+    ),
     overwrite: bool = options.OVERWRITE,
     threads: int | None = options.THREADS,
 ) -> None:
@@ -50,25 +56,31 @@ def build(
       annidx build towns.csv towns.annidx --id-column name
       annidx build towns.xlsx towns.annidx --columns lat,lon --metric haversine --degrees
       annidx build notes.parquet notes.annidx --vector-column embedding --metric cosine
+      annidx build notes.jsonl notes.annidx --vector-field body --vector-field terms,metric=ip
       annidx build sift_base.fvecs sift.annidx
     """
     stated: dict[str, Any] = {"kind": kind, "dtype": dtype, "language": language}
     if kind_options is not None:
         stated["options"] = options.parse_object(kind_options, "--options", '{"seed": 1}')
     common.refuse_taken(path, overwrite)
-    items = common.read(file, reading, metric=metric, payloads=True)
+    wanted, declared = fields.for_building(fields.parse(vector_fields))
+    items = common.read(file, reading, metric=metric, payloads=True, fields=wanted)
     names, sample = Names(items.layout.payload), None
-    fields = common.weighted_fields(text_fields, names)
-    settings = _build_settings(items, stated | {"text_fields": fields or None})
+    texts = common.weighted_fields(text_fields, names)
+    stated["vector_fields"] = {
+        name: {"type": items.named[name].type, **own} for name, own in declared.items()
+    } or None
+    settings = _build_settings(items, stated | {"text_fields": texts or None})
     if language == "none":
         del settings["language"]
     if sample_queries:
-        like = {"like": items.layout, "dim": items.vectors.shape[1], "metric": items.metric}
+        first = next(iter(items.named.values())).vectors if items.named else items.vectors
+        like = {"like": items.layout, "dim": first.shape[1], "metric": items.metric}
         asked = ReadOptions(skip_zero_vectors=reading.skip_zero_vectors)
         sample = common.read(sample_queries, asked, queries=True, **like).vectors
     with items.rows_as_lines():
         index = annidx.build(
-            items.vectors,
+            items.columns,
             path=path,
             ids=items.ids,
             payloads=items.payloads,
@@ -79,7 +91,7 @@ def build(
             **settings,
         )
     with index:
-        for field in fields:
+        for field in texts:
             common.payload_field(field, index, "--text-fields")
         say(f"Built {path}: {counted(len(index), 'item')}, {index.metric}, {index.kind}.")
 
@@ -102,6 +114,9 @@ def add(
     path: options.IndexPath,
     reading: ReadOptions,
     upsert: bool = flag("Replace the items whose ids are present.", "--upsert", default=False),
+    vector_fields: list[str] | None = flag(
+        "A field's column, as NAME,column=emb. May be repeated.", "--vector-field", metavar="FIELD"
+    ),
 ) -> None:
     """Add the rows of a file to an index: all of them, or none.
 
@@ -114,17 +129,16 @@ def add(
     """
     file, path = common.file_then_folder(file, path)
     with common.open_index(path, writable=True) as index:
-        items = common.read(
-            file, reading, payloads=True, id_type=index.id_type, **common.matching(index)
-        )
+        needs = fields.needs_for_adding(index, vector_fields)
+        items = common.read(file, reading, payloads=True, id_type=index.id_type, **needs)
         with items.rows_as_lines(), progress("Adding"):
             if not upsert:
-                index.add(items.vectors, ids=items.ids, payloads=items.payloads)
+                index.add(items.columns, ids=items.ids, payloads=items.payloads)
             elif items.ids is not None:
-                index.upsert(items.vectors, ids=items.ids, payloads=items.payloads)
+                index.upsert(items.columns, ids=items.ids, payloads=items.payloads)
             else:
                 raise InputError("--upsert needs ids: name their column with --id-column")
-        say(f"Wrote {counted(len(items.vectors), 'item')}; {path} now holds {len(index):,}.")
+        say(f"Wrote {counted(items.count, 'item')}; {path} now holds {len(index):,}.")
 
 
 def delete(
@@ -203,7 +217,7 @@ def update(
 
 def index_text(
     path: options.IndexPath,
-    fields: Annotated[
+    text_fields: Annotated[
         list[str] | None, Argument(metavar="[FIELD]...", help="Each is NAME or NAME=WEIGHT.")
     ] = None,
     language: str | None = flag(
@@ -217,11 +231,11 @@ def index_text(
     Example:
       annidx index-text notes.annidx title=3 body --language english
     """
-    options.exactly_one({"fields": fields, "--remove": remove})
+    options.exactly_one({"fields": text_fields, "--remove": remove})
     if remove and language is not None:
         raise InputError("give --language or --remove, not both")
     with common.open_index(path, writable=True) as index:
-        named = common.weighted_fields(fields, Names(common.layout_of(index).payload))
+        named = common.weighted_fields(text_fields, Names(common.layout_of(index).payload))
         for field in named:
             common.payload_field(field, index, "FIELD")
         with progress("Indexing"):
@@ -234,6 +248,7 @@ def calibrate(
     reading: ReadOptions,
     file: Annotated[Path | None, Argument(metavar="[FILE]", help="100 or more queries.")] = None,
     remove: bool | None = flag("Calibrate for queries like the items again.", "--remove"),
+    using: str | None = options.USING,
 ) -> None:
     """Make --recall hold for queries like those of a file, if they are unlike the items.
 
@@ -247,15 +262,18 @@ def calibrate(
     else:
         common.refuse_unused(reading, "a file")
     with common.open_index(path, writable=True) as index:
-        items = common.read(file, reading, queries=True, **common.matching(index)) if file else None
+        names = [] if using is None else [using]
+        items = fields.read_for(file, reading, index, names, queries=True) if file else None
         with items.rows_as_lines() if items else nullcontext(), progress("Calibrating"):
-            index.calibrate(items.vectors if items else None)
+            [queries] = items.queries().values() if items else [None]
+            index.calibrate(queries, using=using)
     say(f"Calibrated {path} for queries like {file or 'its items'}.")
 
 
 def compact(
     path: options.IndexPath,
     kind: str | None = flag("Rebuild it as this kind, such as graph."),
+    using: str | None = flag("The vector field for --kind; by default, the first.", metavar="NAME"),
     threads: int | None = options.THREADS,
 ) -> None:
     """Merge segments, and reclaim the space of deleted items.
@@ -267,7 +285,7 @@ def compact(
     with annidx.open(path, writable=True) as index:
         before = index.info()["bytes"]
         with progress("Compacting"):
-            index.compact(kind=kind, threads=threads)
+            index.compact(kind=kind, using=using, threads=threads)
         say(f"Compacted {path} from {before:,} to {index.info()['bytes']:,} bytes.")
 
 

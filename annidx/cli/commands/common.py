@@ -29,8 +29,8 @@ def read(file: Path, reading: ReadOptions, **needs: Any) -> "FileItems":
     with progress("Reading") as report:
         items = read_items(file, request, report)
     if request.vectors:
-        rows, dim = items.vectors.shape
-        say(f"{items.name}: {counted(rows, 'row')} of {counted(dim, 'number')}")
+        size = "" if items.named else f" of {counted(items.vectors.shape[1], 'number')}"
+        say(f"{items.name}: {counted(items.count, 'row')}{size}")
         for note in items.notes:
             say(f"  {note}")
     return items
@@ -114,10 +114,14 @@ def typed_queries(
     return FileItems(prepare(np.array(rows), metric, bool(reading.degrees or like.degrees)))
 
 
-def stored_items(ids: list[Any], index: "annidx.Index") -> "FileItems":
+def stored_items(ids: list[Any], index: "annidx.Index", using: list[str]) -> "FileItems":
+    """Their vectors in these fields, or with none in the first."""
+    from annidx.api.checks.columns import pack
     from annidx.files.items import FileItems
 
-    return FileItems(index.get(ids).vectors, ids)
+    items, fields = index.get(ids), index.vector_fields
+    named = {name: pack(items.named_vectors[name], fields[name]) for name in using or [*fields][:1]}
+    return FileItems(items.vectors, ids, named=named, place=lambda row: f"the item {ids[row]!r}")
 
 
 def typed_ids(texts: Iterable[str], index: "annidx.Index") -> list[Any]:

@@ -11,6 +11,7 @@ from typer import Argument
 import annidx
 from annidx.cli import options, plots
 from annidx.cli.commands import common
+from annidx.cli.commands import fields as vector_fields
 from annidx.cli.options import flag
 from annidx.cli.output import Destination
 from annidx.cli.terminal import finite_or_none, print_facts, progress, say
@@ -31,16 +32,16 @@ def export(
     path: options.IndexPath,
     file: Annotated[
         Path | None,
-        Argument(metavar="[FILE]", help="A .parquet, .jsonl or .csv; by default, standard output."),
+        Argument(metavar="[FILE]", help="A .parquet, .npz, .jsonl or .csv; else standard output."),
     ] = None,
     output: Path | None = flag("The same as FILE.", "--output", "-o", metavar="FILE"),
-    form: Literal["parquet", "jsonl", "csv"] | None = options.FORMAT,
+    form: Literal["parquet", "npz", "jsonl", "csv"] | None = options.FORMAT,
     where: str | None = options.WHERE,
     overwrite: bool = options.OVERWRITE,
 ) -> None:
     """Write out the ids, vectors and payloads of an index.
 
-    `annidx build` makes the same items again. Parquet also keeps the index's settings.
+    `annidx build` makes the same items again. Parquet and .npz also keep the index's settings.
 
     \b
     Examples:
@@ -49,33 +50,38 @@ def export(
     """
     if file and output:
         raise InputError("give FILE or --output, not both")
-    destination = Destination.choose(file or output, form, formats=("parquet", "jsonl", "csv"))
+    destination = Destination.choose(file or output, form, formats=("parquet", "npz", "jsonl", "csv"))
     if destination.path:
         common.refuse_taken(destination.path, overwrite)
     elif overwrite:
         raise InputError("--overwrite needs a file to write")
     with annidx.open(path) as live, live.snapshot() as index:
+        if destination.form == "csv" and list(index.vector_fields) != ["vector"]:
+            raise InputError("CSV has no place for named fields: export as Parquet, .npz or JSON Lines")
         wanted = common.parse_where(where, index)
         count = index.count(wanted)
         settings = exports.settings_of(index, is_model=common.is_model(index))
         with progress("Exporting") as report:
             batches = _reported(index.items(wanted), count, report)
             records = (
-                {"id": id, "vector": vector.tolist(), "payload": payload}
+                exports.as_record(id, {n: own[at] for n, own in batch.named_vectors.items()}, payload)
                 for batch in batches
-                for id, vector, payload in zip(
-                    batch.ids.tolist(), batch.vectors, batch.payloads, strict=True
-                )
+                for at, (id, payload) in enumerate(zip(batch.ids.tolist(), batch.payloads, strict=True))
             )
             if destination.form == "parquet":
                 destination.write_parquet(index, batches, settings)
+            elif destination.form == "npz":
+                from annidx.files.archives import write_archive
+
+                with destination.open(binary=True) as archive:
+                    write_archive(archive, index, batches, settings)
             elif destination.form == "csv":
                 destination.write_rows(exports.COLUMNS, map(_fit_for_csv, records))
             else:
                 destination.write_records(records)
         say(f"Exported {counted(count, 'item')}.")
-        if destination.form != "parquet":
-            say(f"To build the same index from them, pass {_as_flags(settings)}.")
+        if destination.form not in ("parquet", "npz"):
+            say(f"To build the same index from them, pass {_as_flags(settings, index)}.")
 
 
 def page(
@@ -175,6 +181,9 @@ def info(path: options.IndexPath, as_json: bool = options.JSON) -> None:
     }
     facts |= {name: value for name, value in columns.items() if value}
     if not as_json:
+        for name, own in facts.pop("vector_fields", {}).items():
+            described = (own[key] for key in ("type", "dim", "metric", "kind", "dtype") if own[key])
+            facts[f"field {name}"] = [counted(own["count"], "vector"), *described]
         facts["text_fields"] = _with_weights(facts["text_fields"])
         facts = {name: value for name, value in facts.items() if value not in (None, {}, [])}
         facts |= {name: listed(map(str, v)) for name, v in facts.items() if isinstance(v, list)}
@@ -209,6 +218,7 @@ def diagnose(
     file: Annotated[Path, Argument(metavar="FILE", help="A file of vectors, or an index.")],
     reading: ReadOptions,
     metric: str | None = options.METRIC,
+    using: str | None = options.USING,
     plot: Path | None = options.PLOT,
     as_json: bool = options.JSON,
 ) -> None:
@@ -224,7 +234,9 @@ def diagnose(
     picture = plots.plot_file(plot)
     if stored := common.is_index(file):
         common.refuse_unused(reading, "a file, and not an index")
-    items = _stored(file, metric) if stored else common.read(file, reading, metric=metric)
+    elif using is not None:
+        raise InputError("--using can be used only with an index")
+    items = _stored(file, metric, using) if stored else common.read(file, reading, metric=metric)
     with items.rows_as_lines(), progress("Diagnosing"):
         found = annidx.diagnose(items.vectors, metric=items.metric)
     if picture:
@@ -244,11 +256,15 @@ def _fit_for_csv(record: dict[str, Any]) -> dict[str, Any]:
     return record
 
 
-def _as_flags(settings: dict[str, Any]) -> str:
+def _as_flags(settings: dict[str, Any], index: "annidx.Index") -> str:
     """The options of `build` for those of an index's settings that decide its answers."""
     values = settings | {"text_fields": ",".join(_with_weights(settings["text_fields"]))}
-    names = ("metric", "dtype", "text_fields", "language")
-    return " ".join(f"{flag_of(n)} {shlex.quote(values[n])}" for n in names if values.get(n))
+    names, flags = ["metric", "dtype", "text_fields", "language"], []
+    if "vector_fields" in settings:
+        typed = (vector_fields.as_typed(name, one) for name, one in index.vector_fields.items())
+        names, flags = names[2:], [f"--vector-field {shlex.quote(one)}" for one in typed]
+    flags += [f"{flag_of(n)} {shlex.quote(values[n])}" for n in names if values.get(n)]
+    return " ".join(flags)
 
 
 def _with_weights(fields: list[str] | dict[str, float]) -> list[str]:
@@ -263,11 +279,15 @@ def _reported(batches: Iterator[Any], count: int, report: Report) -> Iterator[An
         report((done := done + len(batch.ids)) / count)
 
 
-def _stored(path: Path, metric: str | None) -> "FileItems":
-    from annidx.files.items import FileItems, VectorSpool
+def _stored(path: Path, metric: str | None, using: str | None) -> "FileItems":
+    from annidx.files.items import FieldSpool, FileItems
 
     with annidx.open(path) as live, live.snapshot() as index:
-        if not len(index):
+        name, spool = next(iter(index.vector_fields)) if using is None else using, FieldSpool()
+        if (field := vector_fields.field_of(index, name)).type != "dense":
+            raise InputError(f"diagnose takes dense vectors, but {name!r} is a {field.type} field")
+        for batch in index.items():
+            spool.add(exports.packed(batch, {name: field})[name])
+        if not len(vectors := spool.mapped().vectors):
             raise InputError(f"{path} is empty")
-        vectors = VectorSpool(batch.vectors for batch in index.items()).mapped()
-        return FileItems(vectors, metric=metric or index.metric)
+        return FileItems(vectors, metric=metric or str(field.metric))

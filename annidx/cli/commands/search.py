@@ -14,10 +14,12 @@ from typer import Argument
 import annidx
 from annidx.cli import options
 from annidx.cli.commands import common
+from annidx.cli.commands import fields as vector_fields
 from annidx.cli.options import flag
 from annidx.cli.output import Destination
 from annidx.cli.terminal import finite_or_none, progress, say
 from annidx.errors import InputError
+from annidx.files.layout import Names
 from annidx.files.options import ReadOptions, flag_of
 from annidx.files.wording import Report
 from annidx.files.writing import Row, with_payload
@@ -41,6 +43,9 @@ def search(
         "Find the neighbours of this item. May be repeated.", "--id", metavar="ID"
     ),
     queries: Path | None = flag("The same as FILE.", metavar="FILE"),
+    using: list[str] | None = flag(
+        "The vector field; by default, the first. Several are fused.", metavar="NAME"
+    ),
     k: int | None = flag("How many: 10, or all within --radius.", "-k", "--k", min=1),
     eps: float | None = options.EPS,
     recall: float | None = options.RECALL,
@@ -61,6 +66,9 @@ def search(
     ),
     fusion: options.Fusion | None = flag("Fuse the searches by score (the default), or by rank."),
     weight: float | None = flag("The share of the vector search in that fusion; 0.5 by default."),
+    weights: list[str] | None = flag(
+        "How much each fused search counts, as body=2,text=1.", metavar="WEIGHTS"
+    ),
     depth: int | None = flag("How many of each search to fuse, or to vary among.", min=1),
     among: list[str] | None = flag("Find only such items. May be repeated.", metavar="ID"),
     exclude: list[str] | None = flag("Leave out this item. May be repeated.", metavar="ID"),
@@ -86,6 +94,7 @@ def search(
       annidx search towns.annidx places.csv --radius 0.5 -o near.csv
       annidx search sift.annidx sift_query.fvecs --recall 0.95 -o found.npz
       annidx search notes.annidx --text "error E1042" --group-by page
+      annidx search notes.annidx questions.jsonl --using body --using terms
     """
     sources: dict[str, object] = {
         "--vector": vectors,
@@ -109,7 +118,16 @@ def search(
     if destination.form == "npz" and (fields or omit_fields):
         raise InputError("an .npz file holds no payloads, so it takes no --fields or --omit-fields")
     with common.open_index(path, resident=resident) as live, live.snapshot() as index:
+        names = list(dict.fromkeys(using or ()))
+        for name in names:
+            vector_fields.field_of(index, name)
+        is_fused = len(names) > 1 or bool(weights)
+        if is_fused and by_vector:
+            names = names or list(index.vector_fields)[:1]
         request = _request(
+            using=names[0] if names else None,
+            others=dict.fromkeys(names[1:], ()) if is_fused else None,
+            weights=common.weighted_fields(weights, Names(names)) or None,
             q=() if by_vector else None,  # The vectors are read only once the options are checked.
             text=texts or None,
             k=k,
@@ -133,30 +151,31 @@ def search(
             request.statistics = index.text_statistics(request.text, where=request.where)
         searcher = _Searcher(index, request, bool(ids), payloads=destination.form != "npz")
         pick = common.field_picker(fields, omit_fields, index)
-        output_of = partial(_Output, destination, offset, pick, ranked=bool(texts))
+        output_of = partial(_Output, destination, offset, pick, ranked=bool(texts) or is_fused)
         if texts and not by_vector:
             output_of(len(texts) > 1).write(searcher.by_text())
             return
         if ids:
-            items = common.stored_items(common.typed_ids(ids, index), index)
+            items = common.stored_items(common.typed_ids(ids, index), index, names)
         elif file and exclude_column:
             reading = replace(reading, payload_columns=[exclude_column])
-            items = common.read(file, reading, queries=True, **common.matching(index))
+            items = vector_fields.read_for(file, reading, index, names, queries=True)
             with items.rows_as_lines():
                 searcher.own_exclusions = _listed_ids(items.payloads or (), index)
         elif file:
-            items = common.read(file, reading, queries=True, **common.matching(index))
+            items = vector_fields.read_for(file, reading, index, names, queries=True)
         else:
-            items = common.typed_queries(vectors or [], reading, **common.matching(index))
-        batch = bool(file) or len(items.vectors) > 1
+            items = vector_fields.typed_queries(vectors or [], reading, index, names)
+        batch = bool(file) or items.count > 1
         with progress("Searching") as report:
-            answers = searcher.fused(items) if texts else searcher.answers(items, report)
+            answers = searcher.fused(items) if request.is_hybrid else searcher.answers(items, report)
             output_of(batch).write(answers, ragged=radius is not None or max_distance is not None)
 
 
 def pairs(
     path: options.IndexPath,
     radius: float = flag("The distance to be within.", default=...),
+    using: str | None = options.USING,
     where: str | None = options.WHERE,
     as_json: bool = options.JSON,
     output: Path | None = options.OUTPUT,
@@ -173,7 +192,7 @@ def pairs(
     destination = Destination.choose(output, form, as_json)
     with common.open_index(path, resident=resident) as index:
         wanted = common.parse_where(where, index)
-        found = index.pairs(radius, where=wanted, threads=threads, progress=sys.stderr.isatty())
+        found = index.pairs(radius, using=using, where=wanted, threads=threads, progress=sys.stderr.isatty())
     header = ["first", "second", "distance"]
     rows = (
         dict(zip(header, pair, strict=True))
@@ -241,12 +260,13 @@ class _Searcher:
     """For each query, if there are any."""
 
     def answers(self, items: "FileItems", report: Report) -> Iterator[_Answer]:
-        count = len(items.vectors)
-        names = range(count) if items.ids is None else common.as_list(items.ids)
+        with items.rows_as_lines():
+            [vectors] = items.queries().values()
+        count, names = items.count, _names(items)
         by_radius = self.request.radius is not None
         most = _RADIUS_QUERIES_A_STEP if by_radius else 1 + _NEIGHBOURS_A_STEP // self.request.k
         for step in common.in_steps(count, most, report):
-            queries = {"q": None, "ids": names[step]} if self.stored else {"q": items.vectors[step]}
+            queries = {"q": None, "ids": names[step]} if self.stored else {"q": vectors[step]}
             with items.rows_as_lines(step.start):
                 results = self._ask(**queries, exclude=self._exclusions(step))
             for name, found in zip(names[step], results, strict=True):
@@ -257,13 +277,18 @@ class _Searcher:
         return map(_ranked, self.request.text, self._ask())
 
     def fused(self, items: "FileItems") -> Iterable[_Answer]:
-        if len(self.request.text) != len(items.vectors):
-            raise InputError(f"give a --text for each of the {len(items.vectors)} queries")
+        texts = self.request.text
+        if texts and len(texts) != items.count:
+            raise InputError(f"give a --text for each of the {items.count} queries")
         exclude = self._exclusions(slice(None))
         if self.stored:
             exclude = [[id, *(exclude or ())] for id in common.as_list(items.ids)]
         with items.rows_as_lines():
-            return map(_ranked, self.request.text, self._ask(q=items.vectors, exclude=exclude))
+            queries, others = items.queries(), self.request.others
+            q = queries.get(self.request.using, next(iter(queries.values())))
+            others = others and {name: queries[name] for name in others}
+            found = self._ask(q=q, others=others, exclude=exclude)
+            return map(_ranked, texts or _names(items), found)
 
     def _exclusions(self, queries: slice) -> Any:
         if not self.own_exclusions:
@@ -278,10 +303,18 @@ class _Searcher:
         return by_query(ask(self.index, self.request.changed(**values)))
 
 
-def _ranked(text: str, found: "annidx.Ranking") -> _Answer:
-    parts = {"distances": found.distances, "text_scores": found.text_scores}
-    is_fused = found.distances is not None
-    return _Answer(text, found.ids, found.scores, 0.0, found.payloads, parts if is_fused else None)
+def _names(items: "FileItems") -> Any:
+    """What the output calls each query."""
+    return range(items.count) if items.ids is None else common.as_list(items.ids)
+
+
+def _ranked(query: Any, found: "annidx.Ranking") -> _Answer:
+    parts = {f"distances.{name}": own for name, own in (found.named_distances or {}).items()}
+    if found.named_distances is None and found.distances is not None:
+        parts["distances"] = found.distances
+    if found.text_scores is not None:
+        parts["text_scores"] = found.text_scores
+    return _Answer(query, found.ids, found.scores, 0.0, found.payloads, parts or None)
 
 
 @dataclass
@@ -322,7 +355,10 @@ class _Output:
     def _record(self, answer: _Answer) -> Row:
         about = {"query": answer.query} if self.batch else {}
         found = {"ids": answer.ids.tolist(), f"{self.measure}s": answer.values.tolist()}
-        found |= {name: values.tolist() for name, values in (answer.parts or {}).items()}
+        found |= {
+            name: list(map(finite_or_none, values.tolist()))
+            for name, values in (answer.parts or {}).items()
+        }
         return (
             about | found | self._proof(finite_or_none(answer.eps)) | {"payloads": answer.payloads}
         )
