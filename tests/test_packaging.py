@@ -37,7 +37,9 @@ LEVEL = {part: level for level, layer in enumerate(LAYERS) for part in layer}
 # Beside the public API, the ways in may use these rules, which hold no state of an index.
 SHARED = (
     "annidx.errors.",
-    "annidx.api.checks.columns.pack.",
+    "annidx.api.checks.columns.",
+    "annidx.api.checks.vector_fields.check_declared.",
+    "annidx.api.checks.vector_fields.unknown_field.",
     "annidx.api.coordinates.",
     "annidx.api.copies.",
     "annidx.api.fields.",

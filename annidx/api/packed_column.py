@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -51,5 +52,9 @@ class PackedColumn:
 
     def __getitem__(self, items: Array) -> Self:
         """Those of the items with these numbers."""
-        present, rows = self.present[items], starts_of(self.present)[items]
+        present, rows = self.present[items], self._rows[items]
         return type(self)(self.vectors[rows[present]], present)
+
+    @cached_property
+    def _rows(self) -> Array:
+        return starts_of(self.present)

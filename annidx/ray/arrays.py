@@ -1,6 +1,6 @@
-"""An array in the driver as the input of a build."""
+"""Arrays in the driver as the input of a build."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any
@@ -10,16 +10,18 @@ import ray
 from numpy.typing import NDArray
 
 import annidx
+from annidx.api.checks.columns import pack_all
 from annidx.errors import InputError
-from annidx.ray.rows import Rows, Source, column_names, payload_rows
+from annidx.ray.rows import Rows, Shape, Source, column_names, payload_rows
 
 _BLOCK_BYTES = 64 << 20
 
 
-def read_array(vectors: Any, ids: Any, payloads: Any) -> Source:
+def read_array(vectors: Any, ids: Any, payloads: Any, declared: Mapping[str, Any]) -> Source:
     """Hands the rows to Ray a block at a time, so that a memory map is never read in whole."""
-    array = _matrix(vectors)
-    count, dim = array.shape
+    columns, has_names = pack_all(vectors, declared), isinstance(vectors, Mapping)
+    if not (count := len(next(iter(columns.values()), ()))):
+        raise InputError("vectors is empty", argument="vectors")
     numbers = np.arange(count)
     ids = numbers if ids is None else _checked_ids(ids, count)
     if (payloads := payload_rows(payloads)) is not None:
@@ -27,24 +29,15 @@ def read_array(vectors: Any, ids: Any, payloads: Any) -> Source:
         if len(payloads) != count:
             raise InputError(f"payloads must be a list with one for each of the {count} vectors")
 
-    step = max(1, _BLOCK_BYTES // array[0].nbytes)
-    blocks = []
+    size = sum(column.vectors.nbytes for column in columns.values())
+    step, blocks = 1 + _BLOCK_BYTES * count // (size + 1), []
     for start in range(0, count, step):
-        some = slice(start, start + step)
-        own = None if payloads is None else payloads[some]
-        blocks.append(ray.put(Rows(numbers[some], array[some], ids[some], own)))
-    return Source(blocks, dim, array.dtype, column_names(vectors))
-
-
-def _matrix(vectors: Any) -> NDArray[Any]:
-    with suppress(ValueError, TypeError):
-        array = np.asarray(vectors)
-        is_plain = array.ndim == 2 and array.size and array.dtype.kind in "biuf"
-        if is_plain and not np.ma.is_masked(vectors):
-            return array
-    # An index in memory converts anything else, or names the fault as `annidx.build` would.
-    with annidx.build(vectors, kind="flat") as scratch:
-        return scratch.get(range(len(scratch))).vectors
+        blocks.append(ray.put(Rows(numbers, columns, ids, payloads).take(numbers[start:][:step])))
+    fields = {
+        name: Shape.of(column, column_names(vectors[name] if has_names else vectors))
+        for name, column in columns.items()
+    }
+    return Source(blocks, fields, has_names)
 
 
 def _checked_ids(ids: Any, count: int) -> NDArray[Any]:

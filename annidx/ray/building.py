@@ -3,7 +3,9 @@
 import os
 import shutil
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from numbers import Integral
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,14 +15,17 @@ import numpy as np
 import ray
 
 import annidx
+from annidx.api.checks.vector_fields import check_declared
 from annidx.api.fields import UnknownFieldWarning, warn_of_unknown
+from annidx.api.packed_column import PackedColumn, SparseRows
+from annidx.api.vector_field import DEFAULT_FIELD
 from annidx.errors import InputError, StorageError
 from annidx.kernels.metrics import find_metric
 from annidx.ray.arrays import read_array
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.datasets import read_dataset
 from annidx.ray.layout import check_free, publishing, rows_by_shard
-from annidx.ray.rows import Rows, Source, framed
+from annidx.ray.rows import Rows, Shape, Source, framed
 from annidx.ray.sharded import ShardedIndex
 
 MAX_SHARDS = 4096
@@ -35,7 +40,7 @@ def build(
     metric: str = "l2",
     ids: Any = None,
     payloads: Any = None,
-    vector_columns: str | Sequence[str] | None = None,
+    vector_columns: str | Sequence[str] | Mapping[str, str] | None = None,
     id_column: str | None = None,
     payload_columns: str | Sequence[str] | None = None,
     dtype: Any = None,
@@ -45,12 +50,14 @@ def build(
     sample_queries: Any = None,
     text_fields: Sequence[str] | dict[str, float] | None = None,
     language: str | None = None,
+    vector_fields: Mapping[str, "annidx.VectorField"] | None = None,
 ) -> ShardedIndex:
     """Build `shards` indexes under `path`, which every node must reach, and publish them at once.
 
     `vectors` is an array, with `ids` and `payloads`, or a Ray Dataset, whose columns are named by
     `vector_columns`, `id_column` and `payload_columns`. Ids are the input's row numbers by default.
-    The other arguments are those of `annidx.build`, for each shard.
+    As a dict, `vector_columns` gives the column of each vector field; by default, each of
+    `vector_fields` has the column of its name. The other arguments are those of `annidx.build`, for each shard.
     """
     check_connected()
     if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:
@@ -59,18 +66,19 @@ def build(
     root = Path(path).expanduser().absolute()
     check_free(root, overwrite)
 
-    columns = (vector_columns, id_column, payload_columns)
+    columns, declared = (vector_columns, id_column, payload_columns), check_declared(vector_fields)
     if isinstance(vectors, ray.data.Dataset):
         if ids is not None or payloads is not None:
             raise InputError("with a Dataset, give id_column and payload_columns instead")
-        source = read_dataset(vectors, *columns, metric)
+        source = read_dataset(vectors, *columns, metric, declared)
     else:
         if any(names is not None for names in columns):
             raise InputError("columns can be named only in a Dataset; give ids and payloads")
-        source = read_array(vectors, ids, payloads)
+        source = read_array(vectors, ids, payloads, declared)
 
-    settings = {"kind": kind, "metric": metric, "dtype": dtype, "options": options}
+    settings: dict[str, Any] = {"kind": kind, "metric": metric, "dtype": dtype, "options": options}
     settings |= {"sample_queries": sample_queries, "text_fields": text_fields, "language": language}
+    settings["vector_fields"] = _fields(source, declared)
     settings["threads"] = _share_of_cpus(int(shards)) if threads is None else threads
     with publishing(root, int(shards), overwrite) as manifest:
         paths = [manifest.shard_path(root, number) for number in range(shards)]
@@ -80,6 +88,16 @@ def build(
         named = index.info()["shards"][0]["text_fields"]
         warn_of_unknown("text_fields", index.unknown_fields(dict.fromkeys(named)))
     return index
+
+
+def _fields(source: Source, declared: dict[str, "annidx.VectorField"]) -> dict[str, Any]:
+    """Each with its type and dimension, since some shard may get none of its vectors."""
+    fields = {}
+    for name, shape in source.fields.items():
+        field = declared.get(name, annidx.VectorField(shape.type))
+        is_told = source.has_names or shape.type != "dense"
+        fields[name] = replace(field, dim=field.dim or shape.dim or None) if is_told else field
+    return fields | {name: field for name, field in declared.items() if name not in fields}
 
 
 def _share_of_cpus(shards: int) -> int:
@@ -126,22 +144,34 @@ def _build_shard(path: Path, source: Source, settings: dict[str, Any], *parts: R
     numbers = np.concatenate([rows.numbers for rows in parts])
     ids = np.concatenate([rows.ids for rows in parts])
     payloads = [payload for rows in parts for payload in rows.payloads or ()]
-    # The vectors gather in a file, so that a shard may be larger than its node's memory.
-    with TemporaryFile(dir=path.parent) as spool:
-        for rows in parts:
-            spool.write(np.ascontiguousarray(rows.vectors, source.dtype).data)
-        spool.flush()
+    with ExitStack() as spools:
+        columns = {
+            name: _joined([rows.vectors[name] for rows in parts], shape, path.parent, spools)
+            for name, shape in source.fields.items()
+        }
         _check_folder(path.parent)  # Or the build would make it again.
         settings = settings | {"path": path, "overwrite": True}  # This may be Ray's second try.
         if not len(ids):
             _build_empty(source, ids.dtype == object, settings)
             return
-        mapped = np.memmap(spool, source.dtype, "r", shape=(len(ids), source.dim))
         settings |= {"ids": ids, "payloads": payloads or None}
         try:
-            annidx.build(framed(mapped, source.columns), **settings).close()
+            annidx.build(columns if source.has_names else columns[DEFAULT_FIELD], **settings).close()
         except InputError as error:
             raise error.renumbered(numbers.item) from None
+
+
+def _joined(parts: list[PackedColumn], shape: Shape, folder: Path, spools: ExitStack) -> Any:
+    """Dense vectors gather in a file, so that a shard may be larger than its node's memory."""
+    count = sum(len(part.vectors) for part in parts)
+    if shape.type != "dense" or not count:
+        return PackedColumn.join(parts)
+    spool = spools.enter_context(TemporaryFile(dir=folder))  # noqa: SIM115
+    for part in parts:
+        spool.write(np.ascontiguousarray(part.vectors, shape.dtype).data)
+    spool.flush()
+    mapped = framed(np.memmap(spool, shape.dtype, "r", shape=(count, shape.dim)), shape.columns)
+    return PackedColumn(mapped, np.concatenate([part.present for part in parts]))
 
 
 def _check_folder(folder: Path) -> None:
@@ -151,6 +181,16 @@ def _check_folder(folder: Path) -> None:
 
 def _build_empty(source: Source, string_ids: bool, settings: dict[str, Any]) -> None:
     """A stand-in row gives the shard the same dimension, dtype and columns as the others."""
-    row = framed(np.ones((1, source.dim), source.dtype), source.columns)
+    row = {name: _stand_in(shape) for name, shape in source.fields.items()}
     with annidx.build(row, ids=["0"] if string_ids else [0], **settings) as index:
         index.clear()
+
+
+def _stand_in(shape: Shape) -> Any:
+    if not shape.dim:
+        return [None]
+    if shape.type == "sparse":
+        columns, values = np.zeros(1, np.uint32), np.ones(1, shape.dtype)
+        return SparseRows(shape.dim, np.arange(2), columns, values)
+    ones = np.ones((1, shape.dim), shape.dtype)
+    return [ones] if shape.type == "multi" else framed(ones, shape.columns)

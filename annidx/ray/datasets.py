@@ -1,6 +1,6 @@
 """A Ray Dataset as the input of a build. The driver sees only its schema and blocks' sizes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,13 +11,18 @@ import ray
 from numpy.typing import NDArray
 from ray.data.dataset import MaterializedDataset
 
+import annidx
+from annidx.api.checks.columns import pack
+from annidx.api.packed_column import PackedColumn
+from annidx.api.vector_field import DEFAULT_FIELD
 from annidx.errors import InputError
 from annidx.files import lists
 from annidx.files.column_names import names_a_vector
 from annidx.files.coordinates import latitude_first
+from annidx.files.field_cells import read_cells, type_of
 from annidx.files.times import times_as_text
 from annidx.ray.cluster import gather
-from annidx.ray.rows import Rows, Source
+from annidx.ray.rows import Rows, Shape, Source
 
 
 class Roles(NamedTuple):
@@ -26,14 +31,17 @@ class Roles(NamedTuple):
     vector: list[str]
     id: str | None
     payload: list[str]
+    fields: dict[str, str]
+    """The column of each vector field, in place of `vector`."""
 
 
 def read_dataset(
     dataset: "ray.data.Dataset",
-    vector_columns: str | Sequence[str] | None,
+    vector_columns: str | Sequence[str] | Mapping[str, str] | None,
     id_column: str | None,
     payload_columns: str | Sequence[str] | None,
-    metric: str = "l2",
+    metric: str,
+    declared: Mapping[str, "annidx.VectorField"],
 ) -> Source:
     # Ray deals files out to its tasks by size, even when it is told to preserve their order.
     if id_column is None and not isinstance(dataset, MaterializedDataset):
@@ -53,21 +61,43 @@ def read_dataset(
     # A later block may have columns that the first lacks.
     fields = {field.name: field for schema in schemas for field in schema}
     whole = pa.schema((fields | {field.name: field for field in schemas[0]}).values())
-    roles = _roles(whole, _names(vector_columns), id_column, _names(payload_columns))
-    if metric == "haversine":
+    if isinstance(vector_columns, Mapping) or (vector_columns is None and declared):
+        named = dict(vector_columns or {name: name for name in declared})
+        roles = _roles(whole, [], id_column, _names(payload_columns), named)
+    else:
+        roles = _roles(whole, _names(vector_columns), id_column, _names(payload_columns), {})
+    if metric == "haversine" and roles.vector:
         ordered = latitude_first(roles.vector, {}, stated=vector_columns is not None)
         roles = roles._replace(vector=ordered)
     if missing := [
         name for name in (*roles.vector, id_column) if name in fields.keys() - schemas[0].names
     ]:
         raise InputError.at_row(0, f" has no value in column {missing[0]!r}")
-    dim, dtype = gather([_vector_type.remote(tables[0], roles)])[0]
+    starts = list(accumulate(sizes[:-1], initial=0))
+    shapes = {
+        name: _field_shape(tables, starts, column, declared.get(name))
+        for name, column in roles.fields.items()
+    }
+    if roles.vector:
+        is_whole = _is_list(schemas[0].field(roles.vector[0]).type)
+        [shape] = gather([_vector_shape.remote(tables[0], roles)])
+        shapes[DEFAULT_FIELD] = shape._replace(columns=None if is_whole else roles.vector)
     blocks = [
-        _rows.remote(table, start, roles, schemas[0], dim)
-        for table, start in zip(tables, accumulate(sizes, initial=0), strict=False)
+        _rows.remote(table, start, roles, schemas[0], shapes)
+        for table, start in zip(tables, starts, strict=True)
     ]
-    is_whole = _is_list(schemas[0].field(roles.vector[0]).type)
-    return Source(blocks, dim, dtype, None if is_whole else roles.vector)
+    return Source(blocks, shapes, bool(roles.fields))
+
+
+def _field_shape(
+    tables: Sequence[Any], starts: list[int], column: str, field: "annidx.VectorField | None"
+) -> Shape:
+    """That of the first block in which the column is not empty."""
+    for table, start in zip(tables, starts, strict=True):
+        [shape] = gather([_shape_in.remote(table, start, column, field)])
+        if shape.dim:
+            break
+    return shape
 
 
 def _names(columns: str | Sequence[str] | None) -> list[str] | None:
@@ -77,16 +107,20 @@ def _names(columns: str | Sequence[str] | None) -> list[str] | None:
 
 
 def _roles(
-    schema: pa.Schema, vector: list[str] | None, id_column: str | None, payload: list[str] | None
+    schema: pa.Schema,
+    vector: list[str] | None,
+    id_column: str | None,
+    payload: list[str] | None,
+    fields: dict[str, str],
 ) -> Roles:
-    for name in (*(vector or ()), id_column, *(payload or ())):
+    for name in (*(vector or ()), *fields.values(), id_column, *(payload or ())):
         if name is not None and name not in schema.names:
             raise InputError(f"the dataset has no column {name!r}; it has {schema.names}")
     if vector is None:
         taken = {id_column, *(payload or ())}
         vector = _guess_vector([field for field in schema if field.name not in taken])
     types = [schema.field(name).type for name in vector]
-    if not (
+    if not fields and not (
         types and (all(map(lists.is_number, types)) or (len(types) == 1 and _is_list(types[0])))
     ):
         raise InputError(
@@ -94,8 +128,8 @@ def _roles(
             f"not {dict(zip(vector, map(str, types), strict=True))}"
         )
     if payload is None:
-        payload = [name for name in schema.names if name not in {*vector, id_column}]
-    return Roles(vector, id_column, payload)
+        payload = [name for name in schema.names if name not in {*vector, *fields.values(), id_column}]
+    return Roles(vector, id_column, payload, fields)
 
 
 def _guess_vector(fields: list[pa.Field]) -> list[str]:
@@ -125,13 +159,35 @@ def _survey(table: pa.Table) -> tuple[int, pa.Schema]:
 
 
 @ray.remote
-def _vector_type(table: pa.Table, roles: Roles) -> tuple[int, np.dtype[Any]]:
-    first = _vectors(table.slice(0, 1), 0, roles.vector, None)
-    return first.shape[1], first.dtype
+def _vector_shape(table: pa.Table, roles: Roles) -> Shape:
+    return Shape.of(PackedColumn.whole(_vectors(table.slice(0, 1), 0, roles.vector, None)))
 
 
 @ray.remote
-def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int) -> Rows:
+def _shape_in(
+    table: pa.Table, start: int, column: str, field: "annidx.VectorField | None"
+) -> Shape:
+    return Shape.of(_field(table, start, column, field and field.type, field and field.dim))
+
+
+def _field(table: pa.Table, start: int, name: str, field_type: Any, dim: Any) -> PackedColumn:
+    if name not in table.schema.names:
+        return PackedColumn.empty(table.num_rows)
+    cells = table[name].combine_chunks()
+    try:
+        if isinstance(cells, pa.ExtensionArray) and not isinstance(cells, pa.JsonArray):
+            field = field_type and annidx.VectorField(field_type, dim=dim)
+            return pack(cells.to_numpy(zero_copy_only=False), field)  # Tensors, or Python objects.
+        return read_cells(cells, field_type or type_of(cells), dim)
+    except InputError as error:
+        own = error.renumbered(lambda row: start + row)
+        raise InputError(f"in column {name!r}, {own}", argument="vectors") from None
+
+
+@ray.remote
+def _rows(
+    table: pa.Table, start: int, roles: Roles, first: pa.Schema, shapes: dict[str, Shape]
+) -> Rows:
     for name in filter(None, (*roles.vector, roles.id)):
         found = table.schema.field(name).type if name in table.schema.names else "missing"
         if found != first.field(name).type:
@@ -139,7 +195,13 @@ def _rows(table: pa.Table, start: int, roles: Roles, first: pa.Schema, dim: int)
                 f"column {name!r} is {first.field(name).type} at ", 0, f", but {found} at ", start
             )
     numbers = np.arange(start, start + table.num_rows)
-    vectors = _vectors(table, start, roles.vector, dim)
+    vectors = {
+        name: _field(table, start, column, shapes[name].type, shapes[name].dim or None)
+        for name, column in roles.fields.items()
+    }
+    if roles.vector:
+        matrix = _vectors(table, start, roles.vector, shapes[DEFAULT_FIELD].dim)
+        vectors[DEFAULT_FIELD] = PackedColumn.whole(matrix)
     ids = numbers if roles.id is None else _ids(table, start, roles.id)
     return Rows(
         numbers, vectors, ids, _payloads(table, start, roles.payload) if roles.payload else None

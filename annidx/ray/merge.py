@@ -21,9 +21,23 @@ def in_order(found: Sequence[annidx.Items], ids: Any, missing: str) -> annidx.It
             order.append(positions[id_])
         elif missing == "raise":
             raise annidx.IdNotFoundError(f"the id {id_!r} is in no shard")
-    vectors = np.concatenate([items.vectors for items in found])
-    payloads = _pick([items.payloads for items in found], order)
-    return annidx.Items(held[order], vectors[order], payloads)
+    named = {
+        name: _column([items.named_vectors[name] for items in found], order)
+        for name in found[0].named_vectors
+        # Shards gain and lose a field one at a time.
+        if all(name in items.named_vectors for items in found)
+    }
+    return annidx.Items.of(held[order], named, _pick([items.payloads for items in found], order))
+
+
+def _column(columns: list[Any], order: list[int]) -> Any:
+    """An array, unless one of these items has no vector."""
+    if all(isinstance(column, np.ndarray) for column in columns):
+        return np.concatenate([column for column in columns if len(column)] or columns[:1])[order]
+    rows = _pick(columns, order)
+    if not rows or any(row is None for row in rows):
+        return rows
+    return np.stack(rows) if getattr(rows[0], "ndim", 0) == 1 else np.fromiter(rows, object)
 
 
 def first_page(pages: Sequence[annidx.Items], limit: int, order: Order | None) -> annidx.Items:

@@ -10,6 +10,7 @@ import ray
 from numpy.typing import NDArray
 
 import annidx
+from annidx.api.checks.columns import pack
 from annidx.errors import InputError
 from annidx.ray.cluster import gather
 
@@ -27,34 +28,36 @@ def pairs_within(
     pieces: list[_Columns] = gather([actor.call.remote(job) for actor in actors])
     total = sum(len(piece[0]) for piece in pieces)
     for number, actor in enumerate(actors[:-1], 1):
-        for ids, vectors in _pages(actor, where):
+        for size, ids, vectors in _pages(actor, where, options["using"]):
             sent = ray.put(partial(_pairs_with, ids=ids, q=vectors, radius=radius, **options))
-            found = gather([later.call.remote(sent) for later in actors[number:]])
+            found = gather([later.call.remote(sent) for later in actors[number:] if len(ids)])
             pieces += found
             if (total := total + sum(len(piece[0]) for piece in found)) > MAX_PAIRS:
                 problem = f"there are more than {MAX_PAIRS:,} pairs"
                 raise InputError(problem, argument="radius", remedy="give a smaller radius")
-            report(len(ids))
+            report(size)
     report(gather([actors[-1].call.remote(methodcaller("count", where))])[0])
     first, second, distances = map(np.concatenate, zip(*pieces, strict=True))
     order = np.lexsort((second, first))
     return annidx.Pairs(first[order], second[order], distances[order])
 
 
-def _pages(actor: Any, where: Any) -> Iterator[_Columns]:
+def _pages(actor: Any, where: Any, using: str | None) -> Iterator[tuple[int, NDArray[Any], Any]]:
+    """The size of each, and the ids and vectors of its items that have one."""
     after = None
     while True:
-        job = partial(_page, where=where, limit=_PAGE, after=after)
-        [(ids, vectors)] = gather([actor.call.remote(job)])
+        job = partial(_page, using=using, where=where, limit=_PAGE, after=after)
+        [(ids, has_vector, vectors)] = gather([actor.call.remote(job)])
         if not len(ids):
             return
-        yield ids, vectors
+        yield len(ids), ids[has_vector], vectors
         after = ids.item(-1)
 
 
-def _page(index: annidx.Index, **options: Any) -> _Columns:
+def _page(index: annidx.Index, using: str | None, **options: Any) -> tuple[Any, ...]:
     items = index.page(**options)
-    return items.ids, items.vectors
+    column = pack(items.vectors if using is None else items.named_vectors[using])
+    return items.ids, column.present, column.vectors
 
 
 def _pairs_with(index: annidx.Index, ids: NDArray[Any], **options: Any) -> _Columns:

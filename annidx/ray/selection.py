@@ -23,12 +23,17 @@ def from_stored(
         raise InputError("shards search by radius only from vectors", argument="radius")
     single = isinstance(request.ids, str | int | np.integer | UUID)
     items, results = get([request.ids] if single else request.ids), []
+    vectors = items.vectors if request.using is None else items.named_vectors[request.using]
+    if isinstance(vectors, list) and len(items):
+        lacking = items.ids.item([row is None for row in vectors].index(True))
+        name = request.using or next(iter(items.named_vectors))
+        raise annidx.IdNotFoundError(f"the id {lacking!r} has no vector in the field {name!r}")
     with tqdm(
         total=len(items), desc="Searching", unit=" items", disable=not request.progress
     ) as bar:
         for some, own in _without_themselves(items.ids.tolist(), request.exclude):
             results += by_query(
-                answer(request.changed(ids=None, q=items.vectors[some], exclude=own))
+                answer(request.changed(ids=None, q=vectors[some], exclude=own))
             )
             bar.update(len(own))
     return results[0] if single else as_batch(results)

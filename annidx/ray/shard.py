@@ -44,6 +44,17 @@ def answer_in_shard(request: Request, index: annidx.Index) -> tuple[Any, set[str
     return ask(index, request), set(index.unknown_fields(named))  # type: ignore[arg-type]
 
 
+def add_field_in_shard(name: str, field: annidx.VectorField, index: annidx.Index) -> None:
+    if name not in index.vector_fields:
+        index.add_vector_field(name, field)
+
+
+def drop_field_in_shard(name: str, index: annidx.Index) -> bool:
+    if has_it := name in list(index.vector_fields):
+        index.drop_vector_field(name)
+    return has_it
+
+
 def start_shard(path: Path, writable: bool) -> Any:
     """A handle on a new actor.
 

@@ -1,8 +1,9 @@
 """The handle on a set of shards: it asks every shard's actor, and merges what they answer."""
 
+import dataclasses
 import os
 import sys
-from collections.abc import Callable, Iterator, KeysView, ValuesView
+from collections.abc import Callable, Iterator, KeysView, Mapping, ValuesView
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import islice
@@ -18,6 +19,8 @@ from ray.exceptions import RayError
 from tqdm import tqdm
 
 import annidx
+from annidx.api.checks.columns import by_field
+from annidx.api.checks.vector_fields import unknown_field
 from annidx.api.fields import check_destructive, warn_of_unknown
 from annidx.api.searching import Searching
 from annidx.payloads.facets import Facets, merged_facets
@@ -27,8 +30,8 @@ from annidx.ray import merge, selection
 from annidx.ray.cluster import check_connected, gather
 from annidx.ray.layout import FORMAT_VERSION, Manifest, read_manifest, rows_by_shard
 from annidx.ray.pairs import pairs_within
-from annidx.ray.rows import framed, payload_rows
-from annidx.ray.shard import answer_in_shard, start_shard
+from annidx.ray.rows import framed, payload_rows, picked
+from annidx.ray.shard import add_field_in_shard, answer_in_shard, drop_field_in_shard, start_shard
 from annidx.search.fusion import hybrid
 from annidx.search.merging import for_each_set, merged
 from annidx.search.options import bounded, positive
@@ -38,15 +41,14 @@ from annidx.search.request import Request
 
 _Done = TypeVar("_Done")
 _Filter = dict[str, Any] | None
-_SETTINGS = ("dim", "metric", "dtype", "id_type")  # Also arguments of `annidx.create`.
 
 
 class _Shards(NamedTuple):
-    """The actors of one build, and the settings that its shards have in common."""
+    """The actors of one build, and the type of their ids."""
 
     manifest: Manifest
     actors: list[Any]
-    settings: dict[str, Any]
+    id_type: type[int] | type[str]
 
 
 def open(path: str | os.PathLike[str], *, writable: bool = True) -> "ShardedIndex":
@@ -64,14 +66,16 @@ class ShardedIndex(Searching):
         self._writable = writable
         self._closed = self._has_written = False
         self._shards: _Shards | None = None
-        self._settings()  # Starts the actors, so that a missing shard is reported now.
+        self._run(attrgetter("id_type"))  # Starts the actors, so that a missing shard is reported now.
 
     def _answer(self, request: Request) -> Any:
         if request.is_refined:
-            return refined(request, self._answer, self.metric)
+            return refined(request, self._answer, str(self._field(request.using).metric))
         if request.is_hybrid:
             return hybrid(request, self._answer)
         if request.ids is not None:
+            if request.using is not None:
+                self._field(request.using)
             return selection.from_stored(request, self.get, self._answer)
         if request.text is not None and request.statistics is None:
             request = request.changed(statistics=self.text_statistics(request.text))
@@ -85,6 +89,7 @@ class ShardedIndex(Searching):
         self,
         radius: float,
         *,
+        using: str | None = None,
         where: _Filter = None,
         threads: int | None = None,
         progress: bool = False,
@@ -93,7 +98,8 @@ class ShardedIndex(Searching):
 
         def join(shards: _Shards) -> annidx.Pairs:
             with _counting(self.count(where), progress) as bar:
-                return pairs_within(shards.actors, bar.update, radius, where=where, threads=threads)
+                options = {"using": using, "where": where, "threads": threads}
+                return pairs_within(shards.actors, bar.update, radius, **options)
 
         return self._run(join)
 
@@ -118,6 +124,7 @@ class ShardedIndex(Searching):
         q: Any,
         radius: float,
         *,
+        using: str | None = None,
         where: _Filter = None,
         among: Any = None,
         threads: int | None = None,
@@ -125,7 +132,7 @@ class ShardedIndex(Searching):
         """How many items `search_radius` would find."""
         self._warn_of_unknown(where)
         options = {"where": where, "among": _sendable(among), "threads": threads}
-        return sum(self._ask("count_radius", q=q, radius=radius, **options))
+        return sum(self._ask("count_radius", q=q, radius=radius, using=using, **options))
 
     def get(self, ids: Any, *, missing: str = "raise") -> annidx.Items:
         """The items with these ids, in this order. `missing="skip"` leaves absent ones out."""
@@ -176,25 +183,54 @@ class ShardedIndex(Searching):
     def upsert(self, vectors: Any, *, ids: Any, payloads: Any = None) -> NDArray[Any]:
         """Add items or replace them whole. Bad input changes no shard. Returns the ids."""
         self._check_writable()
-        most = len(vectors) + 1 if hasattr(vectors, "__len__") else 1  # Enough to see a surplus.
+        most = _most_items(vectors)
         ids, payloads = _sendable(ids, most), _sendable(payloads, most)
 
         def write(shards: _Shards) -> NDArray[Any]:
-            # A rehearsal in memory finds any fault before the first shard commits.
-            with annidx.create(kind="flat", **shards.settings) as scratch:
+            with self._scratch() as scratch:
                 items = scratch.get(scratch.upsert(vectors, ids=ids, payloads=payloads))
-                columns = scratch.info()["columns"]  # In the order of the stored values.
+                columns = _columns_of(scratch)
             calls = []
             shares = rows_by_shard(items.ids, len(shards.actors))
             for actor, rows in zip(shards.actors, shares, strict=True):
                 if len(rows):
                     own = {"ids": items.ids[rows], "payloads": [items.payloads[r] for r in rows]}
-                    job = methodcaller("upsert", framed(items.vectors[rows], columns), **own)
+                    job = methodcaller("upsert", _share(items, columns, rows), **own)
                     calls.append(actor.call.remote(job))
             gather(calls)
             return items.ids
 
         return self._run(write)
+
+    def set_vectors(self, ids: Any, vectors: Any) -> None:
+        """Give these items new vectors in the fields named. Bad input changes no shard."""
+        self._check_writable()
+        ids = self.get(ids).ids
+
+        def write(shards: _Shards) -> None:
+            with self._scratch() as scratch:
+                scratch.upsert({}, ids=ids)
+                scratch.set_vectors(ids, vectors)
+                items, columns = scratch.get(ids), _columns_of(scratch)
+            columns = {name: columns[name] for name in by_field(vectors, columns)}
+            shares = rows_by_shard(ids, len(shards.actors))
+            jobs = (methodcaller("set_vectors", ids[rows], _share(items, columns, rows)) for rows in shares)
+            gather([actor.call.remote(job) for actor, job in zip(shards.actors, jobs, strict=True)])
+
+        self._run(write)
+
+    def add_vector_field(self, name: str, field: annidx.VectorField) -> None:
+        """Add a field to each shard that lacks it, so that a call that failed may be repeated."""
+        self._check_writable()
+        with self._scratch() as scratch:
+            scratch.add_vector_field(name, field)
+        self._each(partial(add_field_in_shard, name, field))
+
+    def drop_vector_field(self, name: str) -> None:
+        """Remove a field from each shard that has it."""
+        self._check_writable()
+        if not any(self._each(partial(drop_field_in_shard, name))):
+            self._ask_one("drop_vector_field", name)  # For its error.
 
     def update(
         self, ids: Any = None, payloads: Any = None, *, where: _Filter = None, replace: bool = False
@@ -210,8 +246,8 @@ class ShardedIndex(Searching):
         payloads = _sendable(payload_rows(payloads), len(items) + 1)
 
         def write(shards: _Shards) -> int:
-            with annidx.create(kind="flat", **shards.settings) as scratch:
-                scratch.upsert(items.vectors, ids=items.ids, payloads=items.payloads)
+            with annidx.create(id_type=shards.id_type) as scratch:
+                scratch.upsert({}, ids=items.ids, payloads=items.payloads)
                 scratch.update(items.ids, payloads, replace=replace)
             changes, calls = list(payloads), []
             shares = rows_by_shard(items.ids, len(shards.actors))
@@ -228,15 +264,15 @@ class ShardedIndex(Searching):
         checked = None if where is None else check_destructive(self, where)
         return sum(self._ask("delete", ids=_sendable(ids), where=checked))
 
-    def compact(self, *, kind: str | None = None, threads: int | None = None) -> None:
+    def compact(self, *, kind: str | None = None, using: str | None = None, threads: int | None = None) -> None:
         """Merge each shard's segments and reclaim space, or rebuild it as another `kind`."""
         self._check_writable()
-        self._ask("compact", kind=kind, threads=threads)
+        self._ask("compact", kind=kind, using=using, threads=threads)
 
-    def calibrate(self, queries: Any) -> None:
+    def calibrate(self, queries: Any, *, using: str | None = None) -> None:
         """Make `recall` hold for queries like these 100 or more, or with None like the items."""
         self._check_writable()
-        self._ask("calibrate", queries)
+        self._ask("calibrate", queries, using=using)
 
     def index_text(self, fields: Any, language: str | EllipsisType | None = ...) -> None:
         """Make these payload fields the text that `search_text` looks in."""
@@ -272,20 +308,30 @@ class ShardedIndex(Searching):
                 gather([actor.finish_merges.remote() for actor in shards.actors])
 
     @property
-    def dim(self) -> int:
-        return self._settings()["dim"]
+    def vector_fields(self) -> dict[str, annidx.VectorField]:
+        """Those that every shard has. A shard without a field's vectors may not know all of it."""
+        first, *others = each = self._each(attrgetter("vector_fields"))
+        return {
+            name: min((own[name] for own in each), key=lambda one: (not one.dtype, one.dim or 0))
+            for name in first
+            if all(name in own for own in others)
+        }
+
+    @property
+    def dim(self) -> int | None:
+        return self._field(None).dim
 
     @property
     def metric(self) -> str:
-        return self._settings()["metric"]
+        return str(self._field(None).metric)
 
     @property
-    def dtype(self) -> np.dtype[Any]:
-        return self._settings()["dtype"]
+    def dtype(self) -> np.dtype[Any] | None:
+        return None if (name := self._field(None).dtype) is None else np.dtype(name)
 
     @property
-    def id_type(self) -> type:
-        return self._settings()["id_type"]
+    def id_type(self) -> type[int] | type[str]:
+        return self._run(lambda shards: shards.id_type)
 
     @property
     def writable(self) -> bool:
@@ -318,8 +364,19 @@ class ShardedIndex(Searching):
         if where is not None and (expected := parse_filter(where).expected):
             warn_of_unknown("the filter", self.unknown_fields(dict.fromkeys(expected)))
 
-    def _settings(self) -> dict[str, Any]:
-        return self._run(lambda shards: shards.settings)
+    def _field(self, name: str | None) -> annidx.VectorField:
+        fields = self.vector_fields
+        if name is not None and name not in fields:
+            raise unknown_field(name, fields, "using")
+        return next(iter(fields.values())) if name is None else fields[name]
+
+    def _scratch(self) -> annidx.Index:
+        """An empty index like the shards, in which to find any fault before they commit."""
+        fields = {
+            name: dataclasses.replace(one, kind="flat", options={}) if one.type == "dense" else one
+            for name, one in self.vector_fields.items()
+        }
+        return annidx.create(id_type=self.id_type, vector_fields=fields)
 
     def _ask(self, method: str, /, *values: Any, **named: Any) -> list[Any]:
         """What each shard's index returns from the same call."""
@@ -355,10 +412,29 @@ class ShardedIndex(Searching):
         if shards is None or shards.manifest != manifest:
             paths = [manifest.shard_path(self._root, number) for number in range(manifest.shards)]
             actors = [start_shard(path, self._writable) for path in paths]
-            values = gather([actor.call.remote(attrgetter(*_SETTINGS)) for actor in actors])[0]
-            settings = dict(zip(_SETTINGS, values, strict=True))
-            self._shards = shards = _Shards(manifest, actors, settings)
+            id_type = gather([actor.call.remote(attrgetter("id_type")) for actor in actors])[0]
+            self._shards = shards = _Shards(manifest, actors, id_type)
         return shards
+
+
+def _most_items(vectors: Any) -> int | None:
+    """Enough ids or payloads to see a surplus, if the vectors tell how many there should be."""
+    if isinstance(vectors, Mapping) or hasattr(vectors, "tocsr"):
+        return None
+    return len(vectors) + 1 if hasattr(vectors, "__len__") else 1
+
+
+def _columns_of(scratch: annidx.Index) -> dict[str, Any]:
+    """For each field, the names of a vector's stored values, if they have any."""
+    info = scratch.info()
+    return {name: info.get("vector_fields", {name: info})[name]["columns"] for name in scratch.vector_fields}
+
+
+def _share(items: annidx.Items, columns: dict[str, Any], rows: NDArray[Any]) -> dict[str, Any]:
+    """The vectors of one shard's items, in the fields that have `columns`."""
+    return {
+        name: framed(picked(items.named_vectors[name], rows), own) for name, own in columns.items()
+    }
 
 
 def _counting(items: int, progress: bool) -> Any:
