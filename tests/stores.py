@@ -15,6 +15,7 @@ import annidx
 from annidx.kinds.registry import BUILT_IN, find_kind
 from annidx.storage import catalog
 from annidx.storage.system import WRITER
+from tests.fields.model import plain
 
 CAN_FORK = hasattr(os, "fork")
 PROCESSES = multiprocessing.get_context("fork" if CAN_FORK else "spawn")
@@ -39,9 +40,9 @@ def contents(index):
     """Everything that an index holds, in a form that compares with `==`."""
     with index.snapshot() if isinstance(index, annidx.Index) else nullcontext(index) as view:
         items = [
-            item
+            (id_, *(plain(column[at]) for column in batch.named_vectors.values()), payload)
             for batch in view.items()
-            for item in zip(batch.ids.tolist(), batch.vectors.tolist(), batch.payloads, strict=True)
+            for at, (id_, payload) in enumerate(zip(batch.ids.tolist(), batch.payloads, strict=True))
         ]
         return sorted(items, key=lambda item: item[0]), view.metadata
 

@@ -9,7 +9,9 @@ import shutil
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from operator import methodcaller
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -21,6 +23,7 @@ import annidx
 from annidx.search.results import by_query
 from bench._local_ray import local_cluster
 from tests import naive
+from tests.fields.model import held
 
 ROOT = Path(__file__).parent.parent
 STORED = ROOT / "tests" / "stored_shards"
@@ -544,3 +547,51 @@ def test_shards_of_narrow_rows(sharding, tmp_path):
         index.upsert(POINTS[40:50], ids=range(40, 50))
         assert index.get([0]).vectors.dtype == index.dtype == np.float16
         naive.assert_guarantee(stored, QUERIES[0], "l2", 10, *index.search(QUERIES[0]), 0.0)
+
+
+def test_shards_take_several_fields(sharding, tmp_path):
+    count, fields = 30, {"terms": annidx.VectorField("sparse", metric="ip")}
+    columns = {
+        "body": POINTS[:count],
+        "rare": [None] * (count - 1) + [[1.0, 2.0]],
+        "terms": [{row % 4: row + 1.0} if row % 5 else None for row in range(count)],
+        "tokens": [POINTS[row : row + 1 + row % 3] for row in range(count)],
+    }
+    settings = {"payloads": PAYLOADS[:count], "vector_fields": fields}
+    one = annidx.build(columns, **settings)
+    with sharding.build(columns, path=tmp_path / "set", shards=2, **settings) as index:
+        for each in one, index:
+            each.add_vector_field("new", annidx.VectorField())
+            each.set_vectors([3, 4], {"new": [[1, 2, 3], None], "terms": [None, {1: 9.5}]})
+            each.upsert({"tokens": [POINTS[:2]], "rare": [[3, 4]]}, ids=[99])
+            each.drop_vector_field("body")
+        assert index.vector_fields == one.vector_fields
+        assert held(SimpleNamespace(items=lambda: [index.page()])) == held(one)
+        queries = {"terms": {1: 1.0, 2: 0.3}, "tokens": QUERIES[:2]}
+        for call in (
+            methodcaller("search", [0, 0]),
+            methodcaller("neighbors", [1, 2], 3, using="terms", where={"row": {"$gt": 4}}),
+            methodcaller("search", QUERIES[:2], 3, using="tokens", diversity=0.5),
+            methodcaller("search_fused", queries, k=5, weights={"terms": 2}),
+            methodcaller("pairs", -400, using="terms"),
+        ):
+            np.testing.assert_allclose(list(call(index)), list(call(one)))
+        with pytest.raises(annidx.IdNotFoundError, match="0 has no vector in the field 'terms'"):
+            index.neighbors(0, using="terms")
+        for id_ in range(4):  # One of the shards has no vector to settle the dimension.
+            with pytest.raises(annidx.InputError, match="dimension 3"):
+                index.set_vectors([id_], {"new": [[1, 2]]})
+        with pytest.raises(annidx.InputError, match="no vector field 'body'"):
+            index.drop_vector_field("body")
+
+    import ray
+
+    pairs = [row and {"indices": [*row], "values": [*row.values()]} for row in columns["terms"]]
+    tokens = [own.tolist() for own in columns["tokens"]]
+    cells = pa.table({"terms": pairs, "t": tokens, "rare": columns["rare"], "row": range(count)})
+    named = {"terms": "terms", "tokens": "t", "rare": "rare"}
+    dataset = ray.data.from_arrow([cells[:10], cells[10:]])
+    options = {"vector_columns": named, "vector_fields": fields}
+    with sharding.build(dataset, path=tmp_path / "data", shards=2, **options) as index:
+        one = annidx.build({name: columns[name] for name in named}, **settings)
+        assert held(SimpleNamespace(items=lambda: [index.page()])) == held(one)

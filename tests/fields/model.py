@@ -20,5 +20,9 @@ def held(index):
     return found
 
 
-def distance(metric, vector, query):
-    return float(naive.distances(np.array([vector], float), query, metric)[0])
+def distance(field, vector, query):
+    if field.type == "multi":
+        return -float((np.array(query) @ np.array(vector).T).max(axis=1).sum())
+    if field.type == "sparse":
+        vector, query = ([own.get(at, 0) for at in range(field.dim)] for own in (vector, query))
+    return float(naive.distances(np.array([vector], float), query, field.metric)[0])

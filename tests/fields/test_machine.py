@@ -31,6 +31,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::annidx.api.fields.UnknownFieldW
 FIELDS = {
     "a": VectorField(dim=3, metric="l2", dtype="float32"),
     "b": VectorField(dim=2, metric="ip", dtype="float32"),
+    "sparse": VectorField("sparse", dim=3, metric="l2", dtype="float32"),
+    "multi": VectorField("multi", dim=2, metric="ip", dtype="float32"),
 }
 numbers, seeds = st.integers(0, 50), st.integers(0, 999)
 runs = st.builds(
@@ -42,7 +44,12 @@ names = st.sampled_from(list(FIELDS))
 
 
 def vector_of(name, seed):
-    return [float(seed * prime % 9 - 4) for prime in (1, 5, 7)[: FIELDS[name].dim]]
+    values = [float(seed * prime % 9 - 4) for prime in (1, 5, 7, 2, 4, 8)]
+    if name == "sparse":
+        return {column: value for column, value in enumerate(values[:3]) if abs(value) > 1}
+    if name == "multi":
+        return [values[at : at + 2] for at in range(1 + seed % 3)]
+    return values[: FIELDS[name].dim]
 
 
 class Machine(RuleBasedStateMachine):
@@ -177,7 +184,7 @@ class Machine(RuleBasedStateMachine):
 
     def check_search(self, name, query, k, where=None, among=None, group_by=None):
         true = {
-            id_: distance(FIELDS[name].metric, vectors[name], query)
+            id_: distance(FIELDS[name], vectors[name], query)
             for id_, (payload, vectors) in self.items.items()
             if name in vectors
             and (where is None or matches(where, payload))

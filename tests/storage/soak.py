@@ -2,6 +2,7 @@
 
 The writer takes numbered steps, each one transaction that rewrites one of a few groups of items.
 The contents after any step follow from its number, so a reader can check a snapshot in full.
+With several vector fields, it also sets vectors, and adds and drops a field.
 The writer merges on its own threads, and another process merges and compacts beside it.
 """
 
@@ -18,10 +19,12 @@ import annidx
 from annidx.engine.merge import jobs, scheduler
 from annidx.kinds.graph import kind as graph
 from tests import naive
+from tests.fields.model import plain
 from tests.stores import CAN_FORK, PROCESSES, count_files, points, started
 
 GROUPS, LARGEST_GROUP, READERS = 12, 200, 2
 STANDING = points(1500, seed=2**31) + 1  # Rows that make `graph` link the others, not rebuild.
+FIELD_STEPS = 7  # A field is there for so many steps, and then gone for as many.
 ACKNOWLEDGED, STOP, READS = range(3)
 KILLED = -getattr(signal, "SIGKILL", signal.SIGTERM)  # The exit code, on Windows too.
 
@@ -42,6 +45,36 @@ def take_step(index, step):
     with index.transaction():
         index.upsert(vectors, ids=ids, payloads=[{"step": step}] * len(ids))
         index.delete(where={"step": step - GROUPS})
+        if "some" in (fields := index.vector_fields):
+            if (is_due := "passing" in further_vectors(step, step)) != ("passing" in fields):
+                if is_due:
+                    index.add_vector_field("passing", annidx.VectorField("sparse"))
+                else:
+                    index.drop_vector_field("passing")
+            index.set_vectors(ids, further_vectors(step, step))
+
+
+def further_vectors(step, last):
+    """Those that the items of a step have once the last step has been taken."""
+    ids, vectors = items_of(step)
+    columns = {"some": [list(-row) if at % 3 else None for at, row in enumerate(vectors)]}
+    if last // FIELD_STEPS % 2:
+        is_new = step // FIELD_STEPS == last // FIELD_STEPS
+        columns["passing"] = [{step: float(id_ + 1)} if is_new else None for id_ in ids]
+    return columns
+
+
+def check_fields(view, steps):
+    last = steps[-1]
+    assert list(view.vector_fields)[1:] == list(further_vectors(last, last)), f"step {last} is torn"
+    for step in steps:
+        ids = items_of(step)[0]
+        for name, column in further_vectors(step, last).items():
+            held = view.get(ids).named_vectors[name]
+            assert list(map(plain, held)) == column, f"step {last} is torn"
+            if filled := [at for at, row in enumerate(column) if row is not None]:
+                found = view.search(column[filled[0]], len(ids), using=name, where={"step": step})
+                assert sorted(found.ids) == list(ids[filled])
 
 
 def check(index):
@@ -55,6 +88,8 @@ def check(index):
             vectors = np.vstack([vectors, STANDING])
         assert len(view) == len(ids), f"step {last} is torn"
         assert np.array_equal(view.get(ids).vectors, vectors), f"step {last} is torn"
+        if "some" in view.vector_fields:
+            check_fields(view, steps)
         nearest = np.sort(naive.distances(vectors, vectors[0]))[:10]
         np.testing.assert_allclose(view.search(vectors[0]).distances, nearest, rtol=1e-9)
         found = view.search(vectors[0], recall=0.9)
@@ -109,10 +144,12 @@ def exit_code(process):
     return process.exitcode
 
 
-def soak(path, kills, kind="auto"):
+def soak(path, kills, kind="auto", fields=False):
     """Returns how many steps were committed, and how many snapshots the readers checked."""
     shared = PROCESSES.RawArray("q", READS + READERS)
     with annidx.create(path=path, kind=kind) as index:
+        if fields:
+            index.add_vector_field("some", annidx.VectorField(dtype="float32"))
         if kind == "graph":  # Children inherit these settings only where they are forked.
             shrink_graphs()
             ids = GROUPS * LARGEST_GROUP + np.arange(len(STANDING))
@@ -148,7 +185,7 @@ def soak(path, kills, kind="auto"):
     with annidx.open(path) as index:
         assert check(index) == last
         assert not index.info()["unindexed"], "work was left owing"
-        assert count_files(path) == 3 + index.info()["segments"], "a file was left"
+        assert count_files(path) == 3 + len(index._store.read().flushed), "a file was left"
     return last + 1 - 3 * GROUPS, sum(shared[READS:])
 
 
@@ -156,7 +193,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="tools/soak", description=__doc__)
     parser.add_argument("--kills", type=int, default=1000, help="of each of the two")
     parser.add_argument("--kind", default="auto")
+    parser.add_argument("--fields", action="store_true", help="with several vector fields")
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        steps, reads = soak(folder, given.kills, given.kind)
+        steps, reads = soak(folder, given.kills, given.kind, given.fields)
     print(f"{2 * given.kills} kills, {steps:,} commits, {reads:,} reads: nothing lost or left")

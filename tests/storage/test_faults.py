@@ -100,9 +100,17 @@ def several(index, _):
         index.add(points(2))
 
 
+def with_a_field(index, _):
+    with index.transaction():
+        index.add_vector_field("more", annidx.VectorField())
+        index.add({"vector": points(130), "more": points(130, 2)})
+        index.set_vectors([1], {"more": points(1, 2)})
+
+
 WRITES = {
     "commit": lambda index, _: index.upsert(points(2), ids=[1, 99], payloads=[{"a": 1}, None]),
     "transaction": several,
+    "field": with_a_field,
     "merge": lambda index, _: index.add(points(500)),
     "compact": lambda index, _: index.compact(),
     "overwrite": lambda _, path: annidx.build(points(9, 2), path=path, kind="flat", overwrite=True),
@@ -137,7 +145,7 @@ def test_a_failed_write_leaves_the_old_state_or_the_new(name, failure, original,
         writer.verify()
         (added,) = writer.add(points(1, writer.dim))
         assert added in reader
-        assert count_files(path) == 3 + writer.info()["segments"]
+        assert count_files(path) == 3 + len(writer._store.read().flushed)
         if not failed:
             break
     assert (states[0], states[-1]) == (old, new)
