@@ -29,9 +29,9 @@ def tables(run: Run) -> Iterator[Table]:
             rows += compare(run, data, usual_kind(data))
     yield Table(
         "Speed beside an index of the field alone",
-        f"One thread, k = {K}. The graph is of the first {_GRAPH_ROWS:,} passages, at `recall=0.95`, "
-        "and the other searches are exact. The same filter admits a tenth of the items; a new one "
-        "admits a hundredth, and differs in every call.",
+        f"One thread, k = {K}. The graph is of the first {_GRAPH_ROWS:,} passages, at "
+        "`recall=0.95`, and the other searches are exact. The same filter admits a tenth of the "
+        "items; a new one admits a hundredth, and differs in every call.",
         ["Set", "Kind", "Search", "Among three, µs", "Alone, µs", "×"],
         rows,
     )
@@ -73,7 +73,10 @@ def built(run: Run, data: Dataset, kind: str) -> Iterator[annidx.Index]:
     rng, size = np.random.default_rng(0), len(data.train)
     before, after = rng.random((2, size, 8), np.float32)
     others = dict.fromkeys(("before", "after"), annidx.VectorField(metric="l2", kind="flat"))
-    for columns in {"before": before, "searched": data.train, "after": after}, {"searched": data.train}:
+    for columns in (
+        {"before": before, "searched": data.train, "after": after},
+        {"searched": data.train},
+    ):
         path = run.folder / f"{data.name}-{len(columns)}"
         annidx.build(
             columns,

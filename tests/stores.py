@@ -42,7 +42,9 @@ def contents(index):
         items = [
             (id_, *(plain(column[at]) for column in batch.named_vectors.values()), payload)
             for batch in view.items()
-            for at, (id_, payload) in enumerate(zip(batch.ids.tolist(), batch.payloads, strict=True))
+            for at, (id_, payload) in enumerate(
+                zip(batch.ids.tolist(), batch.payloads, strict=True)
+            )
         ]
         return sorted(items, key=lambda item: item[0]), view.metadata
 

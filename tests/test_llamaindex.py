@@ -182,7 +182,9 @@ class Terms(BaseSparseEmbedding):
 def test_further_models_fill_further_fields(tmp_path):
     fields = {"terms": annidx.VectorField("sparse", metric="ip")}
     settings = {"using": "letters", "embed_models": {"terms": Terms()}}
-    holding(node("a"), node("bb", (0, 1, 0)), vector_fields=fields, **settings).persist(tmp_path / "s")
+    holding(node("a"), node("bb", (0, 1, 0)), vector_fields=fields, **settings).persist(
+        tmp_path / "s"
+    )
     store = AnnidxVectorStore.from_persist_path(tmp_path / "s", **settings)
 
     def found(**options):

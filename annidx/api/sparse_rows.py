@@ -3,13 +3,12 @@
 Unlike SciPy's, a batch of one of these rows is still a batch.
 """
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from annidx.api.checks.sparse import SparseVectors
 from annidx.engine.field_types import find_type
-from annidx.kernels.metrics import IP
 from annidx.kinds.ragged.rows import starts_of
 from annidx.kinds.sparse.rows import SparseRows
 from annidx.storage.arrays import Array
@@ -19,8 +18,7 @@ METRICS = find_type("sparse").metrics
 
 def read_sparse(given: Any) -> SparseRows:
     """Checked rows from a SciPy matrix or a list of dicts. They may share its values."""
-    reader = SparseVectors(given, or_one=True)
-    return reader.checked(0, len(reader), reader.dim, reader.stored_dtype, IP)
+    return cast(SparseRows, SparseVectors(given, or_one=True).whole())
 
 
 def from_dense(matrix: Array) -> SparseRows:

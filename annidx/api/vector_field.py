@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from annidx.engine.settings import DEFAULT_FIELD
 
-__all__ = ["DEFAULT_FIELD", "VectorField"]
+__all__ = ["DEFAULT_FIELD", "VectorField", "ranking_metric"]
 
 
 @dataclass(frozen=True)
@@ -32,3 +32,8 @@ class VectorField:
     kind: str | None = None
     dtype: DTypeLike | None = None
     options: Mapping[str, int] | None = None
+
+
+def ranking_metric(field: VectorField) -> str:
+    """That whose rules a settled field's distances follow. MaxSim's are negated scores."""
+    return "ip" if field.type == "multi" else str(field.metric)

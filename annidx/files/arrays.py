@@ -121,7 +121,7 @@ def from_arrays(
     `broken` says why other names cannot be read. No array is taken in place of one of those.
     """
     reading, names = request.reading, Names(shapes)
-    notes = []
+    notes: list[str] = []
 
     def refuse_broken(candidates: Iterable[str]) -> None:
         if name := Names(broken).first(candidates):

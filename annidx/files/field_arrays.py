@@ -60,7 +60,9 @@ def read_field(stem: str, names: Collection[str], load: Load) -> PackedColumn:
         return PackedColumn.whole(rows)
     present = np.asarray(_array(f"{stem}.present", names, load, 1, "b"))
     if (count := np.count_nonzero(present)) != len(rows):
-        raise InputError(f"{stem}.present marks {count:,} items, but there are {len(rows):,} vectors")
+        raise InputError(
+            f"{stem}.present marks {count:,} items, but there are {len(rows):,} vectors"
+        )
     return PackedColumn(rows, present)
 
 

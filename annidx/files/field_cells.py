@@ -8,7 +8,6 @@ import re
 from ast import literal_eval
 from contextlib import suppress
 from itertools import chain
-from numbers import Real
 from reprlib import repr as brief
 from typing import Any
 
@@ -99,7 +98,9 @@ def _sparse(cells: pa.Array, dim: int) -> SparseRows:
         columns = pa.array(chain.from_iterable(own for own, _ in rows), pa.int64())
         values = pa.array(chain.from_iterable(own for _, own in rows), pa.float64())
     starts = starts_of(sizes)
-    return SparseRows(dim, starts, _numbers(columns, starts).astype(np.int64), _numbers(values, starts))
+    return SparseRows(
+        dim, starts, _numbers(columns, starts).astype(np.int64), _numbers(values, starts)
+    )
 
 
 def _pair_of_lists(cells: pa.Array) -> list[pa.Array] | None:
@@ -123,8 +124,10 @@ def _entries(row: int, cell: Any) -> tuple[list[int], list[float]]:
     for column, value in zip(columns, values, strict=True):
         if not _is_column(str(column)):
             raise _unfit(row, f"its column {brief(column)} is no whole number from 0 to 2³² − 1")
-        if type(value) is bool or not isinstance(value, Real) or abs(value) >= 2**1000:
-            raise _unfit(row, f"it holds {brief(value)} in column {column}, which is no valid number")
+        if type(value) not in (int, float) or abs(value) >= 2**1000:
+            raise _unfit(
+                row, f"it holds {brief(value)} in column {column}, which is no valid number"
+            )
     return list(map(int, columns)), list(map(float, values))
 
 

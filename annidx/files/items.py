@@ -179,7 +179,10 @@ class FieldSpool:
         arrays = [spool.mapped() for spool in self._spools]
         if not self._lengths:
             return PackedColumn(arrays[0], present)
-        shaped = (own.reshape(-1, *one.shape[1:]) for own, one in zip(arrays, like.arrays[1:], strict=True))
+        shaped = (
+            own.reshape(-1, *one.shape[1:])
+            for own, one in zip(arrays, like.arrays[1:], strict=True)
+        )
         starts = starts_of(np.concatenate(self._lengths))
         return PackedColumn(type(like)(like.dim, starts, *shaped), present)
 

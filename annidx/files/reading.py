@@ -123,7 +123,9 @@ def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
         items.named[name] = _prepared(items, column, metric, degrees and metric == "haversine")
     if has_usual and (items.named or request.fields):
         if usual is None:
-            raise InputError("say which field the vector is for, with --vector-field NAME,column=...")
+            raise InputError(
+                "say which field the vector is for, with --vector-field NAME,column=..."
+            )
         items.named = {usual: PackedColumn.whole(items.vectors), **items.named}
 
 

@@ -63,7 +63,11 @@ class Roles:
                 vector = self._as_a_place(vector, stated)
         if not payload and self.request.payloads:
             like = self.like or Layout()
-            left_out = like.ignored if self.request.vectors else [*like.ignored, *like.vector, *like.fields.values()]
+            left_out = (
+                like.ignored
+                if self.request.vectors
+                else [*like.ignored, *like.vector, *like.fields.values()]
+            )
             payload = self._take(n for n in self.free if n not in left_out and self._has_a_use(n))
         return Layout(
             columns=self.columns,
@@ -95,7 +99,9 @@ class Roles:
         """Whether a vector is read beside the `fields`, as it is from a file that has none."""
         usual = self.request.usual_field
         if usual is None and is_stated:
-            raise InputError("say which field the vector is for, with --vector-field NAME,column=...")
+            raise InputError(
+                "say which field the vector is for, with --vector-field NAME,column=..."
+            )
         if usual is None and not fields:
             wanted = listed(map(repr, self.request.fields or ()))
             raise InputError(

@@ -77,7 +77,9 @@ def write_parquet(
 
     def columns(named: dict[str, PackedColumn]) -> dict[str, pa.Array]:
         if "vector_fields" not in settings:
-            values = pa.array(named["vector"].vectors.ravel(), pa.from_numpy_dtype(index.dtype or "f4"))
+            values = pa.array(
+                named["vector"].vectors.ravel(), pa.from_numpy_dtype(index.dtype or "f4")
+            )
             return {"vector": pa.FixedSizeListArray.from_arrays(values, index.dim or 1)}
         return {
             exports.column_of(name): to_cells(named[name], field.type, field.dtype or "f4")

@@ -1,7 +1,6 @@
 """Arrays in the driver as the input of a build."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 

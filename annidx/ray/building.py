@@ -57,7 +57,8 @@ def build(
     `vectors` is an array, with `ids` and `payloads`, or a Ray Dataset, whose columns are named by
     `vector_columns`, `id_column` and `payload_columns`. Ids are the input's row numbers by default.
     As a dict, `vector_columns` gives the column of each vector field; by default, each of
-    `vector_fields` has the column of its name. The other arguments are those of `annidx.build`, for each shard.
+    `vector_fields` has the column of its name. The other arguments are those of
+    `annidx.build`, for each shard.
     """
     check_connected()
     if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:
@@ -156,7 +157,9 @@ def _build_shard(path: Path, source: Source, settings: dict[str, Any], *parts: R
             return
         settings |= {"ids": ids, "payloads": payloads or None}
         try:
-            annidx.build(columns if source.has_names else columns[DEFAULT_FIELD], **settings).close()
+            annidx.build(
+                columns if source.has_names else columns[DEFAULT_FIELD], **settings
+            ).close()
         except InputError as error:
             raise error.renumbered(numbers.item) from None
 

@@ -128,7 +128,9 @@ def _roles(
             f"not {dict(zip(vector, map(str, types), strict=True))}"
         )
     if payload is None:
-        payload = [name for name in schema.names if name not in {*vector, *fields.values(), id_column}]
+        payload = [
+            name for name in schema.names if name not in {*vector, *fields.values(), id_column}
+        ]
     return Roles(vector, id_column, payload, fields)
 
 

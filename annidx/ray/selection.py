@@ -32,9 +32,7 @@ def from_stored(
         total=len(items), desc="Searching", unit=" items", disable=not request.progress
     ) as bar:
         for some, own in _without_themselves(items.ids.tolist(), request.exclude):
-            results += by_query(
-                answer(request.changed(ids=None, q=vectors[some], exclude=own))
-            )
+            results += by_query(answer(request.changed(ids=None, q=vectors[some], exclude=own)))
             bar.update(len(own))
     return results[0] if single else as_batch(results)
 

@@ -23,6 +23,7 @@ from annidx.api.checks.columns import by_field
 from annidx.api.checks.vector_fields import unknown_field
 from annidx.api.fields import check_destructive, warn_of_unknown
 from annidx.api.searching import Searching
+from annidx.api.vector_field import ranking_metric
 from annidx.payloads.facets import Facets, merged_facets
 from annidx.payloads.filter_parser import Where, parse_filter
 from annidx.payloads.ordering import place_of
@@ -66,11 +67,13 @@ class ShardedIndex(Searching):
         self._writable = writable
         self._closed = self._has_written = False
         self._shards: _Shards | None = None
-        self._run(attrgetter("id_type"))  # Starts the actors, so that a missing shard is reported now.
+        self._run(
+            attrgetter("id_type")
+        )  # Starts the actors, so that a missing shard is reported now.
 
     def _answer(self, request: Request) -> Any:
         if request.is_refined:
-            return refined(request, self._answer, str(self._field(request.using).metric))
+            return refined(request, self._answer, ranking_metric(self._field(request.using)))
         if request.is_hybrid:
             return hybrid(request, self._answer)
         if request.ids is not None:
@@ -214,7 +217,10 @@ class ShardedIndex(Searching):
                 items, columns = scratch.get(ids), _columns_of(scratch)
             columns = {name: columns[name] for name in by_field(vectors, columns)}
             shares = rows_by_shard(ids, len(shards.actors))
-            jobs = (methodcaller("set_vectors", ids[rows], _share(items, columns, rows)) for rows in shares)
+            jobs = (
+                methodcaller("set_vectors", ids[rows], _share(items, columns, rows))
+                for rows in shares
+            )
             gather([actor.call.remote(job) for actor, job in zip(shards.actors, jobs, strict=True)])
 
         self._run(write)
@@ -264,7 +270,9 @@ class ShardedIndex(Searching):
         checked = None if where is None else check_destructive(self, where)
         return sum(self._ask("delete", ids=_sendable(ids), where=checked))
 
-    def compact(self, *, kind: str | None = None, using: str | None = None, threads: int | None = None) -> None:
+    def compact(
+        self, *, kind: str | None = None, using: str | None = None, threads: int | None = None
+    ) -> None:
         """Merge each shard's segments and reclaim space, or rebuild it as another `kind`."""
         self._check_writable()
         self._ask("compact", kind=kind, using=using, threads=threads)
@@ -427,7 +435,10 @@ def _most_items(vectors: Any) -> int | None:
 def _columns_of(scratch: annidx.Index) -> dict[str, Any]:
     """For each field, the names of a vector's stored values, if they have any."""
     info = scratch.info()
-    return {name: info.get("vector_fields", {name: info})[name]["columns"] for name in scratch.vector_fields}
+    return {
+        name: info.get("vector_fields", {name: info})[name]["columns"]
+        for name in scratch.vector_fields
+    }
 
 
 def _share(items: annidx.Items, columns: dict[str, Any], rows: NDArray[Any]) -> dict[str, Any]:

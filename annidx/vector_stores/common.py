@@ -11,7 +11,7 @@ import numpy as np
 
 import annidx
 from annidx.api.transactions import in_transaction
-from annidx.api.vector_field import DEFAULT_FIELD
+from annidx.api.vector_field import DEFAULT_FIELD, ranking_metric
 from annidx.errors import InputError
 from annidx.kernels.metrics import find_metric
 from annidx.search.request import Request, fused_queries
@@ -157,6 +157,6 @@ async def off_the_loop(index: "annidx.Index", call: Callable[[], _Value]) -> _Va
 
 def relevance(field: "annidx.VectorField", distance: float) -> float:
     """From 0 to 1, where larger is nearer."""
-    if field.metric == "ip" or field.type == "multi":
+    if ranking_metric(field) == "ip":
         return 0.5 - math.atan(distance) / math.pi
     return max(0.0, 1 - distance) if field.metric == "cosine" else 1 / (1 + distance)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import annidx
-from annidx.api.vector_field import DEFAULT_FIELD
+from annidx.api.vector_field import DEFAULT_FIELD, ranking_metric
 from annidx.payloads.filter_parser import both
 from annidx.search.fusion import hybrid
 from annidx.search.refining import refined
@@ -84,7 +84,7 @@ def answer(index: "annidx.Index", request: Request) -> Any:
             return _to_a_blank(view, part, is_alone=not request.is_hybrid)
 
         if request.is_refined:
-            return refined(request, by_one, str(field_of(view, request.using).metric))
+            return refined(request, by_one, ranking_metric(field_of(view, request.using)))
         return by_one(request)
 
 

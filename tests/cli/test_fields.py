@@ -23,7 +23,10 @@ ITEMS = {
     for at, id_ in enumerate("abc")
 }
 FLAGS = "--vector-field body --vector-field terms,metric=ip --vector-field tokens --dtype float32"
-PAIRS = [row if row is None else {"indices": [*row][::-1], "values": [*row.values()][::-1]} for row in SPARSE]
+PAIRS = [
+    row if row is None else {"indices": [*row][::-1], "values": [*row.values()][::-1]}
+    for row in SPARSE
+]
 
 
 def table(**changed):
@@ -32,7 +35,9 @@ def table(**changed):
 
 def write_jsonl(name, columns):
     rows = zip(*columns.values(), strict=True)
-    Path(name).write_text("".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows))
+    Path(name).write_text(
+        "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
+    )
     return name
 
 
@@ -93,7 +98,10 @@ def test_a_plain_index_goes_through_an_archive(run):
 
 
 def test_arrays_are_fields(run, fail):
-    matrix, tokens = scipy.sparse.csr_array(np.eye(2, 5, dtype=np.float32)), np.ones((2, 3, 2), "f4")
+    matrix, tokens = (
+        scipy.sparse.csr_array(np.eye(2, 5, dtype=np.float32)),
+        np.ones((2, 3, 2), "f4"),
+    )
     scipy.sparse.save_npz("csr.npz", matrix)
     np.save("tokens.npy", tokens)
     np.savez("all.npz", emb=np.eye(2), tokens=tokens, ids=[5, 6])
@@ -109,7 +117,9 @@ def test_arrays_are_fields(run, fail):
     np.savez("bad.npz", **{"t": np.ones((4, 2)), "t.offsets": [0, 3, 2, 4]})
     assert "'t.offsets' must be whole numbers that rise" in fail("build bad.npz y --vector-field t")
     np.savez("bad.npz", a=np.ones((4, 2)), b=np.ones((3, 2)))
-    assert "'b' has 3 rows, but 'a' has 4" in fail("build bad.npz y --vector-field a --vector-field b")
+    assert "'b' has 3 rows, but 'a' has 4" in fail(
+        "build bad.npz y --vector-field a --vector-field b"
+    )
 
 
 @pytest.mark.usefixtures("built")

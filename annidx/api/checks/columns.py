@@ -11,6 +11,8 @@ from annidx.api.checks.sparse import SparseVectors, is_sparse
 from annidx.api.checks.tokens import TokenVectors, is_multi
 from annidx.api.checks.vector_fields import check_count, check_name, in_field
 from annidx.api.checks.vectors import Vectors, check_queries, is_sliceable
+from annidx.api.packed_column import PackedColumn, SparseRows
+from annidx.api.vector_field import VectorField
 from annidx.engine.field_types import DENSE
 from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.errors import InputError
@@ -31,6 +33,9 @@ class Reader(Protocol):
 
     def stored(self, start: int, stop: int, settings: Settings) -> Any:
         """These rows as they are stored, or an error that names the first invalid one."""
+
+    def whole(self) -> Any:
+        """All the rows, which may not be valid for every field."""
 
 
 READERS: dict[str, Callable[..., Reader]] = {
@@ -60,13 +65,18 @@ class Column:
         """`name` is for errors, and None if the caller named no field."""
         self._name, self.rows = name, None
         """Which items have a vector, or None if all do."""
-        if (listed := _with_gaps(given)) is not None:
-            self.rows = np.flatnonzero([row is not None for row in listed])
-            given, or_one = [row for row in listed if row is not None], False
+        present = None
+        if isinstance(given, PackedColumn):
+            present, given = given.present, given.vectors if len(given.vectors) else []
+        elif (listed := _with_gaps(given)) is not None:
+            present = np.array([row is not None for row in listed])
+            given = [row for row in listed if row is not None]
+        if present is not None and not present.all():
+            self.rows = np.flatnonzero(present)
         self.type = field_type or looks_like(given)
         with self._explained():
-            self._reader = READERS[self.type](given, or_one=or_one)
-        self.items = len(self._reader if listed is None else listed)
+            self._reader = READERS[self.type](given, or_one=or_one and present is None)
+        self.items = len(self._reader if present is None else present)
 
     def __len__(self) -> int:
         """The number of vectors."""
@@ -82,6 +92,14 @@ class Column:
     def stored(self, start: int, stop: int, settings: Settings) -> Any:
         with self._explained():
             return self._reader.stored(start, stop, settings)
+
+    def packed(self) -> PackedColumn:
+        if not len(self):
+            return PackedColumn.empty(self.items)
+        present = np.zeros(self.items, np.bool_)
+        present[slice(None) if self.rows is None else self.rows] = True
+        with self._explained():
+            return PackedColumn(self._reader.whole(), present)
 
     def _explained(self) -> AbstractContextManager[None]:
         return in_field(self._name, None if self.rows is None else self.rows.__getitem__)
@@ -116,6 +134,22 @@ def read_columns(
                 remedy="put None where an item has no vector",
             )
     return columns
+
+
+def pack(given: Any, field: VectorField | None = None) -> PackedColumn:
+    """One column. Given its field, sparse rows take that field's dimension and dtype."""
+    packed = Column(given, field.type if field else None, None, or_one=False).packed()
+    if field and field.dim and field.dtype and isinstance(rows := packed.vectors, SparseRows):
+        rows = SparseRows(field.dim, rows.starts, rows.columns, rows.values.astype(field.dtype))
+        return PackedColumn(rows, packed.present)
+    return packed
+
+
+def pack_all(vectors: Any, declared: Mapping[str, VectorField]) -> dict[str, PackedColumn]:
+    """The columns of a build."""
+    types = {name: field.type for name, field in declared.items()}
+    columns = read_columns(vectors, by_field(vectors), types, or_one=False)
+    return {name: column.packed() for name, column in columns.items()}
 
 
 def count_items(columns: Mapping[str, Column], ids: object, payloads: object) -> int:

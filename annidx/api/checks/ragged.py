@@ -11,6 +11,7 @@ from annidx.engine.limits import MAX_MAGNITUDE, MIN_DIRECTED
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
 from annidx.errors import InputError, concerning
+from annidx.kernels.metrics import IP
 from annidx.kinds.ragged.rows import OneRow, Ragged
 from annidx.storage.arrays import Array
 
@@ -62,6 +63,9 @@ class RaggedReader(ABC):
     def piece_end(self, start: int, settings: Settings) -> int:
         enough = self.starts[start] + 1 + PIECE_BYTES // self._entry_bytes(settings)
         return min(int(self.starts.searchsorted(enough)), len(self), start + PIECE_BYTES // 16)
+
+    def whole(self) -> Ragged:
+        return self.checked(0, len(self), self.dim, self.stored_dtype, IP)
 
     def stored(self, start: int, stop: int, settings: Settings) -> Ragged:
         """These rows as they are stored, or an error that names an invalid one."""

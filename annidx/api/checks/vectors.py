@@ -65,6 +65,9 @@ class Vectors:
             settings = replace(settings, dim=dim, columns=self._columns)
         return settings
 
+    def whole(self) -> Array:
+        return np.asarray(self._source)
+
     def piece_end(self, start: int, settings: Settings) -> int:
         return min(len(self), start + 1 + PIECE_BYTES // settings.row_bytes)
 

@@ -84,7 +84,9 @@ def set_vectors(
 
 
 def parse(
-    texts: Iterable[str] | None, keys: Iterable[str] = ("column", *_SETTINGS), option: str = "--vector-field"
+    texts: Iterable[str] | None,
+    keys: Iterable[str] = ("column", *_SETTINGS),
+    option: str = "--vector-field",
 ) -> dict[str, dict[str, Any]]:
     """Fields that are typed as NAME,KEY=VALUE,..."""
     fields: dict[str, dict[str, Any]] = {}
@@ -111,7 +113,9 @@ def as_typed(name: str, field: "annidx.VectorField") -> str:
     return ",".join([name, *(f"{key}={values[key]}" for key in keys if values[key])])
 
 
-def for_building(typed: dict[str, dict[str, Any]]) -> tuple[dict[str, "FieldRequest"], dict[str, Any]]:
+def for_building(
+    typed: dict[str, dict[str, Any]],
+) -> tuple[dict[str, "FieldRequest"], dict[str, Any]]:
     """What to read, and the argument `vector_fields`."""
     from annidx.files.items import FieldRequest
 

@@ -50,23 +50,31 @@ def export(
     """
     if file and output:
         raise InputError("give FILE or --output, not both")
-    destination = Destination.choose(file or output, form, formats=("parquet", "npz", "jsonl", "csv"))
+    destination = Destination.choose(
+        file or output, form, formats=("parquet", "npz", "jsonl", "csv")
+    )
     if destination.path:
         common.refuse_taken(destination.path, overwrite)
     elif overwrite:
         raise InputError("--overwrite needs a file to write")
     with annidx.open(path) as live, live.snapshot() as index:
         if destination.form == "csv" and list(index.vector_fields) != ["vector"]:
-            raise InputError("CSV has no place for named fields: export as Parquet, .npz or JSON Lines")
+            raise InputError(
+                "CSV has no place for named fields: export as Parquet, .npz or JSON Lines"
+            )
         wanted = common.parse_where(where, index)
         count = index.count(wanted)
         settings = exports.settings_of(index, is_model=common.is_model(index))
         with progress("Exporting") as report:
             batches = _reported(index.items(wanted), count, report)
             records = (
-                exports.as_record(id, {n: own[at] for n, own in batch.named_vectors.items()}, payload)
+                exports.as_record(
+                    id, {n: own[at] for n, own in batch.named_vectors.items()}, payload
+                )
                 for batch in batches
-                for at, (id, payload) in enumerate(zip(batch.ids.tolist(), batch.payloads, strict=True))
+                for at, (id, payload) in enumerate(
+                    zip(batch.ids.tolist(), batch.payloads, strict=True)
+                )
             )
             if destination.form == "parquet":
                 destination.write_parquet(index, batches, settings)

@@ -168,7 +168,9 @@ def search(
             items = vector_fields.typed_queries(vectors or [], reading, index, names)
         batch = bool(file) or items.count > 1
         with progress("Searching") as report:
-            answers = searcher.fused(items) if request.is_hybrid else searcher.answers(items, report)
+            answers = (
+                searcher.fused(items) if request.is_hybrid else searcher.answers(items, report)
+            )
             output_of(batch).write(answers, ragged=radius is not None or max_distance is not None)
 
 
@@ -192,7 +194,9 @@ def pairs(
     destination = Destination.choose(output, form, as_json)
     with common.open_index(path, resident=resident) as index:
         wanted = common.parse_where(where, index)
-        found = index.pairs(radius, using=using, where=wanted, threads=threads, progress=sys.stderr.isatty())
+        found = index.pairs(
+            radius, using=using, where=wanted, threads=threads, progress=sys.stderr.isatty()
+        )
     header = ["first", "second", "distance"]
     rows = (
         dict(zip(header, pair, strict=True))
