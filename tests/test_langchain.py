@@ -399,7 +399,7 @@ def test_a_store_changes_its_model(tmp_path):
     assert ids_of(asyncio.run(both.asimilarity_search("x", k=1, using="new"))) == "b"
     both.index.drop_vector_field("vector")
     new = AnnidxVectorStore(Lengths(), path=tmp_path, metric="l2")
-    assert ids_of(new.max_marginal_relevance_search("x", k=1)) == "b"
+    assert ids_of(new.max_marginal_relevance_search("x", k=1, fetch_k=1)) == "b"
     with pytest.raises(annidx.InputError, match="'new' uses the metric 'l2', not 'ip'"):
         AnnidxVectorStore(Lengths(), path=tmp_path, vector_fields={"new": {"metric": "ip"}})
     with pytest.raises(annidx.InputError, match="no model for the field 'x'"):

@@ -139,7 +139,9 @@ def needs_for_adding(index: "annidx.Index", typed: Iterable[str] | None) -> dict
     stated = {name: own.get("column", name) for name, own in parse(typed, ["column"]).items()}
     if is_plain(index) and not stated:
         return common.matching(index)
-    names = list(index.vector_fields)
+    # A column that has been a payload stays one, even once a field has the same name.
+    like = common.layout_of(index)
+    names = [one for one in index.vector_fields if one in like.fields or one not in like.payload]
     return _needs(index, dict.fromkeys([*names, *stated]), stated, _own_usual(index))
 
 
@@ -229,9 +231,9 @@ def _needs(
     like, wanted = _layout_for(index, usual), {}
     for name in names:
         field = field_of(index, name)
-        known = [like.fields.get(name, name), column_of(name)]
+        known = [like.fields.get(name, column_of(name)), column_of(name)]
         columns = [stated[name]] if name in stated else known
         wanted[name] = FieldRequest(columns, name in stated, field.type, field.dim, field.metric)
-    own = None if usual is None else wanted[usual]
+    own = None if usual is None else field_of(index, usual)
     needs = {"like": like, "fields": wanted, "usual_field": usual}
     return needs | {"dim": own and own.dim, "metric": own and own.metric}
