@@ -291,7 +291,7 @@ def rows_of(dataset, vector_columns=None, id_column=None):
     from annidx.ray.cluster import gather
     from annidx.ray.datasets import read_dataset
 
-    return gather(read_dataset(dataset, vector_columns, id_column, None).blocks)
+    return gather(read_dataset(dataset, vector_columns, id_column, None, "l2", {}).blocks)
 
 
 def test_rows_are_numbered_only_where_their_order_is_known(sharding, tmp_path):
@@ -302,7 +302,7 @@ def test_rows_are_numbered_only_where_their_order_is_known(sharding, tmp_path):
         rows_of(ray.data.read_text(str(tmp_path)))
     dataset = from_tables({"x": [5.0, 3.0]}, {"x": [4.0], "late": ["kept"]})
     blocks = rows_of(dataset, "x")
-    assert [(rows.ids.tolist(), rows.vectors.tolist()) for rows in blocks] == [
+    assert [(rows.ids.tolist(), rows.vectors["vector"].vectors.tolist()) for rows in blocks] == [
         ([0, 1], [[5], [3]]),
         ([2], [[4]]),
     ]
@@ -369,7 +369,10 @@ def test_every_form_of_vector_column_gives_the_same_rows(sharding):
         ray.data.from_numpy(two),
         ray.data.from_pandas(pd.DataFrame(two, columns=["x", "y"])),
     ):
-        assert rows_of(dataset)[0].vectors.tolist() == two.tolist()
+        assert rows_of(dataset)[0].vectors["vector"].vectors.tolist() == two.tolist()
+    for tokens in np.ones((2, 3, 4)), [np.ones((1, 4)), np.ones((5, 4))]:
+        cells = ray.data.from_pandas(pd.DataFrame({"t": list(tokens)}))
+        assert rows_of(cells, {"t": "t"})[0].vectors["t"].vectors.values.shape == (6, 4)
 
 
 def test_times_take_the_forms_that_python_gives_them(sharding):
