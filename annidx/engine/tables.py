@@ -12,6 +12,7 @@ import numpy as np
 from annidx.engine import builder
 from annidx.engine.components import ITEMS, KIND, OF_A_FIELD
 from annidx.engine.field_types import NO_VECTORS, NoIndex
+from annidx.engine.field_view import field_view
 from annidx.engine.graph import upkeep
 from annidx.engine.ids import ABSENT
 from annidx.engine.rows import Rows
@@ -22,6 +23,7 @@ from annidx.engine.write_buffer import WriteBuffer
 from annidx.errors import require
 from annidx.kernels.building import report_finished, report_stage
 from annidx.kernels.metrics import METRICS
+from annidx.payloads.filters import EVERYTHING
 from annidx.storage.arrays import Array
 
 DROPPED = "dropped_fields"
@@ -114,14 +116,10 @@ def verify(snapshot: Snapshot) -> None:
             part.segment.verify()
             report_finished(len(part.segment))
         upkeep.verify(table)
-    for name, table in snapshot.fields.items():
-        for part in table.parts:
-            require(_has_items(part, snapshot), f"each vector of the field {name!r} has an item")
-
-
-def _has_items(part: Part, snapshot: Snapshot) -> bool:
-    ids = part.segment.ids.take(np.flatnonzero(part.mask()))
-    return bool((snapshot.find(ids) != ABSENT).all())
+    for name in snapshot.fields:
+        with_items = [part.mask(EVERYTHING).sum() for part in field_view(snapshot, name).parts]
+        count = snapshot.fields[name].count
+        require(sum(with_items) == count, f"each vector of the field {name!r} has an item")
 
 
 def _item_settings(settings: Settings) -> Settings:

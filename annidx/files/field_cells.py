@@ -29,7 +29,7 @@ _TELLING_CELLS = 64
 
 def type_of(cells: pa.Array) -> str | None:
     """The type of field that the cells look like, or None if they are all empty."""
-    some = _filled(cells)[0][:_TELLING_CELLS]
+    some = filled_cells(cells)[0][:_TELLING_CELLS]
     if not len(some):
         return None
     if sparkml.as_structs(some, lambda: Column(some).values) is not None:
@@ -45,7 +45,7 @@ def type_of(cells: pa.Array) -> str | None:
 
 def read_cells(cells: pa.Array, field_type: str | None, dim: int | None) -> PackedColumn:
     """Without a `dim`, the cells settle it. An unfit cell raises an `InputError` with its row."""
-    filled, present = _filled(cells)
+    filled, present = filled_cells(cells)
     if not len(filled):
         return PackedColumn.empty(len(cells))
     try:
@@ -58,7 +58,8 @@ def read_cells(cells: pa.Array, field_type: str | None, dim: int | None) -> Pack
         raise error.renumbered(np.flatnonzero(present).item) from None
 
 
-def _filled(cells: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
+def filled_cells(cells: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
+    """The cells that are not empty, and a mask of them."""
     if cells.type in (pa.string(), pa.large_string()):
         cells = trimmed(cells.cast(pa.string()))
     return cells.drop_null(), np.asarray(cells.is_valid())

@@ -119,6 +119,8 @@ def _check_and_convert(items: FileItems, request: ReadRequest) -> None:
     elif request.reading.degrees and "haversine" not in metrics.values():
         raise InputError("--degrees goes with --metric haversine")
     for name, column in items.named.items():
+        if lacking := len(column) - len(column.vectors):
+            items.notes.append(f"no vector in {name!r} for {counted(lacking, 'row')}")
         metric = metrics.get(name, items.metric)
         items.named[name] = _prepared(items, column, metric, degrees and metric == "haversine")
     if has_usual and (items.named or request.fields):

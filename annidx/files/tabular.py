@@ -6,7 +6,7 @@ first batch while the rest is surveyed, and is read again only if the rest tells
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from math import isclose
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ import pyarrow as pa
 from annidx.errors import InputError
 from annidx.files import exports
 from annidx.files.columns import Column
-from annidx.files.field_cells import read_cells, type_of
+from annidx.files.field_cells import filled_cells, read_cells, type_of
 from annidx.files.items import FieldSpool, FileItems, PayloadSpool, ReadRequest, VectorSpool
 from annidx.files.layout import Layout, Names, plain_name
 from annidx.files.numbers import Notation
@@ -166,6 +166,8 @@ class _Converter:
             self.vectors.add(piece.astype(np.float32) if narrow or self.table.narrow else piece)
         for name, spool in self.fields.items():
             spool.add(read(layout.fields[name], self._field, name))
+        if self.fields and not (layout.vector or layout.is_export or self.table.typed):
+            self._refuse_remarks(batch.lines, list(columns.values()))
         for name, of_type in self.key_types.items():
             keys = read(name, Column.keys, of_type)
             if name == "id" and of_type is str and self.has_marked_ids:
@@ -180,6 +182,15 @@ class _Converter:
         else:
             types = layout.payload
             self.payloads.add({names[n]: read(n, Column.typed, types[n], notation) for n in names})
+
+    def _refuse_remarks(self, lines: Sequence[int], columns: list[Column]) -> None:
+        """An item needs no vector, so a footnote or a stray line would pass for one."""
+        if self.layout.columns[0] not in self.layout.fields.values():
+            is_bare = ~np.any([filled_cells(column.cells)[1] for column in columns[1:]], axis=0)
+            if is_bare.any():
+                line = lines[int(is_bare.argmax())]
+                problem = f"{self.table.place(line)} has only its first cell"
+                raise InputError(problem + self.table.remedy(line))
 
     def _field(self, column: Column, name: str) -> Any:
         field_type = self.field_types[name] = self.field_types[name] or type_of(column.cells)

@@ -89,6 +89,13 @@ def test_an_export_builds_the_same_index(run, form):
     assert held(copy) == ITEMS
 
 
+def test_a_footnote_is_not_taken_for_an_item(run, fail):
+    with Path(write_csv("f.csv", table())).open("a") as file:
+        file.write("Source: ours\n")
+    assert "line 5 has only its first cell (--ignore-lines 5" in fail(f"build f.csv x {FLAGS}")
+    assert "no vector in 'body' for 1 row" in run(f"build f.csv x {FLAGS} --ignore-lines 5").err
+
+
 def test_a_plain_index_goes_through_an_archive(run):
     run("build towns.csv x --id-column name --metric haversine --degrees")
     run("export x out.npz")

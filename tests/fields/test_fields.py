@@ -109,7 +109,7 @@ def test_items_come_back_with_none_where_they_have_no_vector(index):
 
 def test_an_item_without_any_vector_is_found_by_text_and_filters():
     index = annidx.build(
-        pd.Series([[1.0, 0.0], None]), payloads=[{"t": "fox"}, {"t": "dog"}], text_fields=["t"]
+        pd.Series([[1.0, 0.0], np.nan]), payloads=[{"t": "fox"}, {"t": "dog"}], text_fields=["t"]
     )
     assert index.add({}, payloads=[{"t": "dog days"}]).tolist() == [2]
     assert index.search([0, 0], 5).ids.tolist() == [0]

@@ -176,11 +176,13 @@ def _with_gaps(given: Any) -> list[Any] | tuple[Any, ...] | Array | None:
     """The rows, if None is among them."""
     if hasattr(given, "__array__") and not (hasattr(given, "columns") or is_sliceable(given)):
         try:
+            is_missing = np.asarray(given.isna()) if hasattr(given, "isna") else False
             given = np.asarray(given)  # Such as a column of a data frame.
         except (ValueError, TypeError, RuntimeError):
             return None  # The reader says why.
         if given.dtype != object or given.ndim != 1:
             return None
+        given = np.where(is_missing, np.array(None), given)  # A join in pandas leaves NaN.
     elif not isinstance(given, list | tuple):
         return None
     first = next((row for row in given if row is not None), None)
