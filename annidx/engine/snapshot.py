@@ -211,6 +211,8 @@ class Snapshot:
 
     def find(self, ids: Array) -> Array:
         """The live row of each id, or ABSENT."""
+        if len(self.parts) == 1:
+            return self.parts[0].find(ids)
         found = np.full(len(ids), ABSENT, np.int64)
         for part, base in zip(self.parts, self.bases, strict=False):
             rows = part.find(ids)

@@ -18,7 +18,7 @@ from annidx.engine.ids import ABSENT
 from annidx.engine.rows import Rows
 from annidx.engine.segment import Segment, Stored
 from annidx.engine.settings import Settings
-from annidx.engine.snapshot import Part, Snapshot
+from annidx.engine.snapshot import Snapshot
 from annidx.engine.write_buffer import WriteBuffer
 from annidx.errors import require
 from annidx.kernels.building import report_finished, report_stage

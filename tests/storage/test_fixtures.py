@@ -84,3 +84,19 @@ def test_a_stored_index_opens_whole(archive, tmp_path):
         assert contents(annidx.open(folder / "index"))[0] == items
         index.compact()
         assert contents(index)[0] == items
+
+
+@pytest.mark.parametrize("name", ["format-1-flat", "format-2-text", "format-2-graph"])
+def test_a_stored_index_gains_a_field_and_loses_its_first(name, tmp_path):
+    shutil.unpack_archive(FIXTURES / f"{name}.tar.xz", tmp_path, filter="data")
+    path = min(tmp_path.iterdir()) / "index"
+    with annidx.open(path, writable=True) as index:
+        items = contents(index)[0]
+        index.add_vector_field("new", annidx.VectorField(metric="l2", kind="flat"))
+        index.set_vectors([items[1][0]], {"new": [[1.0]]})
+    with annidx.open(path, writable=True) as index:
+        index.verify()
+        assert [(id_, vector, payload) for id_, vector, _, payload in contents(index)[0]] == items
+        index.drop_vector_field("vector")
+        assert index.search([0]).payloads == [items[1][2]]
+        assert not any("vectors" in file.unchecked for file in index._store.read().files)
