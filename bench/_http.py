@@ -13,6 +13,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+JSON = {"Content-Type": "application/json"}
 _START_SECONDS = 300  # Enough to compile every kernel on a busy machine.
 _REPLY_SECONDS = 60
 

@@ -26,6 +26,8 @@ _PACKAGE_OF_MODULE = {
     "crepes": "crepes",
     "lancedb": "lancedb",
     "ray": "ray",
+    "duckdb": "duckdb",
+    "chromadb": "chromadb",
 }
 
 
