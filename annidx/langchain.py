@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import annidx
+from annidx.client import RemoteIndex
 from annidx.errors import InputError, needs_extra
 from annidx.search.fusion import BEST_RANK_SCORE
 from annidx.search.request import Request
@@ -43,6 +44,8 @@ _MODES = "vector", "text", "hybrid", "fused"
 class AnnidxVectorStore(VectorStore):
     """Documents in an index at `path`, opened if it is there, or in memory.
 
+    `index` takes the place of `path`: an open index, or one on a server from `annidx.connect`.
+
     A document is an item whose payload is its metadata, plus its text under `text_key`.
     `metric` ("cosine" by default), `dtype` (float32), `kind` and `options` are those of
     `annidx.create`; an existing index must agree with those that are given.
@@ -60,6 +63,7 @@ class AnnidxVectorStore(VectorStore):
         embedding: Embeddings | Mapping[str, Any],
         *,
         path: str | os.PathLike[str] | None = None,
+        index: "annidx.Index | RemoteIndex | None" = None,
         metric: str | None = None,
         kind: str = "auto",
         dtype: DTypeLike | None = None,
@@ -77,7 +81,15 @@ class AnnidxVectorStore(VectorStore):
             raise InputError("embedding must have at least one model", argument="embedding")
         self._text_key, names = text_key, list(models)
         self._index = open_or_create(
-            path, metric, writable, names, vector_fields, kind=kind, dtype=dtype, options=options
+            index,
+            path,
+            metric,
+            writable,
+            names,
+            vector_fields,
+            kind=kind,
+            dtype=dtype,
+            options=options,
         )
         self._models = {field_name(self._index, name): model for name, model in models.items()}
         self._first = next(iter(self._models))
@@ -341,13 +353,13 @@ class AnnidxVectorStore(VectorStore):
         if not 0 <= lambda_mult <= 1:
             raise InputError(f"lambda_mult must be from 0 to 1, not {lambda_mult}")
         name = self._name(kwargs.get("using"))
-        with self._index.snapshot() as view:
+        with embeddings.view_of(self._index) as view:
             refuse_unless_dense(embeddings.field_of(view, name))
             found = self._nearest(view, embedding, max(k, fetch_k), **kwargs)
-            candidates = [document for document, _ in found]
-            if not candidates:
+            by_id = {str(document.id): document for document, _ in found}
+            if not (items := view.get(list(by_id), missing="skip")):
                 return []
-            items = view.get([str(document.id) for document in candidates])
+        candidates = [by_id[id_] for id_ in items.ids]
         rows = _directed(items.named_vectors[name], spare_axis=-2).tolist()
         query = _directed(np.array([embedding]), spare_axis=-1)
         chosen = maximal_marginal_relevance(query, rows, lambda_mult, k)

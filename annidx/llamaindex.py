@@ -11,6 +11,7 @@ from numpy.typing import DTypeLike
 
 import annidx
 from annidx.api.fields import check_destructive
+from annidx.client import RemoteIndex
 from annidx.errors import InputError, needs_extra
 from annidx.payloads.conversion import plain
 from annidx.search.request import Request
@@ -78,6 +79,8 @@ _OPTIONAL_FIELDS = (
 class AnnidxVectorStore(BasePydanticVectorStore):
     """Nodes in an index at `path`, opened if it is there, or in memory.
 
+    `index` takes the place of `path`: an open index, or one on a server from `annidx.connect`.
+
     `metric` ("cosine" by default), `dtype` (float32), `kind`, `options` and `language` are those of
     `annidx.create`; an existing index must agree with those that are given. A new index has text
     search unless `text_search` is False, and True adds it to an existing one.
@@ -97,6 +100,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         self,
         path: str | os.PathLike[str] | None = None,
         *,
+        index: "annidx.Index | RemoteIndex | None" = None,
         metric: str | None = None,
         kind: str = "auto",
         dtype: DTypeLike | None = None,
@@ -115,7 +119,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         self._models = dict(embed_models or {})
         names, settings = [using, *self._models], {"kind": kind, "dtype": dtype, "options": options}
         self._index = open_or_create(
-            path, metric, writable, names, vector_fields, **settings, **text
+            index, path, metric, writable, names, vector_fields, **settings, **text
         )
         self._using = field_name(self._index, using)
         if self._using in self._models:
@@ -181,7 +185,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def get_nodes(
         self, node_ids: list[str] | None = None, filters: MetadataFilters | None = None
     ) -> list[BaseNode]:
-        with self.client.snapshot() as view:
+        with embeddings.view_of(self.client) as view:
             items = view.get(_matching_ids(view, node_ids, filters), missing="skip")
         nodes = list(map(_node, items.payloads))
         zeros = [0.0] * (embeddings.field_of(self.client, self._using).dim or 0)
@@ -217,7 +221,12 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         self.client.clear()
 
     def persist(self, persist_path: str, fs: Any = None) -> None:
-        """Save a copy under this name, with the suffix .annidx added or in place of .json."""
+        """Save a copy under this name, with the suffix .annidx added or in place of .json.
+
+        An index on a server is stored there already, so nothing is saved of it.
+        """
+        if isinstance(self._index, RemoteIndex):
+            return
         path, own = _persisted_at(persist_path, fs), self.client.info()["path"]
         if own is None or path.resolve() != Path(own).resolve():
             path.parent.mkdir(exist_ok=True, parents=True)
@@ -226,7 +235,7 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def query(self, query: VectorStoreQuery, **kwargs: Any) -> VectorStoreQueryResult:
         """`kwargs`, such as `recall` and `group_by`, go to the index's search."""
         _check_arguments(query, kwargs)
-        with self.client.snapshot() as view:
+        with embeddings.view_of(self.client) as view:
             options = kwargs | self._eligible(view, query, kwargs)
             if query.embedding_field is not None:
                 options["using"] = query.embedding_field
@@ -377,7 +386,7 @@ def _diverse(
         raise InputError(f"similarity_top_k must be at least 1, not {k}", argument="query")
     request = request_for(options, q=vector, k=max(k, mmr_prefetch_k))
     refuse_unless_dense(embeddings.field_of(view, request.using))
-    items = view.get(embeddings.answer(view, request).ids)
+    items = view.get(embeddings.answer(view, request).ids, missing="skip")
     if not len(items.ids):
         return VectorStoreQueryResult([], [], [])
     vectors = np.vstack([vector, items.named_vectors[request.using]]).astype(float)

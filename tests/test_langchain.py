@@ -29,6 +29,38 @@ class TestStored(VectorStoreIntegrationTests):
         return AnnidxVectorStore(self.get_embeddings(), path=tmp_path / "store")
 
 
+def remote(tenants, **settings):
+    return tenants.serving(annidx.create)(id_type=str, metric="cosine", dtype="float32", **settings)
+
+
+class TestOnAServer(VectorStoreIntegrationTests):
+    @pytest.fixture
+    def vectorstore(self, tenants):
+        return AnnidxVectorStore(self.get_embeddings(), index=remote(tenants))
+
+
+async def test_an_index_on_a_server_answers_as_a_local_one(tenants, tmp_path):
+    here, there = (with_zeros(text_search=True, index=index) for index in (None, remote(tenants)))
+    for search in (
+        lambda store: store.similarity_search_with_relevance_scores("east", filter={"pair": 0}),
+        lambda store: store.max_marginal_relevance_search("west", k=2),
+        lambda store: store.hybrid_search_with_score("east unheard", diversity=0.5),
+        lambda store: store.similarity_search_with_score("", k=9),
+    ):
+        assert search(there) == search(here)
+    with there.index.transaction():
+        await there.adelete(["a"])
+        assert len(there.index) == 5
+    assert len(there.index) == 4
+    for bad, problem in (
+        ({"index": "http://localhost"}, "index must be"),
+        ({"index": there.index, "path": tmp_path}, "not both"),
+        ({"index": there.index, "metric": "l2"}, "uses the metric 'cosine'"),
+    ):
+        with pytest.raises(annidx.InputError, match=problem):
+            AnnidxVectorStore(Words(), **bad)
+
+
 class Coordinates(Embeddings):
     """Reads "3 4" as the vector (3, 4)."""
 

@@ -79,6 +79,23 @@ def test_a_limit_on_distance_and_diversity():
     assert sources(diversity=0.9)[1] != "a"
 
 
+async def test_an_index_on_a_server_answers_as_a_local_one(tenants, tmp_path):
+    remote = tenants.serving(annidx.create)(id_type=str, metric="cosine", dtype="float32")
+    here, there = (filled(AnnidxVectorStore(index=one, text_search=True)) for one in (None, remote))
+    filters = MetadataFilters(filters=[MetadataFilter(key="tags", value="q", operator="contains")])
+    for options in (
+        {"filters": filters},
+        *({"vector_store_query_mode": m} for m in ("mmr", "hybrid")),
+    ):
+        found = [await one.as_retriever(**options).aretrieve("yy E1042") for one in (here, there)]
+        local, served = ([(hit.node.ref_doc_id, hit.score) for hit in hits] for hits in found)
+        assert served == local != []
+    there.vector_store.delete_nodes(filters=filters)
+    assert [node.ref_doc_id for node in there.vector_store.get_nodes()] == ["c"]
+    there.storage_context.persist(tmp_path)
+    assert not list(tmp_path.glob("*.annidx"))
+
+
 def test_rows_can_be_narrow():
     store = AnnidxVectorStore(dtype="float16")
     found = filled(store).as_retriever(similarity_top_k=1).retrieve("z")

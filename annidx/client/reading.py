@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 MOST_QUERIES, MOST_ITEMS, MOST_NEIGHBORS, MOST_BYTES = 2_000, 10_000, 500_000, 8 << 20
 """In one request."""
 SETTINGS_SECONDS = 1.0
-"""For so long, the client goes by what it last heard of the fields' types and metrics."""
+"""For so long, the client goes by what it last heard of the index's settings."""
 
 _ITEMS_PER_BATCH = 4096
 _OPTIONS = [name for name in Request.__slots__ if name != "progress"]

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from copy import deepcopy
 from dataclasses import dataclass, field
 from types import EllipsisType
 from typing import TYPE_CHECKING, Any, Self
@@ -197,6 +198,7 @@ class RemoteIndex(RemoteReading):
             self._write([one_call(method, arguments)])
         else:
             self._transport.ask("rebuild", encode([method, arguments]), self._long_timeout)
+            self._known = None
 
     def _change_fields(self, method: str, /, **arguments: Any) -> None:
         self._write([one_call(method, arguments)])
@@ -260,8 +262,10 @@ class RemoteIndex(RemoteReading):
     @property
     def vector_fields(self) -> dict[str, "annidx.VectorField"]:
         """The settings of each. `dim`, `metric`, `kind` and `dtype` describe the first."""
-        fields = self._settings()["vector_fields"]
-        return {name: annidx.VectorField(**settings) for name, settings in fields.items()}
+        fields = self._settings(fresh=False)["vector_fields"]
+        if any(None in settings.values() for settings in fields.values()):  # A write settles it.
+            fields = self._settings()["vector_fields"]
+        return {name: annidx.VectorField(**own) for name, own in deepcopy(fields).items()}
 
     @property
     def dim(self) -> int | None:

@@ -1,6 +1,7 @@
 """From rows to their stored payloads."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from annidx.engine.rows import objects
 from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
 from annidx.storage.on_demand import on_demand
+
+_FEWEST_IN_BULK = 256
 
 
 def encoded_reader(arrays: Arrays | None, *, whole: bool = False) -> packed_strings.Reader:
@@ -51,6 +54,8 @@ class PayloadTable:
 
     def at(self, rows: Array, *, encoded: bool = False) -> Any:
         """A list, or a list of lists for a table of rows. Or each row's bytes, as they are read."""
+        if encoded and rows.size >= _FEWEST_IN_BULK:
+            return self._in_bulk(rows.ravel())
         for at, arrays in self._on_disk if encoded or rows.ndim == 1 else ():
             first, end = self._bases[at : at + 2]
             if len(own := rows[(rows >= first) & (rows < end)]):
@@ -62,6 +67,19 @@ class PayloadTable:
         if self._encoded is None:
             return [None] * len(rows)
         return decode_payloads(map(self._encoded, rows.tolist()))
+
+    def _in_bulk(self, rows: Array) -> Iterator[bytes]:
+        """All are checked at once, which takes a third of the time for each."""
+        owners = np.searchsorted(self._bases, rows, "right") - 1
+        spans, contents = np.zeros((2, len(rows)), np.int64), list[Any]()
+        for at, arrays in enumerate(self._by_segment):
+            contents.append(arrays.unchecked["payload_text"].data if arrays else b"")
+            if arrays and len(places := np.flatnonzero(owners == at)):
+                own = rows[places] - self._bases[at]
+                spans[:, places] = arrays.at("payload_starts", np.array([own, own + 1]))
+                arrays.check_spans("payload_text", *spans[:, places])
+        texts = map(contents.__getitem__, owners.tolist())
+        return map(bytes, map(getitem, texts, map(slice, *spans.tolist())))
 
     @lazy
     def _encoded(self) -> packed_strings.Reader | None:

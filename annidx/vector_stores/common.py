@@ -12,6 +12,7 @@ import numpy as np
 import annidx
 from annidx.api.transactions import in_transaction
 from annidx.api.vector_field import DEFAULT_FIELD, ranking_metric
+from annidx.client import RemoteIndex
 from annidx.errors import InputError
 from annidx.kernels.metrics import find_metric
 from annidx.search.request import Request, fused_queries
@@ -22,6 +23,7 @@ _OPTIONS = {field.name for field in fields(Request)} - {"q", "ids", "others", "t
 
 
 def open_or_create(
+    index: Any,
     path: str | os.PathLike[str] | None,
     metric: str | None,
     writable: bool,
@@ -31,9 +33,18 @@ def open_or_create(
 ) -> "annidx.Index":
     """An index with the fields that the store fills, of which None is the index's usual one.
 
+    It is `index` if that is given, which may be on a server.
     The settings are those of `annidx.create`. An existing index must agree with those that are
     given, and gains any of the `declared` fields that it lacks.
     """
+    if index is not None:
+        if not isinstance(index, annidx.Index | RemoteIndex):
+            wanted = "what annidx.open, create or connect returns"
+            raise InputError(
+                f"index must be {wanted}, not {type(index).__name__}", argument="index"
+            )
+        if path is not None:
+            raise InputError("give either index or path, not both", argument="index")
     if path is None and not writable:
         raise InputError("writable=False needs the path of an existing index", argument="writable")
     # Models compute in float32, though their values are handed over as Python floats.
@@ -50,16 +61,16 @@ def open_or_create(
         except annidx.IndexNotFoundError:
             if not writable:
                 raise
-        else:
-            if index.id_type is not str:
-                raise InputError("a vector store's ids are strings, but this index has integer ids")
-            if declared:
-                _ensure_fields(index, declared, new)
-            own, *_ = (field_name(index, name) for name in names)
-            if own not in (declared or ()):
-                _check_settings(index, own, metric, settings)
-            return index
-    return annidx.create(path=path, exist_ok=True, **new)
+    if index is None:
+        return annidx.create(path=path, exist_ok=True, **new)
+    if index.id_type is not str:
+        raise InputError("a vector store's ids are strings, but this index has integer ids")
+    if declared:
+        _ensure_fields(index, declared, new)
+    own, *_ = (field_name(index, name) for name in names)
+    if own not in (declared or ()):
+        _check_settings(index, own, metric, settings)
+    return index
 
 
 def field_name(index: "annidx.Index", name: str | None) -> str:
@@ -150,9 +161,10 @@ async def off_the_loop(index: "annidx.Index", call: Callable[[], _Value]) -> _Va
     """Make the call on another thread, since it may wait for the disk or for another writer.
 
     A transaction belongs to its own thread and has the lock already, so inside one the call is
-    made directly.
+    made directly. That of an index on a server takes calls from any thread with its context.
     """
-    return call() if in_transaction(index) else await asyncio.to_thread(call)
+    is_held = isinstance(index, annidx.Index) and in_transaction(index)
+    return call() if is_held else await asyncio.to_thread(call)
 
 
 def relevance(field: "annidx.VectorField", distance: float) -> float:

@@ -5,6 +5,7 @@ document has no vector in that field, and such a query cannot tell one document 
 """
 
 from collections.abc import Iterable, Mapping, Sized
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -66,13 +67,18 @@ def field_of(index: "annidx.Index", name: str | None) -> "annidx.VectorField":
     return fields[name]
 
 
+def view_of(index: Any) -> AbstractContextManager[Any]:
+    """A snapshot, or else the index itself: a server keeps none between requests."""
+    return index.snapshot() if isinstance(index, annidx.Index) else nullcontext(index)
+
+
 def answer(index: "annidx.Index", request: Request) -> Any:
     """The answer to a request of one query, which names the field of each of its vectors."""
     blank = [name for name, q in request.queries.items() if is_blank(q, field_of(index, name))]
     has_marks = DEFAULT_FIELD in request.queries and not index.unknown_fields({MARK: True})
     if not (blank or has_marks):
         return ask(index, request)
-    with index.snapshot() as view:
+    with view_of(index) as view:
 
         def by_one(part: Request) -> Any:
             if part.is_hybrid:

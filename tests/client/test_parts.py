@@ -192,6 +192,15 @@ def test_ids_are_given_out_in_order_across_the_parts(tenants):
     assert (refusal.value.row, len(index)) == (11, 2 * COUNT)
 
 
+def test_the_payloads_of_a_large_answer_come_from_every_segment(tenants, monkeypatch):
+    monkeypatch.undo()
+    index = tenants.serving(annidx.build)(points(200), kind="flat")
+    for first, count in (200, 150), (350, 5):
+        index.add(points(count, seed=first), payloads=[{"n": first + n} for n in range(count)])
+    found = index.search(BODY, 300)
+    assert found.payloads == [[{"n": n} if n >= 200 else None for n in ids] for ids in found.ids]
+
+
 def test_a_reply_that_is_too_long_is_asked_for_in_halves(unchanged, monkeypatch):
     local, remote = unchanged
     monkeypatch.setattr(bodies, "MAX_REPLY_BYTES", 700)
