@@ -1,4 +1,4 @@
-"""Dot products of bytes: one row against sixteen others, four columns at a time."""
+"""Dot products of bytes, of one row with sixteen others, and their maxima."""
 
 from typing import Any
 
@@ -29,3 +29,13 @@ def add_products(_: Any, sums: Any, weights: Any, codes: Any, position: Any) -> 
 
     fits = sums == Vector(types.int32, 16) and weights == Vector(types.uint8, 64)
     return (sums(sums, weights, codes, position), emit) if fits else None
+
+
+@intrinsic
+def larger_bytes(_: Any, a: Any, b: Any) -> Any:
+    """The larger signed byte in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, pair: Any) -> Any:
+        return builder.select(builder.icmp_signed(">", *pair), *pair)
+
+    return (a(a, b), emit) if a == b and a.element == types.int8 else None

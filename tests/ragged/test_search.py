@@ -1,6 +1,8 @@
 """Sparse and multi-vector searches agree with their naive twins, whatever does the work."""
 
 import os
+import subprocess
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -108,7 +110,7 @@ def test_postings_rule_out_most_rows_and_eps_rules_out_more(wide_rows, metric):
     assert index.search(queries).ids.tolist() == everything.ids[:, :10].tolist()
     assert_guarantee(wide_rows, queries[0], metric, 10, index.search(queries[0]))
     (measured, read), (_, read_relaxed) = work_of(index, queries), work_of(index, queries, eps=3.0)
-    assert measured < len(wide_rows) / 50
+    assert measured < 50
     assert read_relaxed < read
 
     relaxed = index.search(queries, eps=3.0)
@@ -196,3 +198,37 @@ def test_narrow_rows_are_searched_as_they_are_stored(type_, dtype):
     assert_guarantee(stored, query, "cosine", 10, plain)
     if dtype == "float32" or os.environ.get("ANNIDX_TEST_ALL_DTYPES"):  # Each compiles anew.
         assert index.search(query).distances.tolist() == plain.distances.tolist()
+
+
+def test_more_tied_candidates_than_can_wait():
+    rows = [{1: 1.0 + (row % 1000 == 999), 2 + row: 1.0} for row in range(3000)]
+    index = annidx.build(rows, metric="ip")
+    assert index.search({1: 1.0}, 5).ids.tolist() == [999, 1999, 2999, 0, 1]
+    assert index.count_radius({1: 1.0}, -1.0) == 3000
+
+
+@pytest.mark.parametrize("recall", [0.5, 0.9])
+def test_recall_is_delivered_where_centroids_tell_little(recall):
+    rng = np.random.default_rng(0)
+    index = annidx.build(twins.token_rows(rng, 3000, dim=64), metric="ip")
+    queries = twins.token_rows(rng, 100, longest=20, dim=64)
+    exact, quick = index.search(queries), index.search(queries, recall=recall)
+    assert (quick.distances <= exact.distances[:, -1:]).mean() >= recall - 0.015
+
+
+def test_a_few_searches_compile_nothing(tmp_path):
+    script = """
+import annidx
+from annidx.kinds.multi import kind as multi
+from annidx.kinds.sparse import kind as sparse
+
+rows = {"terms": [{n: 1.0, 999: n} for n in range(600)], "tokens": [[[1, n]] for n in range(600)]}
+index = annidx.build(rows, metric="cosine")
+index.add({name: own[:1] for name, own in rows.items()})
+for name, own in rows.items():
+    assert index.search(own[0], 2, using=name, recall=0.9).ids.tolist() == [0, 600]
+assert not any(kernel.overloads for own in (multi, sparse) for kernel in (own.scan, own.search))
+"""
+    environment = os.environ | {"ANNIDX_COMPILE": "auto", "NUMBA_CACHE_DIR": str(tmp_path)}
+    script = "import annidx.jit.fallback as own; own.is_at_hand = lambda *_: False" + script
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -3,6 +3,7 @@
 SciPy is never imported. Its matrices are known by their methods, and are never changed.
 """
 
+import math
 from array import array
 from collections.abc import Mapping
 from itertools import chain
@@ -13,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from annidx.api.checks.ragged import RaggedReader, first_invalid_value, listed_rows, to_dtype
-from annidx.engine.limits import MAX_NONZEROS, MAX_SPARSE_DIM, MIN_DIRECTED
+from annidx.engine.limits import MAX_MAGNITUDE, MAX_NONZEROS, MAX_SPARSE_DIM, MIN_DIRECTED
 from annidx.engine.settings import Settings
 from annidx.errors import InputError
 from annidx.kernels.metrics import COSINE
-from annidx.kinds.ragged.rows import starts_of
+from annidx.kinds.ragged.rows import OneRow, Ragged, starts_of
 from annidx.kinds.sparse.rows import SparseRows
 from annidx.storage.arrays import Array
 
+_PLAIN = frozenset({float, int, np.float32, np.float64})
 _FORMS = "a SciPy sparse matrix, or a dict of column to value for each vector"
 
 
@@ -36,6 +38,11 @@ def is_sparse(given: Any) -> bool:
 
 
 class SparseVectors(RaggedReader):
+    @classmethod
+    def queries(cls, given: Any, settings: Settings) -> Ragged | OneRow:
+        plain = type(given) is dict and _plain_query(given, settings.dim or MAX_SPARSE_DIM)
+        return plain or super().queries(given, settings)
+
     def _read(self, given: Any, or_one: bool) -> None:
         self._width: int | None = None
         """That of a matrix, which must be the field's."""
@@ -130,6 +137,22 @@ class SparseVectors(RaggedReader):
                     problem = f"holds {brief(value)} in column {column}, which is {what}"
                     return self._fault(number, problem)
         return None
+
+
+def _plain_query(given: dict[Any, Any], dim: int) -> OneRow | None:
+    """One that is clearly valid. Checking it in NumPy would take as long as a quick search."""
+    if not (len(given) <= MAX_NONZEROS and _PLAIN.issuperset(map(type, given.values()))):
+        return None
+    try:
+        columns = sorted(given)
+        values = list(map(given.__getitem__, columns))
+        if not (2 * MIN_DIRECTED < math.hypot(*values) < MAX_MAGNITUDE and columns[-1] < dim):
+            return None
+        own = np.frombuffer(bytes(array("I", columns)), np.uint32)
+    except (TypeError, OverflowError):
+        return None
+    starts = np.frombuffer(bytes(array("q", (0, len(own)))), np.int64)
+    return OneRow(SparseRows(dim, starts, own, np.frombuffer(bytes(array("d", values)))))
 
 
 def _floats(values: list[Any]) -> "array[float]":

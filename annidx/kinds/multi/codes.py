@@ -13,6 +13,7 @@ which end with a tile of zeros.
 | `labels` | The centroid of each token. A small segment has none. |
 | `centre`, `unit` | Those of the segment. |
 | `longest` | The most tokens in a row. |
+| `radius` | A length, in units, that few centroids exceed. |
 """
 
 import math
@@ -42,6 +43,7 @@ class Codes(NamedTuple):
     centre: Array
     unit: Array
     longest: Array
+    radius: Array
 
 
 def _norms(points: Array) -> Array:
@@ -112,7 +114,8 @@ def build_codes(rows: TokenRows, metric: int, seed: int) -> Codes:
     biases = -ZERO * codes.sum(axis=1, dtype=np.int32)
     errors = row_errors(errors, rows.starts, math.hypot(*centre / unit))
     longest = rows.lengths.max(keepdims=True)
-    return Codes(codes, scales, biases, errors, labels, centre, np.array([unit]), longest)
+    radius = np.quantile(_norms(centroids), [0.99]) if has_centroids else np.zeros(1)
+    return Codes(codes, scales, biases, errors, labels, centre, np.array([unit]), longest, radius)
 
 
 def is_sound(index: Codes, rows: TokenRows, metric: int) -> bool:

@@ -18,6 +18,8 @@ from annidx.kernels.simd import Lanes
 from annidx.kinds.multi.codes import TILE, ZERO, Codes
 
 GROUP = 16
+RUN = 128
+"""How many stored tokens to multiply at a time, unless one row has more."""
 STEP, LENGTH, LOSS = range(3)
 
 
@@ -25,7 +27,7 @@ class Query(NamedTuple):
     number: int
     tokens: Array
     weights: Array
-    """By group, then by four columns, then by token."""
+    """A line of 64 for each group and each four columns, in order of token."""
     facts: Array
     """The step, n and d of each token, as three rows. They are 0 past the last token."""
     groups: int
@@ -49,11 +51,11 @@ def coded_query(index: Codes, number: int, tokens: Array, weights: Array, facts:
         token, peak, squares, lost = tokens[i], 1e-200, 0.0, 0.0
         for j in range(len(token)):
             peak = max(peak, abs(token[j]))
-        first, step, inverse = i // GROUP * GROUP * width + i % GROUP * 4, peak / 63, 63 / peak
+        first, lane, step, inverse = i // GROUP * (width // 4), i % GROUP * 4, peak / 63, 63 / peak
         for j in range(len(token)):
             value = token[j] * inverse
             weight = int(value + (ZERO + 0.5))
-            weights[np.uint64(first + (j >> 2 << 6) + (j & 3))] = weight
+            weights[np.uint64(first + (j >> 2)), np.uint64(lane + (j & 3))] = weight
             gap = value - (weight - ZERO)
             squares, lost = squares + value * value, lost + gap * gap
         facts[STEP, i], facts[LENGTH, i], facts[LOSS, i] = step, math.sqrt(squares), math.sqrt(lost)

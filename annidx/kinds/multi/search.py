@@ -34,6 +34,7 @@ from annidx.kinds.multi.products import (
     GROUP,
     LENGTH,
     LOSS,
+    RUN,
     STEP,
     Query,
     coded_query,
@@ -42,17 +43,18 @@ from annidx.kinds.multi.products import (
     multiply,
 )
 from annidx.kinds.multi.rows import TokenRows
-from annidx.kinds.multi.shortlist import count_late, rank
+from annidx.kinds.multi.shortlist import GRADES, Ranking, count_late, grade, rank
 from annidx.kinds.ragged.numpy_scan import scanned_until_compiled
 
 EXACT = -1
-_RUN = 128  # Neighbouring rows are multiplied together, up to this many tokens.
+_FIRST_RANKED = 2048
 
 
 class _Scratch(NamedTuple):
     weights: Array
     facts: Array
     products: Array
+    ranking: Ranking
     ranked: Array
     floors: Array
     """By depth, which is a row's place in the list that is searched."""
@@ -63,7 +65,7 @@ class _Scratch(NamedTuple):
 
 @helper
 def _run_from(starts: Array, rows: Array, at: int, stop: int) -> int:
-    end, limit = at + 1, starts[rows[at]] + _RUN
+    end, limit = at + 1, starts[rows[at]] + RUN
     while end < stop and rows[end] == rows[end - 1] + 1 and starts[rows[end] + 1] <= limit:
         end += 1
     return end
@@ -168,12 +170,16 @@ def _search_one(
     most_late: int,
 ) -> bool:
     starts, floors, witnesses = vectors[0], scratch.floors, len(scratch.lowest)
-    done, depth = 0, len(rows)
+    done, depth, listed, ranked = 0, len(rows), rows, len(rows)
     if most_late != EXACT:
-        rank(starts, index, query, rows, scratch.products, floors, scratch.ranked)
-        rows, depth = scratch.ranked, min(4 * witnesses, len(rows))
+        grade(starts, index, query, rows, scratch.products, scratch.ranking)
+        depth, ranked = min(4 * witnesses, len(rows)), 0
     while done < depth:
-        _bound_rows(starts, index, query, rows, (done, depth), scratch, best)
+        if ranked < depth:
+            wanted = max(4 * depth, _FIRST_RANKED)
+            ranked = rank(rows, scratch.ranking, ranked, wanted, scratch.ranked)
+            listed = scratch.ranked[:ranked]
+        _bound_rows(starts, index, query, listed, (done, depth), scratch, best)
         done = depth
         if done < len(rows) and count_late(scratch.depths, done) > most_late:
             depth = min(done + done // 8 + 1, len(rows))
@@ -181,7 +187,7 @@ def _search_one(
     for turn in range(witnesses + done):
         at = scratch.depths[turn] if turn < witnesses else turn - witnesses
         if floors[at] < threshold(best, query.number):
-            _measure(metric, vectors, index, rows[at], query, scratch.products, best)
+            _measure(metric, vectors, index, listed[at], query, scratch.products, best)
             floors[at] = np.inf
     return done == len(rows)
 
@@ -231,14 +237,19 @@ def search(
     index, lanes = Codes(*arrays), 0
     for number in range(len(best.tally)):
         lanes = max(lanes, queries[0][number + 1] - queries[0][number] + GROUP)
-    centroids = len(index.codes) - len(vectors[1]) if most_late != EXACT else 0
+    graded = 0 if most_late == EXACT else len(rows)
+    centroids = 0 if most_late == EXACT else len(index.codes) - len(vectors[1]) - TILE
+    places = max(RUN, index.longest[0]) + TILE
     scratch = _Scratch(
-        simd.aligned(np.empty((lanes * index.codes.shape[1] // 64 + 2, 64), np.uint8))[0],
+        simd.aligned(np.empty((lanes * index.codes.shape[1] // 64 + 2, 64), np.uint8)),
         np.empty((3, lanes)),
-        simd.aligned(
-            np.empty((max(_RUN, index.longest[0], centroids) + TILE + 1, GROUP), np.float32)
+        simd.aligned(np.empty((places + 1, GROUP), np.float32)),
+        Ranking(
+            np.empty((centroids, GROUP), np.int8),
+            np.empty(graded, np.int32),
+            np.empty(GRADES + 1, np.int32),
         ),
-        np.empty(len(rows) if most_late != EXACT else 0, np.int64),
+        np.empty(graded, np.int64),
         np.empty(len(rows)),
         np.empty(witnesses),
         np.empty(witnesses, np.int64),

@@ -7,18 +7,29 @@ for a query unlike the rows, they keep turning up, and the search goes on until 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
+from annidx.kernels.byte_products import larger_bytes
+from annidx.kernels.simd import Lanes
 from annidx.kinds.multi.codes import TILE, Codes
-from annidx.kinds.multi.products import GROUP, STEP, Query, facts_of, multiply
+from annidx.kinds.multi.products import GROUP, LENGTH, RUN, STEP, Query, facts_of, multiply
 
-_BUCKETS = 2048
-_EDGES = _BUCKETS + 1
+GRADES = 1024
 EXACT_FROM = 0.995
 """No shortlist is made for a higher recall, whose rare misses would show no sign."""
+
+
+class Ranking(NamedTuple):
+    table: Array
+    """For each centroid, its products with one group of the query's tokens, as bytes."""
+    grades: Array
+    """That of each row in the list that is searched."""
+    firsts: Array
+    """For each grade and one more, how many rows have a better one."""
 
 
 def stopping_rule(k: int, recall: float) -> tuple[int, int]:
@@ -42,43 +53,88 @@ def count_late(depths: Array, depth: int) -> int:
 
 
 @helper
-def _add_scores(
-    starts: Array, labels: Array, table: Array, steps: simd.Lanes, rows: Array, scores: Array
-) -> None:
-    for at in range(len(rows)):
-        row = np.uint64(rows[at])
-        first, last = starts[row], starts[row + np.uint64(1)] - 1
-        largest = simd.splat(np.float32(-np.inf), GROUP)
-        # Repeating the last token costs less than the branch that would stop there.
-        for start in range(first, last + 1, TILE):
-            for step in range(TILE):
-                label = np.int64(labels[np.uint64(min(start + step, last))])
-                largest = simd.larger(largest, simd.load(table, GROUP * label, GROUP))
-        scores[at] += simd.total(simd.convert(largest, np.float64) * steps)
+def _tabulate(index: Codes, query: Query, group: int, products: Array, table: Array) -> float:
+    """Write the group's products with each centroid as bytes, and say what 1 stands for."""
+    steps, first = facts_of(query, STEP, group), len(index.labels)
+    step = max(simd.largest(steps * facts_of(query, LENGTH, group)) * index.radius[0] / 127, 1e-300)
+    factors = simd.convert(steps * simd.splat(-1.0 / step, GROUP), np.float32)
+    zero, least = simd.splat(np.float32(0), GROUP), simd.splat(np.float32(-127), GROUP)
+    for start in range(0, len(table), RUN):
+        count = min(RUN, len(table) - start)
+        multiply(index, query, group, first + start, count, first + start + 2 * TILE, products)
+        for at in range(count):
+            negated = simd.larger(simd.load(products, GROUP * at, GROUP) * factors, least)
+            clipped = simd.convert(simd.larger(zero - negated, least), np.int32)
+            simd.store(table, GROUP * (start + at), simd.convert(clipped, np.int8))
+    return step
+
+
+@helper
+def _entry(labels: Array, table: Array, token: int, last: int) -> Lanes:
+    """Repeating the last token costs less than the branch that would stop there."""
+    return simd.load(table, GROUP * np.int64(labels[np.uint64(min(token, last))]), GROUP)
+
+
+@helper
+def _best_of_four(labels: Array, table: Array, token: int, last: int) -> Lanes:
+    return larger_bytes(
+        larger_bytes(_entry(labels, table, token, last), _entry(labels, table, token + 1, last)),
+        larger_bytes(
+            _entry(labels, table, token + 2, last), _entry(labels, table, token + 3, last)
+        ),
+    )
 
 
 @routine
-def rank(
-    starts: Array, index: Codes, query: Query, rows: Array, table: Array, scores: Array, out: Array
+def grade(
+    starts: Array, index: Codes, query: Query, rows: Array, products: Array, ranking: Ranking
 ) -> None:
-    """Put the rows in `out`, roughly from the most to the least promising."""
-    tokens = len(index.labels)
-    for at in range(len(rows)):
-        scores[at] = 0.0
+    """Give each row its grade, where 0 is the most promising."""
+    (table, grades, firsts), labels = ranking, index.labels
+    coarsest = 1e-300
+    for i in range(len(query.tokens)):
+        coarsest = max(coarsest, query.facts[STEP, i] * query.facts[LENGTH, i] * index.radius[0])
+    low, high = 0, 0
     for group in range(query.groups):
-        multiply(index, query, group, tokens, len(index.codes) - TILE - tokens, tokens + 16, table)
-        _add_scores(starts, index.labels, table, facts_of(query, STEP, group), rows, scores)
-    low, high, places = np.inf, -np.inf, simd.on_stack(_EDGES, np.int64)
+        weight = int(256 * 127 * _tabulate(index, query, group, products, table) / coarsest + 0.5)
+        weight, low, high = min(weight, 256), 1 << 31, -1 << 31
+        for at in range(len(rows)):
+            row = np.uint64(rows[np.uint64(at)])
+            token, last = starts[row], starts[row + np.uint64(1)] - 1
+            largest = simd.splat(np.int8(-128), GROUP)
+            while token <= last:
+                largest = larger_bytes(largest, _best_of_four(labels, table, token, last))
+                largest = larger_bytes(largest, _best_of_four(labels, table, token + 4, last))
+                token += 8
+            score = weight * int(simd.total(simd.convert(largest, np.int16)))
+            score = grades[np.uint64(at)] = score + (grades[np.uint64(at)] if group else 0)
+            low, high = min(low, score), max(high, score)
+    scale = ((GRADES - 1) << 32) // max(high - low, 1)
+    for own in range(GRADES + 1):
+        firsts[own] = 0
     for at in range(len(rows)):
-        low, high = min(low, scores[at]), max(high, scores[at])
-    scale = (_BUCKETS - 1) / max(high - low, 1e-300)
-    for bucket in range(_EDGES):
-        places[bucket] = 0
+        own = grades[np.uint64(at)] = (high - grades[np.uint64(at)]) * scale >> 32
+        firsts[np.uint64(own + 1)] += 1
+    for own in range(GRADES):
+        firsts[own + 1] += firsts[own]
+
+
+@routine
+def rank(rows: Array, ranking: Ranking, done: int, wanted: int, out: Array) -> int:
+    """Sort more rows by grade into `out`, until at least so many are there, and say how many.
+
+    `done` is what the last call returned, or 0.
+    """
+    (_, grades, firsts), low = ranking, 0
+    places = simd.on_stack(GRADES, np.int64)
+    while firsts[low] < done:
+        low += 1
+    high = low
+    while firsts[high] < min(wanted, len(rows)):
+        places[high], high = firsts[high], high + 1
     for at in range(len(rows)):
-        places[1 + (int((high - scores[at]) * scale) & _BUCKETS - 1)] += 1
-    for bucket in range(_BUCKETS):
-        places[bucket + 1] += places[bucket]
-    for at in range(len(rows)):
-        bucket = int((high - scores[at]) * scale) & _BUCKETS - 1
-        out[np.uint64(places[bucket])] = rows[at]
-        places[bucket] += 1
+        own = np.int64(grades[np.uint64(at)])
+        if np.uint64(own - low) < np.uint64(high - low):
+            out[places[own]] = rows[at]
+            places[own] += 1
+    return firsts[high]

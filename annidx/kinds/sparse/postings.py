@@ -28,8 +28,8 @@ from annidx.kinds.ragged.rows import runs_of, starts_of
 from annidx.kinds.sparse.rows import SparseRows
 
 BLOCK, MOST_ROWS = 64, 1 << 24
-BLOCKS_AT_ONCE = 16
-"""The arrays by block are padded to a multiple of this."""
+AT_ONCE = 16
+"""The arrays by block are padded to a multiple of this, and so many zeros end the postings."""
 _FREQUENT_FROM = 1 / 16
 _ENTRIES_AT_ONCE = 1 << 18
 
@@ -77,7 +77,7 @@ def _codes(values: Array | float, grids: Array) -> Array:
 def _by_block(lines: Array, reduce: np.ufunc) -> Array:
     blocks = lines.shape[-1] // BLOCK
     reduced = reduce.reduce(lines.reshape(len(lines), blocks, BLOCK), axis=2)
-    return np.pad(reduced, [(0, 0), (0, -blocks % BLOCKS_AT_ONCE)])
+    return np.pad(reduced, [(0, 0), (0, -blocks % AT_ONCE)])
 
 
 def _offsets(squares: Array) -> tuple[Array, Array, Array]:
@@ -97,7 +97,7 @@ def build_postings(rows: SparseRows, metric: int) -> Postings:
     owners, counts = np.arange(len(rows), dtype=np.uint32).repeat(rows.lengths), np.diff(firsts)
     is_frequent = counts >= max(_FREQUENT_FROM * len(rows), BLOCK)
     starts, lines_before = starts_of(counts * ~is_frequent), starts_of(is_frequent)
-    grids, postings = np.empty((len(columns), 2)), aligned_empty((int(starts[-1]),), np.uint32)
+    grids, postings = np.empty((len(columns), 2)), np.zeros(starts[-1] + AT_ONCE, np.uint32)
     lines = aligned_empty((int(lines_before[-1]), len(rows) + -len(rows) % BLOCK), np.uint8)
     for run in runs_of(firsts, _ENTRIES_AT_ONCE):
         positions = order[firsts[run.start] : firsts[run.stop]]

@@ -1,5 +1,6 @@
 """Sparse rows, in compressed sparse row form."""
 
+import math
 from itertools import pairwise
 from typing import Self
 
@@ -33,7 +34,11 @@ class SparseRows(Ragged):
         return [dict(zip(columns[a:b], values[a:b], strict=True)) for a, b in pairwise(starts)]
 
     def prepared(self, metric: int) -> Self:
+        if metric != COSINE and self.dtype == np.float64:
+            return self
         values = self.values.astype(np.float64, copy=False)
-        if metric == COSINE:
+        if metric == COSINE and len(self) == 1:  # The same sum, in fewer calls.
+            values = values * (1.0 / math.sqrt((values * values).cumsum()[-1]))
+        elif metric == COSINE:
             values = values * (1.0 / np.sqrt(self.squares())).repeat(self.lengths)
         return self.with_values(values)
