@@ -28,6 +28,9 @@ _PACKAGE_OF_MODULE = {
     "ray": "ray",
     "duckdb": "duckdb",
     "chromadb": "chromadb",
+    "bmp": "bmp",
+    "seismic": "pyseismic-lsr",
+    "maxsim_cpu": "maxsim-cpu",
 }
 
 

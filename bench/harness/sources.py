@@ -97,22 +97,38 @@ def fashion() -> Arrays:
     return arrays
 
 
-def glosses() -> Arrays:
-    """The definitions of Princeton's WordNet 3.0, embedded by all-MiniLM-L6-v2."""
+def synsets() -> list[str]:
+    """The lines of WordNet's data files."""
     (folder,) = installed("wordnet-base")
-    synsets = [
+    return [
         line
         for part in ("noun", "verb", "adj", "adv")
         for line in (folder / f"data.{part}").read_text().splitlines()
         if line[0] != " "  # The licence is indented.
     ]
-    definitions = [line.partition("|")[2].partition(";")[0].strip() for line in synsets]
-    topics = [int(line.split()[1]) for line in synsets]
-    return _hold_out(embed(definitions), "cosine", topics)
+
+
+def definition_of(synset: str) -> str:
+    return synset.partition("|")[2].partition(";")[0].strip()
+
+
+def glosses() -> Arrays:
+    """The definitions of Princeton's WordNet 3.0, embedded by all-MiniLM-L6-v2."""
+    lines = synsets()
+    topics = [int(line.split()[1]) for line in lines]
+    return _hold_out(embed(list(map(definition_of, lines))), "cosine", topics)
 
 
 def embed(texts: list[str]) -> Any:
     """Unit vectors from all-MiniLM-L6-v2."""
+    means = np.empty((len(texts), 384), np.float32)
+    for rows, states in token_states(texts):
+        means[rows] = states.mean(axis=1)
+    return _unit(means)
+
+
+def token_states(texts: list[str]) -> Iterator[tuple[Any, Any]]:
+    """The numbers of some texts of one length, and all-MiniLM-L6-v2's state for each token."""
     from huggingface_hub import hf_hub_download
     from onnxruntime import InferenceSession
     from tokenizers import Tokenizer
@@ -125,7 +141,6 @@ def embed(texts: list[str]) -> Any:
     for row, encoding in enumerate(tokenizer.compile().encode_batch(texts)):
         by_length[len(encoding.ids)].append((row, encoding.ids))
 
-    means = np.empty((len(texts), 384), np.float32)
     for alike in by_length.values():
         for start in range(0, len(alike), 128):
             rows, tokens = map(np.array, zip(*alike[start : start + 128], strict=True))
@@ -134,8 +149,7 @@ def embed(texts: list[str]) -> Any:
                 "token_type_ids": np.zeros_like(tokens),
                 "attention_mask": np.ones_like(tokens),
             }
-            means[rows] = model.run(None, inputs)[0].mean(axis=1)
-    return _unit(means)
+            yield rows, model.run(None, inputs)[0]
 
 
 def sift() -> Arrays:
