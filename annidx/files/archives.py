@@ -33,7 +33,8 @@ def write_archive(
         payloads.add(_bytes("".join(f"{to_json(one)}\n" for one in batch.payloads))[:, None])
         for name, column in exports.packed(batch, fields).items():
             spools[name].add(column)
-    arrays = {"ids": _ids(np.concatenate(ids)), PAYLOADS: payloads.mapped().reshape(-1)}
+    text = np.asarray(payloads.mapped(), np.uint8).reshape(-1)
+    arrays = {"ids": _ids(np.concatenate(ids)), PAYLOADS: text}
     arrays[SETTINGS] = _bytes(json.dumps(settings))
     for name, spool in spools.items():
         own = field_arrays.to_arrays(exports.column_of(name), spool.mapped())

@@ -5,9 +5,10 @@ multi-vector is a list of lists. In a text format, either is written as JSON or 
 """
 
 import re
+import sys
 from ast import literal_eval
 from contextlib import suppress
-from itertools import chain
+from itertools import chain, filterfalse
 from reprlib import repr as brief
 from typing import Any
 
@@ -25,6 +26,7 @@ from annidx.files.columns import Column
 _PAIR = "indices", "values"
 _is_column = re.compile(r"\s*[0-9]{1,10}\s*").fullmatch
 _TELLING_CELLS = 64
+_LARGEST = sys.float_info.max
 
 
 def type_of(cells: pa.Array) -> str | None:
@@ -122,14 +124,17 @@ def _entries(row: int, cell: Any) -> tuple[list[int], list[float]]:
     else:  # Arrow gives every object the keys of all the others, with null for their values.
         columns = [key for key, value in cell.items() if value is not None]
         values = [cell[key] for key in columns]
-    for column, value in zip(columns, values, strict=True):
-        if not _is_column(str(column)):
-            raise _unfit(row, f"its column {brief(column)} is no whole number from 0 to 2³² − 1")
-        if type(value) not in (int, float) or abs(value) >= 2**1000:
-            raise _unfit(
-                row, f"it holds {brief(value)} in column {column}, which is no valid number"
-            )
-    return list(map(int, columns)), list(map(float, values))
+    for column in filterfalse(_is_column, map(str, columns)):
+        raise _unfit(row, f"its column {brief(column)} is no whole number from 0 to 2³² − 1")
+    with suppress(OverflowError):
+        if set(map(type, values)) <= {int, float}:
+            return list(map(int, columns)), list(map(float, values))
+    at = next(
+        at for at, one in enumerate(values) if type(one) not in (int, float) or abs(one) > _LARGEST
+    )
+    raise _unfit(
+        row, f"it holds {brief(values[at])} in column {columns[at]}, which is no valid number"
+    )
 
 
 def _numbers(values: pa.Array, starts: NDArray[np.int64]) -> NDArray[Any]:

@@ -279,6 +279,7 @@ ONE = {"body": BODY[:1]}
         (lambda i: i.add({"title": [1, None, 1]}), "'title', row 1 .* holds None"),
         (lambda i: i.add({**ONE, "title": [[1, np.nan, 1]]}), "'title', row 0 holds NaN"),
         (lambda i: i.upsert({"title": [[0, 0, 0], None]}, ids=[1, 1]), "row 0 is a zero"),
+        (lambda i: i.add({"body": [{1: 2.0}]}), "'body', which is dense, the vectors are sparse"),
         (lambda i: i.add({"": BODY}), "1 to 255 printable characters"),
         (lambda i: i.set_vectors([1, 2], ONE), "1 vectors but 2 ids"),
         (lambda i: i.set_vectors([1], {**ONE, "title": None}), "a vector or None for each id"),

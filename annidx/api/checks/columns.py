@@ -75,6 +75,11 @@ class Column:
             self.rows = np.flatnonzero(present)
         self.type = field_type or looks_like(given)
         with self._explained():
+            if name and self.type == DENSE.name and (seen := looks_like(given)) != self.type:
+                remedy = f'a field for them is a VectorField("{seen}")'
+                raise InputError(
+                    f"which is dense, the vectors are {seen}", argument="vectors", remedy=remedy
+                )
             self._reader = READERS[self.type](given, or_one=or_one and present is None)
         self.items = len(self._reader if present is None else present)
 
