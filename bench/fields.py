@@ -4,6 +4,7 @@ An index of three dense fields, of which the second is searched, against an inde
 alone. Both have the same kind and payloads, and must give the same answers.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import count
@@ -29,8 +30,8 @@ def tables(run: Run) -> Iterator[Table]:
             rows += compare(run, data, usual_kind(data))
     yield Table(
         "Speed beside an index of the field alone",
-        f"One thread, k = {K}. The graph is of the first {_GRAPH_ROWS:,} passages, at "
-        "`recall=0.95`, and the other searches are exact. The same filter admits a tenth of the "
+        f"CPU time on one thread, k = {K}. The graph is of the first {_GRAPH_ROWS:,} passages, "
+        "at `recall=0.95`, and the other searches are exact. The same filter admits a tenth of the "
         "items; a new one admits a hundredth, and differs in every call.",
         ["Set", "Kind", "Search", "Among three, µs", "Alone, µs", "×"],
         rows,
@@ -61,8 +62,9 @@ def compare(run: Run, data: Dataset, kind: str, **options: Any) -> list[list[Cel
     }
     rows: list[list[Cell]] = []
     for mode, side in modes.items():
+        sides = {"among": side(among), "alone": side(alone)}
         scale = 1e6 / len(batch) if mode == "batch" else 1e6
-        ours, theirs = race({"among": side(among), "alone": side(alone)}, run.seconds).values()
+        ours, theirs = race(sides, run.seconds, clock=time.process_time).values()
         ratio = at_least(theirs / ours, 0.95 if mode in data.modes else None)
         rows.append([data.name, kind, mode, ours * scale, theirs * scale, ratio])
     return rows

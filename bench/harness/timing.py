@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -29,15 +30,20 @@ class Side(NamedTuple):
     inputs: Sequence[Any] = (None,)
 
 
-def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[_Name, float]:
+def race(
+    sides: Mapping[_Name, Side],
+    seconds: float,
+    threads: int = 1,
+    clock: Callable[[], float] | None = None,
+) -> dict[_Name, float]:
     """The median seconds a call of each side, each being timed for about `seconds` in all.
 
     The sides take turns, and each turn begins untimed so that the side's own data is back in the
     processor's caches. A call that outlasts a turn needs no such start. It is made at least
     three times, and no more once it has had four times its `seconds`.
-    BLAS and OpenMP are held to `threads`.
+    BLAS and OpenMP are held to `threads`. The `clock` is by default the wall's.
     """
-    turn = seconds / ROUNDS
+    turn, mean_call = seconds / ROUNDS, partial(_mean_call, clock or time.perf_counter)
     inputs = {name: cycle(side.inputs) for name, side in sides.items()}
     samples: dict[_Name, list[float]] = {name: [] for name in sides}
     with threadpool_limits(threads):
@@ -46,8 +52,8 @@ def race(sides: Mapping[_Name, Side], seconds: float, threads: int = 1) -> dict[
                 taken = samples[name]
                 if len(taken) >= _SLOW_ROUNDS and sum(taken) > 4 * seconds:
                     continue
-                start = _mean_call(side.call, inputs[name], turn / 3)
-                taken.append(start if start > turn else _mean_call(side.call, inputs[name], turn))
+                start = mean_call(side.call, inputs[name], turn / 3)
+                taken.append(start if start > turn else mean_call(side.call, inputs[name], turn))
     return {name: statistics.median(taken) for name, taken in samples.items()}
 
 
@@ -56,14 +62,16 @@ def micros(seconds: float, *sides: Side) -> list[float]:
     return [each * 1e6 for each in race(dict(enumerate(sides)), seconds).values()]
 
 
-def _mean_call(call: Callable[[Any], object], inputs: Iterator[Any], seconds: float) -> float:
-    calls, start = 0, time.perf_counter()
+def _mean_call(
+    clock: Callable[[], float], call: Callable[[Any], object], inputs: Iterator[Any], seconds: float
+) -> float:
+    calls, start = 0, clock()
     while True:
         more = 1 + calls // 8  # Reading the clock after each call would weigh on the quickest.
         for argument in islice(inputs, more):
             call(argument)
         calls += more
-        if (elapsed := time.perf_counter() - start) >= seconds:
+        if (elapsed := clock() - start) >= seconds:
             return elapsed / calls
 
 
