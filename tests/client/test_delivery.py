@@ -6,6 +6,7 @@ import logging
 import os
 import pickle
 import socket
+import sys
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -260,6 +261,13 @@ def test_what_goes_wrong_in_connecting_is_named_without_the_token(tenants, netwo
     for use in len, pickle.dumps, lambda index: index.clear(), lambda index: index.metric:
         with pytest.raises(annidx.ClosedError):
             use(remote)
+
+
+def test_connecting_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "httpx", None)
+    monkeypatch.delitem(sys.modules, "annidx.client.transport")
+    with pytest.raises(annidx.MissingExtraError, match="'client' extra"):
+        annidx.connect("http://127.0.0.1:0")
 
 
 def test_a_read_only_server_refuses_writes():

@@ -112,6 +112,20 @@ def test_many_strings_are_read_as_times_just_as_one_is():
     assert times.places_in_time(group).tolist() == expected
 
 
+def test_an_index_on_disk_with_several_fields_lists_alike(path):
+    payloads = [{"f": [n % 7, f"2024-01-{1 + n % 28:02}"], "g": f"g{n % 5}"} for n in range(200)]
+    vectors, some = np.zeros((200, 1), np.float32), {"g": {"$ne": "g0"}}
+    plain = annidx.build(vectors, kind="flat", payloads=payloads)
+    columns = {"a": vectors, "b": [None, *vectors[1:]]}
+    annidx.build(columns, path=path, kind="flat", payloads=payloads).close()
+    for read in (
+        lambda index: index.facets("f", some, limit=9) + index.facets("g", some),
+        lambda index: index.page(some, order_by="-f", after=27, limit=9).ids.tolist(),
+        lambda index: index.count({"f": {"$elemMatch": {"$gt": 2, "$lt": 5}}}),
+    ):
+        assert read(annidx.open(path, resident=False)) == read(plain)
+
+
 def test_a_page_cannot_follow_an_item_that_has_gone(index):
     assert index.page(limit=2, after=5, order_by="-n").ids.tolist() == [4, 3]
     index.delete([5])
