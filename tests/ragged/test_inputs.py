@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import sparse
 
@@ -134,6 +135,7 @@ def test_a_bad_row_is_refused_by_row_and_field(rows, message):
         ([[TOKEN]], np.empty((0, 2)), "the query has no tokens"),
         ([[TOKEN]], "text", "not str"),
         (MATRIX, sparse.csr_array(MATRIX), "must be dense"),
+        (MATRIX, [{1: 1.0}], r"row 0 of the queries holds \{1: 1.0\}, which is no real number"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -163,3 +165,14 @@ def test_a_matrix_of_one_row_is_fused_as_one_query_or_as_a_batch():
     assert found.ids[0] == 2
     fused = index.search_fused({"terms": rows, "dense": MATRIX}, fusion="score")
     assert [found.ids[0] for found in fused] == [0, 1, 2]
+
+
+def test_tokens_in_a_column_of_arrows():
+    rows = [[TOKEN], [TOKEN, [3.0, 4.0]]]
+    assert same(annidx.build(pa.chunked_array([rows])).get([0, 1]).vectors, rows)
+
+
+@pytest.mark.parametrize("pieces", [DICTS, [sparse.csr_array(MATRIX)]], ids=["dicts", "matrices"])
+def test_an_iterator_of_sparse_rows_is_refused_with_a_remedy(pieces):
+    with pytest.raises(InputError, match="an iterator must give dense vectors; pass sparse"):
+        annidx.build(iter(pieces))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sized
 from contextlib import AbstractContextManager
 from numbers import Number
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.errors import InputError
 from annidx.payloads.frames import FrameRows
 from annidx.storage.arrays import Array
+
+_LOOKED_AT = 16
 
 
 class Reader(Protocol):
@@ -47,6 +49,8 @@ READERS: dict[str, Callable[..., Reader]] = {
 
 def looks_like(given: object) -> str:
     """The type of a field that has these vectors, and that the caller has not described."""
+    if hasattr(given, "to_pylist"):  # Arrow would convert it all.
+        given = cast(Any, given)[:_LOOKED_AT]
     return "sparse" if is_sparse(given) else "multi" if is_multi(given) else DENSE.name
 
 

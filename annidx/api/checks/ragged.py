@@ -105,6 +105,8 @@ def listed_rows(given: Any) -> Sequence[Any] | None:
     """The rows of a list, or of an array of objects such as a column of a data frame."""
     if isinstance(given, list | tuple):
         return given
+    if hasattr(given, "to_pylist") and not hasattr(given, "columns"):  # A column of Arrow's.
+        given = np.asarray(given)
     if getattr(given, "ndim", None) == 1 and getattr(given.dtype, "kind", None) == "O":
         return list(given)
     return None

@@ -1,6 +1,6 @@
 """The shape and type of vectors and queries. Their values are checked as they are used."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from numbers import Number
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from annidx.api.checks.arguments import check_dim
+from annidx.api.checks.sparse import is_sparse
 from annidx.api.checks.streams import SpooledRows
 from annidx.api.coordinates import has_longitude_first
 from annidx.engine.rows import PIECE_BYTES
@@ -45,6 +46,9 @@ class Vectors:
 
     def _numbers_of_piece(self, piece: Any) -> Array:
         """Data frames from one iterator must agree on their columns."""
+        if is_sparse(piece):
+            remedy = "pass sparse ones as a list or a matrix, in as many calls as you like"
+            raise InputError("an iterator must give dense vectors", remedy=remedy)
         if (columns := column_names(piece)) and columns != (self._columns or columns):
             problem = f" has the columns {brief(columns)}, but the first has {brief(self._columns)}"
             raise InputError.at_row("the data frame that starts at ", 0, problem)
@@ -193,7 +197,8 @@ def _bad_row(rows: Any, name: str) -> InputError | None:
     """What is wrong with the first row that is ragged or holds something other than numbers."""
     width = None
     for number, row in enumerate(rows if isinstance(rows, list | tuple | np.ndarray) else ()):
-        values = list(row) if np.iterable(row) and not isinstance(row, str | bytes) else [row]
+        is_listed = np.iterable(row) and not isinstance(row, str | bytes | Mapping)
+        values = list(row) if is_listed and not hasattr(row, "tocsr") else [row]
         for value in values:
             unreal = isinstance(value, complex | np.complexfloating | np.timedelta64)
             if unreal or not isinstance(value, Number | np.bool_):
