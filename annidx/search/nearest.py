@@ -1,12 +1,13 @@
 """The vector search as a `Finder`, and what a `Selection` makes of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError
+from annidx.kinds.graph.graph import Trail
 from annidx.search.batch import Batch
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
@@ -27,6 +28,8 @@ class VectorFinder:
     eps: float
     recall: float | None
     threads: int | None
+    trail: Trail = field(default_factory=Trail)
+    """That of a single query. A search by recall is only ever repeated on one plan."""
 
     @property
     def is_probable(self) -> bool:
@@ -39,7 +42,7 @@ class VectorFinder:
         recall = None if surely else self.recall
         if self.single:
             query = self.vectors_of(slice(1))[0]
-            one = nearest_to_one(self.snapshot, plan, query, k, self.eps, recall, as_rows=True)
+            one = nearest_to_one(self.snapshot, plan, query, k, self.eps, recall, True, self.trail)
             return [Hits(one.distances, one.ids, one.eps)]
         vectors = self.vectors_of(queries)
         batch = Batch(self.snapshot, plan, vectors.__getitem__, len(queries), self.threads)
@@ -67,15 +70,15 @@ def nearest_except(
     excluded: list[Any],
 ) -> Result:
     """For one query. A `Selection` costs as much as a quick search, so it waits until needed."""
-    k, first = min(k, plan.size + 1), None
+    k, first, trail = min(k, plan.size + 1), None, Trail()
     if recall is not None or not _is_dear(snapshot, plan):
-        one = nearest_to_one(snapshot, plan, query, k + SPARE_ROWS, eps, recall, as_rows=True)
+        one = nearest_to_one(snapshot, plan, query, k + SPARE_ROWS, eps, recall, True, trail)
         ids = snapshot.ids_at(rows := one.ids[:k])
         if set(ids.tolist()).isdisjoint(excluded):
             return Result(one.distances[:k], ids, one.eps, partial(snapshot.payloads_at, rows))
         first = Hits(one.distances, one.ids, one.eps)
     selection = Selection(snapshot, plan, 0, k, [set(excluded)], None)
-    finder = VectorFinder(snapshot, query[None].__getitem__, True, eps, recall, None)
+    finder = VectorFinder(snapshot, query[None].__getitem__, True, eps, recall, None, trail)
     if first is None:
         return _result(snapshot, *selection.run(finder))
     return _result(snapshot, selection.go_on(finder, first, k + SPARE_ROWS))

@@ -10,6 +10,7 @@ from annidx.engine.snapshot import Part, Snapshot
 from annidx.jit.decorators import brief_kernel
 from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import Collector
+from annidx.kinds.graph.graph import Trail
 from annidx.payloads.filters import Filter
 from annidx.search import advice
 from annidx.search.filter_keys import cache_key
@@ -73,7 +74,7 @@ def plan_for(snapshot: Snapshot, where: Filter | None, among: Array | None) -> "
     elif among is None:
         if len(plans) >= _CACHED_FILTERS:
             plans.clear()
-        plans[key] = plan
+        plans[key], plan._is_kept = plan, True
     return plan
 
 
@@ -91,7 +92,16 @@ def plan_of_rows(snapshot: Snapshot, rows: Array) -> "SearchPlan":
 
 
 class SearchPlan:
-    __slots__ = ("_advises", "_at_gaps", "_graph_search", "_sizes", "_steps", "_view", "size")
+    __slots__ = (
+        "_advises",
+        "_at_gaps",
+        "_graph_search",
+        "_is_kept",
+        "_sizes",
+        "_steps",
+        "_view",
+        "size",
+    )
 
     def __init__(self, steps: list[Step], snapshot: Snapshot) -> None:
         # A sample of queries says where they fall, whatever has been deleted.
@@ -104,7 +114,7 @@ class SearchPlan:
         self._sizes = [step.size for step in steps if step.size]
         self._view = view_of(snapshot) if snapshot.graph else None
         self._graph_search: GraphSearch | None = None
-        self._advises = False
+        self._advises = self._is_kept = False
         self.size = sum(self._sizes)
         """How many rows are eligible."""
 
@@ -133,7 +143,14 @@ class SearchPlan:
         masks = zip(snapshot.parts, np.split(mask, snapshot.bases[1:]), strict=False)
         return SearchPlan([step_over(part.segment, own) for part, own in masks], snapshot)
 
-    def run(self, queries: Array, best: Collector, eps: float, recall: float | None) -> None:
+    def run(
+        self,
+        queries: Array,
+        best: Collector,
+        eps: float,
+        recall: float | None,
+        trail: Trail | None = None,
+    ) -> None:
         """Search every part with one collector, so each starts from the threshold so far."""
         steps = self._steps
         if self._advises and recall is not None and not advice.is_warming.get():
@@ -146,8 +163,8 @@ class SearchPlan:
         ):
             if self._graph_search is None:
                 self._graph_search = GraphSearch(
-                    self._view, self._steps, self._sizes, self._at_gaps
+                    self._view, self._steps, self._sizes, self._at_gaps, self._is_kept
                 )
-            if not (steps := self._graph_search.run(queries, best, recall)):
+            if not (steps := self._graph_search.run(queries, best, recall, trail)):
                 return
         run_steps(steps, queries, best, eps, recall, self._at_gaps)

@@ -14,6 +14,7 @@ from annidx.jit.fallback import interpreted
 from annidx.kernels.collector import DAMAGED, FOUND, Collector, finish_one, new_collector
 from annidx.kernels.distances import to_sphere
 from annidx.kernels.metrics import COSINE, HAMMING, HAVERSINE
+from annidx.kinds.graph.graph import Trail
 from annidx.kinds.ragged.rows import OneRow
 from annidx.search.plan import SearchPlan
 from annidx.search.results import Result
@@ -68,8 +69,12 @@ def nearest_to_one(
     eps: float,
     recall: float | None,
     as_rows: bool = False,
+    trail: Trail | None = None,
 ) -> Result:
-    """With `as_rows`, the result has row numbers in place of ids."""
+    """With `as_rows`, the result has row numbers in place of ids.
+
+    A `trail` lets a later search of this plan, for this query and a larger k, go on from this one.
+    """
     metric, spare = snapshot.settings.metric.code, snapshot.workspaces
     if k > plan.size:
         k = plan.size
@@ -84,7 +89,7 @@ def nearest_to_one(
         if metric != HAMMING and not _prepare(metric, space.given, prepared):
             refuse_query(query, snapshot.settings.metric, None)
     best = space.best
-    plan.run(prepared, best, eps, recall)
+    plan.run(prepared, best, eps, recall, trail)
     proved = _finish(metric, best.distances, best.rows, best.tally, eps if recall is None else inf)
     if proved < 0.0:
         if recall is not None:

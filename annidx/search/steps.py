@@ -16,6 +16,7 @@ from annidx.storage.arrays import Array
 
 # When a filter leaves no more than this share of a segment, its index is slower than a scan.
 SCAN_UP_TO_SHARE = 1 / 80
+_FEW_ROWS = 256  # And likewise with so few, in all but a tiny segment.
 _VALUES_PER_SCAN = 1 << 28
 
 
@@ -66,7 +67,7 @@ class Step(NamedTuple):
 
 def step_over(segment: Segment, mask: Array) -> Step:
     count = int(np.count_nonzero(mask))
-    if count <= SCAN_UP_TO_SHARE * len(mask):
+    if count <= max(SCAN_UP_TO_SHARE * len(mask), min(_FEW_ROWS, len(mask) // 8)):
         return Step(RowScan(segment, count), mask.nonzero()[0], count)
     mask.flags.writeable = False
     return Step(segment, ALL_ROWS if count == len(mask) else mask, count)

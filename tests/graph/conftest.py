@@ -13,4 +13,4 @@ def _small_graphs():
 @pytest.fixture
 def walks_preferred(monkeypatch):
     """In so small an index the trees are often cheaper, which would leave the graph untested."""
-    monkeypatch.setattr("annidx.search.graph_search.WORTHWHILE", float("inf"))
+    monkeypatch.setattr("annidx.search.graph_search.TREES_OVERRUN", float("inf"))

@@ -7,9 +7,10 @@ from annidx.kernels.collector import BYTES, DISTANCES, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.pieces import whole
 from annidx.kinds.graph import layout
-from annidx.kinds.graph.calibration import NO_UNUSUAL_SCORE
 from annidx.kinds.graph.graph import Segments
 from annidx.kinds.graph.novelty import NO_GUIDE
+from annidx.kinds.graph.risk import NO_RISK
+from annidx.kinds.graph.stages import walk_settings
 from annidx.search.plan import plan_for
 from tests.graph import twins
 from tests.kinds.harness import Found, frozen
@@ -40,7 +41,7 @@ def collected(index, queries, k, search):
 
 def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None):
     """The result of the walk alone, and the queries that it gave up."""
-    own, settings = view(index), np.array([budget, 30_000, fewest, *NO_UNUSUAL_SCORE])
+    own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, 1.0)
     walk, segments = (graph or own.graph).walk, segments_of(own, eligible)
     return collected(index, queries, k, lambda *given: walk(segments, NO_GUIDE, settings, *given))
 

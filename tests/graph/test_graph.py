@@ -6,11 +6,16 @@ import pytest
 import annidx
 from annidx.kernels.collector import BYTES, DISTANCES, FOUND
 from annidx.kernels.pieces import whole
-from annidx.kinds.calibration.tables import BUDGET, MISSED, K
-from annidx.kinds.graph import layout
-from annidx.kinds.graph.graph import ProximityGraph
+from annidx.kinds.graph import graph, layout
+from annidx.kinds.graph.graph import ProximityGraph, Scanned, Trail
 from annidx.kinds.graph.layers import Layers
+from annidx.kinds.graph.novelty import NO_GUIDE
+from annidx.kinds.graph.risk import NO_RISK
+from annidx.kinds.graph.search import GO_ON
+from annidx.kinds.graph.stages import walk_settings
+from annidx.kinds.graph.walk import SHELF_BITS
 from annidx.payloads.filter_parser import parse_filter
+from tests.graph import twins
 from tests.graph.harness import (
     DIM,
     QUERIES,
@@ -24,7 +29,7 @@ from tests.graph.harness import (
     view,
     walked,
 )
-from tests.kinds.harness import build, calibrated, frozen
+from tests.kinds.harness import frozen
 
 
 @pytest.fixture(scope="module")
@@ -41,18 +46,65 @@ def test_a_walk_takes_few_hops_and_a_larger_budget_finds_more(index):
     assert near.tally[:, BYTES].mean() < planned(index, QUERIES, None).tally[:, BYTES].mean() / 4
 
 
-@pytest.mark.parametrize(("method", "longest"), [("probes", 2.0), ("walks", 1.5)])
-def test_calibration_takes_short_steps_through_the_recalls_that_may_be_asked(method, longest):
-    noise = np.random.default_rng(0).standard_normal((8200, DIM), np.float32)
-    if method == "probes":
-        table = calibrated(build("cluster", noise[200:]), "cluster", noise[:200]).arrays[method]
-    else:
-        own = view(annidx.build(noise[200:], kind="graph", sample_queries=noise[:200]))
-        table = own.calibrate()[method]
-    before, after = table[:-1], table[1:]
-    asked = (before[:, K] == after[:, K]) & (before[:, MISSED] < 0.7)
-    assert before[asked, MISSED].max() > 0.4
-    assert (after[asked, BUDGET] / before[asked, BUDGET]).max() == pytest.approx(longest)
+def test_a_walk_that_goes_on_takes_no_node_twice(index):
+    """It finds what one with the larger k from the start does, for the nodes that it had lacked."""
+    own, trails = view(index), [Trail() for _ in QUERIES]
+    settings = walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0.0, 1.0)
+
+    def search(queries, best):
+        for at, trail in enumerate(trails):
+            one = slice(at, at + 1)
+            own.graph.walk(
+                segments_of(own), NO_GUIDE, settings, queries[one], best.part(one), trail
+            )
+
+    first, then = (collected(index, QUERIES, k, search)[0] for k in (10, 40))
+    afresh = walked(index, QUERIES, 40, 2.0)[0]
+    assert hops(index, first) + hops(index, then) == pytest.approx(hops(index, afresh), rel=0.1)
+    assert (then.distances <= afresh.distances[:, -1:]).mean() > 0.99
+
+
+@pytest.mark.usefixtures("walks_preferred")
+@pytest.mark.parametrize("option", ["exclude", "group_by"])
+def test_exclusions_and_groups_go_on_with_one_walk(option, monkeypatch):
+    near = np.linalg.norm(ROWS[:4000] - QUERIES[0], axis=1).argsort()
+    payloads = [{"group": rank // 4} for rank in near.argsort().tolist()]
+    index = annidx.build(ROWS[:4000], kind="graph", payloads=payloads)
+    given = {option: near[:20] if option == "exclude" else "group"}
+    index.search(QUERIES[0], recall=0.9)
+    starts, ((dtype, kernel),) = [], [one for one in graph._KERNELS.items() if one[0] == "f4"]
+    monkeypatch.setitem(graph._KERNELS, dtype, lambda *own: starts.append(own[-1]) or kernel(*own))
+    found = index.search(QUERIES[0], 5, recall=0.9, **given)
+    assert len(set(found.ids) & set(index.search(QUERIES[0], 5, **given).ids)) >= 4
+    assert starts[0] == 0
+    assert set(starts[1:]) == {GO_ON}
+
+
+def test_nodes_may_have_numbers_beyond_24_bits(index):
+    """The nodes are given numbers from 2²⁴ on, and the shelves before them are never touched."""
+    sound, first = view(index).graph, 1 << 24
+    nodes = whole(sound.layers.flattened())
+    edges = nodes[:, -DIM - layout.DEGREE : -DIM]
+    edges[:] = np.minimum((edges >> 24) + 1 >> 1, 127) << 25 | (edges & 0xFFFFFF) + first
+    nodes[:, layout.LENGTH_UNIT].view(np.float32)[:] *= 2
+    layers = Layers(
+        sound.layers.base._replace(nodes=frozen(nodes), number_bits=25), [], first + 8000
+    )
+    layers.shelves = frozen(np.append(np.zeros(first >> SHELF_BITS, np.int64), layers.shelves))
+    items = np.zeros(first + 8000, np.uint32)
+    items[first:] = np.arange(8000)
+    found, _ = walked(
+        index, QUERIES, 10, 2.0, graph=ProximityGraph(layers, frozen(items), sound.metric)
+    )
+    assert recall_of(index, found) == pytest.approx(
+        recall_of(index, walked(index, QUERIES, 10, 2.0)[0]), abs=0.005
+    )
+    assert [layout.number_bits_for(size) for size in (9, 1 << 23, (1 << 23) + 1, 1 << 28)] == [
+        24,
+        24,
+        25,
+        28,
+    ]
 
 
 def test_a_walk_gives_up_early_where_no_row_is_eligible(index):
@@ -63,12 +115,22 @@ def test_a_walk_gives_up_early_where_no_row_is_eligible(index):
     assert hops(index, found) < 60
 
 
-def test_a_few_rows_are_scanned_by_their_codes(index):
-    own, rows = view(index), np.arange(0, 8000, 16, dtype=np.int32)
-    scan, segments = own.graph.scan, segments_of(own)
-    found, _ = collected(index, QUERIES, 10, lambda *given: scan(segments, rows, *given))
+@pytest.mark.parametrize(("step", "again", "most_codes"), [(16, False, 1.0), (3, True, 0.65)])
+def test_some_rows_are_scanned_by_their_codes_or_their_sketch(index, step, again, most_codes):
+    own, rows = view(index), np.arange(0, 8000, step, dtype=np.int32)
+    scan, segments, nodes = own.graph.scan, segments_of(own), Scanned(rows, again=again)
+    found, same = (
+        collected(index, QUERIES, 10, lambda *given: scan(segments, nodes, *given))[0] for _ in "ab"
+    )
+    np.testing.assert_array_equal(found.rows, same.rows)
     assert recall_of(index, found, among=index._store.read().ids_at(rows)) > 0.995
     assert found.tally[:, DISTANCES].mean() < 25
+    read = found.tally[:, BYTES] - found.tally[:, DISTANCES] * 4 * DIM
+    assert read.mean() <= most_codes * len(rows) * 4 * layout.words_before_edges(DIM)
+    if again:
+        wanted = twins.sketch(own.graph.layers.take(rows[:32]), DIM)
+        np.testing.assert_array_equal(nodes.sketch[0, :DIM].view(np.uint8), wanted[0])
+        np.testing.assert_allclose(nodes.sketch[0, DIM:].view(np.float32), wanted[1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("share", [0.9, 0.5, 0.1, 0.02, 0.001])

@@ -98,7 +98,7 @@ def novelty_of(guide, point):
 
 
 def test_novelty_equals_its_twin_and_marks_what_is_unlike_the_rows(graph):
-    points, _ = novelty.place_queries(L2, graph[0], ROWS.astype(float))
+    points = novelty.place_queries(L2, graph[0], ROWS.astype(float))
     assert_allclose(points[7], twins.point(graph[0], ROWS[7]), atol=1e-5)
     guide = novelty.learn_guide(points[:500], points[500:1000])
     noise = np.random.default_rng(0).normal(0, DIM**-0.5, (50, DIM)).astype(np.float32)

@@ -2,10 +2,26 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
 
 import annidx
+from annidx.jit.decorators import lean_kernel
 from annidx.kernels.collector import BYTES
-from tests.graph.harness import QUERIES, ROWS, planned, recall_of, view, walked
+from annidx.kinds.graph import risk
+from annidx.kinds.graph.graph import Trail
+from annidx.kinds.graph.novelty import NO_GUIDE
+from annidx.kinds.graph.stages import walk_settings
+from tests.graph import twins
+from tests.graph.harness import (
+    QUERIES,
+    ROWS,
+    collected,
+    planned,
+    recall_of,
+    segments_of,
+    view,
+    walked,
+)
 
 pytestmark = pytest.mark.usefixtures("walks_preferred")
 
@@ -15,6 +31,9 @@ UNLIKE = {
     "noisy": QUERIES + 2 * NOISE,
     "one shared direction": NOISE + 10 * NOISE[0],
     "shrunk": QUERIES / 5,
+    "midpoints": (QUERIES + QUERIES[::-1]) / 2,
+    "means": ROWS[100:1700].reshape(200, 8, -1).mean(axis=1),
+    "stored": ROWS[100:300],
 }
 
 
@@ -34,10 +53,42 @@ def test_unlike_queries_get_the_recall_asked_for(index, unlike, recall):
 
 
 def test_ordinary_queries_are_walked_and_pay_little_for_the_care(index):
-    found, budget = (
-        planned(index, QUERIES, 0.8),
-        view(index).tables.plan(10, 0.8, False).settings[0],
+    found = planned(index, QUERIES, 0.9)
+    recall = recall_of(index, found)
+    assert recall >= 0.885
+    plain = (walked(index, QUERIES, 10, 0.3 * 1.1**step)[0] for step in range(40))
+    least = next(one for one in plain if recall_of(index, one) >= recall)
+    assert found.tally[:, BYTES].mean() < 1.3 * least.tally[:, BYTES].mean()
+
+
+def test_the_signs_and_their_risk_equal_their_twins(index):
+    own, signs = view(index), np.empty((1, risk.SIGNS))
+    settings, trail = own.tables.plan(10, 0.9, False).settings, Trail()
+    fixed = walk_settings(risk.NO_RISK, np.inf, 2.0, 30_000, 0.0, 1.0)
+    collected(
+        index,
+        QUERIES[:1],
+        10,
+        lambda *given: own.graph.walk(segments_of(own), NO_GUIDE, fixed, *given, trail, signs),
     )
-    assert recall_of(index, found) >= 0.785
-    plain = walked(index, QUERIES, 10, budget)[0]
-    assert found.tally[:, BYTES].mean() < 1.3 * plain.tally[:, BYTES].mean()
+    assert_allclose(signs[0], twins.signs(trail.room[1], 2.0, 0.0), atol=1e-5)
+    within = np.clip(signs[0], *settings[1:][risk.LEAST :])
+    assert compiled_risk(settings[1:], within) == pytest.approx(risk.risks_of(settings[1:], within))
+
+
+@lean_kernel
+def compiled_risk(model, signs):
+    return risk.risk_of(model, signs)
+
+
+def test_the_model_recovers_the_weights_that_made_its_data():
+    rng = np.random.default_rng(0)
+    signs = np.column_stack([rng.normal(2, 0.5, (20_000, 9)), np.ones(20_000)])
+    of_misses, of_odds = np.array(
+        [[-1, 0.5, 0, 0.3, 0, 0, 0, 0, 0, -2], [0, 0, 0, 0, 0, 0, 3, 0, -1, -4]]
+    )
+    missed = rng.poisson(10 * np.exp(signs @ of_misses)) / 10
+    is_unlike = rng.random(20_000) < 1 / (1 + np.exp(-signs @ of_odds))
+    model = risk.fit_model(signs, missed, is_unlike, np.ones(20_000, bool))
+    assert_allclose(model[risk.MISSES], of_misses - 0.4 * np.eye(10)[1], atol=0.12)
+    assert_allclose(model[risk.ODDS, :-1], 0.4 * of_odds[:-1], atol=0.05)

@@ -48,6 +48,27 @@ def edge_scores(node, query):
     return query @ query + offsets - 2 * query @ anchor - 2 * lengths * (signs @ query)
 
 
+def sketch(nodes, dim):
+    """Of 32 nodes: the bytes of their signs, and their biases followed by their length factors."""
+    points = np.array([decoded(node, dim) for node in nodes])
+    factors = (points**2).sum(axis=1) / np.abs(points).sum(axis=1)
+    signs = np.packbits(points >= 0, axis=1, bitorder="little").T.ravel()
+    return signs, np.append(nodes[:, 1].view(np.float32), factors)
+
+
+def signs(walk, budget, novelty):
+    state = walk.progress[0]
+    floors, last, k = walk.floors[: state["taken"]], np.float32(state["last"]), state["k"]
+    counts = [state["counted"], *((floors <= last * times).sum() for times in (1, 1.08, 1.22))]
+    first, square = np.sqrt(max(state["best"], 0) / last), state["bias"] + 1e-3
+    return [
+        *np.log([budget, *np.divide(counts, k)]),
+        first,
+        *np.log([last, square, max(novelty, 0.5)]),
+        1,
+    ]
+
+
 def novelty(guide, points):
     whole = (points**2).sum(axis=1) + 1e-3
     along = ((points @ guide[:-1].T) ** 2).sum(axis=1) / whole

@@ -37,7 +37,7 @@ PAYLOADS = [
 def _small_graphs():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(kind, "FEWEST_ROWS", 500)
-        patch.setattr("annidx.search.graph_search.WORTHWHILE", float("inf"))
+        patch.setattr("annidx.search.graph_search.TREES_OVERRUN", float("inf"))
         patch.setattr("annidx.kernels.checksums._SMALL_BYTES", 0)
         patch.setattr("annidx.engine.ids_on_disk._WHOLE_FROM_SHARE", 1 / 32)
         yield

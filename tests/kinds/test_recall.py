@@ -4,7 +4,7 @@ import pytest
 import annidx
 from annidx.kernels.collector import BYTES
 from annidx.kernels.scan import ALL_ROWS
-from annidx.kinds.calibration.tables import interpolate
+from annidx.kinds.calibration.tables import BUDGET, MISSED, K, interpolate
 from tests import naive
 from tests.kinds.harness import Found, build, calibrated, frozen, search
 from tests.kinds.test_quantized import embeddings
@@ -97,3 +97,12 @@ def test_recall_holds_after_adds_and_deletes():
         found = np.array([index.search(query, recall=0.9).distances for query in QUERIES])
         assert 0.89 <= recall_of(found, true) < 0.99
         index.compact()
+
+
+def test_calibration_takes_short_steps_through_the_recalls_that_may_be_asked():
+    noise = np.random.default_rng(0).standard_normal((8200, 128), np.float32)
+    table = calibrated(build("cluster", noise[200:]), "cluster", noise[:200]).arrays["probes"]
+    before, after = table[:-1], table[1:]
+    asked = (before[:, K] == after[:, K]) & (before[:, MISSED] < 0.7)
+    assert before[asked, MISSED].max() > 0.4
+    assert (after[asked, BUDGET] / before[asked, BUDGET]).max() == pytest.approx(2.0)

@@ -45,7 +45,7 @@ _tables: "weakref.WeakKeyDictionary[Arrays, tuple[Any, Tables]]" = weakref.WeakK
 
 
 def calibration_recipe(settings: Settings) -> Any:
-    return [1, sample_digest(settings)]
+    return [2, sample_digest(settings)]
 
 
 def view_of(snapshot: Snapshot) -> "GraphView":

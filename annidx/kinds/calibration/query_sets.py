@@ -21,7 +21,7 @@ from annidx.kernels.scan import ALL_ROWS
 from annidx.kinds.quantize.search.tree import QuantizedTree
 
 # In a smaller segment, an exact search is about as quick as any.
-_ENOUGH_ROWS, _ENOUGH_VALUES, _FEWEST_ROWS = 10_000, 750_000, 2000
+_ENOUGH_ROWS, _ENOUGH_VALUES, FEWEST_ROWS = 10_000, 750_000, 2000
 _ROWS_PER_QUERY, _FEWEST_QUERIES, _MOST_QUERIES = 16, 256, 1024
 # By k: the most queries. More neighbours need fewer.
 QUERIES = {1: _MOST_QUERIES, 10: _MOST_QUERIES, 100: 160, 1000: 24}
@@ -124,7 +124,7 @@ def answer_queries(
 
 def is_worth_calibrating(tree: QuantizedTree) -> bool:
     size, dim = tree.vectors.shape
-    return size >= max(_FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim))
+    return size >= max(FEWEST_ROWS, min(_ENOUGH_ROWS, _ENOUGH_VALUES // dim))
 
 
 def calibration_sets(
@@ -133,25 +133,20 @@ def calibration_sets(
     """The ordinary set and the one with a gap, unless there are too few distinct rows."""
     if not is_worth_calibrating(tree):
         return []
-    return sets_with_gap(tree, sample, rng, *_hide_half(tree, rng))
-
-
-def sets_with_gap(
-    tree: QuantizedTree,
-    sample: Array | None,
-    rng: np.random.Generator,
-    in_gap: Array,
-    around_gap: Array,
-) -> list[CalibrationSet]:
-    """Those two sets, given queries that lie in a gap and a mask of the rows around it."""
-    if sample is None:
-        queries, eligible = hide_rows(tree, rng)
-    else:
-        queries = in_gap = prepare(tree.metric, sample)
-        eligible = ALL_ROWS
-    if len(queries) < _FEWEST_DISTINCT:
+    in_gap, around_gap = _hide_half(tree, rng)
+    if (ordinary := ordinary_set(tree, sample, rng)) is None:
         return []
-    return [
-        answer_queries(tree, queries, eligible, QUERIES),
-        answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP),
-    ]
+    in_gap = in_gap if sample is None else ordinary.queries
+    return [ordinary, answer_queries(tree, in_gap, around_gap, QUERIES_IN_GAP)]
+
+
+def ordinary_set(
+    tree: QuantizedTree, sample: Array | None, rng: np.random.Generator
+) -> CalibrationSet | None:
+    """Of the sample or of hidden rows, unless too few of those are distinct."""
+    queries, eligible = (
+        hide_rows(tree, rng) if sample is None else (prepare(tree.metric, sample), ALL_ROWS)
+    )
+    if len(queries) < _FEWEST_DISTINCT:
+        return None
+    return answer_queries(tree, queries, eligible, QUERIES)

@@ -47,12 +47,23 @@ def midpoints(metric: Metric, queries: Array) -> Array:
     return _prepared(metric, (queries[1:] + queries[:-1]) / 2)
 
 
-def residuals(metric: Metric, queries: Array, means: Array, centre: Array) -> Array:
+def means(metric: Metric, queries: Array, count: int, rng: np.random.Generator) -> Array:
+    """Each is the mean of so many prepared queries, as a user's profile is of unrelated items."""
+    return _prepared(metric, np.mean([rng.permutation(queries) for _ in range(count)], axis=0))
+
+
+def noisy(metric: Metric, queries: Array, centre: Array, rng: np.random.Generator) -> Array:
+    """Each prepared query, moved at random by as much as it is far from the centre."""
+    lengths = np.linalg.norm(queries - centre, axis=1, keepdims=True)
+    return _prepared(metric, queries + _unit(rng.standard_normal(queries.shape)) * lengths)
+
+
+def residuals(metric: Metric, queries: Array, own_means: Array, centre: Array) -> Array:
     """Each prepared query less the mean of its cluster, at its old distance from the centre.
 
     Like a short text, such a query shares only details with its neighbours, and not their cluster.
     """
-    return _turned(metric, queries, centre, queries - means)
+    return _turned(metric, queries, centre, queries - own_means)
 
 
 def random_directions(
@@ -68,11 +79,11 @@ def _centre(tree: QuantizedTree) -> Array:
 
 
 def _leaf_residuals(tree: QuantizedTree, rows: Array) -> Array:
-    queries, means = prepare(tree.metric, tree.vectors[rows]), []
+    queries, own_means = prepare(tree.metric, tree.vectors[rows]), []
     for first, count in tree.leaves[np.searchsorted(tree.leaves[:, 0], rows, "right") - 1]:
         members = tree.vectors[first : first + count : 1 + count // _ROWS_PER_MEAN]
-        means.append(prepare(tree.metric, members).mean(axis=0))
-    return residuals(tree.metric, queries, np.array(means), _centre(tree))
+        own_means.append(prepare(tree.metric, members).mean(axis=0))
+    return residuals(tree.metric, queries, np.array(own_means), _centre(tree))
 
 
 def unlike_sets(

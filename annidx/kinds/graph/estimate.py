@@ -100,6 +100,18 @@ def _look_up_line(node: Array, word: int, tables: Array, at: int) -> Lanes:
 
 
 @helper
+def sign_products(words: Array, first: int, tables: Array) -> Lanes:
+    """The point's products with the 32 sets of signs from this word on, in the tables' unit."""
+    dim, sums = len(tables) >> 3, simd.splat(np.uint16(0), 64)
+    for j in range(0, dim, 32):
+        found = _look_up_line(words, first + j, tables, 8 * j)
+        found += _look_up_line(words, first + j + 16, tables, 8 * j + 128)
+        sums += simd.convert(found, np.uint16)
+    products = simd.convert(simd.half_sums(simd.convert(sums, np.int32)), np.float32)
+    return products - simd.splat(np.float32(_TABLE_MAX / 8) * np.float32(dim), DEGREE)
+
+
+@helper
 def edge_scores(
     node: Array,
     own_product: np.float32,
@@ -109,15 +121,8 @@ def edge_scores(
     number_bits: int,
 ) -> Lanes:
     """For all the node's edges."""
-    dim, sums = len(tables) >> 3, simd.splat(np.uint16(0), 64)
-    for j in range(0, dim, 32):
-        word = layout.signs_at(dim) + j
-        found = _look_up_line(node, word, tables, 8 * j)
-        found += _look_up_line(node, word + 16, tables, 8 * j + 128)
-        sums += simd.convert(found, np.uint16)
-    products = simd.convert(simd.half_sums(simd.convert(sums, np.int32)), np.float32)
-    products -= simd.splat(np.float32(_TABLE_MAX / 8) * np.float32(dim), DEGREE)
-
+    dim = len(tables) >> 3
+    products = sign_products(node, layout.signs_at(dim), tables)
     edges = simd.load(node, layout.edges_at(dim), DEGREE)
     lengths = simd.reinterpret(edges >> simd.splat(np.uint32(number_bits), DEGREE), np.int32)
     offsets = simd.convert(

@@ -12,11 +12,40 @@ from annidx.kernels.collector import Collector
 from annidx.kernels.memory import aligned_empty
 from annidx.kernels.metrics import Metric
 from annidx.kinds.graph.layers import Layers
-from annidx.kinds.graph.search import keep_walk, scan_codes, walk_graph
+from annidx.kinds.graph.layout import DEGREE
+from annidx.kinds.graph.risk import SIGNS
+from annidx.kinds.graph.search import GO_ON, keep_walk, scan_codes, walk_graph
+from annidx.kinds.graph.sketch import sketch_shape
 from annidx.kinds.graph.walk import ALL_ELIGIBLE, NONE_ELIGIBLE, Walk, new_walk
 
 _KERNELS: dict[np.dtype[Any], Callable[..., int]] = {}
 """`walk_graph` by the dtype of the rows. Calling it so spares a check of the types."""
+
+
+FEWEST_SKETCHED = 2048
+_NO_SIGNS, _NO_SKETCH = np.empty((0, SIGNS)), np.empty((0, 0), np.uint32)
+_Room = tuple[Array, Walk]
+"""What the kernels take in place of a walk, and the walk, which keeps its arrays alive."""
+
+
+class Trail:
+    """Holds one query's walk from one search to the next, which goes on with it for a larger k."""
+
+    room: _Room | None = None
+    idle: list[_Room]
+    """Where the room goes back to."""
+
+    def __del__(self) -> None:
+        if self.room:
+            self.idle.append(self.room)
+
+
+class Scanned:
+    """Some nodes to scan. If they are many and will be scanned `again`, they get a sketch."""
+
+    def __init__(self, numbers: Array, *, again: bool) -> None:
+        self.numbers = numbers
+        self.sketch = None if again and len(numbers) >= FEWEST_SKETCHED else _NO_SKETCH
 
 
 class Segments:
@@ -45,21 +74,29 @@ class ProximityGraph:
     ) -> None:
         """Walks pass over the `absent` nodes as if they had never been stored."""
         self.layers, self.items, self.metric, self._absent = layers, items, metric, absent
-        self._idle: list[tuple[Array, Walk]] = []
+        self._idle: list[_Room] = []
 
     def walk(
-        self, segments: Segments, guide: Array, settings: Array, queries: Array, best: Collector
+        self,
+        segments: Segments,
+        guide: Array,
+        settings: Array,
+        queries: Array,
+        best: Collector,
+        trail: Trail | None = None,
+        signs: Array = _NO_SIGNS,
     ) -> list[int]:
         """Returns the queries that were given up."""
-        code, like = self.metric.code, segments.like
+        code, like, table = self.metric.code, segments.like, segments.table
         if (run := _KERNELS.get(like.dtype)) is None:
             nothing = (
                 code,
                 np.empty(KEPT_BYTES, np.uint8),
-                segments.table,
+                table,
                 like,
                 guide,
                 settings,
+                signs,
                 queries,
                 best,
             )
@@ -67,28 +104,38 @@ class ProximityGraph:
             if (run := entry_for(walk_graph, *nothing, 0)) is None:
                 return list(range(len(queries)))
             _KERNELS[like.dtype] = run
-        room = self._take_room()
-        fixed = code, room[0], segments.table, like, guide, settings
-        given_up, done = [], run(*fixed, queries, best, 0)
-        while done < len(queries):
+        if trail and trail.room:
+            room, start, trail.room = trail.room, GO_ON, None
+        else:
+            room, start = self._take_room(), 0
+        given_up = []
+        while (
+            done := run(code, room[0], table, like, guide, settings, signs, queries, best, start)
+        ) < len(queries):
             given_up.append(done)
-            done = run(*fixed, queries, best, done + 1)
-        self._idle.append(room)
+            start = done + 1
+        if trail and not given_up:
+            trail.room, trail.idle = room, self._idle
+        else:
+            self._idle.append(room)
         return given_up
 
     def can_scan(self, segments: Segments) -> bool:
         """A scan of codes is not worth compiling before walks are."""
         return segments.like.dtype in _KERNELS or is_insisted_on()
 
-    def scan(self, segments: Segments, numbers: Array, queries: Array, best: Collector) -> None:
+    def scan(self, segments: Segments, nodes: Scanned, queries: Array, best: Collector) -> None:
         """Search just these eligible nodes, of which there are more than k."""
-        room, floors = self._take_room(), np.empty(len(numbers), np.float32)
-        scan_codes(
-            self.metric.code, room[0], segments.table, segments.like, numbers, queries, best, floors
-        )
+        room, numbers, sketch = self._take_room(), nodes.numbers, nodes.sketch
+        if sketch is None:
+            sketch = aligned_empty(sketch_shape(len(numbers), self.layers.dim), np.uint32)
+        given = segments.table, segments.like, numbers, sketch, sketch is nodes.sketch
+        spare = np.empty((2, len(numbers) + DEGREE), np.int32)
+        scan_codes(self.metric.code, room[0], *given, queries, best, spare)
+        nodes.sketch = sketch
         self._idle.append(room)
 
-    def _take_room(self) -> tuple[Array, Walk]:
+    def _take_room(self) -> _Room:
         try:
             return self._idle.pop()
         except IndexError:

@@ -32,11 +32,12 @@ from annidx.kinds.graph.encode import (
 from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch, shelves_of
 from annidx.kinds.graph.layout import DEGREE, read, write
 from annidx.kinds.graph.prune import Pool, choose, new_pool
-from annidx.kinds.graph.search import NODES_PER_BUDGET, keep_walk, kept
+from annidx.kinds.graph.search import keep_walk, kept
 from annidx.kinds.graph.walk import (
     SHELF_BITS,
     SearchParameters,
     Walk,
+    begin,
     explore,
     fetch_node,
     is_eligible,
@@ -114,11 +115,14 @@ def _leads_to(walk: Walk, source: int, target: int) -> bool:
 def _find_candidates(job: Insertion, walk: Walk, node: Array) -> int:
     """Gather the nearest live nodes that a walk to this one takes, and score them."""
     decode_into(node, read(node, layout.SCALE), walk.point)
-    own, fewest = job.candidates[-1], int(NODES_PER_BUDGET * _BUDGET)
+    own = job.candidates[-1]
     _gather(job, node, own)
-    parameters = SearchParameters(_NEAREST, _BUDGET, fewest, _MOST_TAKEN, 0.0, np.inf, 0.0)
-    taken, _ = explore(walk, read(own, layout.BIAS), job.alive, parameters)
-    scores, low, high = walk.floors[:taken], np.float32(np.inf), np.float32(-np.inf)
+    begin(walk, read(own, layout.BIAS))
+    explore(
+        walk, job.alive, SearchParameters(_NEAREST, _BUDGET, 1.0, _MOST_TAKEN, 0.0, np.inf, 0.0)
+    )
+    taken = walk.progress[0].taken
+    scores, low, high = walk.scores[:taken], np.float32(np.inf), np.float32(-np.inf)
     for score in scores:
         low, high = min(low, score), max(high, score)
     for _ in range(10 if taken > _MOST_CANDIDATES else 0):

@@ -1,4 +1,4 @@
-"""How unlike the calibration's queries a query is, so that a doubtful one gets a longer walk.
+"""How unlike the calibration's queries a query is, which is one sign of a walk's risk.
 
 Its *signs* are the logarithms of its point's squared norm, and of the shares of that which lie on
 and off the axes along which the rows vary most. Its *novelty* is the Mahalanobis distance
@@ -38,17 +38,19 @@ def novelty(guide: Array, point: Array, square: float) -> float:
 
 
 @kernel
-def place_queries(metric: int, space: Space, queries: Array) -> tuple[Array, Array]:
-    """Their points, and the two numbers that `place` returns for each."""
-    dim = CHUNK * len(space.left)
-    points, terms = np.empty((len(queries) + 1, dim), np.float32), np.empty((len(queries), 2))
-    values = np.zeros(dim)
+def _place_queries(metric: int, space: Space, queries: Array, points: Array) -> None:
+    values = np.zeros(points.shape[1])
     for query in range(len(queries)):
         for j in range(queries.shape[1]):
             values[j] = queries[query, j]
-        factor, offset = place(metric, space, values, True, points[-1], points[query])
-        terms[query, 0], terms[query, 1] = factor, offset
-    return points[:-1], terms
+        place(metric, space, values, True, points[-1], points[query])
+
+
+def place_queries(metric: int, space: Space, queries: Array) -> Array:
+    """The points of these prepared queries."""
+    points = np.empty((len(queries) + 1, CHUNK * len(space.left)), np.float32)
+    _place_queries(metric, space, queries, points)
+    return points[:-1]
 
 
 def _standardising(fitted: Array) -> Array:

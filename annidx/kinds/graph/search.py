@@ -1,7 +1,5 @@
 """The search kernels: scores choose a few nodes, and their rows' true distances rank them."""
 
-import math
-
 import numpy as np
 
 from annidx.jit.decorators import Array, brief_kernel, helper, lean_kernel, routine
@@ -15,6 +13,8 @@ from annidx.kernels.metrics import L2
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.novelty import novelty
+from annidx.kinds.graph.risk import SIGNS, read_signs, risk_of
+from annidx.kinds.graph.sketch import fill_sketch, shortlist
 from annidx.kinds.graph.space import Space, place
 from annidx.kinds.graph.walk import (
     BASE,
@@ -27,6 +27,7 @@ from annidx.kinds.graph.walk import (
     SearchParameters,
     Walk,
     admit,
+    begin,
     explore,
     fetch_node,
     floor_of,
@@ -38,14 +39,11 @@ from annidx.kinds.graph.walk import (
 )
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
-NODES_PER_BUDGET = 20  # Few walks end sooner.
-# The budget grows as this power of a query's doubt, and a hard query takes so many nodes for the
-# square of its budget.
-_DOUBT_POWER, _NODES_PER_SQUARE, _WORTH_ANOTHER_WALK = 3, 30, 1.1
-_CLOSE, _USUAL_SQUARES, _NOVELTY_WHEN_FAR = 0.9, 2.0, 0.35
-BUDGET, MOST, FEWEST_ELIGIBLE, USUAL_SCORE, UNUSUAL_SCORE = range(5)
-"""The settings of a walk: its budget, the most nodes to take, the least share of them that must be
-eligible, and the k-th scores that half of ordinary queries reach and that nearly all do."""
+BUDGET_STEP, NODES_STEP = 1.3, 1.4  # From one stage of a walk to the next.
+RISK, BUDGET, MOST, FEWEST_ELIGIBLE, SHARE = range(5)
+"""The settings of a walk: the most risk at which it may stop, its first budget, and three fields of
+`SearchParameters`. They are the first row of a matrix, whose others are a model of the risk."""
+GO_ON, _LEAST_SHARE = -1, 0.1
 _ROWS_AHEAD, _NODES_AHEAD = 2, 12
 _SECONDS_PER_VALUE, _SECONDS_TO_COMPILE = 2e-9, 6.0
 
@@ -65,6 +63,16 @@ _keep, kept = kept_reference(_example_walk())
 def keep_walk(room: Array, walk: Walk) -> None:
     """Copy a walk into the buffer that the other kernels take in its place."""
     _keep(room, walk)
+
+
+def limited(settings: Array, share: float) -> Array:
+    """For a walk whose alternative costs only this share of what the settings assume."""
+    settings, share = settings.copy(), max(share, _LEAST_SHARE)
+    settings[0, MOST] *= share
+    settings[0, FEWEST_ELIGIBLE] = (
+        min(0.5, settings[0, FEWEST_ELIGIBLE] / share) * settings[0, SHARE]
+    )
+    return settings
 
 
 @routine
@@ -103,15 +111,19 @@ def _rerank(
     like: Array,
     numbers: Array,
     floors: Array,
+    chosen: Array,
     last: float,
     copies: int,
     queries: Array,
     query: int,
     best: Collector,
 ) -> None:
-    """Measure the nodes whose floors are within the score to beat, and so many copies of each."""
+    """Measure the nodes whose floors are within the score to beat, and so many copies of each.
+
+    `chosen` is room for as many numbers, and may be the memory of the floors.
+    """
     discard(best, query, -np.inf)  # Nothing is proved.
-    chosen, count = simd.at_address(simd.address_of(floors), len(floors), np.int32), 0
+    count = 0
     for at in range(len(numbers)):
         is_near, chosen[count] = floors[at] <= last, numbers[at]
         count += is_near
@@ -135,14 +147,29 @@ def _rerank(
 
 
 @routine
-def _doubt(guide: Array, settings: Array, point: Array, square: float, last: float) -> float:
-    """Above 1 for a query that is unlike the rows, or whose k-th score is unusually high."""
-    usual = settings[USUAL_SCORE]
-    # With close neighbours it lies among the rows, unless it is so far out that codes are coarse.
-    if square < _USUAL_SQUARES and last < _CLOSE * usual * min(1.0, square):
-        return 0.0
-    own, far = novelty(guide, point, square), (last - usual) / (settings[UNUSUAL_SCORE] - usual)
-    return max(own, math.hypot(_NOVELTY_WHEN_FAR * own, max(0.0, far)) ** 1.5)
+def _walk_in_stages(
+    walk: Walk, segments: Array, guide: Array, settings: Array, k: int, ceiling: float, signs: Array
+) -> bool:
+    """Raise the budget until the risk is low enough. Returns False if the walk is given up."""
+    own, state = settings[0], walk.progress[0]
+    budget, most, unusual = (
+        own[BUDGET],
+        int(own[MOST]),
+        novelty(guide, walk.point, float(state.bias)),
+    )
+    while explore(
+        walk,
+        segments,
+        SearchParameters(k, budget, own[SHARE], most, own[FEWEST_ELIGIBLE], ceiling, _WALK_DOUBT),
+    ):
+        read_signs(walk, budget, own[SHARE], unusual, signs)
+        risk = risk_of(settings[1:], signs)
+        if risk <= own[RISK]:
+            return True
+        if not (risk < np.inf and NODES_STEP * state.taken < most and budget < most):
+            break
+        budget *= BUDGET_STEP
+    return False
 
 
 @routine
@@ -153,42 +180,35 @@ def _walk(
     like: Array,
     guide: Array,
     settings: Array,
+    signs: Array,
     queries: Array,
     best: Collector,
     start: int,
 ) -> int:
-    walk, k = kept(room), best.rows.shape[1]
-    most, fewest_eligible, entries = (
-        int(settings[MOST]),
-        settings[FEWEST_ELIGIBLE],
-        walk.graph.entries,
-    )
-    for query in range(start, len(queries)):
+    walk, k, unwanted = kept(room), best.rows.shape[1], simd.on_stack(SIGNS, np.float64)
+    state, entries = walk.progress[0], walk.graph.entries
+    for query in range(max(start, 0), len(queries)):
         bias, ceiling = _place_query(metric, walk, queries, query, best)
-        doubt, tried, taken, last = 1.0, 0.0, 0, np.inf
-        while doubt > _WORTH_ANOTHER_WALK * tried:
-            budget, tried = settings[BUDGET] * doubt**_DOUBT_POWER, doubt
-            if doubt > 1.0 and _NODES_PER_SQUARE * budget * budget > most:
-                return query
-            fewest = int(NODES_PER_BUDGET * budget)
-            parameters = SearchParameters(
-                k, budget, fewest, most, fewest_eligible, ceiling, _WALK_DOUBT
-            )
-            taken, last = explore(walk, bias, segments, parameters)
+        if start != GO_ON:
+            begin(walk, bias)
             # The entry nodes are always in cache, and cost about a quarter.
-            spend(best, query, 0, (taken + (len(entries) >> 2)) * entries.strides[0])
-            if not last < np.inf:
-                return query
-            doubt = _doubt(guide, settings, walk.point, float(bias), last)
+            spend(best, query, 0, (len(entries) >> 2) * entries.strides[0])
+        before, own = state.taken, signs[query] if len(signs) else unwanted
+        is_done = _walk_in_stages(walk, segments, guide, settings, k, ceiling, own)
+        spend(best, query, 0, (state.taken - before) * entries.strides[0])
+        if not is_done:
+            return query
+        numbers, floors = walk.taken[: state.taken], walk.floors
         # No answer holds more than k copies.
         _rerank(
             metric,
             walk,
             segments,
             like,
-            walk.taken[:taken],
-            walk.floors,
-            last,
+            numbers,
+            floors,
+            walk.chosen,
+            state.last,
             k,
             queries,
             query,
@@ -210,15 +230,17 @@ def walk_graph(
     like: Array,
     guide: Array,
     settings: Array,
+    signs: Array,
     queries: Array,
     best: Collector,
     start: int,
 ) -> int:
     """Answer the queries from `start` on, up to the first that is given up. Returns its number.
 
-    `like` is the vectors of any segment.
+    `like` is the vectors of any segment. `signs` has a row for those of each query, or no row.
+    With `GO_ON` as the start, the only query is the room's last, and its walk goes on.
     """
-    return _walk(metric, room, segments, like, guide, settings, queries, best, start)
+    return _walk(metric, room, segments, like, guide, settings, signs, queries, best, start)
 
 
 @routine
@@ -228,25 +250,36 @@ def _scan(
     segments: Array,
     like: Array,
     numbers: Array,
+    sketch: Array,
+    is_filled: bool,
     queries: Array,
     best: Collector,
-    floors: Array,
+    spare: Array,
 ) -> None:
-    walk, k = kept(room), best.rows.shape[1]
-    words = layout.edges_at(len(walk.point))
+    walk, k, listed = kept(room), best.rows.shape[1], spare[0]
+    words, chosen = layout.edges_at(len(walk.point)), spare[1]
+    floors = simd.at_address(simd.address_of(chosen), len(chosen), np.float32)
+    if not is_filled:
+        fill_sketch(walk, numbers, sketch)
     for query in range(len(queries)):
         bias, last = _place_query(metric, walk, queries, query, best)
-        weights, held = weigh(walk.point, walk.weights), 0
-        for at in range(len(numbers)):
-            fetch_node(walk, numbers[min(at + _NODES_AHEAD, len(numbers) - 1)], words)
-            node = node_at(walk, numbers[at])
+        weights, held, count = weigh(walk.point, walk.weights), 0, len(numbers)
+        if len(sketch):
+            count = shortlist(walk, sketch, numbers, weights, bias, k, floors, listed)
+        own = listed[:count] if len(sketch) else numbers
+        for at in range(min(_NODES_AHEAD, count)):
+            fetch_node(walk, own[at], words)
+        for at in range(count):
+            if at + _NODES_AHEAD < count:
+                fetch_node(walk, own[at + _NODES_AHEAD], words)
+            node = node_at(walk, own[at])
             score = node_score(node, product(node, weights), bias)
             floors[at] = floor_of(node, score, _SCAN_DOUBT)
             if score < last:
                 held = admit(walk, float(score), k, held)
                 last = min(last, walk.nearest[0]) if held == k else last
-        spend(best, query, 0, len(numbers) * 4 * words)
-        _rerank(metric, walk, segments, like, numbers, floors, last, 1, queries, query, best)
+        spend(best, query, 0, 4 * (count * words + sketch.size))
+        _rerank(metric, walk, segments, like, own, floors, chosen, last, 1, queries, query, best)
 
 
 @lean_kernel
@@ -256,9 +289,14 @@ def scan_codes(
     segments: Array,
     like: Array,
     numbers: Array,
+    sketch: Array,
+    is_filled: bool,
     queries: Array,
     best: Collector,
-    floors: Array,
+    spare: Array,
 ) -> None:
-    """Search just these eligible nodes by their codes. `floors` is room for as many."""
-    _scan(metric, room, segments, like, numbers, queries, best, floors)
+    """Search just these eligible nodes by their codes, and by their sketch unless that is empty.
+
+    `spare` has two rows of int32, with room for the nodes and 32 more.
+    """
+    _scan(metric, room, segments, like, numbers, sketch, is_filled, queries, best, spare)

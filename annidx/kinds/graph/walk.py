@@ -5,7 +5,8 @@ code, and *expanded*: its edges are scored and queued. It waits its turn before 
 so that the memory of several nodes is fetched at once.
 
 After n eligible nodes, a candidate must score within a share budget / √n − _LEAD of the k-th best.
-So a query with close neighbours stops early, and one without them does not go on for ever.
+So a query with close neighbours stops early, and one without them does not go on for ever. A walk
+that has stopped can go on, with a larger budget or a larger k.
 """
 
 from typing import NamedTuple
@@ -18,13 +19,16 @@ from annidx.kernels import heap, simd
 from annidx.kernels.memory import aligned_empty
 from annidx.kernels.paging import request
 from annidx.kinds.graph import layout, queue
-from annidx.kinds.graph.estimate import edge_scores, node_score, product, tabulate, weigh
+from annidx.kinds.graph.estimate import Weights, edge_scores, node_score, product, tabulate, weigh
 from annidx.kinds.graph.layout import DEGREE, fetch_words, read
 from annidx.kinds.graph.queue import BUCKETS, Queue
 from annidx.kinds.graph.space import Space
 
 _AWAITING_CHECK, _AWAITING_EXPANSION = 3, 1
+_EARLY_WORDS = 336  # Are fetched when a node is taken. Asking for more at once causes a stall.
 _LEAD = 0.1
+_NODES_PER_BUDGET = 20  # Until so many, the rule is that for so many. It keeps the queue short.
+_ALL_EDGES = (1 << DEGREE) - 1
 _ENTRY_BUCKETS = 96  # Entry points are queued up to this far behind the best: about a third.
 _FIRST_JUDGED = 48  # From this many nodes on, a walk that meets too few eligible ones is given up.
 MOST_TAKEN = 1 << 15
@@ -50,10 +54,22 @@ class Graph(NamedTuple):
     space: Space
 
 
+Progress = np.dtype(
+    [
+        *((name, np.int64) for name in ("taken", "counted", "queued", "lowest", "k", "held")),
+        ("best", np.float64),  # The least eligible score.
+        ("last", np.float64),  # The score to beat.
+        # The squared norm of the query's point, and what `weigh` and `tabulate` gave for it.
+        *((name, np.float32) for name in ("bias", "weight_unit", "centre", "table_unit")),
+    ]
+)
+
+
 class Walk(NamedTuple):
-    """A graph, and the room in which one thread walks it. Each walk leaves that clean."""
+    """A graph, and the room in which one thread walks it."""
 
     graph: Graph
+    progress: Array  # One record.
     values: Array  # The query, padded.
     spare: Array
     point: Array
@@ -61,16 +77,21 @@ class Walk(NamedTuple):
     tables: Array
     queue: Queue
     visited: Array  # A bit for each node.
-    taken: Array
-    floors: Array  # For each node taken: its score, less the doubt.
     nearest: Array  # With the next, a heap of the k best eligible scores.
     nearest_rows: Array
+    chosen: Array  # The nodes to measure.
+    # The rest are for each node taken.
+    taken: Array
+    scores: Array
+    floors: Array  # Its score less the doubt, or infinity if it has no eligible row.
+    buckets: Array  # Those of its edges.
+    unqueued: Array  # A bit for each edge that has been too far to queue.
 
 
 class SearchParameters(NamedTuple):
     k: int
     budget: float
-    fewest_counted: int  # Until so many, the rule is that for so many. It keeps the queue short.
+    share: float  # Of the nodes, that are eligible at random. Each then counts for more.
     most: int  # Nodes to take.
     fewest_eligible: float  # The least share of them that makes a walk worthwhile.
     ceiling: float  # A score that k rows of other segments have reached.
@@ -83,6 +104,7 @@ def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Wal
     queued = np.empty((2, DEGREE * (most_taken + 1) + most_nodes), np.int32)
     return Walk(
         graph=graph,
+        progress=np.zeros(1, Progress),
         values=np.zeros(dim),
         spare=aligned_empty((dim,), np.float32),
         point=aligned_empty((dim,), np.float32),
@@ -91,9 +113,13 @@ def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Wal
         queue=Queue(np.zeros(BUCKETS + 1, np.int32), *queued),
         visited=np.zeros(most_nodes // 64 + 1, np.int64),
         taken=np.empty(most_taken, np.int32),
+        scores=np.empty(most_taken, np.float32),
         floors=np.empty(most_taken, np.float32),
+        buckets=aligned_empty((DEGREE * most_taken,), np.int16),
+        unqueued=np.empty(most_taken, np.uint32),
         nearest=np.empty(most_taken, np.float32),
         nearest_rows=np.empty(most_taken, np.int32),
+        chosen=np.empty(most_taken, np.int32),
     )
 
 
@@ -144,14 +170,19 @@ def _is_visited(visited: Array, row: int) -> int:
 
 
 @helper
+def _before(buckets: simd.Lanes, end: int) -> int:
+    """A bit for each edge whose bucket comes before `end`."""
+    return simd.at_most(buckets, simd.splat(np.int32(end - 1), DEGREE))
+
+
+@helper
 def _queue_edges(
-    walk: Walk, node: Array, buckets: simd.Lanes, end: int, entries: int, lowest: int
+    walk: Walk, node: Array, buckets: simd.Lanes, near: int, entries: int, lowest: int
 ) -> tuple[int, int]:
-    """Queue the edges whose buckets come before `end`. Returns the last two, brought up to date."""
+    """Queue the edges that have a bit in `near`. Returns the last two, brought up to date."""
     wanted, rows = simd.on_stack(DEGREE, np.int32), simd.on_stack(DEGREE, np.uint32)
     simd.store(rows, 0, neighbours_of(walk, node))
     simd.store(wanted, 0, buckets)
-    near = simd.at_most(buckets, simd.splat(np.int32(end - 1), DEGREE))
     own, visited, last = walk.queue, walk.visited, walk.graph.size - 1
     while near:
         edge = simd.lowest_bit(near) & DEGREE - 1
@@ -186,27 +217,86 @@ def floor_of(node: Array, score: np.float32, doubt: float) -> float:
 
 
 @routine
-def explore(
-    walk: Walk, own_bias: np.float32, segments: Array, parameters: SearchParameters
-) -> tuple[int, float]:
-    """Walk for `walk.point`. Returns how many nodes were taken, and the score to beat.
-
-    That is infinite if the walk was given up.
-    """
-    dim, visited, own, tables = len(walk.point), walk.visited, walk.queue, walk.tables
-    weights, table_unit = weigh(walk.point, walk.weights), tabulate(walk.point, tables)
-    top, rows, items = queue.top_for(own_bias), walk.taken, walk.graph.items
-    entries, lowest, bits = 1, BUCKETS, walk.graph.number_bits
-    for number in range(len(walk.graph.entries)):
-        node = walk.graph.entries[number]
-        scores = edge_scores(node, product(node, weights), own_bias, tables, table_unit, bits)
-        end = min(BUCKETS, lowest + _ENTRY_BUCKETS)
+def begin(walk: Walk, own_bias: np.float32) -> None:
+    """Forget the last walk, and queue the entry points for `walk.point`."""
+    state, graph, top = walk.progress[0], walk.graph, queue.top_for(own_bias)
+    for row in walk.taken[: state.taken]:
+        walk.visited[np.uint64(row >> 6)] ^= 1 << (row & 63)
+    queue.clear(walk.queue)
+    weights, unit = weigh(walk.point, walk.weights), tabulate(walk.point, walk.tables)
+    entries, lowest = 1, BUCKETS
+    for number in range(len(graph.entries)):
+        node = graph.entries[number]
+        own = product(node, weights)
+        scores = edge_scores(node, own, own_bias, walk.tables, unit, graph.number_bits)
         buckets = queue.buckets_of(scores, top)
-        entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
+        near = _before(buckets, min(BUCKETS, lowest + _ENTRY_BUCKETS))
+        entries, lowest = _queue_edges(walk, node, buckets, near, entries, lowest)
+    state.taken, state.counted, state.queued, state.lowest, state.k = 0, 0, entries, lowest, 0
+    state.bias, state.table_unit = own_bias, unit
+    state.weight_unit, state.centre = weights.unit, weights.centre
 
-    taken = checked = expanded = held = counted = 0
-    end, best, last = BUCKETS, np.inf, np.inf
-    products = simd.on_stack(4, np.float32)  # Of the nodes that await their expansion.
+
+@routine
+def _enter(walk: Walk, segments: Array, row: int, score: float, ceiling: float) -> None:
+    """Enter a node's score among the k best, for each eligible copy of it."""
+    state, steps = walk.progress[0], 0
+    while score < state.last:
+        if is_eligible(walk, segments, row):
+            state.held, state.best = admit(walk, score, state.k, state.held), min(state.best, score)
+            kth = walk.nearest[0] if state.held == state.k else np.inf
+            state.last = min(kth, max(state.best, ceiling))
+        row, steps = next_copy(walk, row, steps), steps + 1
+        if not row:
+            return
+
+
+@helper
+def _end_for(last: float, counted: int, parameters: SearchParameters, top: np.float32) -> int:
+    """The first bucket that is too far."""
+    if not last < np.inf:
+        return BUCKETS
+    count = max(counted / parameters.share, _NODES_PER_BUDGET * parameters.budget)
+    lag = parameters.budget / np.sqrt(np.float32(count)) - _LEAD
+    return queue.bucket_of(np.float32(last + abs(last) * lag), top) + 1
+
+
+@routine
+def _resume(walk: Walk, segments: Array, parameters: SearchParameters) -> int:
+    """Take up the new parameters, and return the first bucket that is now too far."""
+    state = walk.progress[0]
+    if state.k != parameters.k:
+        state.k, state.held, state.best, state.last = parameters.k, 0, np.inf, np.inf
+        for at in range(state.taken):
+            _enter(walk, segments, int(walk.taken[at]), float(walk.scores[at]), parameters.ceiling)
+    end = _end_for(state.last, state.counted, parameters, queue.top_for(state.bias))
+    entries, lowest = state.queued, state.lowest
+    for at in range(state.taken):
+        buckets = simd.convert(simd.load(walk.buckets, DEGREE * at, DEGREE), np.int32)
+        near = _before(buckets, end) & walk.unqueued[at]
+        if near:
+            walk.unqueued[at] ^= near
+            node = node_at(walk, walk.taken[at])
+            entries, lowest = _queue_edges(walk, node, buckets, near, entries, lowest)
+    state.queued, state.lowest = entries, lowest
+    return end
+
+
+@routine
+def explore(walk: Walk, segments: Array, parameters: SearchParameters) -> bool:
+    """Go on with a walk that has begun. Returns False if it was given up, and then it cannot."""
+    state, dim, visited, own = walk.progress[0], len(walk.point), walk.visited, walk.queue
+    weights, own_bias = Weights(walk.weights, state.weight_unit, state.centre), state.bias
+    top, rows, items, bits = (
+        queue.top_for(own_bias),
+        walk.taken,
+        walk.graph.items,
+        walk.graph.number_bits,
+    )
+    end, entries, lowest = _resume(walk, segments, parameters), state.queued, state.lowest
+    taken = checked = expanded = state.taken
+    early = min(walk.graph.entries.shape[1], max(_EARLY_WORDS, layout.edges_at(dim)))
+    counted, products = state.counted, simd.on_stack(4, np.float32)  # Of nodes not yet expanded.
     while True:
         while taken - checked < _AWAITING_CHECK and taken < parameters.most:
             lowest = queue.first_bucket(own, lowest, end)
@@ -216,41 +306,32 @@ def explore(
             if not _is_visited(visited, row):
                 visited[np.uint64(row >> 6)] |= 1 << (row & 63)
                 rows[np.uint64(taken)], taken = row, taken + 1
-                fetch_node(walk, row, layout.edges_at(dim))
+                fetch_node(walk, row, early)
                 simd.prefetch(items, row * (len(items) > 0))
         if checked < taken:
-            row = rows[np.uint64(checked)]
-            node = node_at(walk, row)
-            fetch_words(node, layout.edges_at(dim), len(node))
+            at, row = np.uint64(checked), int(rows[np.uint64(checked)])
+            node, counts = node_at(walk, row), is_eligible(walk, segments, row)
+            fetch_words(node, early, len(node))
             products[checked & 3] = product(node, weights)
-            score = node_score(node, products[checked & 3], own_bias)
-            walk.floors[np.uint64(checked)] = floor_of(node, score, parameters.doubt)
-            checked, steps = checked + 1, 0
-            counted += is_eligible(walk, segments, row)
-            while score < last:
-                if is_eligible(walk, segments, row):
-                    held = admit(walk, float(score), parameters.k, held)
-                    best = min(best, float(score))
-                    kth = walk.nearest[0] if held == parameters.k else np.inf
-                    last = min(kth, max(best, parameters.ceiling))
-                row, steps = next_copy(walk, row, steps), steps + 1
-                if not row:
-                    break
+            score = walk.scores[at] = node_score(node, products[checked & 3], own_bias)
+            may_count = counts or node[layout.NEXT_COPY] != 0
+            walk.floors[at] = floor_of(node, score, parameters.doubt) if may_count else np.inf
+            checked, counted = checked + 1, counted + counts
+            if score < state.last:
+                _enter(walk, segments, row, float(score), parameters.ceiling)
             if checked >= _FIRST_JUDGED and counted + 1 < parameters.fewest_eligible * checked:
-                last = np.inf
+                state.last = np.inf
                 break
-            if last < np.inf:
-                root = np.sqrt(np.float32(max(counted, parameters.fewest_counted)))
-                lag = parameters.budget / root - _LEAD
-                end = queue.bucket_of(np.float32(last + abs(last) * lag), top) + 1
+            end = _end_for(state.last, counted, parameters, top)
         elif expanded == checked:
             break
         if checked - expanded > _AWAITING_EXPANSION or checked == taken:
-            node = node_at(walk, rows[np.uint64(expanded)])
-            scores = edge_scores(node, products[expanded & 3], own_bias, tables, table_unit, bits)
-            buckets, expanded = queue.buckets_of(scores, top), expanded + 1
-            entries, lowest = _queue_edges(walk, node, buckets, end, entries, lowest)
-    for at in range(taken):
-        visited[np.uint64(rows[at] >> 6)] ^= 1 << (rows[at] & 63)
-    queue.clear(own)
-    return checked, last
+            node, own_product = node_at(walk, rows[np.uint64(expanded)]), products[expanded & 3]
+            scores = edge_scores(node, own_product, own_bias, walk.tables, state.table_unit, bits)
+            buckets = queue.buckets_of(scores, top)
+            near = _before(buckets, end)
+            simd.store(walk.buckets, DEGREE * expanded, simd.convert(buckets, np.int16))
+            walk.unqueued[np.uint64(expanded)], expanded = _ALL_EDGES ^ near, expanded + 1
+            entries, lowest = _queue_edges(walk, node, buckets, near, entries, lowest)
+    state.taken, state.counted, state.queued, state.lowest = taken, counted, entries, lowest
+    return state.last < np.inf
