@@ -19,6 +19,7 @@ _LEADING = [
     "recall",
     "states",
     "graph",
+    "out_of_core",
     "exact",
     "eps",
     "variations",

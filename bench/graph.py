@@ -4,22 +4,16 @@ All at `recall=0.95` and one query a call, unless a table says otherwise. Times 
 query, and peers are tuned as under search by recall.
 """
 
-import mmap
 import os
-import resource
-import shutil
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
-from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 
-import annidx
-from annidx.storage import system
 from bench.harness import (
     Array,
     Cell,
@@ -42,7 +36,6 @@ from bench.variations import ONLY_AVX2
 RECALL = 0.95
 PERCENTAGES = (50, 10, 1)
 SIZES = (100_000,)
-COLD_QUERIES = 20
 RACE = ["Delivered", "`graph`", "SymphonyQG", "Its ef", "Its recall", "×"]
 
 
@@ -77,13 +70,6 @@ def tables(run: Run) -> Iterator[Table]:
         "On batches.",
         ["Set", "One thread", "Two threads", "Speed-up"],
         [two_threads(run, data) for data in (passages, glosses)],
-    )
-    yield Table(
-        "When the index is not in memory",
-        "The pages of 4 KiB that one query on passages reads from the disk, after the file is "
-        "dropped from the page cache and with reading ahead turned off.",
-        ["Search", "Pages", "MB"],
-        [cold(run, passages, kind) for kind in ("graph", "cluster")],
     )
 
 
@@ -123,27 +109,3 @@ def two_threads(run: Run, data: Dataset) -> list[Cell]:
     searchers = {n: peers.ours(index, data, recall=RECALL, threads=n) for n in (1, 2)}
     one, two = time_queries(searchers, data.batch, 3 * run.seconds).values()
     return [data.name, one, two, at_least(one / two, 1.8)]
-
-
-def cold(run: Run, data: Dataset, kind: str) -> list[Cell]:
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        # A copy, since pages that any process has mapped cannot be dropped.
-        path = shutil.copytree(run.build(data, kind)[0], run.folder / kind)
-        pages = pool.submit(count_faults, path, data.test[: COLD_QUERIES + 1]).result()
-    return [f"`{kind}`", pages, pages * mmap.PAGESIZE / 1e6]
-
-
-def count_faults(path: Path, queries: Array) -> float:
-    """The public API does not give out the map, whose advice this has to change."""
-    index, faults = annidx.open(path), []
-    index.search(queries[0], recall=RECALL)  # Loads the kernels, and checks the small arrays.
-    for query in queries[1:]:
-        for stored in index._store.read().files:
-            for advice in "NOHUGEPAGE", "RANDOM", "DONTNEED":
-                system.advise(stored.content, advice)
-            with (path / stored.name).open("rb") as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        before = resource.getrusage(resource.RUSAGE_SELF).ru_majflt
-        index.search(query, recall=RECALL)
-        faults.append(resource.getrusage(resource.RUSAGE_SELF).ru_majflt - before)
-    return float(np.mean(faults))

@@ -8,7 +8,7 @@ queries, and times are microseconds a query.
 
 SymphonyQG and IVF-RaBitQ are rabitqlib's, the second with 2√n lists; both keep the float32 rows.
 ScaNN has 2√n leaves and 4 bits for two dimensions, and reorders 20 k rows. It is slow to
-build and well behind, so it is left out on vocabulary and sift.
+build and well behind, so it is left out on wide, vocabulary and sift.
 """
 
 import sys
@@ -38,7 +38,7 @@ TAKES_OWN_DATA = True
 RECALLS, RACED = (0.8, 0.9, 0.95, 0.99), (0.95, 0.99)
 TOLERANCE = 0.015
 PEERS = SymphonyQG, IvfRabitq, Scann
-WITHOUT_SCANN = "vocabulary", "sift"
+WITHOUT_SCANN = "wide", "vocabulary", "sift"
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:

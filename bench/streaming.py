@@ -27,10 +27,13 @@ from bench.harness import (
     at_least,
     at_most,
     cost_of,
+    time_queries,
 )
+from bench.harness.approximate import DynamicVamana
+from bench.harness.tuning import tune
 
 TAKES_OWN_DATA = True
-BATCH, RECALL = 500, 0.95
+ROWS, BATCH, RECALL = 200_000, 500, 0.95
 THROTTLE = 5
 """A paced stream takes this many times as long as a bulk build."""
 
@@ -54,7 +57,7 @@ class _Stream(NamedTuple):
 
 def tables(run: Run) -> Iterator[Table | Plot]:
     for data in run.datasets("passages"):
-        yield from _streaming(run, data)
+        yield from _streaming(run, data if run.own else data.head(ROWS))
     if not run.own:
         yield _memory(run)
 
@@ -99,13 +102,22 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
                     plotted.setdefault(kind, {})[name] = list(points)
                 lasted = np.diff(times, append=times[-1] + 0.05)  # Early looks are more frequent.
                 seconds, recall = np.average(measured, 1, lasted).tolist()
-                marks = at_most(seconds / compacted, 4), at_least(recall, RECALL - 0.015)
+                marks = at_most(seconds / compacted, 3), at_least(recall, RECALL - 0.015)
                 reader_rows.append([kind, name, len(stream.reads), seconds * 1e6, *marks])
         panels[kind] = {
             name: [(n * BATCH, each * 1e3) for n, each in enumerate(streams[name].adds.tolist())]
             for name in ("unthrottled", "paced")
         }
-    stream_of = f"All {len(data.train):,} rows of {data.name} in durable batches of {BATCH}"
+    peer = tune(DynamicVamana(data, BATCH), RECALL)
+    theirs = time_queries({"": peer.searcher}, 1, run.seconds)[""]
+    late = float(
+        np.mean(
+            [micros for _, micros in speeds["graph"]["paced"]][
+                -len(speeds["graph"]["paced"]) // 5 :
+            ]
+        )
+    )
+    stream_of = f"{len(data.train):,} rows of {data.name} in durable batches of {BATCH}"
     yield Table(
         "A paced stream",
         f"{stream_of}, held to a fifth of the rate of a bulk build, beside a reader.",
@@ -126,6 +138,22 @@ def _streaming(run: Run, data: Dataset) -> Iterator[Table | Plot]:
         "the stream, and the time is compared with that on the bulk build, which is compact.",
         ["kind", "stream", "looks", "query, µs", "÷ compacted", "recall"],
         reader_rows,
+    )
+    yield Table(
+        "That reader beside SVS",
+        "The last fifth of its looks during the paced stream into `graph`. The peer is SVS's "
+        "`DynamicVamana` (degree 32), given the same batches and then timed at rest.",
+        ["Rows", "`graph`, µs", "SVS, µs", "Its window", "Its recall", "×"],
+        [
+            [
+                f"{len(data.train):,}",
+                late,
+                theirs,
+                peer.setting,
+                peer.recall,
+                at_least(theirs / late, 1),
+            ]
+        ],
     )
     yield Plot("Write latency over the stream", "rows before the add", "ms", panels)
     yield Plot("The reader's time over the stream", "seconds", "µs a query", speeds)

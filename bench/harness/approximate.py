@@ -176,3 +176,30 @@ class FaissHnsw(Peer):
 
         parameters = SearchParametersHNSW(efSearch=setting, sel=self._selector)
         return self.index.search(queries, k, params=parameters)[1]
+
+
+class DynamicVamana:
+    """Intel's SVS, of degree 32 and with a window of 100, to which the rows are added in batches.
+
+    It has the members of a `Peer` that tuning needs, and is built anew each time.
+    """
+
+    name = "SVS-DynamicVamana"
+    searcher, settings = Peer.searcher, Peer.settings
+
+    def __init__(self, data: Dataset, batch: int) -> None:
+        import svs
+
+        self.data, self.queries, rows = data, unit(data, data.test), unit(data, data.train)
+        options = svs.VamanaBuildParameters(graph_max_degree=32, window_size=100)
+        ids = np.arange(len(rows), dtype=np.uint64)
+        self._index = svs.DynamicVamana.build(
+            options, rows[:batch], ids[:batch], svs.DistanceType.L2, 1
+        )
+        for first in range(batch, len(rows), batch):
+            self._index.add(rows[first : first + batch], ids[first : first + batch])
+
+    def search(self, queries: Array, k: int, setting: int) -> Array:
+        if self._index.search_window_size != setting:
+            self._index.search_window_size = setting
+        return self._index.search(queries, k)[0]

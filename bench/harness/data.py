@@ -21,7 +21,7 @@ Array = NDArray[Any]
 
 HIGH = ("fashion", "glosses", "sift")
 LOW = ("cities", "pixels")
-EMBEDDINGS = ("passages", "vocabulary", "glosses", "sift", "nextword")
+EMBEDDINGS = ("passages", "wide", "vocabulary", "glosses", "sift", "nextword")
 _UNLIKE_QUERIES = ("nextword",)
 FEWEST_ROWS = 1000
 

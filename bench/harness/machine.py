@@ -25,6 +25,8 @@ _PACKAGE_OF_MODULE = {
     "mapie": "mapie",
     "crepes": "crepes",
     "lancedb": "lancedb",
+    "zvec": "zvec",
+    "svs": "scalable-vs",
     "ray": "ray",
     "duckdb": "duckdb",
     "chromadb": "chromadb",

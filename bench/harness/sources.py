@@ -42,6 +42,7 @@ _DOCUMENTS = {
     "python3.11-doc": "*.txt",
     "perl-doc": "*.pod",
 }
+_ROBERTA = "FacebookAI/xlm-roberta-base"
 
 
 def _folder_of(package: str) -> Path:
@@ -217,28 +218,55 @@ def embed_statically(texts: list[str]) -> Any:
     return _unit(np.array(sums))
 
 
-def passages() -> Arrays:
-    """WordLlama's embeddings of GCIDE, FOLDOC and the Linux, Python and Perl manuals."""
+def _runs_of_words() -> dict[str, int]:
+    """Overlapping runs of 16 words, each with the number of its document."""
     origins = {}
     for number, document in enumerate(_documents()):
         words = re.findall(r"[A-Za-z][\w'-]*[.,;]?", document)
         for first in range(0, len(words) - 16, 10):
             origins[" ".join(words[first : first + 16])] = number
-    texts = list(origins)
+    return origins
+
+
+def passages() -> Arrays:
+    """WordLlama's embeddings of GCIDE, FOLDOC and the Linux, Python and Perl manuals."""
+    texts = list(origins := _runs_of_words())
     return _hold_out(embed_statically(texts), "cosine", list(origins.values()), texts)
+
+
+def _roberta_embeddings() -> Any:
+    from huggingface_hub import hf_hub_download
+    from safetensors import safe_open
+
+    with safe_open(hf_hub_download(_ROBERTA, "model.safetensors"), "np") as model:
+        return model.get_tensor("roberta.embeddings.word_embeddings.weight")
+
+
+def wide() -> Arrays:
+    """The texts of passages as sums of XLM-RoBERTa's token embeddings, with common ones damped."""
+    from huggingface_hub import hf_hub_download
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(hf_hub_download(_ROBERTA, "tokenizer.json")).compile()
+    texts, table, tokens = list(_runs_of_words()), _roberta_embeddings(), []
+    for first in range(0, len(texts), 10_000):
+        encodings = tokenizer.encode_batch(texts[first : first + 10_000])
+        tokens += [np.array(encoding.ids[1:-1], np.int32) for encoding in encodings]
+    # The weights are those of Arora, Liang and Ma (2017).
+    counts = np.bincount(np.concatenate(tokens), minlength=len(table))
+    weights = 1e-3 / (1e-3 + counts / counts.sum())
+    table -= (counts * weights / (counts @ weights)).astype(np.float32) @ table
+    table *= weights[:, None].astype(np.float32)
+    sums = np.empty((len(tokens), table.shape[1]), np.float32)
+    for row, own in zip(sums, tokens, strict=True):
+        row[:] = table[own].sum(axis=0)
+        row /= np.linalg.norm(row)
+    return _hold_out(sums, "cosine")
 
 
 def vocabulary() -> Arrays:
     """The token embeddings of Meta's XLM-RoBERTa."""
-    from huggingface_hub import hf_hub_download
-    from safetensors import safe_open
-
-    with safe_open(
-        hf_hub_download("FacebookAI/xlm-roberta-base", "model.safetensors"), "np"
-    ) as model:
-        return _hold_out(
-            _unit(model.get_tensor("roberta.embeddings.word_embeddings.weight")), "cosine"
-        )
+    return _hold_out(_unit(_roberta_embeddings()), "cosine")
 
 
 def nextword() -> Arrays:
@@ -255,5 +283,5 @@ def nextword() -> Arrays:
 
 SOURCES: dict[str, Callable[[], Arrays]] = {
     source.__name__: source
-    for source in (passages, vocabulary, nextword, glosses, sift, fashion, cities, pixels)
+    for source in (passages, wide, vocabulary, nextword, glosses, sift, fashion, cities, pixels)
 }
