@@ -1,7 +1,7 @@
 """Collections.
 
-One worker serves them, with 2 GB of address space and 1,024 descriptors. It is asked in JSON over
-loopback, by clients light enough that the server is what gets measured.
+One worker serves them. It is asked in JSON over loopback, by clients light enough that the server
+is what gets measured.
 """
 
 import json
@@ -28,11 +28,13 @@ ROWS, DISTINCT, QUERIES, CLIENTS = 1000, 50, 20, 8
 MEMORY_CAP, DESCRIPTORS = 2_000_000_000, 1024
 INGESTED_AT_ONCE, PAUSE_SECONDS = 1000, 0.002
 
-_SERVER = f"""
+_CAPS = f"""
 import os, pathlib, resource
 resource.setrlimit(resource.RLIMIT_AS, ({MEMORY_CAP}, {MEMORY_CAP}))
 resource.setrlimit(resource.RLIMIT_NOFILE, ({DESCRIPTORS}, {DESCRIPTORS}))
 pathlib.Path(root, ".pid").write_text(str(os.getpid()))
+"""
+_SERVER = """
 import annidx.server
 annidx.server.serve(root, port=port, collections=True, writable=True)
 """
@@ -80,15 +82,18 @@ def tables(run: Run) -> Iterator[Table]:
     count = 1000 if run.quick else 10_000
     truth = _fill(root, data, count)
     bodies = [json.dumps({"vector": query, "k": K}) for query in data.test[:QUERIES].tolist()]
-    with _http.server(f"root = {str(root)!r}\n{_SERVER}") as port:
 
-        def client() -> Any:
-            return closing(Tenants(port, bodies, truth))
+    def client() -> Any:
+        return closing(Tenants(port, bodies, truth))
 
+    with _http.server(f"root = {str(root)!r}{_CAPS}{_SERVER}") as port:
         yield _at_random(client, count, Path("/proc", (root / ".pid").read_text()))
         yield _first_and_next(client, count)
-        with _ingester(root, data, port) as ingester:
-            yield _beside_ingest(client, ingester, 4 if run.quick else 10)
+    with (
+        _http.server(f"root = {str(root)!r}{_SERVER}") as port,
+        _ingester(root, data, port) as busy,
+    ):
+        yield _beside_ingest(client, busy, 4 if run.quick else 10)
 
 
 def _fill(root: Path, data: Dataset, count: int) -> Any:
@@ -127,6 +132,7 @@ def _at_random(client: Any, count: int, process: Path) -> Table:
     descriptors = len(list((process / "fd").iterdir()))
     return Table(
         f"{count:,} collections of {ROWS:,} rows, searched at random",
+        f"The server has {MEMORY_CAP / 1e9:g} GB of address space and {DESCRIPTORS:,} descriptors. "
         f"{CLIENTS} clients make exact searches (k = {K}) in 128 dimensions, and every answer is "
         f"checked. The collections are hard links to the segments of {DISTINCT} distinct ones, so "
         "their files are in the page cache.",
@@ -174,7 +180,7 @@ def _ingester(root: Path, data: Dataset, port: int) -> Iterator[Any]:
 
 @contextmanager
 def _ingesting(process: Any, url: str) -> Iterator[list[int]]:
-    """It ends when the merges have too. Its list then holds the number of rows so far."""
+    """It ends when the merges have too, and empties the collection. Its list then has the rows."""
     process.stdin.write("\n")
     yield (rows := list[int]())
     process.stdin.write("\n")
@@ -182,6 +188,7 @@ def _ingesting(process: Any, url: str) -> Iterator[list[int]]:
     with annidx.connect(url) as index:
         while index.info()["merging"]:
             time.sleep(0.05)
+        index.clear()
 
 
 def _beside_ingest(client: Any, ingesting: Any, turns: int) -> Table:
@@ -192,21 +199,22 @@ def _beside_ingest(client: Any, ingesting: Any, turns: int) -> Table:
             time.sleep(PAUSE_SECONDS)
         return taken
 
-    quiet, busy = list[float](), list[float]()
-    with client() as tenants, ingesting() as before:  # The server loads the kernels of merges.
-        searches(tenants, 3)
+    quiet, busy, rows = list[float](), list[float](), list[int]()
+    with client() as tenants, ingesting():  # The server loads the kernels of merges.
+        searches(tenants, 2)
     for _ in range(turns):
         with client() as tenants:
             quiet += searches(tenants, 1)
-            with ingesting() as after:
+            with ingesting() as added:
                 busy += searches(tenants, 1)
+            rows += added
             _check(tenants)
     figures = [1e3 * np.percentile(taken, [50, 99]) for taken in (quiet, busy)]
     return Table(
         "A collection while its neighbour ingests",
         f"One client searches, with pauses of {1e3 * PAUSE_SECONDS:g} ms. In {turns} turns of a "
-        f"second, another process adds {INGESTED_AT_ONCE:,} rows a call to another collection as "
-        f"fast as it can ({(after[0] - before[0]) // turns:,} a second), and the server merges "
+        f"second, another process adds {INGESTED_AT_ONCE:,} rows a call to an empty collection as "
+        f"fast as it can ({sum(rows) // turns:,} a second), and the server merges "
         "them. In the turns between, nothing else runs. All share the machine's cores.",
         ["neighbour", "searches", "p50 ms", "p99 ms", "of the quiet p99"],
         [

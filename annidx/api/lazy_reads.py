@@ -10,6 +10,7 @@ from annidx.api.items import column_at, mean_row_bytes
 from annidx.api.listing import rows_of_page
 from annidx.api.reading import Reading
 from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS
+from annidx.engine.payload_table import JoinedPayloads
 from annidx.engine.snapshot import Snapshot
 from annidx.search.results import Ranking, Result, unread_rows
 from annidx.storage.arrays import Array
@@ -19,6 +20,7 @@ __all__ = [
     "MAX_DIM",
     "MAX_ID_BYTES",
     "MAX_QUERY_CHARACTERS",
+    "JoinedPayloads",
     "Unread",
     "decode_in_steps",
     "decode_payloads",

@@ -1,7 +1,7 @@
 """From rows to their stored payloads."""
 
 from collections.abc import Iterator, Sequence
-from operator import getitem
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from annidx.storage.arrays import Array, Arrays
 from annidx.storage.codec import decode_payloads
 from annidx.storage.on_demand import on_demand
 
-_FEWEST_IN_BULK = 256
+_FEWEST_JOINED, _JOINED_MEAN_BYTES, _JOINED_BYTES = 256, 200, 2 << 20
 
 
 def encoded_reader(arrays: Arrays | None, *, whole: bool = False) -> packed_strings.Reader:
@@ -43,6 +43,18 @@ def decoded_at(read: packed_strings.Reader, row: int) -> dict[str, Any] | None:
     return decode_payloads([read(row)])[0]
 
 
+class JoinedPayloads(Iterator[bytes]):
+    """Encoded payloads end to end, which can also be taken one by one."""
+
+    def __init__(self, lengths: Array, content: bytes) -> None:
+        self.lengths, self.content = lengths, content
+        self._spans = pairwise(np.append(0, lengths.cumsum()).data)
+
+    def __next__(self) -> bytes:
+        start, stop = next(self._spans)
+        return self.content[start:stop]
+
+
 class PayloadTable:
     """The payloads of a snapshot. Every undecoded result keeps this alive, so it holds no more."""
 
@@ -54,8 +66,8 @@ class PayloadTable:
 
     def at(self, rows: Array, *, encoded: bool = False) -> Any:
         """A list, or a list of lists for a table of rows. Or each row's bytes, as they are read."""
-        if encoded and rows.size >= _FEWEST_IN_BULK:
-            return self._in_bulk(rows.ravel())
+        if encoded and rows.size >= _FEWEST_JOINED and (joined := self._joined(rows.ravel())):
+            return joined
         for at, arrays in self._on_disk if encoded or rows.ndim == 1 else ():
             first, end = self._bases[at : at + 2]
             if len(own := rows[(rows >= first) & (rows < end)]):
@@ -68,18 +80,27 @@ class PayloadTable:
             return [None] * len(rows)
         return decode_payloads(map(self._encoded, rows.tolist()))
 
-    def _in_bulk(self, rows: Array) -> Iterator[bytes]:
-        """All are checked at once, which takes a third of the time for each."""
-        owners = np.searchsorted(self._bases, rows, "right") - 1
-        spans, contents = np.zeros((2, len(rows)), np.int64), list[Any]()
+    def _joined(self, rows: Array) -> "JoinedPayloads | None":
+        """Unless they are so long that reading them one by one is quicker, or takes less room."""
+        owners, shares = np.searchsorted(self._bases, rows, "right") - 1, []
+        starts, stops = np.zeros((2, len(rows)), np.int64)
         for at, arrays in enumerate(self._by_segment):
-            contents.append(arrays.unchecked["payload_text"].data if arrays else b"")
             if arrays and len(places := np.flatnonzero(owners == at)):
                 own = rows[places] - self._bases[at]
-                spans[:, places] = arrays.at("payload_starts", np.array([own, own + 1]))
-                arrays.check_spans("payload_text", *spans[:, places])
-        texts = map(contents.__getitem__, owners.tolist())
-        return map(bytes, map(getitem, texts, map(slice, *spans.tolist())))
+                starts[places], stops[places] = arrays.at(
+                    "payload_starts", np.array([own, own + 1])
+                )
+                shares.append((arrays, places))
+        lengths = stops - starts
+        if (size := int(lengths.sum())) > min(_JOINED_BYTES, _JOINED_MEAN_BYTES * len(rows)):
+            return None
+        sources = (starts - lengths.cumsum() + lengths).repeat(lengths) + np.arange(size)
+        content = np.empty(size, np.uint8)
+        for arrays, places in shares:
+            arrays.check_spans("payload_text", starts[places], stops[places])
+            some = (owners == owners[places[0]]).repeat(lengths) if len(shares) > 1 else slice(None)
+            content[some] = arrays.unchecked["payload_text"].take(sources[some])
+        return JoinedPayloads(lengths, content.tobytes())
 
     @lazy
     def _encoded(self) -> packed_strings.Reader | None:

@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import annidx
-from annidx.api.lazy_reads import decode_payloads, encoded_payloads
+from annidx.api.lazy_reads import JoinedPayloads, decode_payloads, encoded_payloads
 from annidx.api.sending import objects
 from annidx.protocol.values import (
     EncodedItems,
@@ -91,6 +91,8 @@ class _Encoder:
             return {"text": self._buffer(value.encode(errors="surrogatepass"))}
         elif isinstance(value, np.ndarray) and value.dtype.kind in "fiub":
             return self._array(value)
+        elif kind is list:
+            return self._list(value, depth + 1)
         elif (packed := self._container(value, depth + 1)) is not None:
             return packed
         elif isinstance(value, np.bool_):
@@ -152,6 +154,10 @@ class _Encoder:
 
     def _payloads(self, encoded: Iterable[bytes]) -> Any:
         """As the index stores them. They are counted as they are read, since any may be huge."""
+        if isinstance(encoded, JoinedPayloads):
+            lengths = self._array(encoded.lengths.astype(np.uint32))
+            self._buffer(encoded.content)
+            return lengths
         pieces, unadmitted = [], 0
         for payload in encoded:
             pieces.append(payload)

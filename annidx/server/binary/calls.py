@@ -1,7 +1,7 @@
 """From a request's messages to calls, and from their results or errors to a reply."""
 
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache, partial
+from functools import lru_cache, partial
 from inspect import signature
 from typing import Any
 
@@ -20,7 +20,6 @@ GROWTH = 16
 """How many times its size a message may take once the index has read it."""
 
 _MOST_UNKNOWN, _LONGEST_NAME = 100, 1000
-_signature = cache(signature)
 
 
 def messages_of(body: bytearray, job: Job) -> Decoder:
@@ -32,10 +31,17 @@ def call(message: Any, methods: Mapping[str, Callable[..., Any]], job: Job) -> A
     try:
         name, arguments = message
         method = methods[name]
-        _signature(method).bind(job, **arguments)
-    except (TypeError, ValueError, KeyError):
+        _check_names(method, *arguments.keys())
+    except (TypeError, ValueError, KeyError, AttributeError):
         raise MalformedError("no call") from None
     return method(job, **arguments)
+
+
+@lru_cache(maxsize=256)
+def _check_names(method: Callable[..., Any], *names: str) -> None:
+    if sum(map(len, names)) > _LONGEST_NAME:  # They would be remembered.
+        raise ValueError("no arguments")
+    signature(method).bind(None, **dict.fromkeys(names))
 
 
 def threads_within(threads: Any) -> Any:
