@@ -51,10 +51,31 @@ Location: TypeAlias = str | PathLike[str]
 
 
 class Index(Reading):
-    """Vectors with ids and payloads. `annidx.build`, `create` and `open` make one.
+    """Items, each with an id, a payload and vectors. `build`, `create` and `open` make an index.
 
-    Each write is atomic, and durable when it returns. Each read sees one snapshot: the newest that
-    any process has committed. Threads may share an index, and it survives `fork`.
+    Each write is atomic, and durable when it returns. A refused write changes nothing. Each read
+    sees one snapshot: the newest that any process has committed.
+
+    `len(index)` counts the items, and `id in index` looks for one. An empty index is still truthy.
+    Wherever a collection of ids is due, a bare id is refused, so "abc" is never read as three ids.
+
+    Threads may share an index. It survives `fork`, but a child does not inherit an open
+    transaction. A stored index pickles as its path. An index in memory, or a snapshot, pickles as
+    its contents.
+
+    Examples:
+        The example of each method starts from this index.
+
+        >>> index = annidx.build(
+        ...     [[0, 0], [3, 4], [6, 8]],
+        ...     ids=["tea", "coffee", "cocoa"],
+        ...     payloads=[
+        ...         {"text": "green tea", "price": 3},
+        ...         {"text": "hot black coffee", "price": 4},
+        ...         {"text": "hot cocoa", "price": 4},
+        ...     ],
+        ...     text_fields=["text"],
+        ... )
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
@@ -67,15 +88,41 @@ class Index(Reading):
     def add(
         self, vectors: NewVectors, *, ids: Ids | None = None, payloads: Payloads | None = None
     ) -> Array:
-        """Add items, and return their ids. An id that is present or repeated is an error.
+        """Add items.
 
-        `vectors` may be a dict with a column for each vector field. None in a column, or a column
-        that is left out, means that the item has no vector there.
+        Args:
+            vectors: As in `build`. A 1-D vector is one row. If a dict leaves a field out, the items
+                have no vector there.
+            ids: An id for each item. One that is present or repeated is an error. By default,
+                integer ids count on from the largest that was ever used.
+            payloads: A dict of JSON values, or None, for each item.
+
+        Returns:
+            The ids of the new items.
+
+        Examples:
+            >>> index.add([[1, 1]], ids=["milk"], payloads=[{"price": 2}]).tolist()
+            ['milk']
         """
         return self._insert(vectors, ids, payloads, replacing=False)
 
     def upsert(self, vectors: NewVectors, *, ids: Ids, payloads: Payloads | None = None) -> Array:
-        """Add items or replace them whole, and return their ids. The last of a repeated id wins."""
+        """Add items, or replace them whole, with their payloads and all their vector fields.
+
+        Args:
+            vectors: As in `add`.
+            ids: An id for each item. The last of a repeated id wins.
+            payloads: A dict of JSON values, or None, for each item.
+
+        Returns:
+            The ids.
+
+        Examples:
+            >>> index.upsert([[1, 1]], ids=["tea"], payloads=[{"price": 5}]).tolist()
+            ['tea']
+            >>> index.get(["tea"]).payloads
+            [{'price': 5}]
+        """
         if ids is None:
             raise InputError("upsert needs ids; add makes its own")
         return self._insert(vectors, ids, payloads, replacing=True)
@@ -89,9 +136,23 @@ class Index(Reading):
         where: Where | None = None,
         replace: bool = False,
     ) -> int:
-        """Set these top-level keys on each item's payload, or `replace` it. The vectors stay.
+        """Set top-level keys on the payloads of some items. Their vectors stay.
 
-        Give ids and a dict for each, or `where` and one dict. Returns the number of items.
+        Args:
+            ids: The items to change. An absent id raises `IdNotFoundError`.
+            payloads: With `ids`, a dict for each item. With `where`, one dict for all.
+            where: A filter, in place of `ids`. It is refused if it sets no condition, or names a
+                field that no item has.
+            replace: Whether to drop the payloads' other keys.
+
+        Returns:
+            The number of items.
+
+        Examples:
+            >>> index.update(["tea"], [{"price": 2}])
+            1
+            >>> index.update(payloads={"on_sale": True}, where={"price": 4})
+            2
         """
         with self._writing() as (store, draft):
             if (ids is None) == (where is None):
@@ -115,9 +176,15 @@ class Index(Reading):
 
     @interruptible
     def set_vectors(self, ids: Ids, vectors: NewVectors) -> None:
-        """Give these items new vectors in the fields that `vectors` names. None removes one.
+        """Give some items new vectors. Their payloads and their other fields stay.
 
-        Their payloads and their other fields stay. The last of a repeated id wins.
+        Args:
+            ids: The items to change. The last of a repeated id wins, and an absent one raises
+                `IdNotFoundError`.
+            vectors: A dict with a column for each field to set. None removes a vector.
+
+        Examples:
+            >>> index.set_vectors(["tea"], {"vector": [[1, 1]]})
         """
         with self._writing() as (store, draft):
             with store.spilling():
@@ -135,9 +202,16 @@ class Index(Reading):
 
     @interruptible
     def add_vector_field(self, name: str, field: VectorField) -> None:
-        """Add a field in which no item has a vector yet. `set_vectors` fills it.
+        """Add a vector field in which no item has a vector yet. This copies nothing.
 
-        Its metric and kind are the first field's, unless it gives its own.
+        Args:
+            name: The field's name, of 1 to 255 printable characters.
+            field: Its settings. The metric and the kind are by default those of the first field.
+
+        Examples:
+            >>> index.add_vector_field("title", annidx.VectorField(dim=3))
+            >>> list(index.vector_fields)
+            ['vector', 'title']
         """
         with self._writing() as (_, draft):
             settings = added_field(draft.snapshot, name, field)
@@ -145,7 +219,17 @@ class Index(Reading):
 
     @interruptible
     def drop_vector_field(self, name: str) -> None:
-        """Remove a field with all its vectors. The items stay."""
+        """Remove a vector field and its files. The items stay.
+
+        Args:
+            name: The field's name. An index's only field cannot be dropped.
+
+        Examples:
+            >>> index.add_vector_field("title", annidx.VectorField(dim=3))
+            >>> index.drop_vector_field("vector")
+            >>> index.dim
+            3
+        """
         with self._writing() as (_, draft):
             table_of(draft.snapshot, required("name", name), "name")
             if len(draft.snapshot.field_tables) == 1:
@@ -155,7 +239,22 @@ class Index(Reading):
 
     @interruptible
     def delete(self, ids: Ids | None = None, *, where: Where | None = None) -> int:
-        """Delete the items with these ids, or those that match. Returns how many there were."""
+        """Delete items, by id or by a filter.
+
+        Args:
+            ids: The items to delete. Absent ids are ignored.
+            where: A filter, in place of `ids`. It is refused if it sets no condition, or names a
+                field that no item has.
+
+        Returns:
+            How many items were deleted.
+
+        Examples:
+            >>> index.delete(["tea", "soup"])
+            1
+            >>> index.delete(where={"price": {"$gt": 3}})
+            2
+        """
         with self._writing() as (_, draft):
             if (ids is None) == (where is None):
                 raise InputError("delete takes either ids or where, and not both")
@@ -171,13 +270,28 @@ class Index(Reading):
 
     @interruptible
     def clear(self) -> None:
-        """Delete every item. The settings and metadata stay, and no id is given out twice."""
+        """Delete every item. The settings and metadata stay, and no id is given out twice.
+
+        Examples:
+            >>> index.clear()
+            >>> len(index)
+            0
+        """
         with self._writing() as (_, draft):
             draft.snapshot = tables.cleared(draft.snapshot)
 
     @interruptible
     def set_metadata(self, metadata: Mapping[str, Any]) -> None:
-        """Replace `metadata`."""
+        """Replace the index's `metadata`.
+
+        Args:
+            metadata: Your own JSON values for the whole index.
+
+        Examples:
+            >>> index.set_metadata({"model": "all-MiniLM-L6-v2"})
+            >>> index.metadata
+            {'model': 'all-MiniLM-L6-v2'}
+        """
         with self._writing() as (_, draft):
             draft.snapshot = replace(draft.snapshot, metadata=clean_metadata(metadata))
 
@@ -190,10 +304,20 @@ class Index(Reading):
         threads: int | None = None,
         progress: bool = False,
     ) -> None:
-        """Merge the segments and reclaim the space of deleted items.
+        """Merge the segments of every field, and reclaim the space of deleted items.
 
-        Given another `kind`, rebuild the field `using` as that, by default the first. The rest are
-        as in `annidx.build`.
+        This restores the speed of a fresh build. Others can read and write meanwhile.
+
+        Args:
+            kind: Rebuild one field as this kind, keeping the options that it takes.
+            using: The field that `kind` is for. By default, the first.
+            threads: The most threads to use.
+            progress: Whether to show a progress bar on standard error.
+
+        Examples:
+            >>> index.compact(kind="flat")
+            >>> index.kind
+            'flat'
         """
         threads = positive_or_none("threads", threads)
         chosen = table_of(self._store.read(), using).settings
@@ -213,7 +337,19 @@ class Index(Reading):
 
     @interruptible
     def calibrate(self, queries: ArrayLike | None, *, using: str | None = None) -> None:
-        """Calibrate `recall` on a sample of at least 100 queries. None goes back to the items."""
+        """Calibrate `recall` on a sample of your queries.
+
+        Args:
+            queries: At least 100 queries. Up to 1,024 are stored with the index, or fewer above
+                1,024 dimensions, so later segments are calibrated on them too. None goes back to
+                calibrating on the stored vectors.
+            using: The dense field that they are for. By default, the first.
+
+        Examples:
+            >>> index.calibrate(np.random.default_rng(0).random((200, 2)))
+            >>> index.info()["sample_queries"]
+            200
+        """
 
         def change(old: Snapshot, write: SegmentWriter) -> Snapshot:
             if queries is None and old.settings.sample_queries is None:
@@ -225,10 +361,18 @@ class Index(Reading):
 
     @interruptible
     def index_text(self, fields: TextFields, language: str | EllipsisType | None = ...) -> None:
-        """Make these payload fields the text that `search_text` looks in. [] removes the text.
+        """Choose the payload fields that `search_text` looks in.
 
-        A dict gives each field a weight. The index keeps its `language` unless one is given.
-        None turns stemming off.
+        Args:
+            fields: A list of keys or dotted paths, or a dict of their weights. An empty list
+                removes the text search.
+            language: A Snowball stemmer, or None for no stemming. If it is left out, the index
+                keeps its present language.
+
+        Examples:
+            >>> index.index_text(["text"], language="english")
+            >>> index.search_text("coffees").ids.tolist()
+            ['coffee']
         """
         snapshot = self._store.read()
         named = with_text(snapshot.settings, fields, None, "fields").text_fields
@@ -248,10 +392,18 @@ class Index(Reading):
         self._rebuild(change, lambda snapshot: [snapshot])
 
     def transaction(self) -> InterruptibleBlock[Self]:
-        """Make the writes in the block commit together, or not at all.
+        """Make the writes in a `with` block commit together, or not at all.
 
-        The block, and the asyncio tasks started in it, read its writes. Other threads' writes
-        wait, and other tasks' are refused. An inner block joins the outer one.
+        The block reads its own writes, and so do the asyncio tasks that it starts. Everyone else
+        reads the state before it. An inner block joins the outer one.
+
+        Returns:
+            A context manager, which gives this index. It also serves as a function's decorator.
+
+        Examples:
+            >>> with index.transaction():
+            ...     gone = index.delete(["tea"])
+            ...     new = index.add([[0, 1]], ids=["mate"])
         """
         return InterruptibleBlock(self._transaction)
 
@@ -300,11 +452,32 @@ class Index(Reading):
     # The index as a whole
 
     def snapshot(self) -> "Index":
-        """A read-only index of the items as they are now. Close it, or use it in a `with`."""
+        """Hold the items as they are now, so that several reads agree with each other.
+
+        Returns:
+            A read-only index that later writes do not change. Close it, or use it in a `with`.
+
+        Examples:
+            >>> with index.snapshot() as view:
+            ...     index.clear()
+            ...     len(view), len(index)
+            (3, 0)
+        """
         return Index(MemoryStore(self._store.read(), self._store.origin), writable=False)
 
     def save(self, path: Location, *, overwrite: bool = False, progress: bool = False) -> None:
-        """Store a consistent, compact copy. Later writes to this index do not reach it."""
+        """Store a consistent, compact copy. Others may read and write meanwhile.
+
+        Args:
+            path: The folder for the copy. Later writes to this index do not reach it.
+            overwrite: Whether to replace an index that is at the path, even a damaged one.
+            progress: Whether to show a progress bar on standard error.
+
+        Examples:
+            >>> index.save("backup.annidx")
+            >>> len(annidx.open("backup.annidx"))
+            3
+        """
         read, location = self._store.read, arguments.check_path(path)
         permissions = permissions_for_copy(self._store.origin)
 
@@ -316,12 +489,25 @@ class Index(Reading):
         publish(location, copy, overwrite, permissions)
 
     def verify(self, *, progress: bool = False) -> None:
-        """Check every checksum and every tree's invariants, or raise `CorruptIndexError`."""
+        """Check every checksum and every kind's invariants, or raise `CorruptIndexError`.
+
+        Args:
+            progress: Whether to show a progress bar on standard error.
+
+        Examples:
+            >>> index.verify()
+        """
         with building((snapshot := self._store.reread()).count, None, progress):
             tables.verify(snapshot)
 
     def close(self) -> None:
-        """Finish any merges, and let go of the data. Earlier results and snapshots stay valid."""
+        """Finish any merges, and let go of the data. Earlier results and snapshots stay valid.
+
+        The end of `with index:` does the same, but leaves the merges if Ctrl-C ended the block.
+
+        Examples:
+            >>> index.close()
+        """
         self._close(finish=True)
 
     @interruptible
@@ -332,7 +518,16 @@ class Index(Reading):
             merger.close(finish=finish and self._writable)
 
     def info(self) -> dict[str, Any]:
-        """A description that `json.dumps` accepts."""
+        """Describe the index's settings, its size and its merges.
+
+        Returns:
+            A dict that `json.dumps` accepts.
+
+        Examples:
+            >>> info = index.info()
+            >>> info["count"], info["metric"], info["text_fields"]
+            (3, 'l2', ['text'])
+        """
         store = self._store
         snapshot = store.read()
         settings, fields = snapshot.settings, snapshot.field_tables
@@ -356,12 +551,12 @@ class Index(Reading):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """A copy of the caller's own JSON values for the whole index."""
+        """A copy of your own JSON values for the whole index."""
         return copy.deepcopy(self._store.read().metadata)
 
     @property
     def vector_fields(self) -> dict[str, VectorField]:
-        """The settings of each. `dim`, `metric`, `kind` and `dtype` describe the first."""
+        """Each vector field's settings. `dim`, `metric`, `kind` and `dtype` describe the first."""
         fields = self._store.read().field_tables
         return {name: as_given(table.settings) for name, table in fields.items()}
 
@@ -376,11 +571,12 @@ class Index(Reading):
 
     @property
     def metric(self) -> str:
+        """The metric's main name, such as "l2" for an index that was built with "euclidean"."""
         return self._first.metric.name
 
     @property
     def kind(self) -> str:
-        """The kind that was asked for or, after "auto", that of the largest segment."""
+        """The kind that was asked for. After "auto", that of the largest segment, or "flat"."""
         return table_of(self._store.read(), None).kind_name
 
     @property
@@ -390,10 +586,12 @@ class Index(Reading):
 
     @property
     def id_type(self) -> type[int] | type[str]:
+        """`int` or `str`."""
         return self._store.read().settings.id_type
 
     @property
     def writable(self) -> bool:
+        """Whether this handle allows writes."""
         return self._writable
 
     @property

@@ -42,20 +42,39 @@ _MODES = "vector", "text", "hybrid", "fused"
 
 
 class AnnidxVectorStore(VectorStore):
-    """Documents in an index at `path`, opened if it is there, or in memory.
+    """A LangChain vector store in an annidx index.
 
-    `index` takes the place of `path`: an open index, or one on a server from `annidx.connect`.
+    A document is an item with a string id. Its payload is its metadata, which must be JSON values,
+    plus its text.
 
-    A document is an item whose payload is its metadata, plus its text under `text_key`.
-    `metric` ("cosine" by default), `dtype` (float32), `kind` and `options` are those of
-    `annidx.create`; an existing index must agree with those that are given.
+    Args:
+        embedding: Any LangChain `Embeddings`, or a dict with a model for each vector field. Reopen
+            a store with the model that filled it.
+        path: The index's folder. The index is opened if it exists, and created if not. None keeps
+            it in memory.
+        index: In place of `path`, an open index with string ids, or one from `annidx.connect`.
+        metric: By default "cosine" for a new index. An existing index refuses any value but its
+            own, here and in `kind`, `dtype` and `options`.
+        kind: As in `annidx.create`.
+        dtype: As in `annidx.create`, but float32 by default.
+        options: As in `annidx.create`.
+        text_key: The payload field that holds a document's text. No metadata key may have this
+            name.
+        writable: False opens an existing index without write permission.
+        text_search: Whether to add text search to an index that has none.
+        language: Adds text search with this stemmer. An index whose text is stemmed otherwise, or
+            not at all, refuses it.
+        vector_fields: The settings of fields that are not plain dense ones. An existing index gains
+            any of these that it lacks.
 
-    Every search takes `filter` (a `where` filter on the metadata), and the other options of
-    `Index.search`. `text_search` indexes the texts' words, stemmed in `language`.
+    Examples:
+        The example of each method starts from this store.
 
-    `embedding` may be a dict with a model for each vector field, of which a search uses the first
-    unless `using` names another. `vector_fields` describes those that are not plain dense ones, and
-    an existing index gains any of these that it lacks.
+        >>> from langchain_core.embeddings import DeterministicFakeEmbedding
+        >>> embedding = DeterministicFakeEmbedding(size=8)
+        >>> store = annidx.langchain.AnnidxVectorStore(embedding, text_search=True)
+        >>> store.add_texts(["green tea", "black coffee"], ids=["a", "b"])
+        ['a', 'b']
     """
 
     def __init__(
@@ -195,9 +214,22 @@ class AnnidxVectorStore(VectorStore):
         return ids
 
     def embed_missing(self, using: str | None = None, *, batch_size: int = 256) -> int:
-        """Embed the documents that have no vector in a field, and return how many gained one.
+        """Embed the documents that have no vector in a field. Others may go on writing meanwhile.
 
-        Each batch is committed by itself, and others may go on writing meanwhile.
+        Args:
+            using: The field to fill. By default, that of the first model.
+            batch_size: How many documents are read, embedded and committed at a time.
+
+        Returns:
+            How many documents gained a vector.
+
+        Examples:
+            >>> models = {"vector": embedding, "large": DeterministicFakeEmbedding(size=16)}
+            >>> store = annidx.langchain.AnnidxVectorStore(
+            ...     models, index=store.index, vector_fields={"large": annidx.VectorField()}
+            ... )
+            >>> store.embed_missing("large")
+            2
         """
         index, name, after, count = self._index, self._name(using), None, 0
 
@@ -247,7 +279,15 @@ class AnnidxVectorStore(VectorStore):
         return self._documents(items.ids, items.payloads)
 
     def calibrate(self, queries: Iterable[str], using: str | None = None) -> None:
-        """Calibrate `recall` on a sample of at least 100 queries."""
+        """Calibrate `recall` on a sample of your questions.
+
+        Args:
+            queries: At least 100 questions, as texts.
+            using: The field that they are for. By default, that of the first model.
+
+        Examples:
+            >>> store.calibrate([f"question {number}" for number in range(100)])
+        """
         name = self._name(using)
         made = map(self._model(name).embed_query, _listed(queries, "queries"))
         sample = embeddings.column(made, embeddings.field_of(self._index, name))
@@ -270,22 +310,77 @@ class AnnidxVectorStore(VectorStore):
     def fused_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """The best by every model, and by keywords too, as in `Index.search_fused`."""
+        """Search with every model, and by keywords if the index has text search, and fuse them.
+
+        Args:
+            query: The question.
+            k: How many documents to return.
+            **kwargs: `filter`, `score_threshold` and the options of `Index.search_fused`.
+
+        Returns:
+            The best documents, each with its fused score. Larger is better.
+
+        Examples:
+            >>> [(document, score)] = store.fused_search_with_score("tea", 1, weights={"text": 2})
+            >>> document.id
+            'a'
+        """
         return self._search("fused", query, self._embed(query, "fused", kwargs), k, **kwargs)
 
     def hybrid_search(self, query: str, k: int = 4, **kwargs: Any) -> list[Document]:
-        """The best by meaning and by keywords together, as in `Index.search_hybrid`."""
+        """Search by meaning and by keywords together.
+
+        Args:
+            query: The question.
+            k: How many documents to return.
+            **kwargs: `filter`, `score_threshold` and the options of `Index.search_hybrid`.
+
+        Returns:
+            The best documents.
+
+        Examples:
+            >>> store.hybrid_search("black coffee", k=1)[0].id
+            'b'
+        """
         return self.similarity_search(query, k, mode="hybrid", **kwargs)
 
     def hybrid_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
+        """Search as `hybrid_search` does, and give the scores too.
+
+        Args:
+            query: The question.
+            k: How many documents to return.
+            **kwargs: As in `hybrid_search`.
+
+        Returns:
+            The best documents, each with its fused score. Larger is better.
+
+        Examples:
+            >>> [(document, score)] = store.hybrid_search_with_score("black coffee", k=1)
+            >>> document.id, score
+            ('b', 1.0)
+        """
         return self._search("hybrid", query, self._embed(query, "hybrid", kwargs), k, **kwargs)
 
     def text_search_with_score(
         self, query: str, k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
-        """The best by keywords, each with its BM25 score: larger is better."""
+        """Search by keywords alone.
+
+        Args:
+            query: The words to look for.
+            k: How many documents to return.
+            **kwargs: `filter`, `score_threshold` and the options of `Index.search_text`.
+
+        Returns:
+            The best documents, each with its BM25 score. Larger is better.
+
+        Examples:
+            >>> [document.id for document, score in store.text_search_with_score("tea")]
+            ['a']
+        """
         return self._search("text", query, None, k, **kwargs)
 
     def similarity_search_by_vector(
@@ -315,6 +410,22 @@ class AnnidxVectorStore(VectorStore):
     def similarity_search_with_score_by_vector(
         self, embedding: list[float], k: int = 4, **kwargs: Any
     ) -> list[tuple[Document, float]]:
+        """Search from an embedding that you already have.
+
+        Args:
+            embedding: The query's vector.
+            k: How many documents to return.
+            **kwargs: `filter`, `score_threshold` and the options of `Index.search`.
+
+        Returns:
+            The nearest documents, each with its distance. Smaller is nearer.
+
+        Examples:
+            >>> vector = embedding.embed_query("green tea")
+            >>> [(document, distance)] = store.similarity_search_with_score_by_vector(vector, k=1)
+            >>> document.id
+            'a'
+        """
         return self._nearest(self._index, embedding, k, **kwargs)
 
     def max_marginal_relevance_search(

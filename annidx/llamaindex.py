@@ -77,16 +77,33 @@ _OPTIONAL_FIELDS = (
 
 
 class AnnidxVectorStore(BasePydanticVectorStore):
-    """Nodes in an index at `path`, opened if it is there, or in memory.
+    """A LlamaIndex vector store in an annidx index. It keeps each node's text.
 
-    `index` takes the place of `path`: an open index, or one on a server from `annidx.connect`.
+    Args:
+        path: The index's folder. The index is opened if it exists, and created if not. None keeps
+            it in memory.
+        index: In place of `path`, an open index with string ids, or one from `annidx.connect`.
+        metric: By default "cosine" for a new index. An existing index refuses any value but its
+            own, here and in `kind`, `dtype`, `options` and `language`.
+        kind: As in `annidx.create`.
+        dtype: As in `annidx.create`, but float32 by default.
+        options: As in `annidx.create`.
+        text_search: A new index has text search unless this is False. True adds it to an existing
+            index that has none.
+        language: The stemmer of the text search. Giving one adds text search, as True does.
+        writable: False opens an existing index without write permission.
+        using: The vector field for the nodes' own embeddings.
+        embed_models: LlamaIndex's dense or sparse embedding models, by the name of the further
+            field that each fills from the nodes' texts.
+        vector_fields: The settings of fields that are not plain dense ones.
 
-    `metric` ("cosine" by default), `dtype` (float32), `kind`, `options` and `language` are those of
-    `annidx.create`; an existing index must agree with those that are given. A new index has text
-    search unless `text_search` is False, and True adds it to an existing one.
+    Examples:
+        The example of each method starts from this store.
 
-    The nodes' own embeddings go to the field `using`. `embed_models` fills further fields from
-    their texts, and `vector_fields` describes those that are not plain dense ones.
+        >>> from llama_index.core.schema import TextNode
+        >>> store = annidx.llamaindex.AnnidxVectorStore()
+        >>> store.add([TextNode(id_="a", text="green tea", embedding=[0.6, 0.8])])
+        ['a']
     """
 
     stores_text: bool = True
@@ -132,9 +149,20 @@ class AnnidxVectorStore(BasePydanticVectorStore):
     def from_persist_path(
         cls, persist_path: str | os.PathLike[str], fs: Any = None, **fields: Any
     ) -> Self:
-        """Open the store that `persist` saved under this name. Writes go straight to it.
+        """Open the store that `persist` saved under a name. Later writes go straight to it.
 
-        `fields` may be the constructor's `using`, `embed_models` and `vector_fields`.
+        Args:
+            persist_path: The name that `persist` was given.
+            fs: None, or the local file system.
+            **fields: The constructor's `using`, `embed_models` and `vector_fields`.
+
+        Returns:
+            The store.
+
+        Examples:
+            >>> store.persist("notes")
+            >>> len(annidx.llamaindex.AnnidxVectorStore.from_persist_path("notes").client)
+            1
         """
         refuse_unknown(fields, "loading", ("using", "embed_models", "vector_fields"))
         path = _persisted_at(persist_path, fs)
@@ -149,7 +177,23 @@ class AnnidxVectorStore(BasePydanticVectorStore):
         fs: Any = None,
         **fields: Any,
     ) -> Self:
-        """Open the store that `StorageContext.persist` saved in this folder."""
+        """Open the store that `StorageContext.persist` saved in a folder.
+
+        Args:
+            persist_dir: The folder.
+            namespace: The store's name in the storage context.
+            fs: None, or the local file system.
+            **fields: As in `from_persist_path`.
+
+        Returns:
+            The store.
+
+        Examples:
+            >>> from llama_index.core import StorageContext
+            >>> StorageContext.from_defaults(vector_store=store).persist("saved")
+            >>> len(annidx.llamaindex.AnnidxVectorStore.from_persist_dir("saved").client)
+            1
+        """
         path = Path(persist_dir, f"{namespace}__{DEFAULT_PERSIST_FNAME}")
         return cls.from_persist_path(path, fs, **fields)
 

@@ -44,11 +44,20 @@ class Diagnosis:
 
 
 def diagnose(vectors: ArrayLike, *, metric: str = "l2") -> Diagnosis:
-    """Estimate how hard the vectors are to search. The same vectors give the same answer.
+    """Estimate how hard some vectors are to search. The same vectors give the same answer.
 
     Args:
-        vectors: Whatever `build` takes. Every row is checked, and up to 65,536 are measured.
+        vectors: Dense vectors. Every row is checked, and up to 65,536 are measured.
         metric: The metric that they will be searched under.
+
+    Returns:
+        Their intrinsic dimension, their contrast, and the kind that "auto" would pick.
+
+    Examples:
+        >>> rng = np.random.default_rng(0)
+        >>> sheet = rng.random((2000, 2)) @ rng.normal(size=(2, 50))
+        >>> round(annidx.diagnose(sheet).intrinsic_dim)
+        2
     """
     if (field_type := looks_like(vectors)) != "dense":
         raise InputError(f"diagnose takes dense vectors, not {field_type} ones", argument="vectors")

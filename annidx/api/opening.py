@@ -63,29 +63,46 @@ def build(
     language: str | None = None,
     vector_fields: VectorFields | None = None,
 ) -> Index:
-    """A writable index of these vectors. A build that fails leaves the path as it was.
+    """Make a writable index of these vectors. A build that fails leaves the path as it was.
 
     Args:
-        vectors: Any 2-D array-like, also a memory map larger than RAM, or an iterator of vectors or
-            of batches. Or a dict with a column for each vector field.
-            None in a column means that the item has no vector there.
-        path: The folder to store the index in. None keeps it in memory.
+        vectors: Any 2-D array-like, or an iterator of vectors or of batches. A memory map or an
+            HDF5 dataset is read a slice at a time, so it may be larger than RAM. It may also be a
+            column of sparse or multi-vectors, or a dict with a column for each vector field. None
+            in a column is an item without a vector.
+        path: The folder to store the index in, which must be new or empty. Hidden files, and a
+            system's own such as `lost+found`, do not count. None keeps the index in memory.
         kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
         metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
-        ids: All integers or all strings. By default they count up from 0.
-        payloads: A dict of JSON values, or None, for each vector.
-        dtype: How rows are stored: float64, float32, float16, int8 or uint8. By default, float32
-            if that holds the input's type exactly, and otherwise float64.
+        ids: All 64-bit integers or all strings. A UUID is taken as its string. By default they
+            count up from 0.
+        payloads: A dict of JSON values, or None, for each vector. Any iterable will do, and is
+            read once. So will a data frame.
+        dtype: How rows are stored: float64, float32, float16, int8 or uint8. By default, float32,
+            float16 and integers of 8 or 16 bits are stored as float32. Anything else, Python lists
+            included, is stored as float64. Later vectors are converted to it.
         options: The kind's own settings, such as `leaf_size` and `seed`.
-        metadata: The caller's own JSON values for the whole index.
-        overwrite: Whether to replace an index that is at the path.
-        threads: The most threads to use.
-        progress: Whether to show a progress bar on standard error.
-        sample_queries: 100 or more queries like those to come, if they are unlike the vectors.
-            They are for the first field.
+        metadata: Your own JSON values for the whole index, such as an embedding model's name.
+        overwrite: Whether to replace an index that is at the path, atomically. Open handles follow
+            to the new index, even to another dimension or metric. A folder that is not an index is
+            never touched.
+        threads: The most threads to use. By default, one for each CPU.
+        progress: Whether to show a progress bar on standard error. It advances by the segment, and
+            within a graph.
+        sample_queries: 100 or more queries like those to come, for which `recall` is then
+            calibrated. They are for the first vector field.
         text_fields: The payload fields that `search_text` looks in, or a dict of their weights.
-        language: The Snowball stemmer for them, such as "english". None stems nothing.
-        vector_fields: A `VectorField` for each field whose settings are not those of this call.
+        language: The Snowball stemmer for those fields, such as "english". None stems nothing.
+        vector_fields: A `VectorField`, or a dict of its arguments, for each field whose settings
+            are not those of this call.
+
+    Returns:
+        The index, open for writing.
+
+    Examples:
+        >>> index = annidx.build([[0, 0], [3, 4]], path="points.annidx", ids=["near", "far"])
+        >>> index.search([1, 1], k=1).ids.tolist()
+        ['near']
     """
     declared, named = check_declared(vector_fields), by_field(vectors)
     types = {name: field.type for name, field in declared.items()}
@@ -133,11 +150,33 @@ def create(
     language: str | None = None,
     vector_fields: VectorFields | None = None,
 ) -> Index:
-    """An empty writable index. The first vectors settle `dim` and `dtype` if they are left out.
+    """Make an empty writable index.
 
-    With `exist_ok`, an index that is at the path is opened instead, unless its settings differ.
-    Without `vector_fields` or `dim`, the first vectors settle the fields too. The other arguments
-    are those of `build`.
+    Args:
+        dim: The number of values in a vector. By default the first vectors settle it. Without
+            either `dim` or `vector_fields`, they settle the fields too.
+        path: The folder to store the index in. None keeps it in memory.
+        kind: As in `build`.
+        metric: As in `build`.
+        id_type: `int` or `str`.
+        dtype: As in `build`. By default the first vectors settle it.
+        options: As in `build`.
+        metadata: As in `build`. It is used only if the index is new.
+        overwrite: Whether to replace an index that is at the path.
+        exist_ok: Whether to open an index that is at the path. `InputError` is raised if its
+            settings differ. A setting that you leave out agrees with any. One that the index was
+            created with still agrees after `compact` or `index_text` has changed it.
+        text_fields: As in `build`.
+        language: As in `build`.
+        vector_fields: As in `build`.
+
+    Returns:
+        The index, open for writing.
+
+    Examples:
+        >>> index = annidx.create(path="notes.annidx", id_type=str, exist_ok=True)
+        >>> index.upsert([[0.6, 0.8]], ids=["tea"]).tolist()
+        ['tea']
     """
     if overwrite and exist_ok:
         raise InputError("give either overwrite or exist_ok, not both")
@@ -163,15 +202,24 @@ def open(
     lock_timeout: float = LOCK_TIMEOUT,
     resident: bool | None = None,
 ) -> Index:
-    """The index stored at this path.
+    """Open a stored index. This creates nothing, and reading needs no write permission.
 
     Args:
         path: The index's folder.
         writable: Whether to allow writes.
-        lock_timeout: The seconds for which a write waits for its turn.
+        lock_timeout: The seconds for which a write waits for another writer.
         resident: Whether the index is expected to stay in memory. If not, a search reads only the
             pages that it needs. None decides from the size of the whole index and the memory
             that the process may use.
+
+    Returns:
+        The index.
+
+    Examples:
+        >>> annidx.build([[0, 0], [3, 4]], path="points.annidx").close()
+        >>> with annidx.open("points.annidx") as index:
+        ...     len(index)
+        2
     """
     if resident not in (None, True, False):
         raise must_be("resident", "True, False or None", resident)

@@ -48,26 +48,36 @@ class Searching(ABC):
         diversity: float | None = None,
         depth: int | None = None,
     ) -> Result:
-        """The k nearest items to one query, or to each row of a 2-D `q`.
+        """Find the k nearest items to a query. The answer is exact unless you ask otherwise.
 
         Args:
-            q: One vector, or a row for each query.
-            k: How many items to return. There are fewer if fewer are eligible.
-            eps: Allows distances up to 1 + eps times the true ones, for speed.
-            using: The vector field to search; by default, the first.
+            q: One query, or a batch with a row for each query.
+            k: How many items to return. There are fewer if fewer are eligible, and no padding.
+            eps: Allows distances of up to 1 + eps times the true ones, for speed.
+            using: The vector field to search. By default, the first.
             where: Only items whose payloads match this filter are eligible.
-            among: Only items with these ids are eligible.
-            recall: In place of eps, the mean share of the true neighbours to find.
-            threads: How many threads search a batch; by default, one for each CPU.
-            exclude: These ids are not eligible. In a batch, a list of lists is one for each query.
-            group_by: Of the items that share a value of this field, only the nearest counts.
-            offset: How many of the nearest to leave out, as on earlier pages.
+            among: Only items with these ids are eligible. Absent ids are ignored.
+            recall: In place of `eps`, the share of the true neighbours to find on average. It is
+                above 0 and at most 1.
+            threads: How many threads search a batch. By default, one for each CPU.
+            exclude: These ids are not eligible. Absent ids are ignored. In a batch, a list of lists
+                or a 2-D array gives each query its own.
+            group_by: A payload key or dotted path. Of the items that share a value there, only the
+                nearest counts. An item with None, a list, a dict or nothing there stands alone.
+            offset: How many of the nearest items to leave out, as on earlier pages.
             max_distance: Nothing farther is returned. A batch then always gives a list.
             diversity: From 0 to 1, how much to prefer items that are far from those before them.
-            depth: How many of the nearest items `diversity` chooses from; by default 4k.
+            depth: How many of the nearest items `diversity` chooses from. By default, 4 times k.
 
         Returns:
-            A `Result`. If a batch's queries find different numbers of items, a list of them.
+            A `Result`. If the queries of a batch find different numbers of items, a list of them.
+
+        Examples:
+            >>> distances, ids = index.search([0, 0], k=2)
+            >>> distances.tolist(), ids.tolist()
+            ([0.0, 5.0], ['tea', 'coffee'])
+            >>> index.search([[0, 0], [9, 9]], k=1, where={"price": 4}).ids.tolist()
+            [['coffee'], ['cocoa']]
         """
         # Making a request takes as long as a search in few dimensions, so the usual call skips it.
         if (
@@ -116,9 +126,23 @@ class Searching(ABC):
         among: Ids | None = None,
         threads: int | None = None,
     ) -> Any:
-        """Exactly the items at a distance of at most `radius`, or the nearest k of them.
+        """Find exactly the items within a distance of a query.
 
-        Returns a `Result` for one query, and a list of them for a 2-D `q`.
+        Args:
+            q: One query, or a batch.
+            radius: The greatest distance, which is included. Only `ip` takes a negative one.
+            k: If given, only the nearest k of those items are returned.
+            using: The vector field to search.
+            where: A filter on payloads.
+            among: The eligible ids.
+            threads: How many threads search a batch.
+
+        Returns:
+            A `Result`, or a list of them for a batch.
+
+        Examples:
+            >>> index.search_radius([0, 0], 5).ids.tolist()
+            ['tea', 'coffee']
         """
         radius = required("radius", radius)
         return self._answer(
@@ -144,7 +168,33 @@ class Searching(ABC):
         depth: int | None = None,
         progress: bool = False,
     ) -> Result:
-        """`search` from stored items, each left out of its own answer. One id is one query."""
+        """Search from stored items. Each is left out of its own answer, by its id.
+
+        Args:
+            ids: One id as one query, or several as a batch. `IdNotFoundError` is raised for one
+                that is absent, or has no vector in the field.
+            k: How many items to return for each.
+            eps: As in `search`.
+            using: As in `search`.
+            where: As in `search`.
+            among: As in `search`.
+            recall: As in `search`.
+            threads: As in `search`.
+            exclude: As in `search`.
+            group_by: As in `search`.
+            offset: As in `search`.
+            max_distance: As in `search`.
+            diversity: As in `search`.
+            depth: As in `search`.
+            progress: Whether to show a progress bar on standard error.
+
+        Returns:
+            What `search` returns.
+
+        Examples:
+            >>> index.neighbors("tea", k=1).ids.tolist()
+            ['coffee']
+        """
         return self._answer(
             Request(
                 ids=ids,
@@ -179,17 +229,27 @@ class Searching(ABC):
         threads: int | None = None,
         statistics: TextStatistics | None = None,
     ) -> Any:
-        """Exactly the best k items by BM25, of those that match the text.
+        """Find exactly the best k items by BM25, of those that match a text.
 
         Args:
-            text: One query, or a list of them. It is only text: no character is an operator.
+            text: One query, or a list of them. It is only text, so no character is an operator.
+            k: How many items to return.
             match: Whether an item must hold "any" word of the text, "all" of them, or the "phrase".
+            where: As in `search`.
+            among: As in `search`.
+            exclude: As in `search`.
+            group_by: As in `search`.
+            offset: As in `search`.
+            threads: As in `search`.
             statistics: Counts from `text_statistics`, to score by in place of the whole index's.
-
-        The other arguments are as in `search`.
 
         Returns:
             A `Ranking`, or a list of them for a list of texts.
+
+        Examples:
+            >>> scores, ids = index.search_text("hot coffee")
+            >>> ids.tolist()
+            ['coffee', 'cocoa']
         """
         text = required("text", text)
         return self._answer(
@@ -230,18 +290,37 @@ class Searching(ABC):
         threads: int | None = None,
         statistics: TextStatistics | None = None,
     ) -> Any:
-        """The best of `search` and of `search_text`, fused into one ranking.
+        """Search by vector and by text, on one snapshot, and fuse the two into one ranking.
 
         Args:
+            q: One query's vector, or a batch.
+            text: That query's text, or a list with a text for each query.
+            k: How many items to return.
+            eps: As in `search`, for the search by vector.
+            using: The vector field to search.
+            match: As in `search_text`.
             fusion: "score" takes the weighted mean of each candidate's distance and BM25 score,
                 both scaled from 0 to 1. "rank" adds the reciprocals of its two ranks.
-            weight: The share of the vector search, from 0 to 1.
-            depth: How many items each search offers. By default 100, and more for later ranks.
-
-        The other arguments are those of the two searches.
+            weight: The share of the search by vector, from 0 to 1.
+            depth: How many candidates each search offers. By default 100, and more for later ranks.
+            recall: As in `search`, for the search by vector.
+            where: As in `search`.
+            among: As in `search`.
+            exclude: As in `search`.
+            group_by: As in `search`.
+            offset: As in `search`.
+            max_distance: Items are ranked as if only those within this distance were eligible.
+            diversity: As in `search`.
+            threads: As in `search`.
+            statistics: As in `search_text`.
 
         Returns:
-            A `Ranking`, or a list of them for a 2-D `q` and a list of texts.
+            A `Ranking`, or a list of them for a batch.
+
+        Examples:
+            >>> best = index.search_hybrid([0, 0], "coffee", k=1)
+            >>> best.ids.tolist(), best.distances.tolist()
+            (['coffee'], [5.0])
         """
         q, text = required("q", q), required("text", text)
         return self._answer(
@@ -290,17 +369,37 @@ class Searching(ABC):
         threads: int | None = None,
         statistics: TextStatistics | None = None,
     ) -> Any:
-        """`search_hybrid` over any number of vector fields, with or without a text.
+        """Search any number of vector fields, and perhaps a text, and fuse them into one ranking.
+
+        An item without a vector in a field counts as the farthest there.
 
         Args:
             queries: For each field to search, by name, one query or a batch.
+            text: A text to search for too, or a list with one for each query.
+            k: How many items to return.
             weights: How much each search counts, by field name and "text". Any left out counts 1.
-            max_distance: It applies in the first field of `queries`, as `diversity` does.
-
-        The other arguments are those of `search_hybrid`.
+            eps: As in `search`, for each field.
+            recall: As in `search`, for each field.
+            match: As in `search_text`.
+            fusion: As in `search_hybrid`.
+            depth: As in `search_hybrid`.
+            where: As in `search`.
+            among: As in `search`.
+            exclude: As in `search`.
+            group_by: As in `search`.
+            offset: As in `search`.
+            max_distance: As in `search_hybrid`, in the first field of `queries`.
+            diversity: As in `search`, in the first field of `queries`.
+            threads: As in `search`.
+            statistics: As in `search_text`.
 
         Returns:
             A `Ranking`, or a list of them for batches.
+
+        Examples:
+            >>> best = index.search_fused({"vector": [0, 0]}, "cocoa", k=1, weights={"text": 2})
+            >>> best.ids.tolist(), best.named_distances["vector"].tolist()
+            (['cocoa'], [10.0])
         """
         return self._answer(
             Request(

@@ -14,13 +14,22 @@ __all__ = ["DEFAULT_FIELD", "VectorField", "ranking_metric"]
 class VectorField:
     """How one vector field is stored and searched.
 
-    What is left out comes from the arguments of `build` or `create` where those suit the type, and
-    otherwise from the data.
+    A setting that is left out comes from the arguments of `build` or `create` where those suit the
+    type, and otherwise from the data. So sparse vectors get `l2` unless you ask for `ip`, and
+    multi-vectors get `ip`.
 
-    Attributes:
+    Args:
         type: "dense", "sparse" or "multi".
         dim: The number of values in a vector or a token, or of a sparse field's columns.
-        metric: As in `build`, like the rest.
+        metric: As in `build`.
+        kind: As in `build`.
+        dtype: As in `build`.
+        options: As in `build`.
+
+    Examples:
+        >>> fields = {"body": annidx.VectorField(dim=384), "terms": annidx.VectorField("sparse")}
+        >>> annidx.create(metric="ip", vector_fields=fields).vector_fields["terms"].metric
+        'ip'
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.

@@ -26,9 +26,18 @@ _SAMPLE = 32
 
 
 def warm(index: Index, *, writes: bool = True) -> None:
-    """Compile or load the kernels that searching this index, and writing to it, will need.
+    """Compile or load the kernels that an index will need. The index is not changed.
 
-    The index is not changed. With `writes=False`, what only writing needs is left out.
+    Under `kind="auto"`, a later segment of another kind may still compile, and so may the build of
+    a plug-in.
+
+    Args:
+        index: An open index.
+        writes: Whether to include the kernels that only writing needs.
+
+    Examples:
+        >>> index = annidx.build([[0, 1], [2, 3]], kind="flat")
+        >>> annidx.warm(index, writes=False)
     """
     if not isinstance(index, Index):
         raise InputError(f"warm takes an open index, not {type(index).__name__}")

@@ -49,23 +49,39 @@ class KNNClassifier(Classifier):
     """Gives a row the class that most of its k nearest training rows have.
 
     It follows scikit-learn's estimator protocol, so it goes into pipelines and grid searches. The
-    settings are plain attributes. A change to `metric`, `kind`, `dtype`, `options` or `scale`
-    takes effect at the next `fit`, and a change to any other at once. Rules that `fit` chose, and
-    a calibration, are refused once the vote that they were made for has changed.
+    settings are plain attributes, which are checked when they are used. A change to `metric`,
+    `kind`, `dtype`, `options` or `scale` takes effect at the next `fit`, and a change to any other
+    at once. Under `max_error` or `max_reject`, a change to the target or the vote needs a new
+    `fit`.
 
     Args:
-        k: How many neighbours vote.
-        weights: "uniform", or "distance" for votes of 1/d.
-        class_weight: "balanced", or a dict by label. It multiplies each neighbour's vote.
+        k: How many neighbours vote. If there are fewer rows, all of them do.
+        metric: As in `annidx.build`.
+        kind: As in `annidx.build`.
+        dtype: As in `annidx.build`. Rows are rounded to it after they are scaled.
+        eps: As in `Index.search`.
+        recall: As in `Index.search`.
+        weights: "uniform", or "distance" for votes of 1/d, where neighbours at 0 take the whole
+            vote. "distance" is refused under `ip`.
+        class_weight: Multiplies each neighbour's vote. "balanced" gives every class the same total
+            weight. A dict gives positive weights by label, and 1 to the rest.
         scale: None, "minmax" or "standard".
-        reject_distance: Reject a row whose nearest neighbour is this far or farther.
-        reject_ties: Reject a row whose top vote is shared.
+        reject_distance: Reject a row whose nearest neighbour is this far or farther, in scaled
+            units.
+        reject_ties: Reject a row whose top vote is shared by two or more classes.
         min_confidence: Reject a row whose top share of the vote is below this.
         max_error: Let `fit` choose the two thresholds, as `Evaluation.thresholds(error=)` does.
         max_reject: The same, as `Evaluation.thresholds(reject_rate=)` does.
-        reject_label: What `predict` gives for a rejected row.
-        metric, kind, dtype, options: As in `annidx.build`.
-        eps, recall, threads: As in `Index.search`.
+        reject_label: What `predict` gives for a rejected row. It has the type of the classes, and
+            is none of them. Two boolean classes leave no such value, so use `decide` with those.
+        options: As in `annidx.build`.
+        threads: As in `Index.search`. It is not saved with the model.
+
+    Examples:
+        The example of each method starts from this model.
+
+        >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
+        >>> model = annidx.KNNClassifier(k=3, reject_distance=5, reject_label="?").fit(X, y)
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
@@ -95,7 +111,7 @@ class KNNClassifier(Classifier):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        """A dict for the caller's own JSON values, which are saved with the model."""
+        """A dict for your own JSON values, which are saved with the model."""
         return self._metadata
 
     @metadata.setter
@@ -109,6 +125,7 @@ class KNNClassifier(Classifier):
 
     @property
     def n_features_in_(self) -> int:
+        """The number of columns in a row."""
         return self._training.features.dim
 
     @property
@@ -128,7 +145,7 @@ class KNNClassifier(Classifier):
 
     @property
     def index(self) -> "annidx.Index":
-        """Read-only: the scaled training rows, by row number, with payloads {"label": ...}."""
+        """A read-only index of the scaled rows. Ids are row numbers, and payloads have `label`."""
         return self._training.neighbors.build().snapshot()
 
     def fit(
@@ -139,11 +156,22 @@ class KNNClassifier(Classifier):
         among: ArrayLike | None = None,
         groups: ArrayLike | None = None,
     ) -> Self:
-        """Learn the rows `X` and their labels `y`, in place of any learnt before.
+        """Learn some rows and their labels, in place of any that were learnt before.
 
-        With `among`, such as `edit` or `condense` returns, only those rows vote. They retain their
-        row numbers, and the scaling is still that of all rows. `groups` is as in `evaluate`, and
-        serves `max_error` and `max_reject`.
+        Args:
+            X: The training rows.
+            y: A label for each row.
+            among: The numbers of the only rows that vote, such as `edit` or `condense` returns.
+                They keep their row numbers, and the scaling is still that of all the rows. It is
+                refused with `max_error` and `max_reject`.
+            groups: As in `evaluate`. It serves only `max_error` and `max_reject`.
+
+        Returns:
+            The model.
+
+        Examples:
+            >>> model.fit(X, y, among=[0, 1, 2]).predict([[6]]).tolist()
+            ['low']
         """
         self._check_settings(self.metric)
         if self._has_target and among is not None:
@@ -173,7 +201,19 @@ class KNNClassifier(Classifier):
         return self
 
     def add(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Learn more rows, maybe of new classes, under the scaling and the rules of `fit`."""
+        """Learn more rows, under the scaling and the reject rules that `fit` set.
+
+        Args:
+            X: The new rows.
+            y: A label for each. New classes are allowed.
+
+        Returns:
+            The model.
+
+        Examples:
+            >>> model.add([[4], [5]], ["middle", "middle"]).classes_.tolist()
+            ['high', 'low', 'middle']
+        """
         vectors = self._training.features.vectors(X)
         classes_and_labels = join_labels(self.classes_, read_labels(y, len(vectors)))
         check_not_a_class(self.reject_label, classes_and_labels)
@@ -181,7 +221,18 @@ class KNNClassifier(Classifier):
         return self
 
     def predict(self, Q: ArrayLike) -> Array:
-        """The class of each row of `Q`, or `reject_label` where a rule rejects it."""
+        """Classify rows.
+
+        Args:
+            Q: The rows.
+
+        Returns:
+            The class of each row, or `reject_label` where a rule rejects it.
+
+        Examples:
+            >>> model.predict([[3], [50]]).tolist()
+            ['low', '?']
+        """
         answers = self.classes_
         if self.reject_ties or self._thresholds() != (None, None):
             answers = with_reject_label(answers, self.reject_label)
@@ -189,9 +240,19 @@ class KNNClassifier(Classifier):
         return answers[np.where(reasons == "", winner, -1)]
 
     def predict_proba(self, Q: ArrayLike) -> Array:
-        """Each class's share of each row's vote, in the order of `classes_`.
+        """Give each class's share of the vote.
 
         The winner of a tie is raised in the last bit, so that `argmax` agrees with `predict`.
+
+        Args:
+            Q: The rows.
+
+        Returns:
+            An array with a row for each query and a column for each of `classes_`.
+
+        Examples:
+            >>> model.predict_proba([[4.2]]).round(2).tolist()
+            [[0.33, 0.67]]
         """
         voters = self._voters(Q)
         shares, winner = self._shares(voters), Poll(voters.codes, voters.weights).outcome().winner
@@ -200,14 +261,39 @@ class KNNClassifier(Classifier):
         return shares
 
     def decide(self, Q: ArrayLike) -> Decision:
-        """Each row's best guess, whether and why it is rejected, and the neighbours behind it."""
+        """Classify rows, and show the grounds for each answer. This needs no `reject_label`.
+
+        Args:
+            Q: The rows.
+
+        Returns:
+            Each row's best guess, whether and why it is rejected, and the neighbours behind it.
+
+        Examples:
+            >>> decision = model.decide([[50]])
+            >>> decision.labels.tolist(), decision.reasons.tolist(), decision.ids.tolist()
+            (['high'], ['distance'], [[5, 4, 3]])
+        """
         voters, classes = self._voters(Q), self.classes_
         winner, reasons = self._judge(voters)
         grounds = self._shares(voters), voters.distances, voters.ids
         return Decision(classes[winner], reasons != "", reasons, *grounds, classes)
 
     def score(self, Q: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """The share of rows that get their label in `y`. A rejection counts as wrong."""
+        """Measure the model's accuracy. A rejection counts as wrong.
+
+        Args:
+            Q: The rows.
+            y: The true label of each row.
+            sample_weight: How much each row counts.
+
+        Returns:
+            The share of the rows that get their true label.
+
+        Examples:
+            >>> model.score([[3], [50]], ["low", "high"])
+            0.5
+        """
         winner, reasons = self._judge(self._voters(Q))
         if len(winner) == 0:
             raise InputError("a score needs at least one row")
@@ -218,9 +304,21 @@ class KNNClassifier(Classifier):
         return float(np.average(right, weights=sample_weight))  # type: ignore[arg-type]
 
     def calibrate(self, X: ArrayLike, y: ArrayLike) -> Self:
-        """Prepare `predict_set`, from rows that were not fitted and are like those to come.
+        """Prepare `predict_set`. The calibration replaces any other, and is saved with the model.
 
-        It replaces any earlier calibration, and is saved with the model.
+        Calibrate again after `fit` or `add`, or a change to `k`, `weights`, `class_weight`, `eps`
+        or `recall`. Until then, `predict_set` refuses.
+
+        Args:
+            X: Up to 1,000,000 rows that were not fitted, and are like those to come. There is a
+                warning if they seem to have been fitted.
+            y: The true label of each row, which must be one of `classes_`.
+
+        Returns:
+            The model.
+
+        Examples:
+            >>> model = model.calibrate([[0.5], [3], [6], [8.5]], ["low", "low", "high", "high"])
         """
         training = self._training
         vectors = training.features.vectors(X)
@@ -238,11 +336,23 @@ class KNNClassifier(Classifier):
         return self
 
     def predict_set(self, Q: ArrayLike, error: float = 0.05, *, per_class: bool = False) -> Array:
-        """A boolean array with a row for each query and a column for each of `classes_`.
+        """Give each row the classes that cannot be ruled out, by split conformal prediction.
 
-        A row's set holds its true class with a probability of at least 1 − `error`, if it is drawn
-        as the calibration rows were. With `per_class`, that holds within every class. A set may be
-        empty. The reject rules play no part.
+        If a row is drawn as the calibration rows were, its set holds its true class with a
+        probability of at least 1 − `error`. The reject rules play no part.
+
+        Args:
+            Q: The rows.
+            error: The share of the sets that may lack the true class, above 0 and below 1.
+            per_class: Whether to keep that error within every class.
+
+        Returns:
+            A boolean array with a row for each query and a column for each of `classes_`.
+
+        Examples:
+            >>> model = model.calibrate([[0.5], [3], [6], [8.5]], ["low", "low", "high", "high"])
+            >>> model.predict_set([[1]], error=0.25).tolist()
+            [[False, True]]
         """
         training = self._training
         settings.check_between("error", error, 0, 1)
@@ -259,7 +369,15 @@ class KNNClassifier(Classifier):
         return scores >= calibration.cutoffs(float(error), per_class, training.classes)
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Store the model and its `metadata` as an index at `path`, whole or not at all."""
+        """Store the model and its `metadata` as an index. This is atomic, and uses no pickle.
+
+        Args:
+            path: The folder to store it in.
+            overwrite: Whether to replace a model that is there.
+
+        Examples:
+            >>> model.save("levels.model")
+        """
         self._check_settings(self._training.neighbors.metric)
         stored = self.get_params() | {"dtype": settings.dtype_name(self.dtype)}
         del stored["threads"]  # Their number suits a machine, not a model.
@@ -267,7 +385,22 @@ class KNNClassifier(Classifier):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        """A saved model. Neither it nor the files follow later changes to the other."""
+        """Open a saved model. It searches the files in place, and never changes them.
+
+        The first `add` or `save` copies the model to memory. What it saves is no more readable than
+        those files.
+
+        Args:
+            path: The model's folder.
+
+        Returns:
+            The model.
+
+        Examples:
+            >>> model.save("levels.model")
+            >>> annidx.KNNClassifier.load("levels.model").predict([[8]]).tolist()
+            ['high']
+        """
         training, stored, metadata = TrainingSet.load(path)
         model = cls(**stored)
         model._fitted, model.metadata = training, metadata

@@ -38,11 +38,31 @@ def condense(
     among: ArrayLike | None = None,
     threads: int | None = None,
 ) -> Array:
-    """The sorted numbers of rows by which 1-NN classifies every row correctly.
+    """Keep a few rows by which 1-NN still classifies every row rightly, however ties are settled.
 
-    `method` is "fcnn", or "hart", whose order is drawn from `seed`. Warns if identical rows with
-    different labels make that impossible. With `among`, such as `edit` returns, only those rows
-    count, under the scaling of all.
+    Identical rows with different labels make that impossible. There is then a warning, and the
+    result is right about all the other rows.
+
+    Args:
+        X: The rows.
+        y: A label for each row.
+        method: "fcnn" starts from each class's central row. In each round, every kept row brings
+            in the closest row that it misclassifies. That takes many rounds on a large, noisy set
+            of few dimensions. "hart" starts from one row, visits the misclassified rows in random
+            order, and keeps those that are still wrong.
+        metric: As in `KNNClassifier`, but not "ip". The searches are exact.
+        scale: As in `KNNClassifier`.
+        seed: Seeds the order of "hart".
+        among: The numbers of the only rows that count, such as `edit` returns. The scaling is
+            still that of all the rows.
+        threads: The most threads to use.
+
+    Returns:
+        The sorted numbers of the rows to keep.
+
+    Examples:
+        >>> annidx.condense([[0], [1], [2], [7], [8], [9]], list("aaabbb")).tolist()
+        [1, 4]
     """
     check_choice("method", method, ("fcnn", "hart"))
     check_threads(threads)

@@ -16,21 +16,29 @@ class Decision:
     labels: Array
     """The best guess, also where it is rejected."""
     rejected: Array
+    """Whether a rule rejects the row."""
     reasons: Array
     """The first rule that rejects: "distance", "tie", "confidence", or "" for none."""
     proba: Array
     """Each class's share of the vote, in the order of `classes`."""
     distances: Array
-    """To the neighbours, nearest first, in scaled units."""
+    """The distances to the neighbours, nearest first, in scaled units."""
     ids: Array
     """The neighbours' row numbers in the training data."""
     classes: Array
     """The model's `classes_`."""
 
     def to_frame(self) -> Any:
-        """A pandas frame: `label`, `rejected`, `reason`, `confidence`, `distance`, and the shares.
+        """Make a pandas frame with a row for each query.
 
-        The distance is that of the nearest neighbour, and a class's share is named as in `p(cat)`.
+        Returns:
+            The columns `label`, `rejected`, `reason`, `confidence`, the nearest neighbour's
+                `distance`, and each class's share, named as in `p(cat)`.
+
+        Examples:
+            >>> model = annidx.KNNClassifier(k=1).fit([[0], [9]], ["cat", "dog"])
+            >>> list(model.decide([[2]]).to_frame())
+            ['label', 'rejected', 'reason', 'confidence', 'distance', 'p(cat)', 'p(dog)']
         """
         columns = {"label": self.labels, "rejected": self.rejected, "reason": self.reasons}
         columns |= {"confidence": self.proba.max(axis=1), "distance": self.distances[:, 0]}

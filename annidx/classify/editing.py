@@ -32,10 +32,31 @@ def edit(
     seed: int | None = 0,
     threads: int | None = None,
 ) -> Array:
-    """The sorted numbers of the rows to keep. Warns if a class loses far more than its share.
+    """Drop the rows that their neighbours misclassify, which are mostly noise and overlap.
 
-    `method` is "wilson" or "repeated", which take the vote of `k` neighbours, or "multiedit",
-    which asks one neighbour in random parts drawn from `seed`.
+    Editing is hard on rare classes, and may remove every row. It warns, with each class's loss, if
+    a class goes whole or loses 25 points more than the rows as a whole.
+
+    Args:
+        X: The rows.
+        y: A label for each row.
+        k: How many neighbours vote on a row.
+        method: "wilson" drops every row that the vote of the others gets wrong. "repeated" does
+            that until nothing more goes. "multiedit" splits the rows at random in three, and drops
+            those that 1-NN on the next part gets wrong. It stops after five passes that drop
+            nothing, or below 15 rows. It does not use `k`, and needs large classes.
+        metric: As in `KNNClassifier`. The searches are exact.
+        scale: As in `KNNClassifier`.
+        seed: Seeds the splits of "multiedit".
+        threads: The most threads to use.
+
+    Returns:
+        The sorted numbers of the rows to keep.
+
+    Examples:
+        >>> X = [[0], [1], [2], [3], [10], [11], [12], [13], [1.4]]
+        >>> annidx.edit(X, list("aaaabbbbb")).tolist()
+        [0, 1, 2, 3, 4, 5, 6, 7]
     """
     check_choice("method", method, ("wilson", "repeated", "multiedit"))
     check_whole("k", k, 1)

@@ -11,11 +11,33 @@ from annidx.errors import InputError, NotFittedError
 @dataclass(eq=False)
 class Classifier:
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """The settings, by name. None of them is an estimator, so `deep` changes nothing."""
+        """Read the settings, as in scikit-learn.
+
+        Args:
+            deep: It changes nothing, since no setting is an estimator.
+
+        Returns:
+            The settings, by name.
+
+        Examples:
+            >>> model.get_params()["k"]
+            3
+        """
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def set_params(self, **params: Any) -> Self:
-        """Change these settings. Their values are checked when they are next used."""
+        """Change some settings, as in scikit-learn.
+
+        Args:
+            **params: The new values, by name. They are checked when they are next used.
+
+        Returns:
+            The model.
+
+        Examples:
+            >>> model.set_params(k=1).k
+            1
+        """
         if unknown := params.keys() - (known := self.get_params().keys()):
             raise InputError(
                 f"Invalid parameter {min(unknown)!r} for estimator {type(self).__name__}",

@@ -64,28 +64,37 @@ class HeldOut:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """What `evaluate` found. The rates are keyed by k, and are shares of all rows.
+    """What `evaluate` found. The rates are keyed by k, and are shares of all the rows.
 
-    Those `_by_class` are keyed by k and then by true label, and are shares of that class's rows.
+    The rates that end in `_by_class` are keyed by k and then by true label, and are shares of that
+    class's rows.
+
+    Examples:
+        The example of each method starts from this evaluation.
+
+        >>> found = annidx.evaluate([[0], [1], [2], [7], [8], [9]], list("aaabbb"), ks=[1, 3])
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
 
     error: dict[int, float]
-    """Wrong answers, when tied votes are rejected."""
+    """Wrong answers, when tied votes are rejected. So it can be below the Bayes error."""
     reject_rate: dict[int, float]
     """Tied votes."""
     forced_error: dict[int, float]
     """Wrong answers, when a tie goes to the class with the nearest member."""
     error_by_class: dict[int, dict[Any, float]]
+    """`error` for each class."""
     reject_rate_by_class: dict[int, dict[Any, float]]
+    """`reject_rate` for each class."""
     forced_error_by_class: dict[int, dict[Any, float]]
+    """`forced_error` for each class."""
     best_k: int
     """The smallest k with the lowest `forced_error`."""
     distances: Array
-    """From each row to its nearest other row, in scaled units."""
+    """Each row's distance to its nearest other row, in scaled units."""
     bayes_bounds: tuple[float, float]
-    """Where the lowest possible error lies, if the sample is large."""
+    """Where the lowest error of any classifier lies, by Cover and Hart's bound on large sets."""
     classes: Array
     """The distinct labels, sorted."""
     _held_out: HeldOut = field(repr=False)
@@ -93,24 +102,58 @@ class Evaluation:
     def thresholds(
         self, k: int, *, error: float | None = None, reject_rate: float | None = None
     ) -> Thresholds:
-        """A dict of `min_confidence` and `reject_distance`, for a `KNNClassifier` of this k.
+        """Choose the reject rules that meet a target, by trying every pair of them.
 
-        They reject the fewest rows while at most `error` of the answered are wrong, or err least
-        while rejecting at most `reject_rate`. A rule that is not needed is 0 or infinity. The
-        dict's `by_class` says how each class fares, and there is a warning if one fares badly.
+        Give exactly one of `error` and `reject_rate`.
+
+        Args:
+            k: The model's k, which may be any up to the largest that was evaluated.
+            error: Reject the fewest rows while at most this share of the answered is wrong. If no
+                rules do that, an `InputError` gives the lowest error that there is.
+            reject_rate: Err least on the answered rows while rejecting at most this share of all.
+
+        Returns:
+            A dict of `min_confidence` and `reject_distance`, for `KNNClassifier`. A rule that is
+                not needed is 0 or infinity. The dict's `by_class[label]` has that class's `rows`,
+                `rejected`, `wrong`, `error` and `reject_rate`.
+
+        Examples:
+            >>> rules = found.thresholds(3, error=0.05)
+            >>> model = annidx.KNNClassifier(3, **rules)
+            >>> rules.by_class["a"].rejected
+            0
         """
         self._check_evaluated(k)
         return self._held_out.thresholds(k, error, reject_rate)
 
     def confusion(self, k: int) -> Array:
-        """Counts by true class (rows) and given class (columns), with ties broken."""
+        """Count the rows by their true class and the class that they were given, with ties broken.
+
+        Args:
+            k: Any k up to the largest that was evaluated.
+
+        Returns:
+            A row for each true class and a column for each given one, in the order of `classes`.
+
+        Examples:
+            >>> found.confusion(3).tolist()
+            [[3, 0], [0, 3]]
+        """
         self._check_evaluated(k)
         size, given = len(self.classes), self._held_out.poll.outcome(k).winner
         cells = self._held_out.codes * size + given
         return np.bincount(cells, minlength=size * size).reshape(size, size)
 
     def to_frame(self) -> Any:
-        """A pandas frame with a row for each k: the three rates, and then those of each class."""
+        """Make a pandas frame with a row for each k.
+
+        Returns:
+            The column `k`, the three rates, and then those of each class, named as in `error(cat)`.
+
+        Examples:
+            >>> list(found.to_frame())[:5]
+            ['k', 'error', 'reject_rate', 'forced_error', 'error(a)']
+        """
         columns: dict[str, Any] = {"k": list(self.error)}
         columns |= {name: list(getattr(self, name).values()) for name in _RATES}
         for name in _RATES:
@@ -138,10 +181,28 @@ def evaluate(
     groups: ArrayLike | None = None,
     threads: int | None = None,
 ) -> Evaluation:
-    """The leave-one-out error of the vote for every k in `ks`, from one search.
+    """Classify each row by all the others, for every k in `ks`, from one search.
 
-    Rows that share a value in `groups`, such as the visits of one patient, are left out together.
-    The other settings are those of `KNNClassifier`.
+    Args:
+        X: The rows.
+        y: A label for each row.
+        ks: The numbers of neighbours to try.
+        metric: As in `KNNClassifier`.
+        scale: As in `KNNClassifier`.
+        weights: As in `KNNClassifier`.
+        class_weight: As in `KNNClassifier`.
+        groups: A value for each row. Rows that share one, such as a patient's visits, are left out
+            together. Without it, there is a warning if over a tenth of the rows have an identical
+            copy.
+        threads: The most threads to use.
+
+    Returns:
+        The errors for each k, in all and by class.
+
+    Examples:
+        >>> found = annidx.evaluate([[0], [1], [2], [7], [8], [9]], list("aaabbb"), ks=[1, 5])
+        >>> found.best_k, found.forced_error
+        (1, {1: 0.0, 5: 1.0})
     """
     sizes = _read_ks(ks)
     check_vote(weights, class_weight, metric)

@@ -52,13 +52,38 @@ def build(
     language: str | None = None,
     vector_fields: Mapping[str, "annidx.VectorField"] | None = None,
 ) -> ShardedIndex:
-    """Build `shards` indexes under `path`, which every node must reach, and publish them at once.
+    """Build a set of shards, and publish them together once all are complete.
 
-    `vectors` is an array, with `ids` and `payloads`, or a Ray Dataset, whose columns are named by
-    `vector_columns`, `id_column` and `payload_columns`. Ids are the input's row numbers by default.
-    As a dict, `vector_columns` gives the column of each vector field; by default, each of
-    `vector_fields` has the column of its name. The other arguments are those of
-    `annidx.build`, for each shard.
+    Args:
+        vectors: An array, a dict of columns, or a Ray Dataset.
+        path: The set's folder, which the driver and every node must reach under the same name.
+        shards: How many indexes to make, up to 4,096. There may be more shards than CPUs.
+        kind: As in `annidx.build`.
+        metric: As in `annidx.build`.
+        ids: The ids of an array's rows. By default, the row numbers.
+        payloads: The payloads of an array's rows.
+        vector_columns: In a Dataset, one column of lists or tensors, or several of numbers, or a
+            dict of each vector field's column. By default, the columns that `vector_fields` names.
+            Without that, the only column of lists of numbers, or else all columns if all are
+            floats.
+        id_column: In a Dataset, a column of integers or strings. By default, the ids are the row
+            numbers of a materialised dataset. Any other dataset needs this, since Ray promises no
+            order for its rows.
+        payload_columns: In a Dataset, the fields of the payload. By default, all other columns.
+        dtype: As in `annidx.build`.
+        options: As in `annidx.build`.
+        overwrite: Whether to replace a set that is at the path. Open handles follow to the new set.
+        threads: The threads of each task. By default, the cluster's CPUs divided among the shards.
+        sample_queries: As in `annidx.build`.
+        text_fields: As in `annidx.build`.
+        language: As in `annidx.build`.
+        vector_fields: As in `annidx.build`.
+
+    Returns:
+        The set, open for writing.
+
+    Examples:
+        >>> index = annidx.ray.build(np.eye(8), path="points.shards", shards=2)  # doctest: +SKIP
     """
     check_connected()
     if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:

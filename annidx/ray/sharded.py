@@ -53,7 +53,19 @@ class _Shards(NamedTuple):
 
 
 def open(path: str | os.PathLike[str], *, writable: bool = True) -> "ShardedIndex":
-    """The set of shards at `path`, served by one Ray actor a shard until it is closed."""
+    """Open a set of shards. One Ray actor serves each shard until the set is closed.
+
+    Args:
+        path: The set's folder.
+        writable: Whether to allow writes.
+
+    Returns:
+        The set. Its `close()` finishes the shards' merges, and lets the actors go.
+
+    Examples:
+        >>> with annidx.ray.open("points.shards") as index:  # doctest: +SKIP
+        ...     distances, ids = index.search(np.ones(8), k=5)
+    """
     return ShardedIndex(path, writable=writable)
 
 
@@ -290,7 +302,14 @@ class ShardedIndex(Searching):
         warn_of_unknown("fields", self.unknown_fields(dict.fromkeys(named)))
 
     def warm(self, *, writes: bool = True) -> None:
-        """`annidx.warm` in every shard's actor."""
+        """Call `annidx.warm` in every shard's actor.
+
+        Args:
+            writes: Whether to include the kernels that only writing needs.
+
+        Examples:
+            >>> index.warm(writes=False)  # doctest: +SKIP
+        """
         self._each(partial(annidx.warm, writes=writes))
 
     def verify(self) -> None:

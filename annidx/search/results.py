@@ -22,7 +22,7 @@ class _WithPayloads:
 
     @property
     def payloads(self) -> list[Any]:
-        """The payload of each id as it was when searched: a list, or a list for each query."""
+        """Each item's payload as it was when searched, decoded on first use. Shaped like `ids`."""
         payloads = self._payloads
         if callable(payloads):
             payloads = self._payloads = payloads()
@@ -30,13 +30,14 @@ class _WithPayloads:
 
 
 class Result(_WithPayloads):
-    """The answer to a search. It unpacks as `distances, ids`.
+    """The answer to a search by vector. It unpacks as `distances, ids`.
 
     Attributes:
-        distances: True distances in float64, ascending; shape (k,) for one query, else (m, k).
-        ids: The items at those distances.
-        eps: What was proved: no distance exceeds the true one of its rank by a factor of more than
-            1 + eps, so 0.0 means exact. A float for one query, else an array of shape (m,).
+        distances: True distances in float64, never squares, with the nearest first. The shape is
+            (k,) for one query, and (m, k) for a batch of m.
+        ids: The items at those distances, as int64 or as objects that are strings.
+        eps: What was proved. No distance is over 1 + eps times the true one of its rank, so 0.0
+            means exact. It is a float for one query, and has the shape (m,) for a batch.
     """
 
     __module__ = "annidx"  # Pickles name it by its public home.
@@ -55,7 +56,18 @@ class Result(_WithPayloads):
         return iter((self.distances, self.ids))
 
     def to_frame(self) -> Any:
-        """A pandas frame of the hits: `query` (for a batch), `rank`, `id`, `distance`, payload."""
+        """Make a pandas frame with a row for each hit.
+
+        Returns:
+            The columns `query` (in a batch), `rank` (from 1), `id`, `distance` and the payloads'.
+
+        Examples:
+            >>> index = annidx.build([[0, 0], [3, 4]], payloads=[{"size": 1}, {"size": 2}])
+            >>> index.search([3, 4]).to_frame()
+               rank  id  distance  size
+            0     1   1       0.0     2
+            1     2   0       5.0     1
+        """
         payloads = chain.from_iterable(self.payloads) if self.ids.ndim == 2 else self.payloads
         return to_frame({**hit_columns(self.ids), "distance": self.distances.ravel()}, payloads)
 
@@ -150,10 +162,16 @@ class Ranking(_WithPayloads):
         return iter((self.scores, self.ids))
 
     def to_frame(self) -> Any:
-        """A pandas frame of the hits: `rank`, `id`, `score`, and the keys of the payloads.
+        """Make a pandas frame with a row for each hit.
 
-        That of a hybrid search also has `distance` and `text_score`, and that of a fused search
-        has `distance.NAME` for each field.
+        Returns:
+            The columns `rank`, `id`, `score` and the payloads'. A hybrid search adds `distance` and
+                `text_score`, and a fused search `distance.NAME` for each field.
+
+        Examples:
+            >>> index = annidx.build([[0, 0]], payloads=[{"text": "tea"}], text_fields=["text"])
+            >>> list(index.search_text("tea").to_frame())
+            ['rank', 'id', 'score', 'text']
         """
         columns = {**hit_columns(self.ids), "score": self.scores}
         if self.named_distances is not None:
@@ -179,9 +197,12 @@ class _PairFields(NamedTuple):
 
 
 class Pairs(_PairFields):
-    """Ids with first < second, sorted by the two, and the distance between each two.
+    """The answer of `pairs`. It unpacks as `first, second, distances`, and `len` counts the pairs.
 
-    It unpacks as `first, second, distances`, and its `len` is the number of pairs.
+    Attributes:
+        first: The lower id of each pair. The pairs are sorted by their two ids.
+        second: The higher id of each pair.
+        distances: The distance between the two.
     """
 
     __module__ = "annidx"
@@ -195,7 +216,16 @@ class Pairs(_PairFields):
         return cls(*iterable)  # A named tuple's own would count its fields with `len`.
 
     def to_frame(self) -> Any:
-        """A pandas frame with the columns `first`, `second` and `distance`."""
+        """Make a pandas frame with a row for each pair.
+
+        Returns:
+            The columns `first`, `second` and `distance`.
+
+        Examples:
+            >>> annidx.build([[0, 0], [3, 4]]).pairs(5).to_frame()
+               first  second  distance
+            0      0       1       5.0
+        """
         return to_frame({"first": self.first, "second": self.second, "distance": self.distances})
 
 
@@ -222,12 +252,15 @@ class TextStatistics:
 
 @dataclass(frozen=True, eq=False)
 class Items:
-    """Stored items, as copies that the caller may keep and change.
+    """Stored items, as copies that you may keep and change. `len` counts them.
 
     Attributes:
-        vectors: Those of the first field: an array with a row for each item or, if any of these
-            items has no vector there, a list with None in its place.
-        named_vectors: The same for each field, by name. `add` and `upsert` take it back.
+        ids: Their ids.
+        vectors: Those of the first field, as an array with a row for each item. Sparse rows are
+            dicts, and multi-vectors are 2-D arrays. If any of these items has no vector there, it
+            is a list with None in that place.
+        payloads: A dict or None for each item.
+        named_vectors: Such a column for each field, by name. `add` and `upsert` take it back.
     """
 
     __module__ = "annidx"
@@ -249,7 +282,16 @@ class Items:
         return len(self.ids)
 
     def to_frame(self) -> Any:
-        """A pandas frame of the items: `id`, each vector field, and the keys of the payloads."""
+        """Make a pandas frame with a row for each item.
+
+        Returns:
+            The column `id`, one for each vector field, and the payloads'.
+
+        Examples:
+            >>> annidx.build([[3, 4]], payloads=[{"size": 2}]).get([0]).to_frame()
+               id      vector  size
+            0   0  [3.0, 4.0]     2
+        """
         vectors = {
             f"vector.{name}" if name == "id" else name: objects(column)
             for name, column in self.named_vectors.items()

@@ -30,10 +30,23 @@ def create_app(
     writable: bool = False,
     allowed_hosts: Collection[str] = (),
 ) -> FastAPI:
-    """An application that serves `index`, ready to run or to mount. The caller closes the index.
+    """Make a FastAPI application that serves an index. It can be mounted in your own.
 
-    With a `token`, every route but /health needs it. With none, requests must be addressed to
-    this machine's loopback, or to one of the names in `allowed_hosts`.
+    Args:
+        index: Any open index. Closing it is left to you.
+        token: The bearer token that every route but /health needs.
+        writable: Whether to accept writes. The index must be writable too.
+        allowed_hosts: Without a token, a request must be addressed to this machine's loopback, or
+            to one of these names. Give them without ports.
+
+    Returns:
+        The application, with its kernels warmed. It needs no lifespan events.
+
+    Examples:
+        >>> from fastapi import FastAPI
+        >>> app = FastAPI()
+        >>> index = annidx.build([[0, 0], [3, 4]], kind="flat")
+        >>> app.mount("/vectors", annidx.server.create_app(index, token="s3cret"))
     """
     if isinstance(allowed_hosts, str):
         raise annidx.InputError("allowed_hosts must be a list of names, not one string")

@@ -86,10 +86,22 @@ def serve(
     collections: bool = False,
     tokens: str | os.PathLike[str] | None = None,
 ) -> None:
-    """Serve the index at `path` until interrupted. Any `host` but loopback needs a token.
+    """Serve an index, or a folder of them, until interrupted.
 
-    With `collections`, serve each index in the folder at `path` under /collections/NAME. `token`
-    may then use them all, and the JSON file `tokens` says which collections other tokens may use.
+    Args:
+        path: The index's folder or, with `collections`, the folder that holds the indexes.
+        host: The address to listen on. Any but loopback needs a token.
+        port: The port to listen on.
+        token: A bearer token that may do everything.
+        writable: Whether to accept writes.
+        workers: How many processes answer requests. Each imports your main module again, so call
+            `serve` under `if __name__ == "__main__":`.
+        resident: As in `annidx.open`.
+        collections: Whether to serve each index in the folder, under /collections/NAME.
+        tokens: A JSON file that says which collections each further token may use.
+
+    Examples:
+        >>> annidx.server.serve("towns.annidx", port=8000)  # doctest: +SKIP
     """
     if tokens is not None and not collections:
         problem = "a file of tokens is for a server of collections"
