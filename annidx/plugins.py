@@ -1,4 +1,4 @@
-"""What a kind of your own is written with. docs/plugins.md has the contract."""
+"""What a kind of your own is written with. docs/reference/plugins.md has the contract."""
 
 from annidx.errors import require
 from annidx.jit.decorators import helper, kernel

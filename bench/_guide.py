@@ -1,20 +1,18 @@
-"""The program of docs/guide.md, which quotes it: `python -m bench._guide`.
+"""The program of docs/guide/documents.md, which quotes it: `python -m bench._guide`.
 
 It needs `apt-get install python3.11-doc`, and downloads the model. The index is kept with the
-benchmarks' data, and served on loopback only.
+benchmarks' data.
 """
 
 import re
 import textwrap
 
-import httpx
 import numpy as np
 from huggingface_hub import hf_hub_download
 from onnxruntime import InferenceSession
 from tokenizers import Tokenizer
 
 import annidx
-from bench._http import server
 from bench.harness.data import cached
 from bench.harness.sources import installed
 
@@ -48,13 +46,16 @@ def build(folder, path):
     annidx.build(vectors, payloads=rows, metric="cosine", path=path, **text).close()
 
 
-def compare(client, question, book):
-    vector, text = {"vector": embed(question).tolist()}, {"text": question}
-    options = {"k": 3, "where": {"book": book}, "group_by": "section", "fields": ["title"]}
-    queries = {"/search": vector, "/search/text": text, "/search/hybrid": vector | text}
-    for route, query in queries.items():
-        print(route)
-        for payload in client.post(route, json=query | options).json()["payloads"]:
+def compare(index, question, book):
+    vector, options = embed(question), {"k": 3, "where": {"book": book}, "group_by": "section"}
+    answers = {
+        "By meaning": index.search(vector, **options),
+        "By keywords": index.search_text(question, **options),
+        "Hybrid": index.search_hybrid(vector, question, **options),
+    }
+    for name, answer in answers.items():
+        print(name)
+        for payload in answer.payloads:
             print("   ", payload["title"])
 
 
@@ -64,15 +65,11 @@ QUESTIONS = "what does EISCONN mean", "why is 0.1 + 0.2 not 0.3", "get rid of re
 def main() -> None:
     [folder] = installed("python3.11-doc")
     path = cached("guide.annidx", lambda path: build(folder, path))
-    print(annidx.open(path))
-    serve = f"from annidx.server import serve; serve({str(path)!r}, port=port)"
-    with (
-        server(serve) as port,
-        httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=300, trust_env=False) as client,
-    ):
+    with annidx.open(path) as index:
+        print(index)
         for question in QUESTIONS:
             print(f"\n{question}")
-            compare(client, question, "faq")
+            compare(index, question, "faq")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Semantic search through LangChain.
 
-The example in docs/langchain.md, run as printed: all-MiniLM-L6-v2 embeds the docstrings of Python's
+The example in LangChain's page, run as printed: all-MiniLM-L6-v2 embeds the docstrings of Python's
 standard library, and the store is then reopened and asked for functions in other words.
 """
 
@@ -17,7 +17,7 @@ from annidx.langchain import AnnidxVectorStore
 from bench.harness import BenchError, Run, Table
 from bench.harness.truth import distances
 
-PAGE = Path(__file__).parent.parent / "docs" / "langchain.md"
+PAGE = Path(__file__).parent.parent / "docs/reference/langchain.md"
 SHOWN = 5
 
 # Questions and the functions meant, model-labelled.

@@ -4,10 +4,15 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import chdir
 from pathlib import Path
 from textwrap import dedent
 
 ROOT = Path(__file__).parent.parent
+PAGES = {
+    page.relative_to(ROOT).as_posix(): page.read_text("utf-8")
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+}
 BLOCK = re.compile(r"^( *<!-- not run -->\n)? *```python\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 _COMMANDS = re.compile(
     r"(?<!<!-- not run -->\n)^```sh\n([^`]*)^```\n(?:\n```text\n([^`]*)^```)?", re.MULTILINE
@@ -25,10 +30,16 @@ def script_of(page):
 
 
 def run_python(page, folder):
-    # In a process of its own, since an example may register a kind or start a cluster.
-    (folder / "examples.py").write_text(script_of(page), "utf-8")
-    environment = {**os.environ, "PYTHONPATH": str(ROOT)}
-    subprocess.run([sys.executable, "examples.py"], cwd=folder, env=environment, check=True)
+    """In this process, which has its imports and kernels loaded, unless that would change it."""
+    script = script_of(page)
+    (folder / "examples.py").write_text(script, "utf-8")
+    if "register_kind" in script:
+        environment = {**os.environ, "PYTHONPATH": str(ROOT)}
+        subprocess.run([sys.executable, "examples.py"], cwd=folder, env=environment, check=True)
+    else:
+        with chdir(folder):
+            exec(compile(script, folder / "examples.py", "exec"), names := {})
+        names.clear()  # Lets go of the open indexes now, and not in the middle of another test.
 
 
 def run_commands(page, run):

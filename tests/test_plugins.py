@@ -1,4 +1,4 @@
-"""The kind in docs/plugins.md, packaged as that page says, and what is refused as a kind."""
+"""The kind in the manual, packaged as the manual says, and what is refused as a kind."""
 
 import importlib
 import os
@@ -16,7 +16,8 @@ from annidx.kinds import registry
 from annidx.kinds.contract import build_kind
 
 ROOT = Path(__file__).parent.parent
-EXAMPLE = re.search(r"```python\n(.*?)```", (ROOT / "docs/plugins.md").read_text(), re.DOTALL)[1]
+PAGE = (ROOT / "docs/reference/plugins.md").read_text("utf-8")
+EXAMPLE = re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1]
 POINTS = np.random.default_rng(0).random((600, 2))
 
 

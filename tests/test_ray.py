@@ -494,7 +494,8 @@ def test_it_never_starts_a_cluster(sharding, monkeypatch):
 def test_the_examples_in_the_docs(sharding, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     parquet(tmp_path / "documents", {"name": ["007", "花子"], "v": [[1.0, 0], [0, 1]], "n": [1, 2]})
-    page, names = (ROOT / "docs" / "ray.md").read_text(), {}
+    guide = (ROOT / "docs/guide/frameworks.md").read_text("utf-8").partition("## Ray")[2]
+    page, names = guide + (ROOT / "docs/reference/ray.md").read_text("utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, names)
     result = names["index"].search([0, 1])

@@ -1,6 +1,6 @@
 """Snapshots, and the changes between them, as the plain values that the catalog stores.
 
-The fields named here are part of the on-disk format; docs/storage.md lists them.
+The fields named here are part of the on-disk format; docs/internals/storage.md lists them.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence

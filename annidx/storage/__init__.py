@@ -1,1 +1,4 @@
-"""The bytes on disk, and the only importer of lmdb and msgpack. See docs/storage.md."""
+"""The bytes on disk, and the only importer of lmdb and msgpack.
+
+docs/internals/storage.md has the format.
+"""

@@ -1,4 +1,4 @@
-"""Draws the figures of docs/classification.md into a folder. `tools/figures` runs it."""
+"""Draws the figures of docs/guide/classifying.md into a folder. `tools/figures` runs it."""
 
 import sys
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Draws the figures of docs/imbalanced.md into a folder, from the guide's own code."""
+"""Draws the figures of docs/guide/rare-class.md into a folder, from the page's own code."""
 
 import re
 import sys
@@ -52,7 +52,7 @@ def misses_by_class(model, Q, truth):
 
 
 if __name__ == "__main__":
-    page, guide = Path(__file__).parents[1] / "imbalanced.md", {}
+    page, guide = Path(__file__).parents[1] / "guide/rare-class.md", {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.S)), guide)
     prepare = guide["prepare"]
     for name, figure in {

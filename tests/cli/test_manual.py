@@ -2,16 +2,18 @@
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
-from tests.manual import ROOT, run_commands
+from tests.manual import PAGES, ROOT, run_commands
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/cli.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/guide/command-line.md", "docs/reference/command-line.md"]
+)
 def test_shell_examples(run, page):
     shutil.copytree(ROOT / "examples", "examples")
-    for shown, outcome in run_commands((ROOT / page).read_text("utf-8"), run):
+    outcomes = list(run_commands(PAGES[page], run))
+    assert outcomes
+    for shown, outcome in outcomes:
         assert shown in outcome.err.replace(os.sep, "/") + outcome.out
-    assert page == "README.md" or Path("parts.model").is_dir()

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 
 from tests.cli.conftest import run  # noqa: F401 (a fixture)
-from tests.manual import ROOT, run_commands, run_python, script_of
+from tests.manual import PAGES, run_commands, run_python, script_of
 from tests.release.make_fixtures import RECORDS
 
 MANUALS = sorted(RECORDS.glob("*-manual.tar.xz"))
@@ -23,9 +23,7 @@ def changed_examples():
     def code(page):
         return list(filter(None, script_of(page).splitlines()))
 
-    today = [
-        code(page.read_text("utf-8")) for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    ]
+    today = list(map(code, PAGES.values()))
     return [
         pytest.param(page, id=f"{manual.name}/{name}")
         for manual in MANUALS

@@ -53,7 +53,7 @@ def test_terms(text, expected):
 
 
 def test_the_manual_shows_the_true_terms_of_each_script():
-    table = (ROOT / "docs/text.md").read_text("utf-8").split("| Text | Terms |\n")[1]
+    table = (ROOT / "docs/reference/text.md").read_text("utf-8").split("| Text | Terms |\n")[1]
     rows = [line.strip(" |").split(" | ") for line in table.split("\n\n")[0].splitlines()[1:]]
     assert len(rows) > 6
     for *_, text, terms in rows:
