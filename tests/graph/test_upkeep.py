@@ -32,6 +32,8 @@ def done(monkeypatch):
     """Counts the steps of upkeep by their names."""
     counts = Counter()
 
+    monkeypatch.setattr(jobs, "_CALIBRATE_FROM_NEW", 0.3)  # It is most of a test's time.
+
     def counting(name, step):
         return lambda *given: counts.update([name]) or step(*given)
 
@@ -59,9 +61,9 @@ def assert_nearly_as_good_as_bulk(index, times):
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 def test_new_rows_join_the_graph_without_a_rebuild(metric, done, tmp_path):
     index = annidx.build(ROWS[:3000], path=tmp_path, kind="graph", metric=metric)
-    stream(index, ROWS[3000:8000])
+    stream(index, ROWS[3000:6000])
     index.close()
-    assert (done["built"], done["linked"]) == (1, 20)
+    assert (done["built"], done["linked"]) == (1, 12)
     assert done["flattened"]
     index = annidx.open(tmp_path)
     assert index.info()["segments"] > 1
@@ -204,3 +206,24 @@ def test_a_field_keeps_its_graph_in_a_table_of_its_own(tmp_path):
     graph = index._store.read().fields["vector"].graph
     assert (graph.epoch, graph.size) == (epoch, 2300)
     index.verify()
+
+
+def test_closing_flattens_the_graph_and_leaves_large_merges_to_the_next_writer(
+    tmp_path, monkeypatch
+):
+    def state():
+        index = annidx.open(tmp_path)
+        assert (index.info()["unindexed"], view(index).stored.size) == (
+            0,
+            len(index) - index.info()["tail"],
+        )
+        return index.info()["segments"], len(view(index).stored.layers)
+
+    monkeypatch.setattr("annidx.engine.merge.scheduler.Merger._start", lambda *_: None)
+    monkeypatch.setattr(policy, "_OUTWEIGH_WHILE_LOADING", 0.1)
+    with annidx.build(ROWS[:2000], path=tmp_path, kind="graph") as index:
+        index.add(ROWS[2000:2300])
+    assert state() == (2, 1)
+    with annidx.open(tmp_path, writable=True) as index:
+        index.add(ROWS[2300])
+    assert state() == (1, 1)

@@ -26,6 +26,7 @@ _BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 <<
 _REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
 # Patches may hold this many nodes for each of the graph's. Each is a file that readers map.
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
+_PATCHED_AT_CLOSE, _MERGED_AT_CLOSE = 0.25, 1 / 8
 _UNLINKED_BACKLOG = 0.04  # Of the graph, and at least the backlog of unindexed rows.
 
 
@@ -45,16 +46,31 @@ class Job(NamedTuple):
 
 
 def next_job(
-    snapshot: Snapshot, running: Collection[Job], excluded: set[Hashable], *, in_background: bool
+    snapshot: Snapshot,
+    running: Collection[Job],
+    excluded: set[Hashable],
+    *,
+    in_background: bool,
+    closing: bool = False,
 ) -> Job | None:
-    """One for this table that needs nothing that is excluded or that a running job has claimed."""
+    """One for this table that needs nothing that is excluded or that a running job has claimed.
+
+    For an index that is `closing`, a graph is left as one file, and large merges of its trees are
+    left to the next writer. They take longest, and a search by recall gains nothing from them.
+    """
     name, taken = snapshot.settings.name, excluded.union(*(job.claims for job in running))
-    job = _next_job(snapshot, [job for job in running if job.table == name], taken, in_background)
+    job = _next_job(
+        snapshot, [job for job in running if job.table == name], taken, in_background, closing
+    )
     return job and job._replace(table=name)
 
 
 def _next_job(
-    snapshot: Snapshot, running: Collection[Job], taken: set[Hashable], in_background: bool
+    snapshot: Snapshot,
+    running: Collection[Job],
+    taken: set[Hashable],
+    in_background: bool,
+    closing: bool,
 ) -> Job | None:
     free, graph = [part for part in snapshot.flushed if part.identity not in taken], snapshot.graph
     if graph is None and not upkeep.suits(snapshot.settings):
@@ -63,7 +79,7 @@ def _next_job(
         return _bulk_build(snapshot, free, taken) or _merge(snapshot, free, running, in_background)
 
     waiting = unlinked(snapshot, free)
-    steps = _nodes_job(snapshot, graph, waiting), _calibration_job(snapshot, graph)
+    steps = _nodes_job(snapshot, graph, waiting, closing), _calibration_job(snapshot, graph)
     if job := next((job for job in steps if job and taken.isdisjoint(job.files)), None):
         return job
     # A merge keeps the nodes only if all its rows have them.
@@ -71,9 +87,13 @@ def _next_job(
     others = [part for part in free if part not in linked]
     if in_background and policy.scan_backlog(policy.unindexed(waiting)) < 1 / 2:
         others = [part for part in others if part not in waiting]
-    return _merge(snapshot, linked, running, in_background) or _merge(
-        snapshot, others, running, in_background
+    most = (
+        max(_MERGED_AT_CLOSE * snapshot.count, rows_of(policy.unindexed(free)))
+        if closing
+        else math.inf
     )
+    merge = partial(_merge, snapshot, running=running, in_background=in_background, most=most)
+    return merge(linked) or merge(others)
 
 
 def unlinked(snapshot: Snapshot, parts: Collection[Part]) -> list[Part]:
@@ -96,12 +116,16 @@ def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
 
 
 def _merge(
-    snapshot: Snapshot, free: list[Part], running: Collection[Job], in_background: bool
+    snapshot: Snapshot,
+    free: list[Part],
+    running: Collection[Job],
+    in_background: bool,
+    most: float = math.inf,
 ) -> Job | None:
     sizes = [rows_of(job.parts) for job in running if job.is_merge]
     if in_background and len(sizes) >= MOST_MERGES:
         return None
-    most = _SHARE_BESIDE * min(sizes, default=math.inf)
+    most = min(most, _SHARE_BESIDE * min(sizes, default=math.inf))
     parts = policy.next_job(snapshot, free, most, in_background=in_background)
     return (
         Job(partial(_rebuilt, in_background=in_background), parts, is_merge=True) if parts else None
@@ -144,7 +168,9 @@ def _bulk_build(snapshot: Snapshot, free: list[Part], taken: set[Hashable]) -> J
     return job if taken.isdisjoint(files) else None
 
 
-def _nodes_job(snapshot: Snapshot, graph: StoredGraph, waiting: list[Part]) -> Job | None:
+def _nodes_job(
+    snapshot: Snapshot, graph: StoredGraph, waiting: list[Part], closing: bool
+) -> Job | None:
     files = (graph.layers[0].identity,)
     if _live_nodes(snapshot, graph) < (1 - _REPAIR_FROM_DEAD) * graph.size:
         return Job(upkeep.repaired, [], files)
@@ -152,7 +178,10 @@ def _nodes_job(snapshot: Snapshot, graph: StoredGraph, waiting: list[Part]) -> J
         return Job(upkeep.flattened, [], files)
     if len(graph.layers) > MOST_PATCHES:
         return Job(upkeep.with_fewer_patches, [], files)
-    return Job(upkeep.linked, waiting, files) if waiting else None
+    if waiting:
+        return Job(upkeep.linked, waiting, files)
+    is_scattered = closing and graph.patched_nodes > _PATCHED_AT_CLOSE * graph.size
+    return Job(upkeep.flattened, [], files) if is_scattered else None
 
 
 def _calibration_job(snapshot: Snapshot, graph: StoredGraph) -> Job | None:

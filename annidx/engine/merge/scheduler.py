@@ -71,7 +71,7 @@ class Merger:
         _mergers.add(self)
 
     def _start_afresh(self) -> None:
-        self._has_written = False
+        self._has_written = self._inherited_work = False
         self._planning = threading.Lock()
         self._jobs: dict[Claims, Job] = {}
         self._threads: list[threading.Thread] = []
@@ -172,6 +172,8 @@ class Merger:
         return snapshot
 
     def _after(self, old: Snapshot, new: Snapshot) -> None:
+        if not self._has_written:
+            self._inherited_work = bool(self._plan(old, set(), in_background=False))
         self._has_written, before = True, old.tables
         for name, table in new.tables.items():
             self._start_on(table, new, before.get(name, old).count)
@@ -268,10 +270,13 @@ class Merger:
         only: str | None = None,
     ) -> Job | None:
         """The next job on any table, or only on the one with this name."""
-        running = list(self._jobs.values())
+        # What one writer leaves, the next must finish, or short-lived ones would never merge.
+        running, closing = list(self._jobs.values()), self._is_closed and not self._inherited_work
         for name, table in snapshot.tables.items():
             if only in (None, name) and (
-                job := jobs.next_job(table, running, excluded, in_background=in_background)
+                job := jobs.next_job(
+                    table, running, excluded, in_background=in_background, closing=closing
+                )
             ):
                 return job
         return None

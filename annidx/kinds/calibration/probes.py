@@ -23,7 +23,7 @@ _TRIM_SHARE = 1 / 8  # Of the misses at one step, that the next may spend on tri
 _STEEP_FALL, _SHORTEST_STEP = 0.05, 1.2
 # Of recall: what unlike queries may fall short by, and what their sampling noise may cost.
 _UNLIKE_SLACK, _UNLIKE_TOLERANCE = 0.005, 0.01
-_MOST_MARGIN = 2.5  # For their sake, the misses of ordinary queries are divided by at most this.
+_MOST_MARGIN = 3.0  # For their sake, the misses of ordinary queries are divided by at most this.
 
 
 def _usual_radius(tree: QuantizedTree, query_set: CalibrationSet, k: int) -> float:

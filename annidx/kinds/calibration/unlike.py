@@ -18,7 +18,7 @@ from annidx.kinds.quantize.transform import LONGEST
 # By k: the most queries.
 _RESIDUALS, _MIDPOINTS = {1: 256, 10: 256, 100: 16}, {1: 192, 10: 192, 100: 16}
 _RANDOM = {1: 64, 10: 32, 100: 8}
-_RESIDUAL_LENIENCE = 1.15  # A residual is an extreme: real queries keep some of their leaf.
+_RESIDUAL_LENIENCE = 1.05  # A residual is an extreme: real queries keep some of their leaf.
 _ROWS_PER_MEAN = 64
 
 

@@ -184,12 +184,14 @@ def _queue_edges(
     simd.store(rows, 0, neighbours_of(walk, node))
     simd.store(wanted, 0, buckets)
     own, visited, last = walk.queue, walk.visited, walk.graph.size - 1
+    places = walk.graph.places
     while near:
         edge = simd.lowest_bit(near) & DEGREE - 1
         near &= near - 1
         row = min(rows[edge], last)  # Nodes are read before any checksum of them is.
         bucket = max(wanted[edge], BUCKETS * _is_visited(visited, row))
         queue.push(own, entries, bucket, row)
+        simd.prefetch(places, row * (len(places) > 0))
         entries, lowest = entries + 1, min(lowest, bucket)
     return entries, lowest
 
