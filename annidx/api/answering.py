@@ -17,7 +17,7 @@ from annidx.api.checks.selection import (
     warn_of_fields,
 )
 from annidx.api.checks.texts import check_statistics, check_texts
-from annidx.api.checks.vector_fields import in_field, searched, table_of
+from annidx.api.checks.vector_fields import in_field, searched
 from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError, concerning
 from annidx.kernels.metrics import IP
@@ -120,7 +120,7 @@ def _fused(snapshot: Snapshot, request: Request) -> Any:
 
     if request.others is not None:
         for name in request.queries:
-            table_of(snapshot, name, "queries")
+            searched(snapshot, name, "queries")
     keys = None if request.group_by is None else Groups(snapshot, request.group_by).keys
     return _with_ids(snapshot, hybrid(request, find, keys, find_among))
 

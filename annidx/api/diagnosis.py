@@ -1,5 +1,6 @@
 """`diagnose`: how hard some vectors are to search, before any index is built."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -7,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from annidx.api.checks.arguments import check_settings
 from annidx.api.checks.columns import looks_like
+from annidx.api.checks.streams import read_stream
 from annidx.api.checks.vectors import Vectors
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
@@ -59,6 +61,8 @@ def diagnose(vectors: ArrayLike, *, metric: str = "l2") -> Diagnosis:
         >>> round(annidx.diagnose(sheet).intrinsic_dim)
         2
     """
+    if isinstance(vectors, Iterator):
+        vectors = read_stream(vectors, None).vectors
     if (field_type := looks_like(vectors)) != "dense":
         raise InputError(f"diagnose takes dense vectors, not {field_type} ones", argument="vectors")
     given = Vectors(vectors)

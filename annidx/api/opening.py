@@ -49,7 +49,7 @@ def build(
     *,
     path: Location | None = None,
     kind: str = "auto",
-    metric: str = "l2",
+    metric: str | None = None,
     ids: Ids | None = None,
     payloads: Payloads | None = None,
     dtype: DTypeLike | None = None,
@@ -73,7 +73,8 @@ def build(
         path: The folder to store the index in, which must be new or empty. Hidden files, and a
             system's own such as `lost+found`, do not count. None keeps the index in memory.
         kind: "flat", "cluster", "graph", "bbd", "ring", a plug-in's name, or "auto".
-        metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming".
+        metric: "l2", "l1", "linf", "cosine", "ip", "haversine" or "hamming". By default "l2", or
+            "ip" for tokens.
         ids: All 64-bit integers or all strings. A UUID is taken as its string. By default they
             count up from 0.
         payloads: A dict of JSON values, or None, for each vector. Any iterable will do, and is
@@ -139,7 +140,7 @@ def create(
     *,
     path: Location | None = None,
     kind: str = "auto",
-    metric: str = "l2",
+    metric: str | None = None,
     id_type: type[int] | type[str] = int,
     dtype: DTypeLike | None = None,
     options: Mapping[str, int] | None = None,
@@ -183,8 +184,11 @@ def create(
     declared = check_declared(vector_fields)
     shared = VectorField(dim=dim, metric=metric, kind=kind, dtype=dtype, options=options)
     empty = _empty(declared, shared, id_type, text_fields, language, metadata)
+    # The first vectors may be of a type that has another metric by default.
+    stated = {} if declared or metric is None else {"metric": empty.settings.metric.name}
     for table in empty.tables.values():
-        settings = replace(table.settings, created=_changeable(table.settings))
+        created = _changeable(table.settings) | stated
+        settings = replace(table.settings, created=created)
         empty = empty.with_table(replace(table, settings=settings))
     try:
         return _new_index(lambda write: empty, path, overwrite)
@@ -290,7 +294,7 @@ def _check_same(index: Index, wanted: Snapshot, has_named_fields: bool) -> Index
         own = table_of(stored, name if name in stored.field_tables else None).settings
         if has_named_fields:
             _compare(f"the field {name!r} of {subject}", own, table.settings, _OF_A_FIELD)
-        elif table.settings.metric.name in own.field_type.metrics:
+        elif "metric" in table.settings.created or "l2" in own.field_type.metrics:
             _compare(subject, own, table.settings, _OF_A_FIELD[1:])
     return index
 

@@ -4,8 +4,9 @@ from annidx.api.checks.columns import by_field, count_items, read_columns
 from annidx.api.checks.ids import check_ids, check_new_ids, is_one_id
 from annidx.api.checks.intake import check_payloads, cleaned
 from annidx.api.checks.sparse import from_scipy, is_scipy
+from annidx.api.checks.streams import spooled
 from annidx.api.checks.vector_fields import check_field as check_vector_field
-from annidx.api.checks.vectors import as_numbers, column_names, is_sliceable, row_labels, spooled
+from annidx.api.checks.vectors import as_numbers, column_names, is_sliceable, row_labels
 from annidx.engine.rows import objects
 from annidx.payloads.values import clean_change, clean_metadata
 

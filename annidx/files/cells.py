@@ -3,11 +3,12 @@
 import base64
 import decimal
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from itertools import chain
 from typing import Any
 
+import jiter
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -16,6 +17,33 @@ from numpy.typing import NDArray
 from annidx.payloads.conversion import plain
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
+
+
+class _Repeating(dict[Any, Any]):
+    """An object that repeats a key. It has the last value of each, but its `items` are all."""
+
+    def __init__(self, pairs: list[tuple[Any, Any]]) -> None:
+        super().__init__(pairs)
+        self._pairs = pairs
+
+    def items(self) -> Any:
+        return self._pairs
+
+
+def as_object(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
+    """One that may be a sparse vector keeps any repeated column, so that it can be refused."""
+    own = dict(pairs := list(pairs))
+    has_repeats = len(own) < len(pairs) and all(str(key).strip().isdecimal() for key in own)
+    return _Repeating(pairs) if has_repeats else own
+
+
+def from_json(text: bytes) -> Any:
+    """Its objects are those of `as_object`."""
+    try:
+        return jiter.from_json(text, catch_duplicate_keys=True)
+    except ValueError:
+        jiter.from_json(text)  # It raises any other fault.
+    return json.loads(text, object_pairs_hook=as_object)
 
 
 def to_arrow(values: Sequence[Any]) -> pa.Array:

@@ -4,15 +4,14 @@ A sparse cell is an object or a map from column to value, or else has `indices` 
 multi-vector is a list of lists. In a text format, either is written as JSON or as Python prints it.
 """
 
+import ast
 import re
 import sys
-from ast import literal_eval
 from contextlib import suppress
 from itertools import chain, filterfalse
 from reprlib import repr as brief
 from typing import Any
 
-import jiter
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -20,7 +19,7 @@ from numpy.typing import NDArray
 from annidx.api.packed_column import MAX_SPARSE_DIM, PackedColumn, SparseRows, TokenRows, starts_of
 from annidx.errors import InputError
 from annidx.files import lists, sparkml
-from annidx.files.cells import trimmed
+from annidx.files.cells import as_object, from_json, trimmed
 from annidx.files.columns import Column
 
 _PAIR = "indices", "values"
@@ -70,17 +69,29 @@ def filled_cells(cells: pa.Array) -> tuple[pa.Array, NDArray[np.bool_]]:
 def _values(cells: pa.Array) -> list[Any]:
     if isinstance(cells.type, pa.JsonType):
         return cells.storage.to_pylist()
-    return cells.to_pylist(maps_as_pydicts="lossy")
+    if pa.types.is_map(cells.type):
+        return list(map(as_object, cells.to_pylist()))
+    return cells.to_pylist()
 
 
 def _parsed(cell: Any) -> Any:
     if isinstance(cell, str):
         with suppress(ValueError):
-            return jiter.from_json(cell.encode(), catch_duplicate_keys=True)
+            return from_json(cell.encode())
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             if '"' not in cell:  # JSON that failed above must not pass here.
-                return literal_eval(cell)
+                return _from_python(cell)
     return cell
+
+
+def _from_python(text: str) -> Any:
+    tree: Any = ast.parse(text.strip(), mode="eval").body
+    if not isinstance(tree, ast.Dict):
+        return ast.literal_eval(tree)
+    keys: Any = tree.keys
+    return as_object(
+        zip(map(ast.literal_eval, keys), map(ast.literal_eval, tree.values), strict=True)
+    )
 
 
 def _unfit(row: Any, fault: str) -> InputError:
@@ -123,7 +134,7 @@ def _entries(row: int, cell: Any) -> tuple[list[int], list[float]]:
             raise _unfit(row, "its indices and values must be two lists of one length")
     else:  # Arrow gives every object the keys of all the others, with null for their values.
         columns = [key for key, value in cell.items() if value is not None]
-        values = [cell[key] for key in columns]
+        values = [value for _, value in cell.items() if value is not None]
     for column in filterfalse(_is_column, map(str, columns)):
         raise _unfit(row, f"its column {brief(column)} is no whole number from 0 to 2³² − 1")
     with suppress(OverflowError):

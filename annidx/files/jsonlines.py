@@ -6,11 +6,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import jiter
 import pyarrow as pa
 
 from annidx.errors import InputError
-from annidx.files.cells import to_arrow
+from annidx.files.cells import from_json, to_arrow
 from annidx.files.frames import frame_records, refuse_orient
 from annidx.files.options import ReadOptions
 from annidx.files.table import Table, TableBatch
@@ -41,7 +40,7 @@ class JsonTable(Table):
                     lines.read()
                 text = b"\n" * above + b"".join(block.encode() for _, block in lines.blocks())
             try:
-                whole = jiter.from_json(text)
+                whole = from_json(text)
             except ValueError as error:
                 raise InputError(f"it is not valid JSON: {error}") from None
             if isinstance(whole, dict):
@@ -74,7 +73,7 @@ class JsonTable(Table):
 
     def _parse(self, text: str, line: int) -> Any:
         try:
-            return jiter.from_json(text.encode())
+            return from_json(text.encode())
         except ValueError as error:
             fault = str(error).replace("line 1 column", "character") + self.remedy(line)
             raise InputError(f"line {line} is not one JSON value: {fault}") from None

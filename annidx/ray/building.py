@@ -37,7 +37,7 @@ def build(
     path: str | os.PathLike[str],
     shards: int,
     kind: str = "auto",
-    metric: str = "l2",
+    metric: str | None = None,
     ids: Any = None,
     payloads: Any = None,
     vector_columns: str | Sequence[str] | Mapping[str, str] | None = None,
@@ -88,7 +88,7 @@ def build(
     check_connected()
     if isinstance(shards, bool) or not isinstance(shards, Integral) or not 0 < shards <= MAX_SHARDS:
         raise InputError(f"shards must be an integer from 1 to {MAX_SHARDS:,}, not {shards!r}")
-    metric = find_metric(metric).name
+    metric = None if metric is None else find_metric(metric).name
     root = Path(path).expanduser().absolute()
     check_free(root, overwrite)
 

@@ -40,7 +40,7 @@ def read_dataset(
     vector_columns: str | Sequence[str] | Mapping[str, str] | None,
     id_column: str | None,
     payload_columns: str | Sequence[str] | None,
-    metric: str,
+    metric: str | None,
     declared: Mapping[str, "annidx.VectorField"],
 ) -> Source:
     # Ray deals files out to its tasks by size, even when it is told to preserve their order.

@@ -89,6 +89,21 @@ def test_an_export_builds_the_same_index(run, form):
     assert held(copy) == ITEMS
 
 
+def test_a_column_that_a_cell_repeats_is_refused(run, fail):
+    lines = (
+        '{"terms": {"2": 1}, "n": {"7": 1, "7": 2}, "m": 1, "m": 2}',
+        '{"terms": {"1": 1, "1": 2}}',
+    )
+    Path("f.jsonl").write_text("\n".join(lines))
+    Path("f.json").write_text(f"[{','.join(lines)}]")
+    write_csv("f.csv", {"terms": ["{2: 1}", "{1: 1, 1: 2}"]})
+    pairs = pa.array([[("2", 1)], [("1", 1), ("1", 2)]], pa.map_(pa.string(), pa.int64()))
+    for name in "f.jsonl", "f.json", "f.csv", write_parquet("f.parquet", {"terms": pairs}):
+        assert re.search("[23] repeats the column 1", fail(f"build {name} x --vector-field terms"))
+    run("build f.jsonl x --vector-field terms --ignore-lines 2")
+    assert annidx.open("x").get([0]).payloads == [{"n": {"7": 2}, "m": 2}]
+
+
 def test_a_footnote_is_not_taken_for_an_item(run, fail):
     with Path(write_csv("f.csv", table())).open("a") as file:
         file.write("Source: ours\n")
@@ -115,6 +130,9 @@ def test_arrays_are_fields(run, fail):
     run("build csr.npz s")
     assert (annidx.open("s").dim, annidx.open("s").get([1]).vectors[0]) == (5, {1: 1})
     assert [one["ids"] for one in run("search s csr.npz -k 1 --json").json_lines] == [[0], [1]]
+    scipy.sparse.save_npz("narrow.npz", matrix[:, :3])
+    assert "3 columns, but the index has dimension 5" in fail("add narrow.npz s")
+    assert "not l2" in fail("build tokens.npy t --vector-field tokens --metric l2")
     run("build tokens.npy t --vector-field tokens")
     assert run("search t tokens.npy -k 1 --json").json_lines[1]["distances"] == [-6]
     run("build all.npz a --vector-field body,column=emb --vector-field tokens")

@@ -263,7 +263,7 @@ def test_an_iterator_yields_vectors_batches_or_frames(monkeypatch):
     assert annidx.build(iter([frame, frame])).info()["columns"] == ["x", "y"]
     for pieces, problem in (
         ([frame, frame[["y", "x"]]], r"starts at row 1 has the columns \['y', 'x'\]"),
-        ([[[1, 2], [3, 4]], [1, 2, 3]], "row 2 of the vectors has 3 values, but row 0 has 2"),
+        ([[[1, 2], [3, 4]], [1, 2, 3]], "row 2 of the vectors has 3 values, but the first has 2"),
         ([[1, 2], [[3, 4], [5, "x"]]], "row 2 of the vectors holds 'x'"),
         ([[1, 2], [[3, 4], [5]]], "starts at row 1 is ragged"),
         ([[1, 2], [3, np.nan]], "row 1 holds NaN"),

@@ -1,5 +1,7 @@
 """The forms that sparse rows and tokens may take, and the refusal of bad ones."""
 
+from itertools import chain
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -172,7 +174,68 @@ def test_tokens_in_a_column_of_arrows():
     assert same(annidx.build(pa.chunked_array([rows])).get([0, 1]).vectors, rows)
 
 
-@pytest.mark.parametrize("pieces", [DICTS, [sparse.csr_array(MATRIX)]], ids=["dicts", "matrices"])
-def test_an_iterator_of_sparse_rows_is_refused_with_a_remedy(pieces):
-    with pytest.raises(InputError, match="an iterator must give dense vectors; pass sparse"):
-        annidx.build(iter(pieces))
+def test_an_iterator_yields_sparse_rows_tokens_and_gaps(monkeypatch):
+    monkeypatch.setattr("annidx.api.checks.streams._BYTES_PER_BATCH", 20)
+    matrix, fields = sparse.csr_array(MATRIX), {"tokens": VectorField("multi")}
+
+    def reused():
+        row = {}
+        for own in DICTS:
+            row.clear()
+            yield row.update(own) or row
+
+    columns = {
+        "dicts": chain([None], reused()),
+        "matrices": iter([matrix[:1], None, matrix[1:]]),
+        "tokens": iter([[TOKEN, TOKEN], [None, [TOKEN]], np.ones((1, 3, 2))]),
+        "dense": iter([None, [TOKEN, None], TOKEN]),
+    }
+    index = annidx.build(columns, vector_fields=fields)
+    index.add({"tokens": iter([np.ones((2, 2)), None]), "dicts": iter([None, {5: 1}])})
+    found = index.get(range(6)).named_vectors
+    assert found["dicts"] == [None, *DICTS, None, {5: 1}]
+    assert found["matrices"] == [DICTS[0], None, *DICTS[1:], None, None]
+    assert [own is not None and len(own) for own in found["tokens"]] == [2, 0, 1, 3, 2, 0]
+    assert [own is not None and list(own) for own in found["dense"]] == [0, TOKEN, 0, TOKEN, 0, 0]
+    assert [field.dim for field in index.vector_fields.values()] == [2**32, 4, 2, 2]
+    for name, pieces, problem in (
+        ("dicts", [None, [None, {}, {1: np.nan}]], "'dicts', row 3 holds NaN"),
+        ("matrices", [matrix, sparse.eye_array(5)], "starts at row 3 has 5 columns"),
+        ("matrices", [sparse.eye_array(3)], "3 columns, but the index has dimension 4"),
+        ("tokens", [None, [TOKEN], []], "row 2 has no tokens"),
+        ("tokens", [[TOKEN], None, [[1]]], "row 2 has tokens of 1 values"),
+        ("dense", [None, TOKEN, [1, np.inf]], "row 2 holds an infinity"),
+    ):
+        with pytest.raises(InputError, match=problem):
+            index.add({name: iter(pieces)})
+
+
+def test_a_stated_metric_that_no_field_takes_is_refused(tmp_path):
+    assert annidx.build([[TOKEN]]).metric == "ip"
+    assert annidx.build({"a": [TOKEN], "b": [[TOKEN]]}, metric="l2").metric == "l2"
+    for _ in range(2):
+        annidx.create(path=tmp_path, exist_ok=True).add([[TOKEN]])
+    for call in (
+        lambda: annidx.build([[TOKEN]], metric="l2"),
+        lambda: annidx.create(metric="euclidean").add([[TOKEN]]),
+        lambda: annidx.create(path=tmp_path, exist_ok=True, metric="l2"),
+    ):
+        with pytest.raises(InputError, match=r"not '?l2"):
+            call()
+
+
+def test_an_index_without_vectors_answers_any_query_and_takes_any_fields():
+    index = annidx.create(text_fields=["text"])
+    for count in 0, 1:
+        assert index.search(DICTS[0]).ids.shape == (0,)
+        assert index.search(sparse.csr_array(MATRIX), using="terms").ids.shape == (3, 0)
+        assert index.search([[TOKEN], [TOKEN, TOKEN]]).ids.shape == (2, 0)
+        assert len(index.search_fused({"terms": DICTS[0], "body": TOKEN}, "tea").ids) == count
+        with pytest.raises(InputError, match="the query holds NaN"):
+            index.search({1: np.nan})
+        index.add({}, payloads=[{"text": "tea"}])
+    index.set_vectors([1], {"terms": DICTS[:1], "body": [TOKEN]})
+    assert list(index.vector_fields) == ["terms", "body"]
+    assert index.search(DICTS[0]).ids.tolist() == [1]
+    with pytest.raises(InputError, match="no vector field 'vector'"):
+        index.search(TOKEN, using="vector")

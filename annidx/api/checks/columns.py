@@ -1,23 +1,23 @@
 """The argument `vectors`: a column for each field, with None where an item has no vector."""
 
-from collections.abc import Callable, Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import AbstractContextManager
-from numbers import Number
+from dataclasses import replace
 from typing import Any, Protocol, cast
 
 import numpy as np
 
 from annidx.api.checks.sparse import SparseVectors, is_sparse
+from annidx.api.checks.streams import read_stream
 from annidx.api.checks.tokens import TokenVectors, is_multi
 from annidx.api.checks.vector_fields import check_count, check_name, in_field
-from annidx.api.checks.vectors import Vectors, check_queries, is_sliceable
+from annidx.api.checks.vectors import Vectors, check_queries, with_gaps
 from annidx.api.packed_column import PackedColumn, SparseRows
 from annidx.api.vector_field import VectorField
-from annidx.engine.field_types import DENSE
+from annidx.engine.field_types import DENSE, find_type
 from annidx.engine.settings import DEFAULT_FIELD, Settings
 from annidx.errors import InputError
 from annidx.payloads.frames import FrameRows
-from annidx.storage.arrays import Array
 
 _LOOKED_AT = 16
 
@@ -57,9 +57,20 @@ def looks_like(given: object) -> str:
 def read_queries(given: object, settings: Settings) -> Any:
     """One query or a batch, with an `ndim` of 1 or 2 as for dense ones."""
     if settings.field_type is DENSE:
+        if settings.dim is None and settings.name == DEFAULT_FIELD:
+            given = _as_dense(given, settings)
         return check_queries(given, settings)
     reader = SparseVectors if settings.field_type.name == "sparse" else TokenVectors
     return reader.queries(given, settings)
+
+
+def _as_dense(given: object, settings: Settings) -> object:
+    """An index without vectors may yet become of any type, and any query finds as little in it."""
+    seen = find_type(looks_like(given))
+    if seen is DENSE or settings.metric.name not in find_type("sparse").metrics:
+        return given
+    queries = read_queries(given, replace(settings, field_type=seen))
+    return np.ones(1 if queries.ndim == 1 else (len(queries), 1))
 
 
 class Column:
@@ -70,9 +81,12 @@ class Column:
         self._name, self.rows = name, None
         """Which items have a vector, or None if all do."""
         present = None
+        if isinstance(given, Iterator):
+            with in_field(name):
+                given = read_stream(given, field_type)
         if isinstance(given, PackedColumn):
             present, given = given.present, given.vectors if len(given.vectors) else []
-        elif (listed := _with_gaps(given)) is not None:
+        elif (listed := with_gaps(given)) is not None:
             present = np.array([row is not None for row in listed])
             given = [row for row in listed if row is not None]
         if present is not None and not present.all():
@@ -179,22 +193,3 @@ def _names_fields(vectors: object) -> bool:
     if not isinstance(vectors, Mapping) or hasattr(vectors, "toarray"):
         return False
     return not isinstance(next(iter(vectors), ""), int | np.integer)
-
-
-def _with_gaps(given: Any) -> list[Any] | tuple[Any, ...] | Array | None:
-    """The rows, if None is among them."""
-    if hasattr(given, "__array__") and not (hasattr(given, "columns") or is_sliceable(given)):
-        try:
-            is_missing = np.asarray(given.isna()) if hasattr(given, "isna") else False
-            given = np.asarray(given)  # Such as a column of a data frame.
-        except (ValueError, TypeError, RuntimeError):
-            return None  # The reader says why.
-        if given.dtype != object or given.ndim != 1:
-            return None
-        given = np.where(is_missing, np.array(None), given)  # A join in pandas leaves NaN.
-    elif not isinstance(given, list | tuple):
-        return None
-    first = next((row for row in given if row is not None), None)
-    if isinstance(first, Number | np.generic | str):  # It is one vector, which lacks a value.
-        return None
-    return given if any(row is None for row in given) else None

@@ -9,8 +9,8 @@ import numpy as np
 
 from annidx.api.checks.columns import Column, by_field, read_columns
 from annidx.api.checks.vector_fields import (
-    as_given,
-    is_plain,
+    as_created,
+    is_open,
     settle_fields,
     unknown_field,
     with_fields,
@@ -37,11 +37,11 @@ def columns_for(snapshot: Snapshot, vectors: object) -> tuple[Snapshot, dict[str
     """The columns of a write. As the first vectors settle the dimension, they settle the fields."""
     known = snapshot.field_tables
     named = by_field(vectors, known)
-    if is_plain(snapshot) and snapshot.settings.dim is None and named:
+    if named and is_open(snapshot):
         columns = read_columns(vectors, named, {}, or_one=True)
         wanted = {name: VectorField(column.type) for name, column in columns.items()}
         if any(map(len, columns.values())) and wanted != {DEFAULT_FIELD: VectorField()}:
-            shared, id_type = as_given(snapshot.settings), snapshot.settings.id_type
+            shared, id_type = as_created(known[DEFAULT_FIELD].settings), snapshot.settings.id_type
             return with_fields(snapshot, settle_fields(wanted, shared, id_type)), columns
         if list(named) == [DEFAULT_FIELD] or not any(one.items for one in columns.values()):
             return snapshot, columns

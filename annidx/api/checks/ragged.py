@@ -38,7 +38,7 @@ class RaggedReader(ABC):
         reader = cls(given, or_one=True, argument="q")
         if reader.dim != settings.dim and len(reader):
             with concerning("q"):
-                reader._check_fit(settings.dim)
+                reader.check_fit(settings.dim)
         dim = settings.dim or reader.dim
         rows = reader.checked(0, len(reader), dim, np.float64, settings.metric.code)
         return OneRow(rows) if reader.is_one else rows
@@ -55,7 +55,7 @@ class RaggedReader(ABC):
     @concerning("vectors")
     def settle(self, settings: Settings) -> Settings:
         """The same settings, or new ones if these vectors decide some. Refuses a misfit."""
-        self._check_fit(settings.dim)
+        self.check_fit(settings.dim)
         if settings.dtype is None:
             settings = replace(settings, dtype=self.stored_dtype)
         return replace(settings, dim=self.dim) if settings.dim is None else settings
@@ -77,10 +77,11 @@ class RaggedReader(ABC):
         """These rows in a dtype, if they are valid in that dimension and under that metric."""
 
     @abstractmethod
-    def _read(self, given: Any, or_one: bool) -> None: ...
+    def check_fit(self, dim: int | None) -> None:
+        """Refuse rows that a field of this dimension, or of none yet, cannot take."""
 
     @abstractmethod
-    def _check_fit(self, dim: int | None) -> None: ...
+    def _read(self, given: Any, or_one: bool) -> None: ...
 
     @abstractmethod
     def _entry_bytes(self, settings: Settings) -> int: ...

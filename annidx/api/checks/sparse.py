@@ -46,9 +46,10 @@ class SparseVectors(RaggedReader):
     def _read(self, given: Any, or_one: bool) -> None:
         self._width: int | None = None
         """That of a matrix, which must be the field's."""
+        self._is_scipy = is_scipy(given)
         if isinstance(given, SparseRows):
-            self._rows = given
-        elif is_scipy(given):
+            self._rows, self._width = given, None if given.dim == MAX_SPARSE_DIM else given.dim
+        elif self._is_scipy:
             self._rows, self._width = from_scipy(given), given.shape[-1]
             self.is_one = len(self._rows) == 1
         elif isinstance(given, Mapping) and or_one:
@@ -60,7 +61,7 @@ class SparseVectors(RaggedReader):
             raise InputError(f"a sparse field takes {_FORMS}, not {type(given).__name__}")
         self.starts, self.dim, self.dtype = self._rows.starts, self._rows.dim, self._rows.dtype
 
-    def _check_fit(self, dim: int | None) -> None:
+    def check_fit(self, dim: int | None) -> None:
         if not 0 < self.dim <= MAX_SPARSE_DIM:
             raise InputError(
                 f"a matrix must have 1 to {MAX_SPARSE_DIM:,} columns, not {self.dim:,}"
@@ -88,7 +89,7 @@ class SparseVectors(RaggedReader):
             raise fault(at, _outside(columns[at], dim))
         columns, order, repeated = _ascending(starts, columns.astype(np.uint32))
         if repeated is not None:
-            remedy = "sum_duplicates() adds up such values" if self._width else None
+            remedy = "sum_duplicates() adds up such values" if self._is_scipy else None
             raise fault(repeated, f"repeats the column {columns[repeated]}", remedy)
         given = given if order is None else given[order]
         values = to_dtype(given, dtype)

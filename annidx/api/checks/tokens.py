@@ -84,7 +84,7 @@ class TokenVectors(RaggedReader):
         remedy = None if self._argument == "q" else "give None for an item without a vector"
         return self._fault(row, "has no tokens", remedy)
 
-    def _check_fit(self, dim: int | None) -> None:
+    def check_fit(self, dim: int | None) -> None:
         if dim is not None and self.dim != dim:
             problem = f"has tokens of {self.dim} values, but the index has dimension {dim}"
             raise self._fault(0, problem)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, replace
+from functools import reduce
 from reprlib import repr as brief
 from typing import Any, SupportsIndex, TypeAlias
 
@@ -71,15 +72,17 @@ def table_of(snapshot: Snapshot, name: object, argument: str = "using") -> Snaps
     raise unknown_field(name, known, argument)
 
 
-def searched(snapshot: Snapshot, using: Any) -> Snapshot:
-    """What a search of this field runs on."""
-    if not snapshot.fields:
-        return snapshot if using is None else table_of(snapshot, using)
-    try:
-        return snapshot.views[using]
-    except (KeyError, TypeError):
-        table_of(snapshot, using)
-    return field_view(snapshot, using)
+def searched(snapshot: Snapshot, using: Any, argument: str = "using") -> Snapshot:
+    """What a search of this field runs on. An index that `is_open` may yet have any field."""
+    if using is None and not snapshot.fields:
+        return snapshot
+    if using is None or isinstance(using, str):
+        if view := snapshot.views.get(using):
+            return view
+        if using not in snapshot.field_tables and is_open(snapshot):
+            using = None
+    table = table_of(snapshot, using, argument)
+    return field_view(snapshot, using) if snapshot.fields else table
 
 
 def check_declared(given: object) -> dict[str, VectorField]:
@@ -119,6 +122,8 @@ def settle_fields(
     if not (isinstance(shared.kind, str) and shared.kind == "auto"):
         with concerning("kind"):
             find_kind(shared.kind)
+    if not (has_metric := shared.metric is not None):
+        shared = replace(shared, metric=_DEFAULT_METRIC)
     check_settings("auto", shared.metric, None, id_type, None, None)
     settled, taken, refused = [], set[str](), dict[str, InputError]()
     for name, field in wanted.items():
@@ -129,7 +134,7 @@ def settle_fields(
         for key, fault in faults.items():
             if fault is None:
                 taken.add(key)
-            elif is_dense or (key == "metric" and shared.metric != _DEFAULT_METRIC):
+            elif is_dense or (key == "metric" and has_metric):
                 refused.setdefault(key, fault)
     for key, fault in refused.items():
         if key not in taken:
@@ -174,14 +179,20 @@ def _settle(
     return replace(checked(), name=name), faults
 
 
-def with_fields(empty: Snapshot, settled: list[Settings]) -> Snapshot:
-    """An empty snapshot of one table, with these fields in place of its own."""
-    old, (first, *others) = empty.settings, settled
+def with_fields(snapshot: Snapshot, settled: list[Settings]) -> Snapshot:
+    """With these fields in place of its only one, in which no item has a vector."""
+    old, (first, *others) = table_of(snapshot, None).settings, settled
     first = replace(first, text_fields=old.text_fields, language=old.language, created=old.created)
-    snapshot = replace(empty, settings=first)
-    for settings in others:
-        snapshot = tables.with_field(snapshot, settings)
-    return snapshot
+    if not snapshot.fields:
+        return reduce(tables.with_field, others, replace(snapshot, settings=first))
+    grown = reduce(tables.with_field, [first, *others], snapshot)
+    return replace(grown, fields={own.name: grown.fields[own.name] for own in settled})
+
+
+def as_created(settings: Settings) -> VectorField:
+    """The arguments that `create` was given, for an index that `is_open`."""
+    has_metric = settings.metric.name != _DEFAULT_METRIC or "metric" in settings.created
+    return as_given(settings) if has_metric else replace(as_given(settings), metric=None)
 
 
 def as_given(settings: Settings) -> VectorField:
@@ -198,3 +209,9 @@ def as_given(settings: Settings) -> VectorField:
 def is_plain(snapshot: Snapshot) -> bool:
     """Whether it has only the dense field "vector", and has never had an item without one."""
     return snapshot.settings.name == DEFAULT_FIELD and snapshot.settings.field_type is DENSE
+
+
+def is_open(snapshot: Snapshot) -> bool:
+    """Whether its first vectors are still to come, and to say what fields it has."""
+    first, *others = snapshot.field_tables.values()
+    return first.settings.dim is None and not others and is_plain(first)

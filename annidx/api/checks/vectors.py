@@ -1,6 +1,6 @@
 """The shape and type of vectors and queries. Their values are checked as they are used."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import zip_longest
 from numbers import Number
@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 
 from annidx.api.checks.arguments import check_dim
-from annidx.api.checks.sparse import is_sparse
-from annidx.api.checks.streams import SpooledRows
 from annidx.api.coordinates import has_longitude_first
 from annidx.engine.rows import PIECE_BYTES
 from annidx.engine.settings import Settings
@@ -29,8 +27,6 @@ class Vectors:
     @concerning("vectors")
     def __init__(self, given: Any, *, or_one: bool = False) -> None:
         self._columns = column_names(given)
-        if isinstance(given, Iterator):
-            given = SpooledRows(given, self._numbers_of_piece)
         self._source = given if is_sliceable(given) else as_numbers(given, "vectors")
         if or_one and len(self._source.shape) == 1 and self._source.shape[0]:
             self._source, self._columns = np.asarray(self._source)[None], row_labels(given)
@@ -43,17 +39,6 @@ class Vectors:
 
     def __len__(self) -> int:
         return self._shape[0]
-
-    def _numbers_of_piece(self, piece: Any) -> Array:
-        """Data frames from one iterator must agree on their columns."""
-        if is_sparse(piece):
-            remedy = "pass sparse ones as a list or a matrix, in as many calls as you like"
-            raise InputError("an iterator must give dense vectors", remedy=remedy)
-        if (columns := column_names(piece)) and columns != (self._columns or columns):
-            problem = f" has the columns {brief(columns)}, but the first has {brief(self._columns)}"
-            raise InputError.at_row("the data frame that starts at ", 0, problem)
-        self._columns = self._columns or columns
-        return as_numbers(piece, "vectors")
 
     @concerning("vectors")
     def settle(self, settings: Settings) -> Settings:
@@ -85,10 +70,23 @@ class Vectors:
         return to_stored(rows, settings.metric, settings.dtype, start)
 
 
-def spooled(given: Iterator[Any]) -> tuple[Any, list[str] | None]:
-    """The rows of an iterator as an array that can be sliced, and any names of their columns."""
-    vectors = Vectors(given)
-    return vectors._source, vectors._columns
+def with_gaps(given: Any) -> list[Any] | tuple[Any, ...] | Array | None:
+    """The rows, if None is among them."""
+    if hasattr(given, "__array__") and not (hasattr(given, "columns") or is_sliceable(given)):
+        try:
+            is_missing = np.asarray(given.isna()) if hasattr(given, "isna") else False
+            given = np.asarray(given)  # Such as a column of a data frame.
+        except (ValueError, TypeError, RuntimeError):
+            return None  # The reader says why.
+        if given.dtype != object or given.ndim != 1:
+            return None
+        given = np.where(is_missing, np.array(None), given)  # A join in pandas leaves NaN.
+    elif not isinstance(given, list | tuple):
+        return None
+    first = next((row for row in given if row is not None), None)
+    if isinstance(first, Number | np.generic | str):  # It is one vector, which lacks a value.
+        return None
+    return given if any(row is None for row in given) else None
 
 
 def is_sliceable(given: Any) -> bool:

@@ -73,6 +73,8 @@ def build(
     settings = _build_settings(items, stated | {"text_fields": texts or None})
     if language == "none":
         del settings["language"]
+    if metric is None and settings["metric"] == "l2":  # The default of tokens is another.
+        del settings["metric"]
     if sample_queries:
         first = next(iter(items.named.values())).vectors if items.named else items.vectors
         like = {"like": items.layout, "dim": first.shape[1], "metric": items.metric}
