@@ -144,7 +144,7 @@ class Snapshot:
         return rows
 
     def own_rows(self, item_rows: Array) -> Array:
-        """The inverse of `item_rows`. It leaves out any item that has no row here."""
+        """The inverse of `item_rows`, for live items. It leaves out any that has no row here."""
         return item_rows
 
     @lazy

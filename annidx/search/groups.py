@@ -35,6 +35,8 @@ class Groups:
         """The snapshot's own rows that share a value with one of these."""
         keys = set(map(self.key, self._snapshot.item_rows(rows).tolist()))
         members = np.concatenate([part.members(keys) for part in self._by_part])
+        # A deleted row's id may now be that of an item in another group.
+        members &= np.concatenate([part.mask() for part in self._snapshot.items.parts])
         return self._snapshot.own_rows(np.flatnonzero(members))
 
 

@@ -316,3 +316,10 @@ def test_the_limit_on_fields_holds_one_at_a_time():
         index.add_vector_field("more", VectorField())
     with pytest.raises(annidx.IdNotFoundError):
         index.set_vectors([1], {"0": [[1.0]]})
+
+
+def test_an_item_that_has_left_a_large_group_is_not_passed_over_with_it():
+    rows = np.arange(1500.0)[:, None]
+    index = annidx.build({"a": rows, "b": rows}, kind="flat", payloads=[{"g": 0}] * 1500)
+    index.update([1499], [{"g": 1}])
+    assert index.search([0], 2, group_by="g").ids.tolist() == [0, 1499]
