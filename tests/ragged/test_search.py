@@ -216,6 +216,22 @@ def test_recall_is_delivered_where_centroids_tell_little(recall):
     assert (quick.distances <= exact.distances[:, -1:]).mean() >= recall - 0.015
 
 
+def test_recall_is_delivered_where_a_few_tokens_are_long():
+    rng = np.random.default_rng(0)
+    rows, queries = twins.texts(rng, 3000), twins.texts(rng, 100)
+    for row in rows[::30]:
+        row[0] = 4 * rng.permutation(row[0])
+    index = annidx.build(rows, metric="ip")
+    exact, quick = index.search(queries), index.search(queries, recall=0.9)
+    assert np.isinf(quick.eps).all()
+    assert (quick.distances <= exact.distances[:, -1:]).mean() >= 0.9
+
+
+def test_a_recall_with_no_room_for_one_hidden_row_is_exact(documents):
+    [query] = twins.texts(np.random.default_rng(0), 1)
+    assert [documents[1].search(query, k, recall=0.8).eps for k in (1, 2, 3)] == [0, 0, np.inf]
+
+
 def test_a_few_searches_compile_nothing(tmp_path):
     script = """
 import annidx

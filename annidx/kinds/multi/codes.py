@@ -14,6 +14,7 @@ which end with a tile of zeros.
 | `centre`, `unit` | Those of the segment. |
 | `longest` | The most tokens in a row. |
 | `radius` | A length, in units, that few centroids exceed. |
+| `usual` | A row whose second error exceeds this is an *outlier*: it has an unusually long token. |
 """
 
 import math
@@ -32,6 +33,8 @@ from annidx.kinds.quantize.transform import chunks
 TILE, ZERO = 8, 64
 FEWEST_ROWS_FOR_CENTROIDS = 512
 _MOST_CENTROIDS, _SAMPLE = 1 << 16, 4096
+# Where more rows than the rest of this share have long tokens, a search meets enough of them anyway.
+_USUAL_SHARE, _USUAL_MARGIN = 0.8, 1.15
 
 
 class Codes(NamedTuple):
@@ -44,6 +47,7 @@ class Codes(NamedTuple):
     unit: Array
     longest: Array
     radius: Array
+    usual: Array
 
 
 def _norms(points: Array) -> Array:
@@ -115,7 +119,10 @@ def build_codes(rows: TokenRows, metric: int, seed: int) -> Codes:
     errors = row_errors(errors, rows.starts, math.hypot(*centre / unit))
     longest = rows.lengths.max(keepdims=True)
     radius = np.quantile(_norms(centroids), [0.99]) if has_centroids else np.zeros(1)
-    return Codes(codes, scales, biases, errors, labels, centre, np.array([unit]), longest, radius)
+    usual = _USUAL_MARGIN * np.quantile(errors[:, 1], [_USUAL_SHARE])
+    return Codes(
+        codes, scales, biases, errors, labels, centre, np.array([unit]), longest, radius, usual
+    )
 
 
 def is_sound(index: Codes, rows: TokenRows, metric: int) -> bool:

@@ -12,7 +12,7 @@ from annidx.kinds.contract import SEED
 from annidx.kinds.multi.codes import FEWEST_ROWS_FOR_CENTROIDS, Codes, build_codes, is_sound
 from annidx.kinds.multi.distances import scan
 from annidx.kinds.multi.search import EXACT, search
-from annidx.kinds.multi.shortlist import EXACT_FROM, stopping_rule
+from annidx.kinds.multi.shortlist import may_stop_early, stopping_rule
 from annidx.kinds.ragged.kind import RaggedKind
 
 _ROWS_PER_WITNESS = 16  # With fewer, a shortlist would hold most of the rows.
@@ -54,7 +54,7 @@ class CodedTokens(TokenScan):
     def search_rows_probably(
         self, queries: Any, best: Collector, rows: Array, recall: float
     ) -> bool | None:
-        if recall < EXACT_FROM:
+        if may_stop_early(best.rows.shape[1], recall):
             witnesses, most_late = stopping_rule(best.rows.shape[1], recall)
             if len(rows) >= max(FEWEST_ROWS_FOR_CENTROIDS, _ROWS_PER_WITNESS * witnesses):
                 return self._search(queries, best, rows, witnesses, most_late)

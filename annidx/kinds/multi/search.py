@@ -173,7 +173,7 @@ def _search_one(
     done, depth, listed, ranked = 0, len(rows), rows, len(rows)
     if most_late != EXACT:
         grade(starts, index, query, rows, scratch.products, scratch.ranking)
-        depth, ranked = min(4 * witnesses, len(rows)), 0
+        depth, ranked = min(scratch.ranking.firsts[1] + 4 * witnesses, len(rows)), 0
     while done < depth:
         if ranked < depth:
             wanted = max(4 * depth, _FIRST_RANKED)

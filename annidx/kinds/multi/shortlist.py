@@ -4,6 +4,9 @@ Rows are ranked as if each token were its centroid, as in PLAID (Santhanam and o
 far down that ranking to go is decided for each query, from where its best rows have turned up. If
 doubling the depth has brought few of them, then few lie beyond. Where centroids tell little, as
 for a query unlike the rows, they keep turning up, and the search goes on until it is exact.
+
+A rare, long token outscores its centroid by far, and its row would not turn up in time to give that
+sign. So such *outliers* are all tried first.
 """
 
 import math
@@ -19,8 +22,8 @@ from annidx.kinds.multi.codes import TILE, Codes
 from annidx.kinds.multi.products import GROUP, LENGTH, RUN, STEP, Query, facts_of, multiply
 
 GRADES = 1024
-EXACT_FROM = 0.995
-"""No shortlist is made for a higher recall, whose rare misses would show no sign."""
+_EXACT_FROM = 0.995  # The rare misses of a higher recall would show no sign.
+_FEWEST_MISSES = 0.499
 
 
 class Ranking(NamedTuple):
@@ -32,6 +35,15 @@ class Ranking(NamedTuple):
     """For each grade and one more, how many rows have a better one."""
 
 
+def may_stop_early(k: int, recall: float) -> bool:
+    """Whether the recall has room for the miss that shows no sign.
+
+    That is a lone row which matches tokens that no centroid stands for, behind many that match one
+    common token. Where queries are like that, up to half of them lose such a row.
+    """
+    return recall < _EXACT_FROM and k * (1 - recall) >= _FEWEST_MISSES
+
+
 def stopping_rule(k: int, recall: float) -> tuple[int, int]:
     """How many of the best rows to watch, and how many of those may lie in the deeper half.
 
@@ -39,7 +51,7 @@ def stopping_rule(k: int, recall: float) -> tuple[int, int]:
     it is small, and stays far below the half that a ranking by chance would give.
     """
     one_in = 4 + 1 / (1 - recall)
-    witnesses = max(2 * k + 12, 32, math.ceil(one_in))
+    witnesses = max(2 * k + 12, 40, math.ceil(one_in))
     return witnesses, int(witnesses / one_in)
 
 
@@ -89,7 +101,7 @@ def _best_of_four(labels: Array, table: Array, token: int, last: int) -> Lanes:
 def grade(
     starts: Array, index: Codes, query: Query, rows: Array, products: Array, ranking: Ranking
 ) -> None:
-    """Give each row its grade, where 0 is the most promising."""
+    """Give each row its grade, where 1 is the most promising and 0 is for outliers."""
     (table, grades, firsts), labels = ranking, index.labels
     coarsest = 1e-300
     for i in range(len(query.tokens)):
@@ -109,11 +121,13 @@ def grade(
             score = weight * int(simd.total(simd.convert(largest, np.int16)))
             score = grades[np.uint64(at)] = score + (grades[np.uint64(at)] if group else 0)
             low, high = min(low, score), max(high, score)
-    scale = ((GRADES - 1) << 32) // max(high - low, 1)
+    scale = ((GRADES - 2) << 32) // max(high - low, 1)
     for own in range(GRADES + 1):
         firsts[own] = 0
     for at in range(len(rows)):
-        own = grades[np.uint64(at)] = (high - grades[np.uint64(at)]) * scale >> 32
+        is_usual = index.errors[np.uint64(rows[np.uint64(at)]), 1] <= index.usual[0]
+        own = is_usual * (1 + ((high - grades[np.uint64(at)]) * scale >> 32))
+        grades[np.uint64(at)] = own
         firsts[np.uint64(own + 1)] += 1
     for own in range(GRADES):
         firsts[own + 1] += firsts[own]
