@@ -33,7 +33,7 @@ from annidx.kinds.quantize.transform import chunks
 TILE, ZERO = 8, 64
 FEWEST_ROWS_FOR_CENTROIDS = 512
 _MOST_CENTROIDS, _SAMPLE = 1 << 16, 4096
-# Where more rows than the rest of this share have long tokens, a search meets enough of them anyway.
+# If over a fifth of the rows have long tokens, a search meets enough of those anyway.
 _USUAL_SHARE, _USUAL_MARGIN = 0.8, 1.15
 
 
