@@ -14,7 +14,9 @@ validation:
 theme:
   name: material
   font: false  # So the site loads nothing from any other.
-  features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
+  features: [navigation.tabs, navigation.prune, navigation.footer, content.code.copy, search.highlight]
+
+extra_css: [site.css]
 
 markdown_extensions:
   - pymdownx.superfences
@@ -22,11 +24,12 @@ markdown_extensions:
       permalink: true
 
 plugins:
-  - search
+  - search:
+      separator: '[\s\-.,:/()=]+'  # So "build" finds annidx.build.
+      pipeline: [trimmer]  # Stop words would hide `get` and `where`, and a stemmer `recall`.
   - openapi:
       output_dir: reference/routes
-      models_dir: reference/bodies
-      models_title: JSON bodies
+      models_mode: inline
   - mkdocstrings:
       handlers:
         python:
@@ -36,6 +39,7 @@ plugins:
               returns_multiple_items: false
             docstring_section_style: list
             inherited_members: true
+            line_length: 90
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
