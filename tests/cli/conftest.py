@@ -1,14 +1,18 @@
 import json
 import shlex
 import shutil
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+import typer.main
 
 from annidx.cli import main
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+# Typer would make every command's options anew for each line, which takes longer than most lines.
+_get_command_once = cache(typer.main.get_command)
 
 
 class Outcome(NamedTuple):
@@ -30,6 +34,7 @@ def run(tmp_path, monkeypatch, capsys):
     shutil.copytree(EXAMPLES, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("ANNIDX_TRACEBACK", "")
+    monkeypatch.setattr(typer.main, "get_command", _get_command_once)
 
     def run(line, status=0):
         with pytest.raises(SystemExit) as stop:

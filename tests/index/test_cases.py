@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +44,8 @@ def test_cosine_stays_in_its_range(build):
     assert ((distances >= 0) & (distances <= 2)).all()
 
 
-def test_duplicates_by_the_thousand(build):
+def test_duplicates_by_the_thousand(kind, path):
+    build = partial(annidx.build, path=path, kind=kind)  # So many rows fill leaves of any size.
     vectors = np.repeat(np.array([[2, 2], [7, 7], [3, 2]], np.float32), [5000, 5000, 1], axis=0)
     index = build(vectors)
     distances, ids = index.search([3, 2], k=3)
@@ -157,7 +159,7 @@ def test_a_truncated_file_is_named(build, path):
     assert len(annidx.open(path)) == 102
 
 
-def test_a_threaded_search_works_after_fork(build):
+def test_a_threaded_search_works_after_fork(build, two_blas_threads):
     index, queries = build(points(500)), points(400, seed=1)
     before = index.search(queries, threads=2)
 

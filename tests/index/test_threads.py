@@ -71,7 +71,7 @@ def blas_threads():
     return {one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas"}
 
 
-def test_a_merge_in_the_background_leaves_blas_as_it_found_it(path):
+def test_a_merge_in_the_background_leaves_blas_as_it_found_it(path, two_blas_threads):
     before, rows = blas_threads(), points(35_000, 32)
     with annidx.build(rows[:20_000], path=path, kind="flat") as index:
         index.delete([0])
@@ -79,7 +79,7 @@ def test_a_merge_in_the_background_leaves_blas_as_it_found_it(path):
     assert blas_threads() == before
 
 
-def test_a_limit_of_the_users_own_that_outlasts_a_merge_does_not_keep_ours():
+def test_a_limit_of_the_users_own_that_outlasts_a_merge_does_not_keep_ours(two_blas_threads):
     before, begun, may_end = blas_threads(), threading.Event(), threading.Event()
 
     def merge():
