@@ -22,7 +22,7 @@ from annidx.engine.snapshot import Snapshot
 from annidx.errors import InputError, concerning
 from annidx.kernels.metrics import IP
 from annidx.search.batch import Batch
-from annidx.search.fusion import hybrid
+from annidx.search.fusion import Answer, hybrid
 from annidx.search.groups import Groups
 from annidx.search.keywords import TextFinder
 from annidx.search.nearest import VectorFinder, nearest_except
@@ -37,9 +37,9 @@ from annidx.storage.arrays import Array
 
 def answer(snapshot: Snapshot, request: Request) -> Any:
     """A `Result` or a `Ranking`, or a list of them."""
-    if request.max_distance is not None or request.diversity is not None:
+    if request.is_refined:
         metric = searched(snapshot, request.using).settings.ranking_metric
-        return refined(request, partial(answer, snapshot), metric.name)
+        return refined(request, _naming_fields(request, partial(answer, snapshot)), metric.name)
     if request.group_by is not None:
         warn_of_fields(snapshot, "group_by", [request.group_by])
     if request.is_hybrid:
@@ -105,13 +105,7 @@ def _fused(snapshot: Snapshot, request: Request) -> Any:
     def find(side: Request) -> Any:
         if (table := _table_for(snapshot, side)) not in plans:
             plans[table] = check_plan(table, request.where, request.among)
-        try:
-            return _with_item_rows(table, _find_rows(table, plans[table], side))
-        except InputError as error:
-            if request.others is None or error.argument != "q":
-                raise
-            with concerning("queries"), in_field(side.using):
-                raise
+        return _with_item_rows(table, _find_rows(table, plans[table], side))
 
     def find_among(side: Request) -> Any:
         table = _table_for(snapshot, side)
@@ -122,7 +116,22 @@ def _fused(snapshot: Snapshot, request: Request) -> Any:
         for name in request.queries:
             searched(snapshot, name, "queries")
     keys = None if request.group_by is None else Groups(snapshot, request.group_by).keys
-    return _with_ids(snapshot, hybrid(request, find, keys, find_among))
+    return _with_ids(snapshot, hybrid(request, _naming_fields(request, find), keys, find_among))
+
+
+def _naming_fields(request: Request, find: Answer) -> Answer:
+    """For the searches that a fused one is made of, whose errors must say which query is bad."""
+
+    def named(side: Request) -> Any:
+        try:
+            return find(side)
+        except InputError as error:
+            if error.argument != "q":
+                raise
+            with concerning("queries"), in_field(side.using):
+                raise
+
+    return find if request.others is None else named
 
 
 def _with_item_rows(table: Snapshot, found: Any) -> Any:

@@ -116,3 +116,10 @@ def test_max_distance_and_diversity_apply_in_the_first_field(index):
 def test_a_bad_fused_search_is_refused(index, queries, options, message):
     with pytest.raises(annidx.InputError, match=message):
         index.search_fused(queries, **options)
+
+
+@pytest.mark.parametrize("options", [{}, {"max_distance": 1}, {"diversity": 0.5}])
+def test_a_bad_query_is_named_by_its_field(options):
+    index = annidx.build({"a": [[1.0]], "b": [[1.0]]}, kind="flat")
+    with pytest.raises(annidx.InputError, match=r"^in the field 'b', the query holds NaN"):
+        index.search_fused({"a": [1], "b": [np.nan]}, **options)
