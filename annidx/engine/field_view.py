@@ -42,7 +42,8 @@ def field_view(snapshot: Snapshot, name: str | None) -> Snapshot:
     views = snapshot.views
     if (view := views.get(table.settings.name)) is None:
         # A copy, so that no cycle keeps the files mapped, and no result the other fields.
-        items = next(iter(views.values())).items if views else replace(snapshot, fields={})
+        others = list(views.values())  # Another thread may add one at any moment.
+        items = others[0].items if others else replace(snapshot, fields={})
         parts = [_FieldPart(part, items.parts) for part in table.parts]
         buffer = parts.pop() if table.buffer else None
         view = _FieldView(
