@@ -11,15 +11,19 @@ from uuid import UUID
 
 import numpy as np
 
+from annidx.api.packed_column import MAX_SPARSE_DIM
 from annidx.api.sending import (
     as_numbers,
+    by_field,
     check_ids,
     column_names,
     from_scipy,
+    in_field,
     is_scipy,
     is_sliceable,
+    read_stream,
     row_labels,
-    spooled,
+    with_gaps,
 )
 from annidx.errors import InputError, concerning
 from annidx.payloads.conversion import plain
@@ -31,6 +35,29 @@ from annidx.search.options import bounded
 _MOST_DEPTH = 4
 
 
+def as_columns(vectors: Any, fields: Iterable[str], types: Mapping[str, str]) -> Any:
+    """The vectors of a write. What an iterator's arrays are depends on the type of its field."""
+    named = by_field(vectors, fields)
+    has_names, columns = all(column is not vectors for column in named.values()), {}
+    for name, column in named.items():
+        if isinstance(column, Iterator):
+            with in_field(name if has_names else None):
+                columns[name] = _read_whole(column, types.get(name))
+        else:
+            columns[name] = column if (listed := with_gaps(column)) is None else list(listed)
+    return as_vectors(columns if has_names else columns.popitem()[1], "vectors")
+
+
+def _read_whole(given: Iterator[Any], field_type: str | None) -> Any:
+    rows = (column := read_stream(given, field_type)).vectors
+    if column.present.all() and column.type == "dense":
+        return rows
+    if column.present.all() and column.type == "sparse" and rows.dim != MAX_SPARSE_DIM:
+        return Matrix(rows.dim, *rows.arrays)
+    listed = iter(np.asarray(rows) if column.type == "dense" else rows.tolist())
+    return [next(listed) if has_vector else None for has_vector in column.present]
+
+
 def as_vectors(given: Any, argument: str, depth: int = 0) -> Any:
     """One vector or many, of any type, or a dict of those by field."""
     if given is None or (type(given) is np.ndarray and given.dtype.kind in "fiub"):
@@ -40,9 +67,6 @@ def as_vectors(given: Any, argument: str, depth: int = 0) -> Any:
         if is_scipy(given):
             sparse = from_scipy(given)
             return Matrix(sparse.dim, *sparse.arrays)
-        if isinstance(given, Iterator) and argument == "vectors" and depth < 2:
-            source, names = spooled(given)
-            return source if names is None else Frame(names, source)
         if (names := column_names(given)) is not None:
             return Frame(names, as_numbers(given, noun))
         if (names := row_labels(given)) is not None:

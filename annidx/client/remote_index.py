@@ -25,7 +25,7 @@ from annidx.api.sending import (
     count_items,
     read_columns,
 )
-from annidx.client.arguments import as_filter, as_listed, as_vectors
+from annidx.client.arguments import as_columns, as_filter, as_listed, as_vectors
 from annidx.client.commits import Commits, calls_by_rows, one_call
 from annidx.client.reading import RemoteReading
 from annidx.errors import InputError
@@ -226,7 +226,7 @@ class RemoteIndex(RemoteReading):
         fields = self._settings(fresh=False)["vector_fields"]
         # A field that has no dimension yet may still become of another type.
         types = {n: f["type"] for n, f in fields.items() if f["dim"] or f["type"] != "dense"}
-        given = as_vectors(vectors, "vectors")
+        given = as_columns(vectors, fields, types)
         columns = read_columns(given, by_field(given, fields), types, or_one=True)
         return given, count_items(columns, ids, payloads)
 

@@ -5,7 +5,10 @@ it is parsed, and a batch of vectors becomes an array without ever being a list 
 """
 
 import codecs
+import json
 import re
+from collections import Counter
+from collections.abc import Iterator
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -33,6 +36,8 @@ _NOT_PUNCTUATION = bytes(set(range(256)) - set(b"{}[:,"))
 _ROW = TypeAdapter[list[Any]](bodies.Vector, config={"strict": True, "allow_inf_nan": False})
 _OPENS_A_TABLE = re.compile(rb"\[\s*\[\s*+(?!\[)").match
 _NO_NUMBER = re.compile(rb"null").search  # An item without a vector.
+_HAS_A_COLUMN = re.compile(rb'\{\s*"[0-9]').search
+_OF_VECTORS = {"vector", "vectors", "queries"}
 _NEXT_ROW = re.compile(rb"[\[,]([^\]]*+\])")
 
 
@@ -42,11 +47,46 @@ def parse(model: type[bodies.Body], job: Job) -> bodies.Body:
         del raw[: len(codecs.BOM_UTF8)]
     try:
         if len(raw) > UNCOUNTED_BYTES:
-            return _parse_long(model, job)
-        job.keep(MOST_GROWTH * len(raw))
-        return model.model_validate_json(raw)
+            body = _parse_long(model, job)
+        else:
+            job.keep(MOST_GROWTH * len(raw))
+            body = model.model_validate_json(raw)
     except ValidationError as error:
         raise _refusal(error) from None
+    if _HAS_A_COLUMN(raw):
+        for name in body.model_fields_set & _OF_VECTORS:
+            _refuse_repeated_columns(model, raw, name)
+    return body
+
+
+def _refuse_repeated_columns(model: type[bodies.Body], raw: bytearray, name: str) -> None:
+    """Pydantic keeps the last value of a repeated key, so valid sparse vectors are read again."""
+    repeats = []
+
+    def marked(pairs: list[tuple[str, Any]]) -> Any:
+        """A sparse vector becomes the column that it repeats, or None."""
+        if not all(type(value) in (int, float) for _, value in pairs):
+            return dict(pairs)
+        if len(dict(pairs)) == len(pairs):
+            return None
+        repeats.append(Counter(key for key, _ in pairs).most_common(1)[0][0])
+        return repeats[-1]
+
+    try:
+        text = bytes(getattr(_splitter(model).decode(raw), name))
+        vectors = _HAS_A_COLUMN(text) and json.loads(text, object_pairs_hook=marked)
+    except (ValueError, RecursionError):  # As in `_parse_long`, a payload may hold NaN.
+        vectors = json.loads(raw, object_pairs_hook=marked)[name]
+    for place, column in _strings_in(vectors, [name]) if repeats else ():
+        raise HTTPException(422, [fault(place, f"it repeats the column {column}", "value_error")])
+
+
+def _strings_in(value: Any, place: list[Any]) -> Iterator[tuple[list[Any], str]]:
+    if isinstance(value, str):
+        yield place, value
+    elif isinstance(value, list | dict):
+        for step, own in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _strings_in(own, [*place, step])
 
 
 def _parse_long(model: type[bodies.Body], job: Job) -> bodies.Body:

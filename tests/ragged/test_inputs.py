@@ -210,6 +210,16 @@ def test_an_iterator_yields_sparse_rows_tokens_and_gaps(monkeypatch):
             index.add({name: iter(pieces)})
 
 
+def test_an_iterator_of_tokens_or_a_series_with_nan_is_added_item_by_item():
+    index, tokens = annidx.create(vector_fields={"t": VectorField("multi")}), np.ones((2, 2))
+    assert index.add(iter([tokens, tokens])).tolist() == [0, 1]
+    assert index.add(pd.Series([np.nan, tokens])).tolist() == [2, 3]
+    assert [own is None for own in index.get(range(4)).vectors] == [0, 0, 1, 0]
+    index = annidx.create()
+    index.add(iter([sparse.csr_array(MATRIX)] * 2))
+    assert (len(index), index.dim) == (6, 4)
+
+
 def test_a_stated_metric_that_no_field_takes_is_refused(tmp_path):
     assert annidx.build([[TOKEN]]).metric == "ip"
     assert annidx.build({"a": [TOKEN], "b": [[TOKEN]]}, metric="l2").metric == "l2"

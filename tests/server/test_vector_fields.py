@@ -80,3 +80,16 @@ def test_a_field_is_added_filled_and_dropped(client):
 )
 def test_a_bad_field_is_named(client, route, body, field):
     assert fields_named(client.post(route, json=body)) == {field}
+
+
+@pytest.mark.parametrize("value", ["2", "NaN"])
+def test_a_column_that_an_object_repeats_is_refused_but_a_payload_may_repeat_a_key(client, value):
+    def upsert(second):
+        body = f'"vectors": {{"terms": [null, {{"7": 1, "{second}": 2}}]}}, "ids": [1, 2]'
+        body += f', "payloads": [null, {{"7": 1, "7": {value}}}]'
+        headers = {"Content-Type": "application/json"}
+        return client.post("/items/upsert", content=f"{{{body}}}", headers=headers)
+
+    [fault] = upsert(7).json()["detail"]
+    assert (fault["loc"][1:], fault["msg"]) == (["vectors", "terms", 1], "it repeats the column 7")
+    assert upsert(8).status_code == 200

@@ -206,12 +206,3 @@ _STREAMS: dict[str, type[_DenseStream | _SparseStream | _TokenStream]] = {
     "sparse": _SparseStream,
     "multi": _TokenStream,
 }
-
-
-def spooled(given: Iterator[Any], field_type: str | None = None) -> tuple[Any, list[str] | None]:
-    """The rows as an array that can be sliced or as a list, and any names of their columns."""
-    column = read_stream(given, field_type)
-    if column.type == "dense" and column.present.all():
-        return column.vectors, column_names(column.vectors)
-    rows = iter(np.asarray(column.vectors) if column.type == "dense" else column.vectors.tolist())
-    return [next(rows) if has else None for has in column.present], None
