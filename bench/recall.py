@@ -35,14 +35,14 @@ from bench.harness.tuning import Tuned, delivered, tune
 
 TAKES_OWN_DATA = True
 
-RECALLS, RACED = (0.8, 0.9, 0.95, 0.99), (0.95, 0.99)
+RECALLS = 0.8, 0.9, 0.95, 0.99
 TOLERANCE = 0.015
 PEERS = SymphonyQG, IvfRabitq, Scann
 WITHOUT_SCANN = "wide", "vocabulary", "sift"
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
-    against_graph, everyone, panels = [], [], {}
+    everyone, panels = [], {}
     for data in run.datasets(*EMBEDDINGS):
         if data.metric not in peers.DOT_METRICS:
             print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
@@ -62,27 +62,7 @@ def tables(run: Run) -> Iterator[Table | Plot]:
                 lines.setdefault(name, []).append((side.recall, 1e6 / times[name]))
             cells = (f"{show(times[name])} at {side.recall:.3f}" for name, side in sides.items())
             everyone.append([data.name, f"{asked}", *cells, *[None] * (not has_scann)])
-        races = [(K, asked, mode) for asked in RACED for mode in data.modes] + [(100, 0.95, "one")]
-        against_graph += [race(run, data, indexes["graph"], others[0], *each) for each in races]
 
-    columns = [
-        "Set",
-        "k",
-        "Asked",
-        "Call",
-        "Delivered",
-        "`graph`",
-        "SymphonyQG",
-        "Its ef",
-        "Its recall",
-        "×",
-    ]
-    yield Table(
-        "`graph` against SymphonyQG",
-        "Where SymphonyQG falls short of the recall, the true ratio is larger than the one shown.",
-        columns,
-        against_graph,
-    )
     yield Table(
         "All kinds and peers",
         "One query a call, in shorter turns. Each cell is a time at the recall reached.",
@@ -106,5 +86,5 @@ def race(
     sides = {"own": own.searcher, "other": other.searcher._replace(longest_batch=200)}
     mine, theirs = time_queries(sides, data.modes[mode], run.seconds).values()
     recall = at_least(own.recall, round(asked - TOLERANCE, 3))
-    figures = recall, mine, theirs, other.setting, other.recall, at_least(theirs / mine, 1)
+    figures = recall, mine, theirs, other.setting, other.recall, at_least(theirs / mine, 1.2)
     return [data.name, f"{k}", f"{asked}", mode, *figures]

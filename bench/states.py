@@ -1,7 +1,7 @@
-"""The graph after writes and under filters.
+"""The graph in bulk, after writes and under filters.
 
-On passages, at `recall=0.95` and one query a call. Times are microseconds a query, and SymphonyQG
-is built in bulk and tuned as under search by recall.
+On passages, at `recall=0.95` and one query a call, unless a table says otherwise. Times are
+microseconds a query, and SymphonyQG is built in bulk and tuned as under search by recall.
 """
 
 import shutil
@@ -14,6 +14,7 @@ import numpy as np
 
 import annidx
 from bench.harness import (
+    EMBEDDINGS,
     Cell,
     Dataset,
     Plot,
@@ -26,21 +27,80 @@ from bench.harness import (
     time_queries,
 )
 from bench.harness.approximate import SymphonyQG
+from bench.harness.data import passage_texts
 from bench.harness.run import LOTS, in_memory
+from bench.harness.sources import embed_statically
 from bench.harness.timing import Cost
 from bench.harness.tuning import tune
-from bench.recall import TOLERANCE, ours
+from bench.recall import TOLERANCE, ours, race
 
 TAKES_OWN_DATA = True
 RECALL, BATCH = 0.95, 500
 SHARES, LISTED = (0.9, 0.5, 0.1, 0.03, 0.01, 0.001, 0.0001), (10, 100, 1000, 3000)
-_FILTERED_QUERIES = 300
+_FILTERED_QUERIES, _UNLIKE_QUERIES = 300, 1000
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
+    yield in_bulk(run)
     for data in run.datasets("passages"):
         yield after_writes(run, data)
         yield from under_filters(run, data)
+        if not run.own:
+            yield unlike_queries(run, data)
+
+
+def in_bulk(run: Run) -> Table:
+    rows = []
+    for data in run.datasets(*EMBEDDINGS):
+        index, peer = run.index(data, "graph"), SymphonyQG(data)
+        races = (10, RECALL, "one"), (10, RECALL, "batch"), (10, 0.99, "one"), (100, RECALL, "one")
+        rows += [race(run, data, index, peer, *each) for each in races]
+        del index, peer
+    return Table(
+        "`graph` against SymphonyQG",
+        "Built in bulk. Where SymphonyQG falls short of the recall, the true ratio is larger than "
+        "the one shown. On nextword, annidx has a sample of 1,000 other queries.",
+        [
+            "Set",
+            "k",
+            "Asked",
+            "Call",
+            "Delivered",
+            "`graph`",
+            "SymphonyQG",
+            "Its ef",
+            "Its recall",
+            "×",
+        ],
+        rows,
+    )
+
+
+def unlike_queries(run: Run, data: Dataset) -> Table:
+    count = _UNLIKE_QUERIES
+    texts = [text.split() for text in passage_texts("test", count)]
+    sorts = {
+        "Passages": data.test[:count],
+        "Single words": embed_statically([max(words[:3], key=len) for words in texts]),
+        "Three words": embed_statically([" ".join(words[4:7]) for words in texts]),
+        "Means of two passages": data.test[: 2 * count].reshape(count, 2, -1).mean(axis=1),
+        "Means of five": data.test[: 5 * count].reshape(count, 5, -1).mean(axis=1),
+    }
+    indexes, rows = [run.index(data, kind) for kind in ("graph", "cluster")], []
+    for name, queries in sorts.items():
+        kth, cells = indexes[0].search(queries).distances[:, -1:], []
+        for index in indexes:
+            search = partial(index.search, recall=RECALL)
+            found, cost = cost_of(partial(list, map(search, queries)))
+            recall = float(np.mean([one.distances for one in found] <= kth))
+            cells += at_least(recall, RECALL - TOLERANCE), cost.seconds / count * 1e6
+        rows.append([name, *cells])
+    return Table(
+        "Queries unlike the rows, with no sample",
+        f"{count:,} of each sort, made from the held-out passages. The time is CPU time.",
+        ["Queries", "`graph` delivers", "Its time", "`cluster` delivers", "Its time"],
+        rows,
+    )
 
 
 def written(run: Run, data: Dataset, name: str, write: Callable[[Path], None]) -> tuple[Path, Cost]:

@@ -36,6 +36,7 @@ class StoredGraph:
     """The first key that the base does not cover."""
     next_key: int
     number_bits: int
+    """Those of an edge that hold its neighbour."""
     calibration: Stored = _UNCALIBRATED
     calibrated_at: int = 0
     """What `next_key` was then."""
