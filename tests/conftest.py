@@ -25,11 +25,15 @@ settings.register_profile(
 settings.load_profile("annidx")
 
 
-# Workers take files in this order, so that none is left with a long one at the end. The first two
-# compile different kernels, and so do not wait for each other.
-LONGEST = [
-    "kinds/test_contract.py",
+# Workers begin with these files, so that none is left with a long one at the end. Those that fork
+# often come first, since a fork costs more as a worker grows. The second has kernels of its own, so
+# its worker does not wait while the other compiles.
+FIRST_FILES = [
+    "storage/test_faults.py",
     "kernels/test_targets.py",
+    "storage/test_soak.py",
+    "index/test_machine.py",
+    "kinds/test_contract.py",
     "test_ray.py",
     "graph/test_upkeep.py",
 ]
@@ -48,7 +52,7 @@ def pytest_collection():
 
 
 def pytest_collection_modifyitems(items):
-    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(LONGEST)}
+    ranks = {Path(__file__).parent / name: rank for rank, name in enumerate(FIRST_FILES)}
     items.sort(key=lambda item: ranks.get(item.path, len(ranks)))
 
 

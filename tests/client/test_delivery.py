@@ -7,6 +7,7 @@ import os
 import pickle
 import socket
 import sys
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -180,6 +181,9 @@ def test_a_slow_read_is_not_repeated_but_a_slow_write_is(network, remote):
     remote._transport.timeout, network.faults = 0.2, ["silence"]
     with pytest.raises(ServerTimeoutError, match=r"0\.2 s"):
         remote.count()
+    deadline = time.monotonic() + 60
+    while network.faults and time.monotonic() < deadline:  # A busy server may not have heard yet.
+        time.sleep(0.01)
     assert routes(network) == ["read"]
     remote._transport._retries, network.faults = 100, ["silence"]
     assert len(remote.add([[1]])) == len(network.index) == 1

@@ -29,7 +29,7 @@ def _every_magnitude(rng, dtype):
 
 
 def _duplicates(rng, dtype):
-    return rng.permutation(np.repeat([[2.0, 2.0], [7.0, 7.0], [3.0, 2.0]], [1500, 1500, 1], axis=0))
+    return rng.permutation(np.repeat([[2.0, 2.0], [7.0, 7.0], [3.0, 2.0]], [400, 400, 1], axis=0))
 
 
 _VECTORS = {

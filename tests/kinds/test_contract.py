@@ -26,13 +26,15 @@ from tests import naive
 from tests.kinds import harness, inputs
 from tests.kinds.test_quantized import embeddings
 
-SERVED = [(kind, metric) for kind in kind_names() for metric in sorted(find_kind(kind).metrics)]
+ALL = [(kind, metric) for kind in kind_names() for metric in sorted(find_kind(kind).metrics)]
+# A segment of `graph` is one of `cluster`, as a test shows, so only whole indexes of it are tried.
+SERVED = [(kind, metric) for kind, metric in ALL if kind != "graph"]
 TREES = [(kind, metric) for kind, metric in SERVED if "leaf_size" in find_kind(kind).options]
 HARD = [(kind, metric, name) for kind, metric in SERVED for name in inputs.hard_inputs(metric)]
 TAKING_NARROW = [pair for pair in SERVED if pair[1] not in ("haversine", "hamming")]
 ROUGH = [
     (kind, metric)
-    for kind, metric in SERVED
+    for kind, metric in ALL
     if find_kind(kind).for_metric(find_metric(metric)).search_probably is not Kind.search_probably
 ]
 every_kind = pytest.mark.parametrize(("kind", "metric"), SERVED)
@@ -126,6 +128,18 @@ def assert_answered_rightly(kind, metric, vectors, rng):
             counted = harness.search(index, query, 0, radius=radius, count=True)
             assert counted.tally[0, FOUND] == (true <= radius).sum()
         assert_within(index, queries[:2], 0.0)
+
+
+def test_graph_only_adds_to_cluster():
+    """Once it replaces anything, it must sit the whole exam itself."""
+    graph, cluster = find_kind("graph"), find_kind("cluster")
+
+    class Renamed(cluster):
+        name, metrics = graph.name, graph.metrics
+
+    assert graph.__bases__ == (cluster,)
+    assert graph.metrics <= cluster.metrics
+    assert (vars(graph).keys() - vars(Renamed).keys()).isdisjoint(dir(cluster))
 
 
 @pytest.mark.parametrize(("kind", "metric", "name"), HARD)
@@ -286,7 +300,7 @@ def test_the_recall_asked_for_is_delivered(kind, metric):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
-    ("kind", "metric"), [pair for pair in SERVED if pair[1] in ("cosine", "haversine")]
+    ("kind", "metric"), [pair for pair in ALL if pair[1] in ("cosine", "haversine")]
 )
 def test_an_index_is_sound_on_a_system_that_rounds_otherwise(kind, metric, dtype, monkeypatch):
     def rounded_up(metric, rows):

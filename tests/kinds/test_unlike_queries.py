@@ -65,10 +65,11 @@ def work(found):
 def test_unlike_queries_get_the_recall_asked_for(case, unlike):
     index, own = case
     queries = UNLIKE[unlike](own, noise_like(own))
+    ten, hundred = search(index, queries, 10).distances, search(index, queries[:60], 100).distances
     for k, recall in (1, 0.95), (10, 0.5), (10, 0.8), (10, 0.95), (100, 0.9):
-        asked = queries[: ASKED if k < 100 else 60]
-        found = one_at_a_time(index, asked, k, recall)
-        assert recall_of(found.distances, search(index, asked, k).distances) >= recall - 0.015
+        true = ten[:, :k] if k < 100 else hundred
+        found = one_at_a_time(index, queries[: len(true)], k, recall)
+        assert recall_of(found.distances, true) >= recall - 0.015
 
 
 def test_ordinary_queries_pay_little_for_the_care(case):
@@ -126,9 +127,10 @@ def test_outliers_cost_neither_recall_nor_much_work(metric):
     queries, rows = points[:ASKED], points[ASKED:]
     index = calibrated(build("cluster", with_outliers(rows), metric), "cluster")
     index.verify()
+    true = search(index, queries, 100).distances
     for k, recall in (10, 0.5), (100, 0.95), (10, 0.8):
         found = one_at_a_time(index, queries, k, recall)
-        assert recall_of(found.distances, search(index, queries, k).distances) >= recall - 0.015
+        assert recall_of(found.distances, true[:, :k]) >= recall - 0.015
     if metric != "ip":  # There the outliers are every query's neighbours.
         clean = calibrated(build("cluster", rows, metric), "cluster")
         assert work(found) < 1.3 * work(one_at_a_time(clean, queries, 10, 0.8))
