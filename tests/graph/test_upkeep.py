@@ -109,11 +109,14 @@ NEW_ROWS = {
 def test_every_live_row_is_reachable_after_long_churn(shape, done, monkeypatch):
     monkeypatch.setattr(jobs, "MOST_PATCHES", 2)
     index, rng = annidx.build(ROWS[:3000], kind="graph"), np.random.default_rng(0)
-    for turn in range(16):
-        stream(
-            index, NEW_ROWS[shape](rng, turn).astype(np.float32), ids=rng.permutation(3000)[:250]
-        )
-        index.verify()
+    with monkeypatch.context() as patch:  # Only the last calibration is used.
+        patch.setattr(upkeep, "calibrated", lambda snapshot, *_: snapshot)
+        patch.setattr(jobs, "_CALIBRATE_FROM_NEW", np.inf)
+        for turn in range(16):
+            rows = NEW_ROWS[shape](rng, turn).astype(np.float32)
+            stream(index, rows, ids=rng.permutation(3000)[:250])
+            index.verify()
+    index._merger.settle()
     assert (done["built"], done["repaired"] > 3, done["with_fewer_patches"] > 0) == (1, True, True)
     assert_all_reachable(index)
     stored = index.page(limit=3000).vectors[::5]
