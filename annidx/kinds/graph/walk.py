@@ -26,6 +26,7 @@ from annidx.kinds.graph.space import Space
 
 _AWAITING_CHECK, _AWAITING_EXPANSION = 3, 1
 _EARLY_WORDS = 336  # Are fetched when a node is taken. Asking for more at once causes a stall.
+_REQUESTED_AHEAD = 8  # Of the disk, after every fourth node.
 _LEAD = 0.1
 _NODES_PER_BUDGET = 20  # Until so many, the rule is that for so many. It keeps the queue short.
 _ALL_EDGES = (1 << DEGREE) - 1
@@ -253,6 +254,21 @@ def _enter(walk: Walk, segments: Array, row: int, score: float, ceiling: float) 
             return
 
 
+@routine
+def _request_next(walk: Walk, lowest: int, end: int) -> None:
+    """Start reading the nodes that will probably be taken next. The walk stays the same."""
+    own, left = walk.queue, _REQUESTED_AHEAD
+    for bucket in range(lowest, end):
+        entry = own.heads[bucket]
+        while entry and left:
+            if not _is_visited(walk.visited, own.rows[entry]):
+                fetch_node(walk, own.rows[entry], 0)
+                left -= 1
+            entry = own.links[entry]
+        if not left:
+            return
+
+
 @helper
 def _end_for(last: float, counted: int, parameters: SearchParameters, top: np.float32) -> int:
     """The first bucket that is too far."""
@@ -310,6 +326,8 @@ def explore(walk: Walk, segments: Array, parameters: SearchParameters) -> bool:
                 rows[np.uint64(taken)], taken = row, taken + 1
                 fetch_node(walk, row, early)
                 simd.prefetch(items, row * (len(items) > 0))
+        if walk.graph.pager and checked & 3 == 0:
+            _request_next(walk, lowest, end)
         if checked < taken:
             at, row = np.uint64(checked), int(rows[np.uint64(checked)])
             node, counts = node_at(walk, row), is_eligible(walk, segments, row)

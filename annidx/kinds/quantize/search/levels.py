@@ -6,6 +6,7 @@ from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
 from annidx.kernels.checksums import CODES
 from annidx.kernels.collector import check_part, request_part
+from annidx.kernels.paging import PAGE_BYTES
 from annidx.kernels.simd import Lanes
 from annidx.kinds.quantize.coarse import lanes
 from annidx.kinds.quantize.layout import BLOCK, LEVEL_DIM
@@ -31,8 +32,12 @@ def _read(job: Job, pairs: Array, number: int) -> None:
     run, level = job.run, job.codes.levels[number]
     points, rest_norms, states = job.points, job.rest_norms, job.states
     position = as_index(job.visits.weights.shape[1] + 64 * number)
+    asked = -1
     for i in range(len(pairs) if job.best.guard else 0):
-        request_part(job.best, CODES, level, 16 * place_of(pairs[i]), 16)
+        page = (simd.address_of(level) + 64 * place_of(pairs[i])) // PAGE_BYTES
+        if page != asked:  # A leaf's candidates share few pages, and each request is a system call.
+            request_part(job.best, CODES, level, 16 * place_of(pairs[i]), 16)
+        asked = page
     for i in range(len(pairs) if job.best.guard else 0):
         check_part(job.best, owner_of(pairs[i]), CODES, level, 16 * place_of(pairs[i]), 16)
     for i in range(len(pairs)):
