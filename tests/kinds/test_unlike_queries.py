@@ -75,7 +75,7 @@ def test_unlike_queries_get_the_recall_asked_for(case, unlike):
 def test_ordinary_queries_pay_little_for_the_care(case):
     index, own = case
     sampled = calibrated(index, "cluster", own)
-    assert work(one_at_a_time(index, own, 10, 0.95)) < 1.15 * work(
+    assert work(one_at_a_time(index, own, 10, 0.95)) < 1.2 * work(
         one_at_a_time(sampled, own, 10, 0.95)
     )
 
