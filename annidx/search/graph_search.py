@@ -85,7 +85,7 @@ class GraphSearch:
 
     def _route(self, k: int, recall: float, is_batch: bool) -> _Route:
         view, linked = self._view, [step for step in self._steps if step[2] in self._slots]
-        plain = view.tables.plan(k, recall, False) if linked else None
+        plain = view.walk_plan(k, recall) if linked else None
         if plain is None:
             return _Route(None, [], False, None, None, None, self._steps)
         masked = [step for step in linked if isinstance(step[0], Segment)]
@@ -97,7 +97,7 @@ class GraphSearch:
             at_gaps = self._has_gaps(masked, eligible)
             # Few values, so that plans repeat.
             share = 2 ** (round(8 * math.log2(eligible / view.stored.size)) / 8)
-            plan = view.tables.plan(k, recall, at_gaps, share)
+            plan = view.walk_plan(k, recall, at_gaps, share)
             walk = plan.cost if plan else np.inf
             scan = eligible * _SCANNED_WORD * words_before_edges(view.graph.layers.dim)
             scan *= _SKETCHED_SHARE if self._is_kept else 1.0

@@ -135,7 +135,8 @@ class Scann(Peer):
     def search(self, queries: Array, k: int, setting: int) -> Array:
         if len(queries) == 1:
             return self.index.search(queries[0], k, 20 * k, setting)[0][None]
-        return self.index.search_batched(queries, k, 20 * k, setting)[0]
+        rows, distances = self.index.search_batched(queries, k, 20 * k, setting)
+        return np.where(np.isnan(distances), -1, rows.astype(np.int64))  # It pads with row 0.
 
     def settings(self, k: int) -> range:
         return range(1, 2 * math.isqrt(len(self.data.train)) + 1)

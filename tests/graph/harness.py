@@ -41,7 +41,7 @@ def collected(index, queries, k, search):
 
 def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None):
     """The result of the walk alone, and the queries that it gave up."""
-    own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, 1.0)
+    own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, np.inf, 1.0)
     walk, segments = (graph or own.graph).walk, segments_of(own, eligible)
     return collected(index, queries, k, lambda *given: walk(segments, NO_GUIDE, settings, *given))
 

@@ -49,7 +49,7 @@ def test_a_walk_takes_few_hops_and_a_larger_budget_finds_more(index):
 def test_a_walk_that_goes_on_takes_no_node_twice(index):
     """It finds what one with the larger k from the start does, for the nodes that it had lacked."""
     own, trails = view(index), [Trail() for _ in QUERIES]
-    settings = walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0.0, 1.0)
+    settings = walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0.0, np.inf, 1.0)
 
     def search(queries, best):
         for at, trail in enumerate(trails):

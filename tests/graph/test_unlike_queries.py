@@ -64,7 +64,7 @@ def test_ordinary_queries_are_walked_and_pay_little_for_the_care(index):
 def test_the_signs_and_their_risk_equal_their_twins(index):
     own, signs = view(index), np.empty((1, risk.SIGNS))
     settings, trail = own.tables.plan(10, 0.9, False).settings, Trail()
-    fixed = walk_settings(risk.NO_RISK, np.inf, 2.0, 30_000, 0.0, 1.0)
+    fixed = walk_settings(risk.NO_RISK, np.inf, 2.0, 30_000, 0.0, np.inf, 1.0)
     collected(
         index,
         QUERIES[:1],
@@ -83,12 +83,12 @@ def compiled_risk(model, signs):
 
 def test_the_model_recovers_the_weights_that_made_its_data():
     rng = np.random.default_rng(0)
-    signs = np.column_stack([rng.normal(2, 0.5, (20_000, 9)), np.ones(20_000)])
+    signs = np.column_stack([rng.normal(2, 0.5, (20_000, 11)), np.ones(20_000)])
     of_misses, of_odds = np.array(
-        [[-1, 0.5, 0, 0.3, 0, 0, 0, 0, 0, -2], [0, 0, 0, 0, 0, 0, 3, 0, -1, -4]]
+        [[-1, 0.5, 0, 0.3, 0, 0, -0.5, 0, 0, 0, 0, -1], [0, 0, 0, 0, 0, 0, 0, 0, 3, 0, -1, -4]]
     )
     missed = rng.poisson(10 * np.exp(signs @ of_misses)) / 10
     is_unlike = rng.random(20_000) < 1 / (1 + np.exp(-signs @ of_odds))
     model = risk.fit_model(signs, missed, is_unlike, np.ones(20_000, bool))
-    assert_allclose(model[risk.MISSES], of_misses - 0.4 * np.eye(10)[1], atol=0.12)
+    assert_allclose(model[risk.MISSES], of_misses - 0.7 * np.eye(12)[1], atol=0.12)
     assert_allclose(model[risk.ODDS, :-1], 0.4 * of_odds[:-1], atol=0.05)

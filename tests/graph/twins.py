@@ -61,9 +61,16 @@ def signs(walk, budget, novelty):
     floors, last, k = walk.floors[: state["taken"]], np.float32(state["last"]), state["k"]
     counts = [state["counted"], *((floors <= last * times).sum() for times in (1, 1.08, 1.22))]
     first, square = np.sqrt(max(state["best"], 0) / last), state["bias"] + 1e-3
+    in_doubt, queued = (
+        walk.taken[: state["taken"]][floors <= last],
+        walk.queue.rows[1 : state["queued"]],
+    )
+    ways = np.mean([(queued == node).sum() for node in in_doubt[:: 1 + len(in_doubt) // 32]])
     return [
         *np.log([budget, *np.divide(counts, k)]),
         first,
+        np.log(ways),
+        state["aside"] > 0,
         *np.log([last, square, max(novelty, 0.5)]),
         1,
     ]

@@ -46,6 +46,11 @@ class StoredGraph:
         return self.base_size + self.next_key - self.base_keys
 
     @property
+    def uncalibrated_share(self) -> float:
+        """Of the nodes, that are newer than the calibration."""
+        return min(1.0, (self.next_key - self.calibrated_at) / self.size)
+
+    @property
     def files(self) -> list[Arrays]:
         return [*self.layers, *filter(None, [self.calibration.file])]
 

@@ -18,7 +18,7 @@ from annidx.engine.settings import Settings
 from annidx.engine.snapshot import Part, Snapshot
 from annidx.jit.fallback import compiling
 from annidx.kernels.memory import aligned_empty, frozen
-from annidx.kinds.graph.calibration import Tables, calibrate
+from annidx.kinds.graph.calibration import Tables, WalkPlan, calibrate
 from annidx.kinds.graph.forest import Forest
 from annidx.kinds.graph.graph import ProximityGraph
 from annidx.kinds.graph.layers import SAME_NUMBERS, Base, Layers, Patch
@@ -28,6 +28,7 @@ from annidx.storage.arrays import Array, Arrays
 
 SPACE = tuple(f"graph/graph_{name}" for name in Space._fields)
 MOST_SEGMENTS = 255  # An item has 8 bits for its segment.
+_STEPS_OF_SHARE = 32  # Few, so that plans repeat.
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ _tables: "weakref.WeakKeyDictionary[Arrays, tuple[Any, Tables]]" = weakref.WeakK
 
 
 def calibration_recipe(settings: Settings) -> Any:
-    return [2, sample_digest(settings)]
+    return [4, sample_digest(settings)]
 
 
 def view_of(snapshot: Snapshot) -> "GraphView":
@@ -88,6 +89,13 @@ class GraphView:
                 tables = Tables({name.partition("/")[2]: owner.checked(name) for name in names})
             _tables[owner] = wanted, tables
         return tables
+
+    def walk_plan(
+        self, k: int, recall: float, at_gaps: bool = False, share: float = 1.0
+    ) -> WalkPlan | None:
+        """New nodes make a walk miss more than its calibration saw, so it aims that much higher."""
+        new = round(_STEPS_OF_SHARE * self.stored.uncalibrated_share) / _STEPS_OF_SHARE
+        return self.tables.plan(k, recall + new * (1 - recall), at_gaps, share)
 
     def calibrate(self) -> dict[str, Array]:
         if not any(part.segment.has_current_kind for part in self.parts):

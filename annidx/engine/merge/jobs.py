@@ -23,7 +23,7 @@ MOST_MERGES = 3
 _SHARE_BESIDE = 1 / 2  # Of a running merge's rows, which a merge beside it may have.
 # Inserting a row takes over twice as long as its share of a bulk build.
 _BULK_FROM_NEW, _BULK_FROM_DEAD, _BULK_COVERS, _MOST_KEYS = 0.4, 0.5, 0.75, 1 << 30
-_REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.2
+_REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.25
 # Patches may hold this many nodes for each of the graph's. Each is a file that readers map.
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
 _PATCHED_AT_CLOSE, _MERGED_AT_CLOSE = 0.25, 1 / 8
@@ -186,7 +186,7 @@ def _nodes_job(
 
 def _calibration_job(snapshot: Snapshot, graph: StoredGraph) -> Job | None:
     file, recipe = graph.calibration
-    is_old = graph.next_key - graph.calibrated_at > _CALIBRATE_FROM_NEW * graph.size
+    is_old = graph.uncalibrated_share > _CALIBRATE_FROM_NEW
     if is_old or recipe != calibration_recipe(snapshot.settings):
         return Job(upkeep.calibrated, [], ((file or graph.layers[0]).identity,))
     return None

@@ -8,7 +8,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.kernels.distances import prepare
-from annidx.kernels.metrics import IP
+from annidx.kernels.metrics import IP, Metric
 from annidx.kinds.calibration import unlike
 from annidx.kinds.calibration.query_sets import (
     FEWEST_ROWS,
@@ -22,14 +22,17 @@ from annidx.kinds.graph.graph import ProximityGraph, Segments
 from annidx.kinds.graph.novelty import NO_GUIDE, learn_guide, place_queries
 from annidx.kinds.graph.risk import LEAST, MOST
 from annidx.kinds.graph.stages import Ladder, Walker, model_of, walk_settings
+from annidx.kinds.graph.walk import MOST_TAKEN
 
 WALKS, _GUIDE, _MODELS = "walks", "guide", "models"
 _ROWS_FOR_AXES = 768
 # By k: the most midpoints. The other sorts of unlike queries have a share of that.
-_UNLIKE_QUERIES = {1: 192, 10: 256, 100: 24, 1000: 4}
+_UNLIKE_QUERIES = {1: 384, 10: 768, 100: 48, 1000: 4}
 # A hidden row leaves a hole just where its query goes, unless the metric is ip. For ten neighbours,
 # that understates the recall by more than this.
 _HOLE = 0.01
+# Walks take a detour after so many nodes, or never: whichever makes the usual search cheaper.
+_DETOURS, _USUAL_K, _USUAL_RECALL = (MOST_TAKEN, 64), 10, 0.95
 # Beyond the tables, a walk's cost grows as this power of the nodes for each eligible one.
 _THINNING, _THINNING_AT_GAPS = 0.8, 2.0
 
@@ -50,40 +53,58 @@ def calibrate(
     rows = prepare(forest.metric, forest.vectors[rng.choice(shown, _ROWS_FOR_AXES)])
     code, space = forest.metric.code, graph.layers.space
     guide = learn_guide(*(place_queries(code, space, own) for own in (rows, ordinary.queries)))
-    others = _unlike_sets(forest, ordinary, rows, rng) if sample is None else []
+    stored_sets = _answered(forest, ordinary, [(rows, 4)] if sample is None else [])
+    sorts = _unlike_queries(forest.metric, ordinary.queries, rows, rng) if sample is None else []
+    unlike_sets = _answered(forest, ordinary, sorts)
     walker = _walker(graph, forest, np.concatenate(numbers), ordinary, guide)
 
-    models, walks, hole = [], list[Any](), _HOLE * (sample is None and code != IP)
-    for k, exact_cost, _ in ordinary.costs.tolist():
-        ladder = Ladder(int(k), exact_cost, graph.layers.entries.strides[0])
-        own, rest = (
-            ladder.climb(walker, ordinary),
-            [ladder.climb(walker, one, _HOLE) for one in others],
-        )
-        models.append(model := model_of(own, rest[1:], rest[:1]))
-        walks += ladder.table(model, own, rest, hole * min(1.0, 10 / k))
+    hole, exact_costs = (
+        _HOLE * (sample is None and code != IP),
+        dict(ordinary.costs[:, :2].tolist()),
+    )
+
+    @functools.cache
+    def learn(k: int, detour: int) -> tuple[Array, Array]:
+        """A model of the risk, and its table."""
+        ladder = Ladder(k, exact_costs[k], graph.layers.entries.strides[0], detour)
+        own = ladder.climb(walker, ordinary)
+        made_up = [ladder.climb(walker, one, _HOLE) for one in unlike_sets]
+        stored = [ladder.climb(walker, one, _HOLE) for one in stored_sets]
+        model = model_of(own, made_up, stored)
+        rows = ladder.table(model, own, made_up + stored, hole * min(1.0, 10 / k))
+        return model, np.array(list(rows))
+
+    def usual_cost(detour: int) -> float:
+        found = interpolate(learn(_USUAL_K, detour)[1], _USUAL_K, _USUAL_RECALL)
+        return np.inf if found is None else found[0]
+
+    detour = min(_DETOURS, key=usual_cost)
+    models, walks = zip(*(learn(k, detour) for k in ordinary.answers), strict=True)
     return {
         EXACT_COSTS: ordinary.costs,
         _GUIDE: guide,
-        WALKS: np.array(walks),
+        WALKS: np.vstack(walks),
         _MODELS: np.array(models),
     }
 
 
-def _unlike_sets(
-    forest: Forest, ordinary: CalibrationSet, rows: Array, rng: np.random.Generator
-) -> list[CalibrationSet]:
-    """The first is of these stored rows, which find themselves. The rest come from hidden ones."""
-    metric, queries = forest.metric, ordinary.queries
+def _unlike_queries(
+    metric: Metric, queries: Array, rows: Array, rng: np.random.Generator
+) -> list[tuple[Array, int]]:
+    """Some sorts that are made from these queries, each with how rare it is to be."""
     spreads = np.linalg.norm(rows - np.median(rows, axis=0), axis=1)
     centre = rows[spreads <= 10 * np.median(spreads)].mean(axis=0)  # Outliers must not move it.
-    sorts = (
-        (rows, 2),
+    return [
         (unlike.midpoints(metric, queries), 1),
-        (unlike.means(metric, queries, 5, rng), 2),
-        (unlike.noisy(metric, queries, centre, rng), 4),
-        (unlike.random_directions(metric, queries, centre, rng), 8),
-    )
+        (unlike.means(metric, queries, 5, rng), 6),
+        (unlike.noisy(metric, queries, centre, rng), 12),
+        (unlike.random_directions(metric, queries, centre, rng), 24),
+    ]
+
+
+def _answered(
+    forest: Forest, ordinary: CalibrationSet, sorts: list[tuple[Array, int]]
+) -> list[CalibrationSet]:
     return [
         answer_queries(
             cast(Any, forest),

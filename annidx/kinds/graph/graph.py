@@ -16,7 +16,7 @@ from annidx.kinds.graph.layout import DEGREE
 from annidx.kinds.graph.risk import SIGNS
 from annidx.kinds.graph.search import GO_ON, keep_walk, scan_codes, walk_graph
 from annidx.kinds.graph.sketch import sketch_shape
-from annidx.kinds.graph.walk import ALL_ELIGIBLE, NONE_ELIGIBLE, Walk, new_walk
+from annidx.kinds.graph.walk import ALL_ELIGIBLE, MOST_ASIDE, NONE_ELIGIBLE, Walk, new_walk
 
 _KERNELS: dict[np.dtype[Any], Callable[..., int]] = {}
 """`walk_graph` by the dtype of the rows. Calling it so spares a check of the types."""
@@ -24,8 +24,8 @@ _KERNELS: dict[np.dtype[Any], Callable[..., int]] = {}
 
 FEWEST_SKETCHED = 2048
 _NO_SIGNS, _NO_SKETCH = np.empty((0, SIGNS)), np.empty((0, 0), np.uint32)
-_Room = tuple[Array, Walk]
-"""What the kernels take in place of a walk, and the walk, which keeps its arrays alive."""
+_Room = tuple[Array, Walk, Walk]
+"""What the kernels take in place of a walk and its detour, and those, which own the arrays."""
 
 
 class Trail:
@@ -91,7 +91,7 @@ class ProximityGraph:
         if (run := _KERNELS.get(like.dtype)) is None:
             nothing = (
                 code,
-                np.empty(KEPT_BYTES, np.uint8),
+                np.empty(2 * KEPT_BYTES, np.uint8),
                 table,
                 like,
                 guide,
@@ -127,9 +127,10 @@ class ProximityGraph:
     def scan(self, segments: Segments, nodes: Scanned, queries: Array, best: Collector) -> None:
         """Search just these eligible nodes, of which there are more than k."""
         room, numbers, sketch = self._take_room(), nodes.numbers, nodes.sketch
+        is_filled = sketch is not None
         if sketch is None:
             sketch = aligned_empty(sketch_shape(len(numbers), self.layers.dim), np.uint32)
-        given = segments.table, segments.like, numbers, sketch, sketch is nodes.sketch
+        given = segments.table, segments.like, numbers, sketch, is_filled
         spare = np.empty((2, len(numbers) + DEGREE), np.int32)
         scan_codes(self.metric.code, room[0], *given, queries, best, spare)
         nodes.sketch = sketch
@@ -139,10 +140,12 @@ class ProximityGraph:
         try:
             return self._idle.pop()
         except IndexError:
-            walk = new_walk(self.layers.for_kernels(self.items), self.layers.size)
-        if self._absent is not None:
-            bits = np.packbits(self._absent, bitorder="little")
-            walk.visited.view(np.uint8)[: len(bits)] = bits
-        room = aligned_empty((KEPT_BYTES,), np.uint8)
-        keep_walk(room, walk)
-        return room, walk
+            graph, size = self.layers.for_kernels(self.items), self.layers.size
+        room = aligned_empty((2 * KEPT_BYTES,), np.uint8)
+        walks = new_walk(graph, size), new_walk(graph, size, MOST_ASIDE)
+        for at, walk in enumerate(walks):
+            if self._absent is not None:
+                bits = np.packbits(self._absent, bitorder="little")
+                walk.visited.view(np.uint8)[: len(bits)] = bits
+            keep_walk(room[at * KEPT_BYTES :], walk)
+        return room, *walks

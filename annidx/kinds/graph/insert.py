@@ -1,8 +1,8 @@
 """Adding rows to a graph, as a patch of their nodes and of those that gain an edge to one.
 
-A new node chooses its edges among the nodes that a walk to it takes. Each of the nearest of those
-then gives it an edge, in place of its most redundant one. An edge is given up only if another
-neighbour leads to its target, so no node ever becomes unreachable.
+A new node chooses its edges among the nodes that two walks take: one to its point, and one to its
+residual. The nearest that it chose then give it an edge, each in place of its most redundant one.
+An edge is given up only if another neighbour leads to its target, so no node becomes unreachable.
 """
 
 from collections.abc import Callable
@@ -32,6 +32,7 @@ from annidx.kinds.graph.encode import (
 from annidx.kinds.graph.layers import SAME_NUMBERS, Layers, Patch, shelves_of
 from annidx.kinds.graph.layout import DEGREE, read, write
 from annidx.kinds.graph.prune import Pool, choose, new_pool
+from annidx.kinds.graph.residual import place_residual
 from annidx.kinds.graph.search import keep_walk, kept
 from annidx.kinds.graph.walk import (
     SHELF_BITS,
@@ -44,13 +45,17 @@ from annidx.kinds.graph.walk import (
     neighbours_of,
     new_walk,
     node_at,
+    occurrences,
 )
 from annidx.kinds.quantize.transform import chunks
 
-_NEAREST, _BUDGET, _MOST_TAKEN, _MOST_CANDIDATES = 32, 2.5, 1024, 160
+_NEAREST, _NEAREST_TO_RESIDUAL, _BUDGET, _MOST_TAKEN = 16, 10, 1.5, 1024
+_FROM_FIRST_WALK, _MOST_CANDIDATES = 100, 160
+_NEAR_RESIDUAL = 1.1  # Times the second walk's score to beat.
+_LISTED = DEGREE * (DEGREE + 1)
 # The neighbours that gain an edge to a new node, and those that are asked to.
 _MOST_REVERSE, _MOST_TRIED = 12, 16
-_MUTUAL_WEIGHT = 0.6  # An edge whose target leads back is given up less readily.
+_MUTUAL_WEIGHT = 0.5  # An edge whose target leads back is given up less readily.
 # Every so many nodes one becomes an entry point, as does one that is this many times farther from
 # its nearest than that one's own neighbours are: it may be the first of a new cluster.
 _NODES_PER_ENTRY, _FAR, _FEWEST_NODES_PER_ENTRY = 512, 3.0, 64
@@ -105,38 +110,56 @@ def _make_writable(job: Insertion, walk: Walk, number: int) -> None:
 
 
 @helper
-def _leads_to(walk: Walk, source: int, target: int) -> bool:
-    edges = simd.reinterpret(neighbours_of(walk, node_at(walk, source)), np.int32)
-    wanted = simd.splat(np.int32(target), DEGREE)
-    return simd.at_most(edges, wanted) & simd.at_most(wanted, edges) != 0
+def _targets_of(walk: Walk, number: int) -> simd.Lanes:
+    return simd.reinterpret(neighbours_of(walk, node_at(walk, number)), np.int32)
+
+
+@routine
+def _walk_to_point(job: Insertion, walk: Walk, k: int) -> None:
+    begin(walk, read(job.candidates[-1], layout.BIAS))
+    explore(walk, job.alive, SearchParameters(k, _BUDGET, 1.0, _MOST_TAKEN, 0.0, np.inf, 0.0))
+
+
+@helper
+def _score_of_rank(scores: Array, rank: int) -> float:
+    """One that about so many of these are within."""
+    low, high = np.float32(np.inf), np.float32(-np.inf)
+    for score in scores:
+        low, high = min(low, score), max(high, score)
+    for _ in range(10 if len(scores) > rank else 0):
+        middle, within = np.float32(0.5) * (low + high), 0
+        for score in scores:
+            within += score <= middle
+        low, high = (middle, high) if within < rank else (low, middle)
+    return float(high)
+
+
+@routine
+def _add_candidates(job: Insertion, walk: Walk, count: int, worst: float) -> int:
+    """Add the live nodes that the walk took, up to this score. Returns how many there then are."""
+    earlier = job.candidate_numbers[:count]
+    for at in range(walk.progress[0].taken):
+        number = walk.taken[at]
+        is_wanted = walk.scores[at] <= worst and count < _MOST_CANDIDATES
+        if is_wanted and is_eligible(walk, job.alive, number) and not occurrences(earlier, number):
+            _gather(job, node_at(walk, number), job.candidates[count])
+            job.candidate_numbers[count], job.pool.rows[count], count = number, count, count + 1
+    return count
 
 
 @routine
 def _find_candidates(job: Insertion, walk: Walk, node: Array) -> int:
-    """Gather the nearest live nodes that a walk to this one takes, and score them."""
+    """Gather the candidates for a node's edges, and score them."""
+    state = walk.progress[0]
     decode_into(node, read(node, layout.SCALE), walk.point)
-    own = job.candidates[-1]
-    _gather(job, node, own)
-    begin(walk, read(own, layout.BIAS))
-    explore(
-        walk, job.alive, SearchParameters(_NEAREST, _BUDGET, 1.0, _MOST_TAKEN, 0.0, np.inf, 0.0)
-    )
-    taken = walk.progress[0].taken
-    scores, low, high = walk.scores[:taken], np.float32(np.inf), np.float32(-np.inf)
-    for score in scores:
-        low, high = min(low, score), max(high, score)
-    for _ in range(10 if taken > _MOST_CANDIDATES else 0):
-        middle, within = np.float32(0.5) * (low + high), 0
-        for score in scores:
-            within += score <= middle
-        low, high = (middle, high) if within < _MOST_CANDIDATES else (low, middle)
-    count = 0
-    for at in range(taken):
-        number = walk.taken[at]
-        if scores[at] <= high and count < _MOST_CANDIDATES and is_eligible(walk, job.alive, number):
-            _gather(job, node_at(walk, number), job.candidates[count])
-            job.candidate_numbers[count], job.pool.rows[count], count = number, count, count + 1
-    score_pool(job.candidates, own, job.pool, count)
+    _gather(job, node, job.candidates[-1])
+    _walk_to_point(job, walk, _NEAREST)
+    worst = _score_of_rank(walk.scores[: state.taken], _FROM_FIRST_WALK)
+    count = _add_candidates(job, walk, 0, worst)
+    place_residual(walk, job.room.points[0], walk.point)
+    _walk_to_point(job, walk, _NEAREST_TO_RESIDUAL)
+    count = _add_candidates(job, walk, count, state.last + (_NEAR_RESIDUAL - 1) * abs(state.last))
+    score_pool(job.candidates, job.candidates[-1], job.pool, count)
     return count
 
 
@@ -176,13 +199,14 @@ def _edge_to_give_up(job: Insertion, walk: Walk, host: int) -> int:
     That is a long one whose target many other neighbours lead to. Pruning by distance alone would
     feed the hubs, and leave a quarter of the nodes with too few edges to be found by.
     """
-    numbers, worst, most = job.around_numbers, DEGREE, 0.0
+    numbers, lists, worst, most = job.around_numbers, simd.on_stack(_LISTED, np.int32), DEGREE, 0.0
+    for other in range(DEGREE + 1):
+        simd.store(lists, DEGREE * other, _targets_of(walk, numbers[other]))
     for edge in range(DEGREE):
-        detours = 0
-        for other in range(DEGREE + 1):
-            detours += other != edge and _leads_to(walk, numbers[other], numbers[edge])
-        weight = _MUTUAL_WEIGHT if _leads_to(walk, numbers[edge], host) else 1.0
-        redundancy = weight * detours * max(1e-9, float(job.pool.scores[edge])) ** 2
+        own = lists[DEGREE * edge : DEGREE * (edge + 1)]
+        detours = occurrences(lists, numbers[edge]) - occurrences(own, numbers[edge])
+        weight = _MUTUAL_WEIGHT if occurrences(own, host) else 1.0
+        redundancy = weight * detours * max(1e-9, float(job.pool.scores[edge])) ** 4
         if redundancy > most:
             worst, most = edge, redundancy
     return worst
@@ -248,7 +272,7 @@ def _insert(job: Insertion, walk: Walk, number: int) -> bool:
         # The nearest must give it an edge, and the new node leads on to that edge's old target.
         host = job.candidate_numbers[job.chosen[0]]
         _gather_around(job, walk, host, number)
-        if not _leads_to(walk, number, job.around_numbers[DEGREE - 1]):
+        if not occurrences(job.kept[:degree], job.around_numbers[DEGREE - 1]):
             degree = min(degree + 1, DEGREE)
             _copy(job.around[DEGREE - 1], job.candidates[count], job.around.shape[1])
             job.candidate_numbers[count], job.chosen[degree - 1] = (

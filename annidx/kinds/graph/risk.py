@@ -14,23 +14,39 @@ from collections.abc import Callable
 
 import numpy as np
 
-from annidx.jit.decorators import Array, routine
-from annidx.kinds.graph.walk import Walk
+from annidx.jit.decorators import Array, helper, routine
+from annidx.kinds.graph.walk import Walk, occurrences
 
-SIGNS = 10
-_BUDGET, _NODES, _IN_DOUBT, _NEAR, _FAIRLY_NEAR, _FIRST, _LAST, _SQUARE, _NOVELTY, _ONE = range(
-    SIGNS
-)
+SIGNS = 12
+_BUDGET, _NODES, _IN_DOUBT, _NEAR, _FAIRLY_NEAR, _FIRST, _WAYS, _DETOURED = range(8)
+_LAST, _SQUARE, _NOVELTY, _ONE = range(8, SIGNS)
 MISSES, ODDS, LEAST, MOST = range(4)
 NO_RISK = np.array([[0.0], [0.0], [-np.inf], [np.inf]]).repeat(SIGNS, axis=1)
 
 _NEAR_SCORE, _FAIRLY_NEAR_SCORE = 1.08, 1.22  # Times the score to beat.
+_MOST_WAYS_COUNTED = 32
 _TINY, _ORDINARY_NOVELTY = 1e-3, 0.5
 # A query is left to the trees if it is so far beyond all that calibration saw, in logarithms.
 _STRANGE_SQUARE, _STRANGE_NOVELTY = 0.7, 0.3
 # What a further node finds is worth less to a long walk, and more to an unlike query.
-_PER_NODES, _PER_ODDS, _MOST_FOR_ODDS = 0.4, 0.4, 2.2
+_PER_NODES, _PER_ODDS, _MOST_FOR_ODDS = 0.7, 0.4, 3.0
 _RIDGE, _NEWTON_STEPS, _LEAST_DEVIATION = 0.5, 16, 0.02
+
+
+@helper
+def _ways_in(walk: Walk, in_doubt: int) -> float:
+    """How often the walk queued each node that may be among the best, on average.
+
+    Where those were each found by few edges, others were probably found by none.
+    """
+    state, step, met, ways = walk.progress[0], 1 + in_doubt // _MOST_WAYS_COUNTED, 0, 0
+    queued, last = walk.queue.rows[1 : state.queued], np.float32(state.last)
+    for at in range(state.taken):
+        if walk.floors[at] <= last:
+            if met % step == 0:
+                ways += occurrences(queued, walk.taken[at])
+            met += 1
+    return max(ways, 1) / max(-(-met // step), 1)
 
 
 @routine
@@ -46,6 +62,7 @@ def read_signs(walk: Walk, budget: float, share: float, novelty: float, signs: A
     signs[_BUDGET], signs[_NODES] = math.log(budget), math.log(max(state.counted, 1) / k)
     signs[_IN_DOUBT], signs[_NEAR] = math.log(max(in_doubt, 1) / k), math.log(max(close, 1) / k)
     signs[_FAIRLY_NEAR] = math.log(max(fairly_close, 1) / k)
+    signs[_WAYS], signs[_DETOURED] = math.log(_ways_in(walk, in_doubt)), state.aside > 0
     best = state.best
     for score in walk.scores[: state.taken * (share < 1)]:  # As it would be without the filter.
         best = min(best, score)
@@ -85,9 +102,11 @@ def fit_model(signs: Array, missed: Array, is_unlike: Array, is_compared: Array)
     model[MISSES, of_the_walk] = _regress(signs[:, of_the_walk], missed, _poisson)
     model[MISSES, _NODES] -= _PER_NODES
     if is_unlike[is_compared].any() and not is_unlike.all():
-        odds = _regress(signs[is_compared], is_unlike[is_compared], _logistic)
+        # Made-up queries find many ways in, which would excuse real ones that find few.
+        of_the_sort, odds = [at for at in range(SIGNS) if at != _WAYS], model[ODDS]
+        compared = signs[is_compared][:, of_the_sort]
+        odds[of_the_sort] = _PER_ODDS * _regress(compared, is_unlike[is_compared], _logistic)
         odds[_ONE] -= np.median(signs[~is_unlike] @ odds)
-        model[ODDS] = _PER_ODDS * odds
     return model
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array, brief_kernel, helper, lean_kernel, routine
 from annidx.jit.fallback import with_fallback
-from annidx.jit.reference import kept_reference
+from annidx.jit.reference import KEPT_BYTES, kept_reference
 from annidx.kernels import simd
 from annidx.kernels.collector import Collector, discard, measure, request_rows, spend, threshold
 from annidx.kernels.distances import dot, fetch_row, touch_row
@@ -13,6 +13,7 @@ from annidx.kernels.metrics import L2
 from annidx.kinds.graph import layout
 from annidx.kinds.graph.estimate import node_score, product, weigh
 from annidx.kinds.graph.novelty import novelty
+from annidx.kinds.graph.residual import detour
 from annidx.kinds.graph.risk import SIGNS, read_signs, risk_of
 from annidx.kinds.graph.sketch import fill_sketch, shortlist
 from annidx.kinds.graph.space import Space, place
@@ -40,9 +41,10 @@ from annidx.kinds.graph.walk import (
 
 _WALK_DOUBT, _SCAN_DOUBT = 2.6, 3.0  # A scan is not calibrated, so it must miss next to nothing.
 BUDGET_STEP, NODES_STEP = 1.3, 1.4  # From one stage of a walk to the next.
-RISK, BUDGET, MOST, FEWEST_ELIGIBLE, SHARE = range(5)
-"""The settings of a walk: the most risk at which it may stop, its first budget, and three fields of
-`SearchParameters`. They are the first row of a matrix, whose others are a model of the risk."""
+RISK, BUDGET, MOST, FEWEST_ELIGIBLE, DETOUR, SHARE = range(6)
+"""The settings of a walk: the most risk at which it may stop, its first budget, three fields of
+`SearchParameters`, and the nodes after which it takes a detour. They are the first row of a matrix,
+whose others are a model of the risk."""
 GO_ON, _LEAST_SHARE = -1, 0.1
 _ROWS_AHEAD, _NODES_AHEAD = 2, 12
 _SECONDS_PER_VALUE, _SECONDS_TO_COMPILE = 2e-9, 6.0
@@ -146,30 +148,43 @@ def _rerank(
             wanted *= number != 0
 
 
+@helper
+def _parameters(own: Array, k: int, budget: float, most: float, ceiling: float) -> SearchParameters:
+    fewest = own[FEWEST_ELIGIBLE]
+    return SearchParameters(k, budget, own[SHARE], int(most), fewest, ceiling, _WALK_DOUBT)
+
+
 @routine
 def _walk_in_stages(
-    walk: Walk, segments: Array, guide: Array, settings: Array, k: int, ceiling: float, signs: Array
+    room: Array,
+    segments: Array,
+    guide: Array,
+    settings: Array,
+    k: int,
+    ceiling: float,
+    signs: Array,
 ) -> bool:
     """Raise the budget until the risk is low enough. Returns False if the walk is given up."""
-    own, state = settings[0], walk.progress[0]
-    budget, most, unusual = (
-        own[BUDGET],
-        int(own[MOST]),
-        novelty(guide, walk.point, float(state.bias)),
-    )
-    while explore(
-        walk,
-        segments,
-        SearchParameters(k, budget, own[SHARE], most, own[FEWEST_ELIGIBLE], ceiling, _WALK_DOUBT),
-    ):
+    walk, own = kept(room), settings[0]
+    state, budget = walk.progress[0], own[BUDGET]
+    unusual = novelty(guide, walk.point, float(state.bias))
+    while True:
+        awaits_detour = state.taken < own[DETOUR] < own[MOST]
+        most = own[DETOUR] if awaits_detour else own[MOST]
+        if not explore(walk, segments, _parameters(own, k, budget, most, ceiling)):
+            return False
+        if awaits_detour and state.taken >= most:
+            detour(walk, kept(room[KEPT_BYTES:]), segments)
+            continue
+        if not state.last < np.inf:
+            return False
         read_signs(walk, budget, own[SHARE], unusual, signs)
         risk = risk_of(settings[1:], signs)
         if risk <= own[RISK]:
             return True
-        if not (risk < np.inf and NODES_STEP * state.taken < most and budget < most):
-            break
+        if not (risk < np.inf and NODES_STEP * state.taken < own[MOST] and budget < own[MOST]):
+            return False
         budget *= BUDGET_STEP
-    return False
 
 
 @routine
@@ -193,9 +208,9 @@ def _walk(
             begin(walk, bias)
             # The entry nodes are always in cache, and cost about a quarter.
             spend(best, query, 0, (len(entries) >> 2) * entries.strides[0])
-        before, own = state.taken, signs[query] if len(signs) else unwanted
-        is_done = _walk_in_stages(walk, segments, guide, settings, k, ceiling, own)
-        spend(best, query, 0, (state.taken - before) * entries.strides[0])
+        before, own = state.taken + state.aside, signs[query] if len(signs) else unwanted
+        is_done = _walk_in_stages(room, segments, guide, settings, k, ceiling, own)
+        spend(best, query, 0, (state.taken + state.aside - before) * entries.strides[0])
         if not is_done:
             return query
         numbers, floors = walk.taken[: state.taken], walk.floors
@@ -237,6 +252,7 @@ def walk_graph(
 ) -> int:
     """Answer the queries from `start` on, up to the first that is given up. Returns its number.
 
+    The room keeps two walks, of which the second is for detours.
     `like` is the vectors of any segment. `signs` has a row for those of each query, or no row.
     With `GO_ON` as the start, the only query is the room's last, and its walk goes on.
     """

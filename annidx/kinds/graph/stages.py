@@ -19,7 +19,7 @@ from annidx.kinds.quantize.search.tree import distances_cost
 _SCATTERED_BYTE = 0.45  # Nanoseconds, as in `QuantizedTree.cost`.
 _FIRST_BUDGET, _MOST_STAGES, _LEAST_MISSED = 0.2, 24, 0.004
 _QUERIES_PER_CALL = 64
-_RISKS, _STOPPED_AT_FIRST = 40, 0.2
+_RISKS, _STOPPED_AT_FIRST = 40, 0.4
 _STANDARD_ERRORS, _TOLERANCE = 2.0, 0.005  # The second is the least that those may cost in recall.
 _UNLIKE_TOLERANCE, _MOST_ERROR = 0.015, 0.015
 _MOSTLY = 0.8
@@ -60,11 +60,12 @@ class Walker(NamedTuple):
     guide: Array
 
     def at_budget(
-        self, queries: Array, k: int, budget: float, most: float
+        self, queries: Array, k: int, budget: float, most: float, detour: float
     ) -> tuple[Collector, Array]:
         """What these queries find, and the signs of their walks."""
         best, signs = new_collector(len(queries), k), np.zeros((len(queries), SIGNS))
-        best.distances[:], settings = np.inf, walk_settings(NO_RISK, np.inf, budget, most, 0.0, 1.0)
+        best.distances[:] = np.inf
+        settings = walk_settings(NO_RISK, np.inf, budget, most, 0.0, detour, 1.0)
 
         def work(some: slice) -> None:
             given = settings, queries[some], best.part(some)
@@ -77,7 +78,8 @@ class Walker(NamedTuple):
 class Ladder:
     """The stages for one k. A walk may take so many nodes that it is as dear as an exact search."""
 
-    def __init__(self, k: int, exact_cost: float, node_bytes: int) -> None:
+    def __init__(self, k: int, exact_cost: float, node_bytes: int, detour: float) -> None:
+        self._detour = detour
         self._k, self._exact_cost, self._node_bytes = k, exact_cost, node_bytes
         self._most = min(MOST_TAKEN, max(2 * k, exact_cost / (node_bytes * _SCATTERED_BYTE)))
         self._budgets = _FIRST_BUDGET * k**0.25 * BUDGET_STEP ** np.arange(_MOST_STAGES)
@@ -87,7 +89,7 @@ class Ladder:
         answers, like, stages = query_set.answers[self._k], walker.segments.like, []
         for budget in self._budgets:
             best, signs = walker.at_budget(
-                query_set.queries[: len(answers)], self._k, budget, self._most
+                query_set.queries[: len(answers)], self._k, budget, self._most, self._detour
             )
             missed, work = (best.distances > answers[:, None]).mean(axis=1), best.tally.T
             nodes = (work[BYTES] - work[DISTANCES] * like.strides[0]) / self._node_bytes
@@ -108,7 +110,8 @@ class Ladder:
     ) -> Iterator[tuple[float, ...]]:
         """Rows as in `annidx.kinds.calibration.tables`, whose budget is e to the minus risk.
 
-        Their further settings are the first budget, the most nodes and the least eligible share.
+        Their further settings are the first budget, the most nodes, the least eligible share and
+        the nodes before a detour.
         """
         risks = np.nan_to_num(risks_of(model, ordinary.signs))
         for risk in np.linspace(
@@ -121,7 +124,16 @@ class Ladder:
             worst = _worst([stages.stopping_at(model, risk, first)[2] for stages in unlike])
             promised, cost = max(own, min(worst, _MOST_MARGIN * own)), costs.mean()
             share = min(0.5, cost / self._exact_cost)
-            yield self._k, promised, cost, math.exp(-risk), self._budgets[first], self._most, share
+            yield (
+                self._k,
+                promised,
+                cost,
+                math.exp(-risk),
+                self._budgets[first],
+                self._most,
+                share,
+                self._detour,
+            )
 
 
 def model_of(ordinary: Stages, unlike: list[Stages], others: list[Stages]) -> Array:

@@ -32,7 +32,7 @@ _NODES_PER_BUDGET = 20  # Until so many, the rule is that for so many. It keeps 
 _ALL_EDGES = (1 << DEGREE) - 1
 _ENTRY_BUCKETS = 96  # Entry points are queued up to this far behind the best: about a third.
 _FIRST_JUDGED = 48  # From this many nodes on, a walk that meets too few eligible ones is given up.
-MOST_TAKEN = 1 << 15
+MOST_TAKEN, MOST_ASIDE = 1 << 15, 96  # The second is for a detour.
 # An item is a segment, above so many bits of a row there.
 NO_ITEM, ROW_BITS, ROW_MASK = 0xFFFFFFFF, 24, (1 << 24) - 1
 SHELF_BITS = 16  # A shelf is a run of nodes that lie together, and holds 2 to this power.
@@ -58,6 +58,7 @@ class Graph(NamedTuple):
 Progress = np.dtype(
     [
         *((name, np.int64) for name in ("taken", "counted", "queued", "lowest", "k", "held")),
+        ("aside", np.int64),  # The nodes that a detour took.
         ("best", np.float64),  # The least eligible score.
         ("last", np.float64),  # The score to beat.
         # The squared norm of the query's point, and what `weigh` and `tabulate` gave for it.
@@ -102,7 +103,7 @@ class SearchParameters(NamedTuple):
 def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Walk:
     """With room to take so many nodes, in any graph of this space that has at most so many."""
     dim = layout.CHUNK * len(graph.space.left)
-    queued = np.empty((2, DEGREE * (most_taken + 1) + most_nodes), np.int32)
+    queued = np.empty((2, DEGREE * (most_taken + 1) + most_nodes + MOST_ASIDE), np.int32)
     return Walk(
         graph=graph,
         progress=np.zeros(1, Progress),
@@ -146,6 +147,14 @@ def fetch_node(walk: Walk, number: int, words: int) -> None:
 def neighbours_of(walk: Walk, node: Array) -> simd.Lanes:
     mask = simd.splat(np.uint32((1 << walk.graph.number_bits) - 1), DEGREE)
     return simd.load(node, layout.edges_at(len(walk.point)), DEGREE) & mask
+
+
+@helper
+def occurrences(numbers: Array, number: int) -> int:
+    wanted, count = np.int32(number), np.int32(0)
+    for at in range(len(numbers)):
+        count = np.int32(count + np.int32(numbers[at] == wanted))  # So that it has 16 lanes.
+    return int(count)
 
 
 @helper
@@ -236,7 +245,7 @@ def begin(walk: Walk, own_bias: np.float32) -> None:
         near = _before(buckets, min(BUCKETS, lowest + _ENTRY_BUCKETS))
         entries, lowest = _queue_edges(walk, node, buckets, near, entries, lowest)
     state.taken, state.counted, state.queued, state.lowest, state.k = 0, 0, entries, lowest, 0
-    state.bias, state.table_unit = own_bias, unit
+    state.aside, state.bias, state.table_unit = 0, own_bias, unit
     state.weight_unit, state.centre = weights.unit, weights.centre
 
 
@@ -313,6 +322,7 @@ def explore(walk: Walk, segments: Array, parameters: SearchParameters) -> bool:
     )
     end, entries, lowest = _resume(walk, segments, parameters), state.queued, state.lowest
     taken = checked = expanded = state.taken
+    is_worthwhile = True
     early = min(walk.graph.entries.shape[1], max(_EARLY_WORDS, layout.edges_at(dim)))
     counted, products = state.counted, simd.on_stack(4, np.float32)  # Of nodes not yet expanded.
     while True:
@@ -340,7 +350,7 @@ def explore(walk: Walk, segments: Array, parameters: SearchParameters) -> bool:
             if score < state.last:
                 _enter(walk, segments, row, float(score), parameters.ceiling)
             if checked >= _FIRST_JUDGED and counted + 1 < parameters.fewest_eligible * checked:
-                state.last = np.inf
+                is_worthwhile = False
                 break
             end = _end_for(state.last, counted, parameters, top)
         elif expanded == checked:
@@ -354,4 +364,4 @@ def explore(walk: Walk, segments: Array, parameters: SearchParameters) -> bool:
             walk.unqueued[np.uint64(expanded)], expanded = _ALL_EDGES ^ near, expanded + 1
             entries, lowest = _queue_edges(walk, node, buckets, near, entries, lowest)
     state.taken, state.counted, state.queued, state.lowest = taken, counted, entries, lowest
-    return state.last < np.inf
+    return is_worthwhile
