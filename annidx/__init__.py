@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from annidx.search.results import Result as Result
     from annidx.search.results import TextStatistics as TextStatistics
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Numba takes half a second to import, so these load on first use.
 _HOMES = {

@@ -8,7 +8,8 @@ queries, and times are microseconds a query.
 
 SymphonyQG and IVF-RaBitQ are rabitqlib's, the second with 2√n lists; both keep the float32 rows.
 ScaNN has 2√n leaves and 4 bits for two dimensions, and reorders 20 k rows. It is slow to
-build and well behind, so it is left out on wide, vocabulary and sift.
+build and well behind, so it is left out on vocabulary and sift. The indexes of wide do not fit in
+memory together, so that set is only in the next section.
 """
 
 import sys
@@ -38,12 +39,12 @@ TAKES_OWN_DATA = True
 RECALLS = 0.8, 0.9, 0.95, 0.99
 TOLERANCE = 0.015
 PEERS = SymphonyQG, IvfRabitq, Scann
-WITHOUT_SCANN = "wide", "vocabulary", "sift"
+WITHOUT_SCANN = "vocabulary", "sift"
 
 
 def tables(run: Run) -> Iterator[Table | Plot]:
     everyone, panels = [], {}
-    for data in run.datasets(*EMBEDDINGS):
+    for data in run.datasets(*(name for name in EMBEDDINGS if name != "wide")):
         if data.metric not in peers.DOT_METRICS:
             print(f"The approximate peers do not serve {data.metric}", file=sys.stderr)
             return

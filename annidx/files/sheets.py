@@ -62,11 +62,11 @@ class SheetTable(Table):
             positions = {str(at): name for at, name in enumerate(book.sheet_names, 1)}
             if (name := Names(book.sheet_names).find(stated) or positions.get(stated)) is None:
                 raise InputError(f"it has no sheet {stated!r}, only {listed(book.sheet_names)}")
-            return book.get_sheet_by_name(name)
-        best, most = book.get_sheet_by_index(0), 0
+            return book.get_sheet_by_name(name, load_merged_cells=False)
+        best, most = book.get_sheet_by_index(0, load_merged_cells=False), 0
         for about in book.sheets_metadata:
             if about.visible == SheetVisibleEnum.Visible:
-                sheet = book.get_sheet_by_name(about.name)
+                sheet = book.get_sheet_by_name(about.name, load_merged_cells=False)
                 head = self._head(sheet)
                 numbers = sum(len(row.numeric) for row in head)
                 if numbers > 1 and has_header(head):

@@ -39,9 +39,9 @@ def collected(index, queries, k, search):
     return Found(best.distances, best.rows, proved, best.tally), returned
 
 
-def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None):
+def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None, detour=np.inf):
     """The result of the walk alone, and the queries that it gave up."""
-    own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, np.inf, 1.0)
+    own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, detour, 1.0)
     walk, segments = (graph or own.graph).walk, segments_of(own, eligible)
     return collected(index, queries, k, lambda *given: walk(segments, NO_GUIDE, settings, *given))
 

@@ -73,6 +73,15 @@ def test_new_rows_join_the_graph_without_a_rebuild(metric, done, tmp_path):
     assert np.quantile(edges_in, 0.1) >= 10
 
 
+def test_walks_aim_higher_while_new_nodes_are_not_calibrated():
+    index = annidx.build(ROWS[:3000], kind="graph")
+    before = view(index).walk_plan(10, 0.9)
+    stream(index, ROWS[3000:3750])
+    own = view(index)
+    assert own.stored.uncalibrated_share == 0.2
+    assert own.tables.plan(10, 0.9, False).cost == before.cost < own.walk_plan(10, 0.9).cost
+
+
 def test_one_graph_spans_segments_that_are_full(monkeypatch):
     monkeypatch.setattr(builder, "SEGMENT_VECTOR_BYTES", 2000 * 4 * DIM)
     index = annidx.build(ROWS[:8000], kind="graph")

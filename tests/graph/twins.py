@@ -76,6 +76,12 @@ def signs(walk, budget, novelty):
     ]
 
 
+def residual(point, nearest):
+    mean = nearest.mean(axis=0)
+    rest = point - 0.7 * (point @ mean) / (mean @ mean) * mean
+    return rest * np.linalg.norm(point) / np.linalg.norm(rest)
+
+
 def novelty(guide, points):
     whole = (points**2).sum(axis=1) + 1e-3
     along = ((points @ guide[:-1].T) ** 2).sum(axis=1) / whole

@@ -46,7 +46,7 @@ _tables: "weakref.WeakKeyDictionary[Arrays, tuple[Any, Tables]]" = weakref.WeakK
 
 
 def calibration_recipe(settings: Settings) -> Any:
-    return [4, sample_digest(settings)]
+    return [3, sample_digest(settings)]
 
 
 def view_of(snapshot: Snapshot) -> "GraphView":

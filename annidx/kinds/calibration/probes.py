@@ -11,7 +11,7 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.kinds.calibration.query_sets import CalibrationSet
-from annidx.kinds.calibration.tables import FAR_SHORT, MISSED, MOST_STEPS, Method, Trial
+from annidx.kinds.calibration.tables import FAR_SHORT, MISSED, MOST_STEPS, Trial
 from annidx.kinds.calibration.unlike import UnlikeSet
 from annidx.kinds.quantize.search.tree import QuantizedTree
 
@@ -38,7 +38,7 @@ def _settings(budget: float, trim: float, usual: float) -> tuple[float, ...]:
 
 def _trim_misses(tree: QuantizedTree, query_set: CalibrationSet) -> Array:
     """What each trim misses, of what a probe without any would find."""
-    trial = Trial(Method(tree.probe, tree.cost), query_set, _TYPICAL_K, _TRIM_QUERIES)
+    trial = Trial(tree, query_set, _TYPICAL_K, _TRIM_QUERIES)
     usual, asked = _usual_radius(tree, query_set, _TYPICAL_K), np.arange(len(trial.answers))
     trial.answers = trial.search(asked, *_settings(1.0, 0.0, usual))[0].max(axis=1)
     return np.array([trial.step(*_settings(1.0, trim, usual))[0] for trim in _TRIMS])
@@ -47,10 +47,11 @@ def _trim_misses(tree: QuantizedTree, query_set: CalibrationSet) -> Array:
 class _UnlikeTrials:
     """The unlike sets, searched step by step beside the ordinary one."""
 
-    def __init__(self, method: Method, sets: list[UnlikeSet], k: int) -> None:
-        method = method._replace(tolerance=_UNLIKE_TOLERANCE)
+    def __init__(self, tree: QuantizedTree, sets: list[UnlikeSet], k: int) -> None:
         self._trials = [
-            (Trial(method, own, k), lenience) for own, lenience in sets if k in own.answers
+            (Trial(tree, own, k, tolerance=_UNLIKE_TOLERANCE), lenience)
+            for own, lenience in sets
+            if k in own.answers
         ]
         self._hastes: list[float] = []
         self._misses: list[float] = []
@@ -83,7 +84,6 @@ class ProbeClimber:
         self, tree: QuantizedTree, ordinary: CalibrationSet, unlike_sets: list[UnlikeSet]
     ) -> None:
         self._tree, self._ordinary, self._unlike_sets = tree, ordinary, unlike_sets
-        self._method = Method(tree.probe, tree.cost)
         self._trim_misses = _trim_misses(tree, ordinary)
         self._margins: list[tuple[float, float]] = []
         """By step at the typical k: the ordinary misses, and what they are to be multiplied by."""
@@ -95,8 +95,8 @@ class ProbeClimber:
 
     def _table(self, query_set: CalibrationSet, k: int) -> Array:
         is_ordinary = query_set is self._ordinary
-        trial, usual = Trial(self._method, query_set, k), _usual_radius(self._tree, query_set, k)
-        unlike = _UnlikeTrials(self._method, self._unlike_sets if is_ordinary else [], k)
+        trial, usual = Trial(self._tree, query_set, k), _usual_radius(self._tree, query_set, k)
+        unlike = _UnlikeTrials(self._tree, self._unlike_sets if is_ordinary else [], k)
         budget, growth, trim, before, rows = _FIRST_BUDGET, 1.0, _TRIMS[0], 1.0, []
         for _ in range(2 * MOST_STEPS):
             attempt = trial.fork()

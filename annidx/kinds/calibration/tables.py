@@ -1,14 +1,13 @@
 """Learning how much searching reaches each recall (after Toyama, Kudo and Imai).
 
 For a few values of k, a calibration set is searched with a larger and larger budget. A table
-records each step: float64, with the columns below and then the method's own settings, of which the
+records each step: float64, with the columns below and then the search's own settings, of which the
 first is the budget. It is sorted by k and then by budget, and a search interpolates in it.
 """
 
 import copy
 import math
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from annidx.jit.decorators import Array
 from annidx.kernels.building import in_parallel
 from annidx.kernels.collector import new_collector
 from annidx.kinds.calibration.query_sets import CalibrationSet
+from annidx.kinds.quantize.search.tree import QuantizedTree
 
 K, MISSED, COST, BUDGET = range(4)
 AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
@@ -33,26 +33,20 @@ _HOPELESS_MISSED, _HOPELESS_COST = 0.85, 0.1
 _QUERIES_PER_CALL = 64
 
 
-class Method(NamedTuple):
-    """A way to search by recall."""
-
-    search: Callable[..., list[int] | None]
-    """Takes queries, a collector, a mask and the settings. Returns any queries that it gave up."""
-    cost: Callable[[Array], float]
-    """The likely nanoseconds for a tally."""
-    thinning: float = 0.5
-    """The cost grows as this power of the rows for each one that a filter admits."""
-    tolerance: float = 0.005
-    """The recall that two standard errors of sampling noise may cost."""
-
-
 class Trial:
-    """Searches that do more each time, so a query that missed nothing need not run again."""
+    """Probes that do more each time, so a query that missed nothing need not run again."""
 
     def __init__(
-        self, method: Method, query_set: CalibrationSet, k: int, most: int | None = None
+        self,
+        tree: QuantizedTree,
+        query_set: CalibrationSet,
+        k: int,
+        most: int | None = None,
+        tolerance: float = 0.005,
     ) -> None:
-        self._method, self._query_set, self._k = method, query_set, k
+        """`tolerance` is the recall that two standard errors of sampling noise may cost."""
+        self._tolerance = tolerance
+        self._tree, self._query_set, self._k = tree, query_set, k
         self.answers = query_set.answers[k][:most]
         self._misses = np.ones(len(self.answers))
         self.exact_cost = float(query_set.costs[query_set.costs[:, 0] == k, 1].item())
@@ -70,10 +64,10 @@ class Trial:
         best.distances[:] = np.inf
 
         def work(some: slice) -> None:
-            self._method.search(queries[some], best.part(some), self._query_set.eligible, *settings)
+            self._tree.probe(queries[some], best.part(some), self._query_set.eligible, *settings)
 
         in_parallel(work, len(asked), _QUERIES_PER_CALL)
-        return best.distances, np.asarray(self._method.cost(best.tally.T))
+        return best.distances, np.asarray(self._tree.cost(best.tally.T))
 
     def step(self, *settings: float) -> tuple[float, tuple[float, ...]]:
         """The share of the neighbours that these settings miss, and their row of the table."""
@@ -85,7 +79,7 @@ class Trial:
         self._costs[short] = costs
         count, missed = len(self._misses), float(self._misses.mean())
         noise = _STANDARD_ERRORS * math.sqrt(self._misses.var() / count)
-        doubt = max(0.0, noise - self._method.tolerance) + 0.5 / (count * self._k)
+        doubt = max(0.0, noise - self._tolerance) + 0.5 / (count * self._k)
         return missed, (self._k, missed + doubt, self._costs.mean(), *settings)
 
     def is_over(self, missed: float) -> bool:
@@ -96,7 +90,7 @@ class Trial:
 
 
 def tabulate(name: str, climb: Climb, query_sets: list[CalibrationSet]) -> dict[str, Array]:
-    """A method's table for each calibration set, as the arrays that the planner looks for."""
+    """A table for each calibration set, as the arrays that the planner looks for."""
     tables: list[Array] = []
     for query_set in query_sets:
         # What is hopeless in the ordinary calibration set is no better at a gap.

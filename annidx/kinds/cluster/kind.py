@@ -17,13 +17,13 @@ from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.ball.tree import BallTree, ball_tree_arrays
 from annidx.kinds.calibration.guide import learn_guide
-from annidx.kinds.calibration.planner import Planner
+from annidx.kinds.calibration.planner import PROBES, Planner
 from annidx.kinds.calibration.probes import ProbeClimber
 from annidx.kinds.calibration.query_sets import (
     calibration_sets,
     is_worth_calibrating,
 )
-from annidx.kinds.calibration.tables import EXACT_COSTS, Method, tabulate
+from annidx.kinds.calibration.tables import EXACT_COSTS, tabulate
 from annidx.kinds.calibration.unlike import unlike_sets
 from annidx.kinds.cluster.hierarchy import grow
 from annidx.kinds.contract import SEED, Kind, Option
@@ -47,11 +47,7 @@ class Cluster(Kind):
     def __init__(self, vectors: Array, arrays: Mapping[str, Array], metric: Metric) -> None:
         super().__init__(vectors, arrays, metric)
         self._tree = QuantizedTree(vectors, arrays, metric)
-        self._planner, self._at_gaps = Planner(self._tree, arrays, self._methods()), False
-
-    def _methods(self) -> dict[str, Method]:
-        """The ways in which to search by recall, by the names of their tables."""
-        return {"probes": Method(self._tree.probe, self._tree.cost)}
+        self._planner, self._at_gaps = Planner(self._tree, arrays), False
 
     @classmethod
     def for_metric(cls, metric: Metric) -> type[Kind]:
@@ -88,7 +84,7 @@ class Cluster(Kind):
         unlike = unlike_sets(self._tree, ordinary, rng) if queries is None else []
         guide = learn_guide(self._tree, [ordinary, *(own for own, _ in unlike)])._asdict()
         tree = QuantizedTree(self.vectors, {**self.arrays, **guide}, self.metric)
-        probes = tabulate("probes", ProbeClimber(tree, ordinary, unlike).climb, query_sets)
+        probes = tabulate(PROBES, ProbeClimber(tree, ordinary, unlike).climb, query_sets)
         return guide | probes | {EXACT_COSTS: ordinary.costs}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:

@@ -327,7 +327,7 @@ def insert(
         is_ip=is_ip,
         alive=np.array([[0 if alive.all() else mask.ctypes.data, 0, 0, 0]]),
         candidates=new_codes(_MOST_CANDIDATES + 2, layers.space),
-        candidate_numbers=np.empty(_MOST_CANDIDATES + 2, np.int32),
+        candidate_numbers=np.empty(_MOST_CANDIDATES + DEGREE, np.int32),
         chosen=np.empty(DEGREE, np.int32),
         around=new_codes(DEGREE + 2, layers.space),
         around_numbers=np.empty(DEGREE + 1, np.int32),

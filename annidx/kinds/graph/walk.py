@@ -103,7 +103,7 @@ class SearchParameters(NamedTuple):
 def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Walk:
     """With room to take so many nodes, in any graph of this space that has at most so many."""
     dim = layout.CHUNK * len(graph.space.left)
-    queued = np.empty((2, DEGREE * (most_taken + 1) + most_nodes + MOST_ASIDE), np.int32)
+    queued = np.empty((2, DEGREE * (most_taken + 2) + most_nodes + MOST_ASIDE), np.int32)
     return Walk(
         graph=graph,
         progress=np.zeros(1, Progress),
@@ -151,10 +151,13 @@ def neighbours_of(walk: Walk, node: Array) -> simd.Lanes:
 
 @helper
 def occurrences(numbers: Array, number: int) -> int:
-    wanted, count = np.int32(number), np.int32(0)
-    for at in range(len(numbers)):
-        count = np.int32(count + np.int32(numbers[at] == wanted))  # So that it has 16 lanes.
-    return int(count)
+    """How many of these int32 equal it. Up to 31 more are loaded, so they must exist."""
+    wanted, zero, count = simd.splat(np.int32(number), DEGREE), simd.splat(np.uint32(0), DEGREE), 0
+    for at in range(0, len(numbers), DEGREE):
+        gaps = simd.reinterpret(simd.load(numbers, at, DEGREE) ^ wanted, np.uint32)
+        equal = simd.at_most(gaps, zero) & (1 << min(DEGREE, len(numbers) - at)) - 1
+        count += simd.total(simd.bit_counts(simd.splat(equal, 1)))
+    return count
 
 
 @helper

@@ -1,0 +1,74 @@
+"""Walks to a residual, on rows that each mix a few of many subjects, as texts do."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import annidx
+from annidx.jit.decorators import lean_kernel
+from annidx.kinds.graph.graph import Trail
+from annidx.kinds.graph.novelty import NO_GUIDE
+from annidx.kinds.graph.residual import place_residual
+from annidx.kinds.graph.risk import NO_RISK
+from annidx.kinds.graph.search import DETOUR, kept
+from annidx.kinds.graph.stages import walk_settings
+from annidx.kinds.graph.walk import occurrences
+from tests.graph import twins
+from tests.graph.harness import DIM, collected, hops, recall_of, segments_of, view, walked
+
+
+def texts(count):
+    rng = np.random.default_rng(0)
+    subjects = rng.standard_normal((1500, DIM))[rng.integers(1500, size=(count, 3))]
+    return (np.array([1.0, 0.5, 0.3]) @ subjects).astype(np.float32)
+
+
+ROWS, PAIRS = np.split(texts(12_600), [12_000])
+MIDPOINTS = PAIRS.reshape(-1, 2, DIM).mean(axis=1)
+
+
+@pytest.fixture(scope="module")
+def index():
+    return annidx.build(ROWS, kind="graph", metric="cosine")
+
+
+@lean_kernel
+def compiled_residual(room, total, residual):
+    place_residual(kept(room), total, residual)
+
+
+@lean_kernel
+def compiled_occurrences(numbers, number):
+    return occurrences(numbers, number)
+
+
+def test_the_residual_equals_its_twin(index):
+    own, trail = view(index), Trail()
+    fixed = walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0.0, np.inf, 1.0)
+    collected(
+        index,
+        MIDPOINTS[:1],
+        10,
+        lambda *given: own.graph.walk(segments_of(own), NO_GUIDE, fixed, *given, trail),
+    )
+    room, walk, _ = trail.room
+    compiled_residual(room, *(found := np.empty((2, DIM), np.float32)))
+    taken = walk.progress[0]["taken"]
+    nearest = own.graph.layers.take(walk.taken[walk.scores[:taken].argsort()[:10]])
+    points = np.array([twins.decoded(node, DIM) for node in nearest])
+    assert_allclose(found[1], twins.residual(walk.point, points), atol=1e-4)
+
+
+@pytest.mark.parametrize("count", [0, 1, 31, 32, 33, 100])
+def test_occurrences_are_counted_only_within_the_array(count):
+    numbers = np.random.default_rng(count).integers(3, size=160, dtype=np.int32)[:count]
+    assert compiled_occurrences(numbers, 1) == (numbers == 1).sum()
+
+
+def test_a_detour_finds_the_other_subject_in_fewer_hops_and_calibration_takes_it(index):
+    aside = walked(index, MIDPOINTS, 10, 3.0, detour=32)[0]
+    plain = (walked(index, MIDPOINTS, 10, 3.0 * 1.15**step)[0] for step in range(30))
+    recall = recall_of(index, aside, MIDPOINTS)
+    least = next(one for one in plain if recall_of(index, one, MIDPOINTS) >= recall)
+    assert hops(index, aside) < 0.8 * hops(index, least)
+    assert view(index).walk_plan(10, 0.95).settings[0, DETOUR] == 64
