@@ -1,4 +1,4 @@
-"""Walks to a residual, on rows that each mix a few of many subjects, as texts do."""
+"""Walks to a residual, on rows that each belong to one of many subjects."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import annidx
 from annidx.jit.decorators import lean_kernel
+from annidx.kinds.graph import calibration
 from annidx.kinds.graph.graph import Trail
 from annidx.kinds.graph.novelty import NO_GUIDE
 from annidx.kinds.graph.residual import place_residual
@@ -19,11 +20,11 @@ from tests.graph.harness import DIM, collected, hops, recall_of, segments_of, vi
 
 def texts(count):
     rng = np.random.default_rng(0)
-    subjects = rng.standard_normal((1500, DIM))[rng.integers(1500, size=(count, 3))]
-    return (np.array([1.0, 0.5, 0.3]) @ subjects).astype(np.float32)
+    subjects = rng.standard_normal((60, DIM))[rng.integers(60, size=count)]
+    return (subjects + 0.7 * rng.standard_normal((count, DIM))).astype(np.float32)
 
 
-ROWS, PAIRS = np.split(texts(12_600), [12_000])
+ROWS, PAIRS = np.split(texts(8400), [8000])
 MIDPOINTS = PAIRS.reshape(-1, 2, DIM).mean(axis=1)
 
 
@@ -65,10 +66,17 @@ def test_occurrences_are_counted_only_within_the_array(count):
     assert compiled_occurrences(numbers, 1) == (numbers == 1).sum()
 
 
-def test_a_detour_finds_the_other_subject_in_fewer_hops_and_calibration_takes_it(index):
-    aside = walked(index, MIDPOINTS, 10, 3.0, detour=32)[0]
-    plain = (walked(index, MIDPOINTS, 10, 3.0 * 1.15**step)[0] for step in range(30))
+def test_a_detour_finds_the_other_subject_in_fewer_hops(index):
+    aside = walked(index, MIDPOINTS, 10, 1.0, detour=32)[0]
+    plain = (walked(index, MIDPOINTS, 10, 1.2**step)[0] for step in range(30))
     recall = recall_of(index, aside, MIDPOINTS)
     least = next(one for one in plain if recall_of(index, one, MIDPOINTS) >= recall)
     assert hops(index, aside) < 0.8 * hops(index, least)
-    assert view(index).walk_plan(10, 0.95).settings[0, DETOUR] == 64
+
+
+@pytest.mark.parametrize("wasteful_first", [True, False])
+def test_calibration_takes_no_detour_that_does_not_pay(index, monkeypatch, wasteful_first):
+    """After one node there is nothing yet to turn away from."""
+    monkeypatch.setattr(calibration, "_DETOURS", (1, 64)[:: 1 if wasteful_first else -1])
+    tables = calibration.Tables(view(index).calibrate())
+    assert tables.plan(10, 0.95, False).settings[0, DETOUR] == 64

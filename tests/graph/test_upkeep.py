@@ -193,6 +193,17 @@ def test_a_damaged_node_is_not_copied_and_blocks_no_write(tmp_path):
     assert_all_reachable(index)
 
 
+def test_a_patched_graph_of_format_3_is_walked_and_then_extended(tmp_path, done):
+    shutil.unpack_archive(FIXTURES / "format-3-states.tar.xz", tmp_path, filter="data")
+    with annidx.open(tmp_path / "patched/index", writable=True) as index:
+        queries = index.page(limit=200).vectors[:, ::-1]
+        assert recall_of(index, planned(index, queries, 0.9), queries) >= 0.885
+        assert recall_of(index, walked(index, queries, 10, 3.0)[0], queries) > 0.95
+        stream(index, queries)
+        assert (done["built"], done["linked"]) == (0, 1)
+        assert not walked(index, queries, 1, 3.0)[0].distances.any()
+
+
 def test_a_graph_of_format_2_is_walked_and_then_extended(tmp_path, done):
     shutil.unpack_archive(FIXTURES / "format-2-graph.tar.xz", tmp_path, filter="data")
     path = max(tmp_path.glob("*/index"), key=lambda own: len(annidx.open(own)))

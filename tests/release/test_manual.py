@@ -9,12 +9,17 @@ from tests.manual import PAGES, run_commands, run_python, script_of
 from tests.release.make_fixtures import RECORDS
 
 MANUALS = sorted(RECORDS.glob("*-manual.tar.xz"))
+# The one example that needs a step of the changelog. Its page calls the contract provisional.
+UPGRADE = "from annidx.kinds.contract import", "from annidx.plugins import"
+COMMAND_PAGES = "README.md", "cli.md", "command-line.md"
 
 
 def pages_of(manual):
     with tarfile.open(manual) as archive:
         pages = (name for name in archive.getnames() if name.endswith(".md"))
-        return {name: archive.extractfile(name).read().decode() for name in pages}
+        return {
+            name.removeprefix("./"): archive.extractfile(name).read().decode() for name in pages
+        }
 
 
 def changed_examples():
@@ -34,11 +39,19 @@ def changed_examples():
 
 @pytest.mark.parametrize("page", changed_examples())
 def test_python_examples_still_run(page, tmp_path):
-    run_python(page, tmp_path)
+    run_python(page.replace(*UPGRADE), tmp_path)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/cli.md"])
-@pytest.mark.parametrize("manual", MANUALS, ids=lambda file: file.name)
+def changed_commands():
+    return [
+        pytest.param(manual, name, id=f"{manual.name}/{name}")
+        for manual in MANUALS
+        for name, page in pages_of(manual).items()
+        if name.endswith(COMMAND_PAGES) and "\nannidx " in page and page != PAGES.get(name)
+    ]
+
+
+@pytest.mark.parametrize(("manual", "name"), changed_commands())
 def test_commands_still_print_their_data(manual, name, run, tmp_path):  # noqa: F811
     with tarfile.open(manual) as archive:
         archive.extractall(tmp_path, filter="data")

@@ -20,6 +20,7 @@ from annidx.engine.merge.scheduler import Merger
 from annidx.jit.fallback import compiling
 from annidx.kernels.metrics import METRICS
 from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.graph import kind as graph
 from annidx.kinds.quantize import spec
 from annidx.kinds.quantize.search.tree import QuantizedTree
 from annidx.kinds.registry import BUILT_IN, find_kind
@@ -102,9 +103,28 @@ def store_unfinished(folder):
     expect(folder, index, items, {}, info=info, counts=counts)
 
 
+def store_patched(folder):
+    """A graph over several segments, with a repair, patches, dead nodes and an old calibration."""
+    vectors = np.random.default_rng(0).integers(-8, 9, (3200, 20)).astype("float32")
+    deleted = [*range(0, 2800, 5), 1, 2900]
+    with mock.patch.object(graph, "FEWEST_ROWS", 500):
+        index = annidx.build(vectors[:2800], path=folder / "index", kind="graph")
+        index.delete(deleted[:-2])
+        for some in np.split(vectors[2800:], 2):
+            index._merger.settle()
+            index.add(some)
+        index._merger.settle()
+        index.delete(deleted[-2:])
+    stored = index._store.read().graph
+    assert (len(stored.layers), stored.base_size, stored.calibrated_at) == (3, 2240, 2800)
+    items = [(n, vectors[n].tolist(), None) for n in range(3200) if n not in deleted]
+    expect(folder, index, items, {})
+
+
 def store_states():
     with tempfile.TemporaryDirectory() as folder:
         store_unfinished(Path(folder, "unfinished"))
+        store_patched(Path(folder, "patched"))
         with (  # As a process without the kernel leaves it: neither calibrated nor measured.
             mock.patch.object(QuantizedTree, "has_kernel", return_value=False),
             mock.patch.object(Cluster, "is_worth_calibrating", return_value=True),
