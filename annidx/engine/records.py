@@ -96,7 +96,9 @@ def _table(
         field_type=find_type(record.get("type", DENSE.name)),
         holds_items=holds_items,
     )
-    flushed = []
+    # With one object for equal settings, most of the comparisons below are by identity.
+    known = (segment.settings for segment in reusable.values())
+    settings, flushed = next(filter(settings.equals, known), settings), []
     for entry in record["segments"]:
         segment = _segment(entry, files, settings)
         # What a segment lacks is made under its settings, so those must be today's.

@@ -142,6 +142,8 @@ def test_the_rows_that_wait_for_the_graph_make_a_backlog(monkeypatch):
         waiting = index._store.read()
     index._merger.settle()
     assert jobs.linking_backlog(waiting, list(waiting.flushed)) == pytest.approx(4)
+    monkeypatch.setattr(jobs, "_UNLINKED_BACKLOG", 0.001)
+    assert jobs.linking_backlog(waiting, list(waiting.flushed)) == 9
     settled = index._store.read()
     assert jobs.linking_backlog(settled, list(settled.flushed)) == 0
 

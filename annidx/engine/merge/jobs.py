@@ -28,6 +28,7 @@ _REPAIR_FROM_DEAD, _CALIBRATE_FROM_NEW = 0.15, 0.25
 _MOST_PATCHED, MOST_PATCHES = 1.5, 128
 _PATCHED_AT_CLOSE, _MERGED_AT_CLOSE = 0.25, 1 / 8
 _UNLINKED_BACKLOG = 0.04  # Of the graph, and at least the backlog of unindexed rows.
+_MOST_BACKLOG = 3.0  # A new graph can find many rows waiting, which must not halt one write.
 
 
 class Job(NamedTuple):
@@ -112,7 +113,7 @@ def linking_backlog(snapshot: Snapshot, parts: list[Part]) -> float:
     waiting = unlinked(snapshot, parts)
     cost = sum(map(policy.cost, waiting)) / policy.BACKLOG_BYTES
     # Steeply, since `close` waits for these rows, and too many of them cost a bulk build.
-    return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size)) ** 2
+    return min(cost, rows_of(waiting) / (_UNLINKED_BACKLOG * graph.size), _MOST_BACKLOG) ** 2
 
 
 def _merge(
