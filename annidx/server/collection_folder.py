@@ -118,6 +118,7 @@ class CollectionFolder:
         with self._unless_gone(name):
             folders.remove_index(self._path_of(name))
         self._forget(name)
+        folders.remove_leftovers(self.root)  # Windows keeps a folder while its files are mapped.
         if self._is_shared:  # Until then, another worker may still answer from its maps.
             sleep(folders.TRUST_SECONDS)
 

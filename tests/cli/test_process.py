@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -50,7 +51,9 @@ def test_python_m():
 def test_a_missing_extra_is_named(run, module, arguments, extra):
     process = start(arguments, without(module))
     [message] = process.communicate()[1].decode().splitlines()
-    assert f'pip install ".[{extra}]"; anywhere else, pip install "' in message
+    assert f'in a clone, run pip install ".[{extra}]"' in message
+    is_installed = any(metadata.distributions(name="annidx"))  # Which lists the extra's packages.
+    assert ('; anywhere else, pip install "' in message) == is_installed
     assert "annidx[" not in message
     assert process.returncode == 1
 

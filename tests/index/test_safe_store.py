@@ -49,7 +49,7 @@ def test_rebuilds_that_each_got_some_segments_run_in_turn(second, gate, place, m
         thread.join(60)
         assert not thread.is_alive()
     gate.finish(index)
-    assert (len(index), index.info()["segments"]) == (1399, 1)
+    assert {(len(handle), handle.info()["segments"]) for handle in handles} == {(1399, 1)}
     assert_tidy(index)
 
 
