@@ -60,7 +60,13 @@ def answer(snapshot: Snapshot, request: Request) -> Any:
 
 
 def nearest(
-    snapshot: Snapshot, q: object, k: int, eps: float, recall: float | None, using: str | None
+    snapshot: Snapshot,
+    q: object,
+    k: int,
+    eps: float,
+    recall: float | None,
+    using: str | None,
+    threads: int | None,
 ) -> Result:
     """The answer to a request with no other option."""
     if snapshot.fields or using is not None:
@@ -69,7 +75,7 @@ def nearest(
     plan = snapshot.whole_plan or check_plan(snapshot, None, None)
     if queries.ndim == 1:
         return nearest_to_one(snapshot, plan, queries, k, eps, recall)
-    return _nearest(snapshot, plan, queries, k, eps, recall, None)
+    return _nearest(snapshot, plan, queries, k, eps, recall, threads)
 
 
 def count_within(snapshot: Snapshot, request: Request) -> Any:

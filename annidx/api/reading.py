@@ -37,9 +37,15 @@ class Reading(Searching):
         return answer(self._store.read(), request)
 
     def _nearest(
-        self, q: Query, k: int, eps: float, recall: float | None, using: str | None
+        self,
+        q: Query,
+        k: int,
+        eps: float,
+        recall: float | None,
+        using: str | None,
+        threads: int | None,
     ) -> Result:
-        return nearest(self._store.read(), q, k, eps, recall, using)
+        return nearest(self._store.read(), q, k, eps, recall, using, threads)
 
     def count_radius(
         self,

@@ -25,10 +25,16 @@ class Searching(ABC):
     def _answer(self, request: Request) -> Any: ...
 
     def _nearest(
-        self, q: Query, k: int, eps: float, recall: float | None, using: str | None
+        self,
+        q: Query,
+        k: int,
+        eps: float,
+        recall: float | None,
+        using: str | None,
+        threads: int | None,
     ) -> Result:
         """The answer to a search with no other option, and with valid values of these."""
-        return self._answer(Request(q=q, k=k, eps=eps, recall=recall, using=using))
+        return self._answer(Request(q=q, k=k, eps=eps, recall=recall, using=using, threads=threads))
 
     def search(
         self,
@@ -85,7 +91,8 @@ class Searching(ABC):
             and among is None
             and exclude is None
             and group_by is None
-            and threads is max_distance is diversity is depth is None
+            and max_distance is diversity is depth is None
+            and (threads is None or (type(threads) is int and threads > 0))
             and type(k) is type(offset) is int
             and k > 0 == offset
             and type(eps) is float
@@ -95,7 +102,7 @@ class Searching(ABC):
                 else type(recall) is float and eps == 0.0 < recall < 1.0
             )
         ):
-            return self._nearest(q, k, eps, recall, using)
+            return self._nearest(q, k, eps, recall, using, threads)
         return self._answer(
             Request(
                 q=q,
