@@ -52,10 +52,12 @@ def tables(run: Run) -> Iterator[Table | Plot]:
 def in_bulk(run: Run) -> Table:
     rows = []
     for data in run.datasets(*EMBEDDINGS):
-        index, peer = run.index(data, "graph"), SymphonyQG(data)
+        peer = SymphonyQG(data)
+        _ = peer.index  # Loaded later, it could push the index out of the page cache.
+        index = run.index(data, "graph")
         races = (10, RECALL, "one"), (10, RECALL, "batch"), (10, 0.99, "one"), (100, RECALL, "one")
         rows += [race(run, data, index, peer, *each) for each in races]
-        del index, peer
+        del index, peer, _
     return Table(
         "`graph` against SymphonyQG",
         "Built in bulk. Where SymphonyQG falls short of the recall, the true ratio is larger than "
@@ -139,6 +141,7 @@ def after_writes(run: Run, data: Dataset) -> Table:
         ),
     }
     peer, bulk, rows = SymphonyQG(data), run.build(data, "graph")[1].seconds, []
+    _ = peer.index
     for (name, (path, cost)), bound in zip(states.items(), (1.5, 1.2, 1.2), strict=True):
         own = ours(index := in_memory(path), data, RECALL)
         other = tune(peer, min(RECALL, own.recall))
