@@ -82,6 +82,13 @@ def test_walks_aim_higher_while_new_nodes_are_not_calibrated():
     assert own.tables.plan(10, 0.9, False).cost == before.cost < own.walk_plan(10, 0.9).cost
 
 
+def test_a_tree_is_not_calibrated_where_a_graph_serves():
+    served, alone = (annidx.build(ROWS[:8000], kind=kind) for kind in ("graph", "cluster"))
+    segments = [index._store.read().flushed[0].segment for index in (served, alone)]
+    assert ["probes" in segment.calibrated.arrays for segment in segments] == [False, True]
+    assert view(served).walk_plan(10, 0.9)
+
+
 def test_one_graph_spans_segments_that_are_full(monkeypatch):
     monkeypatch.setattr(builder, "SEGMENT_VECTOR_BYTES", 2000 * 4 * DIM)
     index = annidx.build(ROWS[:8000], kind="graph")

@@ -65,7 +65,7 @@ def signs(walk, budget, novelty):
         walk.taken[: state["taken"]][floors <= last],
         walk.queue.rows[1 : state["queued"]],
     )
-    ways = np.mean([(queued == node).sum() for node in in_doubt[:: 1 + len(in_doubt) // 32]])
+    ways = np.mean([(queued == node).sum() for node in in_doubt[:: 1 + len(in_doubt) // 24]])
     return [
         *np.log([budget, *np.divide(counts, k)]),
         first,

@@ -131,8 +131,6 @@ def calibration_sets(
     tree: QuantizedTree, sample: Array | None, rng: np.random.Generator
 ) -> list[CalibrationSet]:
     """The ordinary set and the one with a gap, unless there are too few distinct rows."""
-    if not is_worth_calibrating(tree):
-        return []
     in_gap, around_gap = _hide_half(tree, rng)
     if (ordinary := ordinary_set(tree, sample, rng)) is None:
         return []

@@ -77,7 +77,9 @@ class Cluster(Kind):
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
         rng = np.random.default_rng(options["seed"])
-        query_sets = calibration_sets(self._tree, queries, rng)
+        query_sets = (
+            calibration_sets(self._tree, queries, rng) if self.is_worth_calibrating() else []
+        )
         if not query_sets:
             return {}
         ordinary = query_sets[0]

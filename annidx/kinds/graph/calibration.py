@@ -32,7 +32,7 @@ _UNLIKE_QUERIES = {1: 384, 10: 768, 100: 48, 1000: 4}
 # that understates the recall by more than this.
 _HOLE = 0.01
 # Walks take a detour after so many nodes, or never: whichever makes the usual search cheaper.
-_DETOURS, _USUAL_K, _USUAL_RECALL = (MOST_TAKEN, 64), 10, 0.95
+_DETOURS, _USUAL_RECALL, _JUDGED_K = (MOST_TAKEN, 64), 0.95, {10, 100}
 # Beyond the tables, a walk's cost grows as this power of the nodes for each eligible one.
 _THINNING, _THINNING_AT_GAPS = 0.8, 2.0
 
@@ -74,12 +74,16 @@ def calibrate(
         rows = ladder.table(model, own, made_up + stored, hole * min(1.0, 10 / k))
         return model, np.array(list(rows))
 
-    def usual_cost(detour: int) -> float:
-        found = interpolate(learn(_USUAL_K, detour)[1], _USUAL_K, _USUAL_RECALL)
+    def usual_cost(k: int, detour: int) -> float:
+        found = interpolate(learn(k, detour)[1], k, _USUAL_RECALL)
         return np.inf if found is None else found[0]
 
-    detour = min(_DETOURS, key=usual_cost)
-    models, walks = zip(*(learn(k, detour) for k in ordinary.answers), strict=True)
+    def best_for(k: int) -> tuple[Array, Array]:
+        """With too few queries to judge by, or too dear ones, it follows the nearest other k."""
+        judged = min(exact_costs.keys() & _JUDGED_K, key=lambda other: abs(other - k))
+        return learn(k, min(_DETOURS, key=functools.partial(usual_cost, judged)))
+
+    models, walks = zip(*map(best_for, ordinary.answers), strict=True)
     return {
         EXACT_COSTS: ordinary.costs,
         _GUIDE: guide,

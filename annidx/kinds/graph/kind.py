@@ -4,6 +4,7 @@ Whatever needs a proof is the tree's, and so is any search for which the graph w
 """
 
 from annidx.kinds.cluster.kind import Cluster
+from annidx.kinds.graph.layout import MOST_DIM
 from annidx.kinds.quantize.search.tree import QuantizedTree
 
 # With fewer rows or dimensions, the tree is about as quick.
@@ -13,6 +14,12 @@ FEWEST_ROWS, FEWEST_DIM = 16_384, 17
 class Graph(Cluster):
     name = "graph"
     metrics = frozenset({"l2", "cosine", "ip"})
+
+    def is_worth_calibrating(self) -> bool:
+        """Not if it is sure to join a graph, which leaves the tree only the hardest queries."""
+        size, dim = self.vectors.shape
+        is_served = size >= FEWEST_ROWS and FEWEST_DIM <= dim <= MOST_DIM
+        return not is_served and super().is_worth_calibrating()
 
     @property
     def tree(self) -> QuantizedTree:

@@ -12,7 +12,8 @@ from annidx.jit.decorators import Array, helper
 from annidx.kernels import simd
 from annidx.kinds.graph.layout import DEGREE
 
-BUCKETS = 4096  # Sixteen doublings. One more bucket takes what is to be dropped.
+# Sixteen doublings. Each edge has one more for what it drops, so that none waits for another.
+BUCKETS = 4096
 _SHIFT, _LEAST = 15, 1.01 * 2.0**-16
 
 

@@ -9,11 +9,13 @@ import math
 import numpy as np
 
 from annidx.jit.decorators import Array, routine
+from annidx.kernels import simd
 from annidx.kinds.graph import layout, queue
-from annidx.kinds.graph.encode import decode_into, point_dot
-from annidx.kinds.graph.estimate import Weights, node_score, product
-from annidx.kinds.graph.layout import read
+from annidx.kinds.graph.encode import point_dot
+from annidx.kinds.graph.estimate import Weights, decode, node_score, product
+from annidx.kinds.graph.layout import CHUNK, read
 from annidx.kinds.graph.walk import MOST_ASIDE, SearchParameters, Walk, begin, explore, node_at
+from annidx.kinds.quantize.coarse import lanes
 
 _EXPLAINED = 0.7  # The residual lacks this share of the projection on the mean of the nearest.
 _DETOUR_NEAREST, _DETOUR_BUDGET = 5, 0.5
@@ -23,20 +25,20 @@ _DETOUR_NEAREST, _DETOUR_BUDGET = 5, 0.5
 def place_residual(walk: Walk, total: Array, residual: Array) -> None:
     """Write the walk's residual, at the length of its point, which it may overwrite."""
     state, point = walk.progress[0], walk.point
-    for j in range(len(point)):
-        total[j] = 0
+    for j in range(0, len(point), 16):
+        simd.store(total, j, lanes(0.0))
     for at in range(state.taken):
         if walk.scores[at] <= state.last:
             node = node_at(walk, walk.taken[at])
-            decode_into(node, read(node, layout.SCALE), walk.spare)
-            for j in range(len(point)):
-                total[j] += walk.spare[j]
-    along = np.float32(_EXPLAINED * point_dot(point, total) / max(point_dot(total, total), 1e-18))
-    for j in range(len(point)):
-        residual[j] = point[j] - along * total[j]
-    stretch = np.float32(math.sqrt(abs(state.bias) / max(point_dot(residual, residual), 1e-18)))
-    for j in range(len(point)):
-        residual[j] *= stretch
+            for j in range(0, len(point), CHUNK):
+                own = decode(node, layout.CODE + (j >> 3), read(node, layout.SCALE))
+                simd.store(total, j, simd.load(total, j, CHUNK) + own)
+    along = lanes(_EXPLAINED * point_dot(point, total) / max(point_dot(total, total), 1e-18))
+    for j in range(0, len(point), 16):
+        simd.store(residual, j, simd.load(point, j, 16) - along * simd.load(total, j, 16))
+    stretch = lanes(math.sqrt(abs(state.bias) / max(point_dot(residual, residual), 1e-18)))
+    for j in range(0, len(point), 16):
+        simd.store(residual, j, stretch * simd.load(residual, j, 16))
 
 
 @routine

@@ -15,7 +15,9 @@ from collections.abc import Callable
 import numpy as np
 
 from annidx.jit.decorators import Array, helper, routine
-from annidx.kinds.graph.walk import Walk, occurrences
+from annidx.kernels import simd
+from annidx.kinds.graph.layout import DEGREE
+from annidx.kinds.graph.walk import Walk, bits_in, occurrences
 
 SIGNS = 12
 _BUDGET, _NODES, _IN_DOUBT, _NEAR, _FAIRLY_NEAR, _FIRST, _WAYS, _DETOURED = range(8)
@@ -24,7 +26,7 @@ MISSES, ODDS, LEAST, MOST = range(4)
 NO_RISK = np.array([[0.0], [0.0], [-np.inf], [np.inf]]).repeat(SIGNS, axis=1)
 
 _NEAR_SCORE, _FAIRLY_NEAR_SCORE = 1.08, 1.22  # Times the score to beat.
-_MOST_WAYS_COUNTED = 32
+_MOST_WAYS_COUNTED = 24
 _TINY, _ORDINARY_NOVELTY = 1e-3, 0.5
 # A query is left to the trees if it is so far beyond all that calibration saw, in logarithms.
 _STRANGE_SQUARE, _STRANGE_NOVELTY = 0.7, 0.3
@@ -34,34 +36,49 @@ _RIDGE, _NEWTON_STEPS, _LEAST_DEVIATION = 0.5, 16, 0.02
 
 
 @helper
+def _within(walk: Walk, first: int, score: float) -> int:
+    """A bit for each of 32 nodes taken, from this one on, whose floor is within the score."""
+    floors, left = simd.load(walk.floors, first, DEGREE), walk.progress[0].taken - first
+    return (
+        simd.at_most(floors, simd.splat(np.float32(score), DEGREE)) & (1 << min(DEGREE, left)) - 1
+    )
+
+
+@helper
+def _count_within(walk: Walk, score: float) -> int:
+    count = 0
+    for first in range(0, walk.progress[0].taken, DEGREE):
+        count += bits_in(_within(walk, first, score))
+    return max(count, 1)
+
+
+@helper
 def _ways_in(walk: Walk, in_doubt: int) -> float:
     """How often the walk queued each node that may be among the best, on average.
 
     Where those were each found by few edges, others were probably found by none.
     """
-    state, step, met, ways = walk.progress[0], 1 + in_doubt // _MOST_WAYS_COUNTED, 0, 0
-    queued, last = walk.queue.rows[1 : state.queued], np.float32(state.last)
-    for at in range(state.taken):
-        if walk.floors[at] <= last:
-            if met % step == 0:
-                ways += occurrences(queued, walk.taken[at])
-            met += 1
-    return max(ways, 1) / max(-(-met // step), 1)
+    state, step, passed, counted, ways = walk.progress[0], in_doubt // _MOST_WAYS_COUNTED, 0, 0, 0
+    queued = walk.queue.rows[1 : state.queued]
+    for first in range(0, state.taken, DEGREE):
+        near = _within(walk, first, state.last)
+        while near:
+            if not passed:
+                ways += occurrences(queued, walk.taken[first + simd.lowest_bit(near)])
+                counted += 1
+            near, passed = near & near - 1, (passed + 1) * (passed < step)
+    return max(ways, 1) / max(counted, 1)
 
 
 @routine
 def read_signs(walk: Walk, budget: float, share: float, novelty: float, signs: Array) -> None:
     """Many nodes that are nearly as good as the k-th mean that more may have been passed over."""
     state = walk.progress[0]
-    last, size, k = np.float32(state.last), np.float32(abs(state.last)), state.k
-    near, fairly_near = last + size * (_NEAR_SCORE - 1), last + size * (_FAIRLY_NEAR_SCORE - 1)
-    in_doubt = close = fairly_close = 0
-    for floor in walk.floors[: state.taken]:
-        in_doubt, close = in_doubt + (floor <= last), close + (floor <= near)
-        fairly_close += floor <= fairly_near
+    last, size, k, in_doubt = state.last, abs(state.last), state.k, _count_within(walk, state.last)
     signs[_BUDGET], signs[_NODES] = math.log(budget), math.log(max(state.counted, 1) / k)
-    signs[_IN_DOUBT], signs[_NEAR] = math.log(max(in_doubt, 1) / k), math.log(max(close, 1) / k)
-    signs[_FAIRLY_NEAR] = math.log(max(fairly_close, 1) / k)
+    signs[_IN_DOUBT] = math.log(in_doubt / k)
+    signs[_NEAR] = math.log(_count_within(walk, last + size * (_NEAR_SCORE - 1)) / k)
+    signs[_FAIRLY_NEAR] = math.log(_count_within(walk, last + size * (_FAIRLY_NEAR_SCORE - 1)) / k)
     signs[_WAYS], signs[_DETOURED] = math.log(_ways_in(walk, in_doubt)), state.aside > 0
     best = state.best
     for score in walk.scores[: state.taken * (share < 1)]:  # As it would be without the filter.

@@ -112,11 +112,11 @@ def new_walk(graph: Graph, most_nodes: int, most_taken: int = MOST_TAKEN) -> Wal
         point=aligned_empty((dim,), np.float32),
         weights=aligned_empty((dim,), np.int8),
         tables=aligned_empty((8 * dim,), np.uint8),
-        queue=Queue(np.zeros(BUCKETS + 1, np.int32), *queued),
+        queue=Queue(np.zeros(BUCKETS + DEGREE, np.int32), *queued),
         visited=np.zeros(most_nodes // 64 + 1, np.int64),
         taken=np.empty(most_taken, np.int32),
         scores=np.empty(most_taken, np.float32),
-        floors=np.empty(most_taken, np.float32),
+        floors=np.empty(most_taken + DEGREE, np.float32),
         buckets=aligned_empty((DEGREE * most_taken,), np.int16),
         unqueued=np.empty(most_taken, np.uint32),
         nearest=np.empty(most_taken, np.float32),
@@ -150,13 +150,18 @@ def neighbours_of(walk: Walk, node: Array) -> simd.Lanes:
 
 
 @helper
+def bits_in(bits: int) -> int:
+    return simd.total(simd.bit_counts(simd.splat(bits, 1)))
+
+
+@helper
 def occurrences(numbers: Array, number: int) -> int:
     """How many of these int32 equal it. Up to 31 more are loaded, so they must exist."""
     wanted, zero, count = simd.splat(np.int32(number), DEGREE), simd.splat(np.uint32(0), DEGREE), 0
     for at in range(0, len(numbers), DEGREE):
         gaps = simd.reinterpret(simd.load(numbers, at, DEGREE) ^ wanted, np.uint32)
         equal = simd.at_most(gaps, zero) & (1 << min(DEGREE, len(numbers) - at)) - 1
-        count += simd.total(simd.bit_counts(simd.splat(equal, 1)))
+        count += bits_in(equal)
     return count
 
 
@@ -202,7 +207,7 @@ def _queue_edges(
         edge = simd.lowest_bit(near) & DEGREE - 1
         near &= near - 1
         row = min(rows[edge], last)  # Nodes are read before any checksum of them is.
-        bucket = max(wanted[edge], BUCKETS * _is_visited(visited, row))
+        bucket = max(wanted[edge], (BUCKETS + edge) * _is_visited(visited, row))
         queue.push(own, entries, bucket, row)
         simd.prefetch(places, row * (len(places) > 0))
         entries, lowest = entries + 1, min(lowest, bucket)
