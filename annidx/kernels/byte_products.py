@@ -5,9 +5,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from annidx.jit.intrinsics import I32, Vector, address, call, intrinsic, spread
+from annidx.jit.intrinsics import I32, Vector, address, intrinsic, spread
 from annidx.jit.targets import instruction_set
-from annidx.kernels.nibbles import sum_of_products
+from annidx.kernels.nibbles import add_by_vnni, sum_of_products
 
 _BYTES = ir.VectorType(ir.IntType(8), 64)
 
@@ -24,7 +24,7 @@ def add_products(_: Any, sums: Any, weights: Any, codes: Any, position: Any) -> 
         word = address(context, builder, types.void(*signature.args[2:]), arguments[2:], I32)
         fours = builder.bitcast(spread(builder, builder.load(word, align=1), 16), _BYTES)
         if (form := instruction_set(context.codegen())) == "avx512vnni":
-            return call(builder, "llvm.x86.avx512.vpdpbusd.512", before.type, before, own, fours)
+            return add_by_vnni(builder, before, own, fours)
         return builder.add(before, sum_of_products(builder, form, [(own, fours)]))
 
     fits = sums == Vector(types.int32, 16) and weights == Vector(types.uint8, 64)

@@ -68,6 +68,12 @@ def _pair_products(builder: Any, form: str, codes: Any, weights: Any) -> Any:
     return joined(builder, [call(builder, name, result, *part) for part in parts])
 
 
+def add_by_vnni(builder: Any, sums: Any, unsigned: Any, signed: Any) -> Any:
+    # Older versions of LLVM take the bytes only as words, and newer ones upgrade such a call.
+    operands = builder.bitcast(unsigned, _WORDS), builder.bitcast(signed, _WORDS)
+    return call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, sums, *operands)
+
+
 def sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> Any:
     """Emit 16 sums, each of four neighbouring codes times their weights, over up to four pairs."""
     if form in ("neon", "dotprod"):
@@ -76,8 +82,7 @@ def sum_of_products(builder: Any, form: str, pairs: list[tuple[Any, Any]]) -> An
     if form == "avx512vnni":
         sums = _all(_WORDS, 0)
         for pair in pairs:
-            operands = (builder.bitcast(operand, _BYTES) for operand in pair)
-            sums = call(builder, "llvm.x86.avx512.vpdpbusd.512", _WORDS, sums, *operands)
+            sums = add_by_vnni(builder, sums, *pair)
         return sums
     # Eight products of at most 15 · 127 fit in 16 bits, so widening can wait until the end.
     halves = _all(_HALVES, 0)
