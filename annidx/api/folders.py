@@ -30,11 +30,12 @@ def holds_index(path: Path) -> bool:
 
 def remove_index(path: Path) -> None:
     """Take an index away in one step, between two writes. A read that has begun keeps its rows."""
-    aside = path.with_name(_REMOVED + uuid.uuid4().hex)
+    aside, is_aside = path.with_name(_REMOVED + uuid.uuid4().hex), False
     with disk.explained("remove", path):
         with folder.writing(path, LOCK_TIMEOUT), suppress(PermissionError):
             path.rename(aside)
-        if not aside.exists():  # On Windows, the lock itself keeps the folder in place.
+            is_aside = True
+        if not is_aside:  # On Windows, the lock itself keeps the folder in place.
             path.rename(aside)
         system.sync(path.parent)
     shutil.rmtree(aside, ignore_errors=True)

@@ -37,18 +37,15 @@ def _from_format_2(checkpoint: Record, files: list[Record]) -> _Catalog:
 
 def _graph_of_format_2(checkpoint: Record, vectors: Any) -> Record:
     """Each segment had a graph. The largest one's becomes the index's, for the others to join."""
-    size = (vectors["shape"] if isinstance(vectors, dict) else vectors.shape)[
-        0
-    ]  # A pickle has arrays.
+    shape = vectors["shape"] if isinstance(vectors, dict) else vectors.shape  # A pickle has arrays.
     sample = checkpoint["sample_queries"] if checkpoint["metric"] == "ip" else None
     return {
         "epoch": 0,
         "recipe": [1, sample and zlib.crc32(sample[1])],
         "layers": [0],
-        **dict.fromkeys(("base_size", "base_keys", "next_key"), size),
+        **dict.fromkeys(("base_size", "base_keys", "next_key", "calibrated_at"), shape[0]),
         "number_bits": 24,
-        "calibration": [None, None],
-        "calibrated_at": 0,
+        "calibration": [None, None],  # So a reader makes one in memory, for all the nodes.
     }
 
 

@@ -219,6 +219,7 @@ def test_a_graph_of_format_2_is_walked_and_then_extended(tmp_path, done):
     with annidx.open(path, writable=True) as index:
         size, rows = view(index).stored.size, index.page(limit=250).vectors
         assert not walked(index, rows, 1, 3.0)[0].distances.any()
+        assert view(index).stored.uncalibrated_share == 0  # Or no search would choose a walk.
         index.add(rows + 0.01)
     index = annidx.open(path)
     index.verify()
