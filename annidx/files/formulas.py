@@ -1,6 +1,6 @@
-"""Finds the cells of a workbook that hold an error, or a formula whose value was never stored.
+"""Finds the formulas whose values were never stored, and those of an .ods that gave an error.
 
-The library that reads the values gives both as empty cells, so they are found in the sheet's XML.
+The library that reads the values does not report them, so they are found in the sheet's XML.
 """
 
 import re
@@ -12,7 +12,7 @@ from typing import IO
 from xml.etree import ElementTree
 
 _NO_VALUE = "its formula has no stored value: open the workbook in a spreadsheet, and save it"
-_SIGNS = re.compile(rb"""[<:]f[\s/>]|t=["']e["']|:formula=""")
+_SIGNS = re.compile(rb"""[<:]f[\s/>]|:formula=""")
 _BYTES_A_STEP = 1 << 20
 _MOST_REPEATS = 1 << 16
 
@@ -20,8 +20,12 @@ FailedCell = tuple[int, int, str]
 """The row from 1, the column from 0, and what is wrong."""
 
 
+def holds_error(error: str) -> str:
+    return f"the cell holds the error {error}"
+
+
 def failed_cells(path: Path, sheet: str) -> Iterator[FailedCell]:
-    """Those of one sheet. The binary formats, .xls and .xlsb, give none."""
+    """Those of one sheet. The binary formats, .xls and .xlsb, store a value with every formula."""
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
@@ -68,9 +72,7 @@ def _in_xlsx(file: IO[bytes], uncalculated: bool) -> Iterator[FailedCell]:
             parts = {_local(part.tag): part.text for part in cell}
             value, is_text = parts.get("v"), cell.get("t") == "str" and "v" in parts
             stored = (value or is_text or "is" in parts) and not (uncalculated and value == "0")
-            if cell.get("t") == "e":
-                yield line, at, f"the cell holds the error {value}"
-            elif "f" in parts and not stored:
+            if "f" in parts and not stored:
                 yield line, at, _NO_VALUE
         row.clear()
 
@@ -88,7 +90,7 @@ def _in_ods(file: IO[bytes], sheet: str) -> Iterator[FailedCell]:
             width = int(about.get("number-columns-repeated", 1))
             is_error = re.fullmatch(r"#[A-Z/0]+[!?]?|Err:\d+", text)
             if "formula" in about and (is_error or not ("value-type" in about or len(cell))):
-                fault = f"the cell holds the error {text}" if is_error else _NO_VALUE
+                fault = holds_error(text) if is_error else _NO_VALUE
                 for place in range(min(height * width, _MOST_REPEATS)):
                     yield line + place // width, at + place % width, fault
             at += width

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from python_calamine import CalamineSheet, CalamineWorkbook, SheetVisibleEnum
+from python_calamine import CalamineSheet, CalamineWorkbook, CellError, SheetVisibleEnum
 
 from annidx.errors import InputError
 from annidx.files.cells import json_value, to_arrow
-from annidx.files.formulas import failed_cells
+from annidx.files.formulas import FailedCell, failed_cells, holds_error
 from annidx.files.heading import HEAD_ROWS, Row, has_header, read_heading
 from annidx.files.layout import Names
 from annidx.files.options import ReadOptions
@@ -32,7 +32,7 @@ class SheetTable(Table):
             self.sheet = self._choose_sheet(book, reading.sheet)
             if reading.sheet is None and len(book.sheet_names) > 1:
                 self.notes.append(f"read the sheet {self.sheet.name!r} (--sheet names another)")
-        for line, at, fault in failed_cells(path, self.sheet.name):
+        for line, at, fault in chain(failed_cells(path, self.sheet.name), _errors(self.sheet)):
             self._failed.setdefault(line, {})[at] = fault
         self.names = read_heading(self, self._head(self.sheet), reading)
         first = self._span(self.sheet).start
@@ -113,6 +113,17 @@ class SheetTable(Table):
                     cells[at] = datetime.combine(day, time()).isoformat()
             if self.wants(line) and (line in self._failed or any(c is not None for c in cells)):
                 yield line, cells
+
+
+def _errors(sheet: CalamineSheet) -> Iterator[FailedCell]:
+    if not sheet.end:
+        return
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for line, row in enumerate(rows, 1):
+        if CellError in map(type, row):
+            for at, cell in enumerate(row, sheet.end[1] + 1 - len(row)):
+                if isinstance(cell, CellError):
+                    yield line, at, holds_error(cell.value)
 
 
 def _value(cell: object) -> object:

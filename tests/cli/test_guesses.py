@@ -12,6 +12,7 @@ import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import xlwt
 
 import annidx
 from tests.cli.reading import contents, read, refusal, write
@@ -234,6 +235,16 @@ def test_a_formula_that_gave_no_value_is_named(tmp_path, cell, words, good):
     items = read(path, vector_columns=["a"])
     assert list(items.payloads)[-1] == {"ratio": None}
     assert words in items.notes[-1]
+
+
+def test_an_error_in_a_binary_workbook_is_named(tmp_path):
+    sheet = (book := xlwt.Workbook()).add_sheet("a")
+    for line, row in enumerate([["a", "ratio"], [1.5, 2.5], [3.5]], 1):
+        for at, cell in enumerate(row, 1):
+            sheet.write(line, at, cell)
+    sheet.row(3).set_cell_error(2, "#DIV/0!")
+    book.save(path := tmp_path / "a.xls")
+    assert "row 4, column 'ratio': the cell holds the error #DIV/0!" in refusal(path)
 
 
 def test_a_row_of_nothing_but_formulas_is_not_taken_for_empty(tmp_path):
