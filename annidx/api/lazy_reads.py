@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-from annidx.api.checks.selection import rows_of
+import numpy as np
+
+from annidx.api.checks.selection import check_where, rows_of
 from annidx.api.checks.vector_fields import table_of
 from annidx.api.items import column_at, mean_row_bytes
 from annidx.api.listing import rows_of_page
@@ -37,9 +39,16 @@ class Unread(NamedTuple):
     rows: Array
 
     @staticmethod
-    def get(index: Reading, ids: object, missing: str) -> "Unread":
+    def get(index: Reading, ids: object, missing: str, where: object = None) -> "Unread":
+        """Without the items that do not match."""
         snapshot = index._store.read()
-        return Unread(snapshot, rows_of(snapshot, ids, missing))
+        rows = rows_of(snapshot, ids, missing)
+        if matches := check_where(snapshot, where):
+            kept = np.empty(len(rows), np.bool_)
+            for at, here, own in snapshot.spread(rows):
+                kept[here] = snapshot.parts[at].mask(matches)[own]
+            rows = rows[kept]
+        return Unread(snapshot, rows)
 
     @staticmethod
     def page(

@@ -135,13 +135,13 @@ class RemoteReading(Searching):
 
     def get(self, ids: Ids, *, missing: Literal["raise", "skip"] = "raise") -> "annidx.Items":
         """The items with these ids, in that order. `missing="skip"` leaves out absent ones."""
-        wanted = as_listed(ids, "ids")
-        if not isinstance(wanted, list | np.ndarray) or np.ndim(wanted[:0]) != 1 or not len(wanted):
-            return _joined_items(self._read("get", ids=wanted, missing=missing))
+        return self._get(as_listed(ids, "ids"), missing=missing)
+
+    def _get(self, ids: Any, **options: Any) -> "annidx.Items":
+        if not isinstance(ids, list | np.ndarray) or np.ndim(ids[:0]) != 1 or not len(ids):
+            return _joined_items(self._read("get", ids=ids, **options))
         parts = _in_parts(
-            len(wanted),
-            MOST_ITEMS,
-            lambda some: self._read("get", ids=wanted[some], missing=missing),
+            len(ids), MOST_ITEMS, lambda some: self._read("get", ids=ids[some], **options)
         )
         return _joined_items(list(chain.from_iterable(parts)))
 
@@ -171,7 +171,7 @@ class RemoteReading(Searching):
     def items(self, where: Where | None = None) -> Iterator["annidx.Items"]:
         """The items that match at the time of this call, in batches.
 
-        Each batch is read when it is asked for. It lacks any item that has been deleted by then.
+        Each batch is read when it is asked for. It lacks any item that no longer matches by then.
         """
         sent, pages = as_filter(where), list[NDArray[Any]]()
         while not pages or len(pages[-1]) == MOST_ITEMS:
@@ -179,7 +179,9 @@ class RemoteReading(Searching):
             pages += self._read("ids", where=sent, limit=MOST_ITEMS, after=after)
         ids = np.concatenate(pages)
         starts = range(0, len(ids), _ITEMS_PER_BATCH)
-        batches = (self.get(ids[at : at + _ITEMS_PER_BATCH], missing="skip") for at in starts)
+        batches = (
+            self._get(ids[at : at + _ITEMS_PER_BATCH], missing="skip", where=sent) for at in starts
+        )
         return filter(len, batches)
 
     def facets(

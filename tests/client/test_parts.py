@@ -133,6 +133,14 @@ def test_a_read(unchanged, call):
     assert is_refusal(local) == (call in BAD_READS), local
 
 
+def test_items_leaves_out_what_stopped_matching_before_its_batch_was_read(tenants):
+    remote = both(tenants)[1]
+    batches = remote.items({"n": {"$gt": 7}})
+    remote.update(NAMES[8:10], [{"n": 0}, {"n": 99}])
+    remote.delete([NAMES[10]])
+    assert sorted(payload["n"] for items in batches for payload in items.payloads) == [11, 99]
+
+
 def frame(columns):
     return pd.DataFrame(BODY, columns=list(columns))
 

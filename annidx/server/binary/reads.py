@@ -80,8 +80,8 @@ def _pairs(job: Job, radius: Any, using: Any, where: Any) -> list[annidx.Pairs]:
     return [search_handlers.pairs(job.index, body, job)]
 
 
-def _get(job: Job, ids: Any, missing: Any) -> Iterator[EncodedItems]:
-    return _in_pieces(Unread.get(job.index, ids, str(missing)), job)
+def _get(job: Job, ids: Any, missing: Any, where: Any = None) -> Iterator[EncodedItems]:
+    return _in_pieces(Unread.get(job.index, ids, str(missing), where), job)
 
 
 def _page(job: Job, where: Any, limit: Any, after: Any, order_by: Any) -> Iterator[EncodedItems]:
