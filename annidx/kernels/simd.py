@@ -14,6 +14,7 @@ from numba.core import cgutils, types
 from numba.extending import lower_builtin, type_callable
 from numba.np.arrayobj import populate_array
 
+from annidx.jit.decorators import helper
 from annidx.jit.halves import HALF, widen
 from annidx.jit.intrinsics import I32, Vector, address, call, intrinsic, pick, spread
 
@@ -342,3 +343,9 @@ def prefetch(_: Any, array: Any, position: Any) -> Any:
         call(builder, "llvm.prefetch.p0", ir.VoidType(), line, I32(0), I32(3), I32(1))
 
     return types.void(array, position), emit
+
+
+@helper
+def bit_count(bits: int) -> int:
+    """The number of set bits in one integer."""
+    return total(bit_counts(splat(bits, 1)))

@@ -17,7 +17,6 @@ from annidx.text.layout import (
     Block,
     Term,
     at,
-    bit_count,
     block_of,
     eight_bytes,
     last_document,
@@ -162,10 +161,10 @@ def dense_holds(lists: Array, term: Term, document: int) -> bool:
 def dense_entry(lists: Array, term: Term, document: int) -> int:
     """How many entries of its block come before a document."""
     word = document >> 6
-    entry = bit_count(dense_word(lists, term, word) & (1 << (document & 63)) - 1)
+    entry = simd.bit_count(dense_word(lists, term, word) & (1 << (document & 63)) - 1)
     for earlier in range(WORDS_PER_BLOCK - 1):
         other = (word & -WORDS_PER_BLOCK) + earlier
-        entry += bit_count(dense_word(lists, term, other)) * (other < word)
+        entry += simd.bit_count(dense_word(lists, term, other)) * (other < word)
     return entry
 
 

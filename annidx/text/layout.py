@@ -89,11 +89,6 @@ def read_bits(packed: Array, bit: int, width: int) -> int:
 
 
 @helper
-def bit_count(bits: int) -> int:
-    return simd.total(simd.bit_counts(simd.splat(bits, 1)))
-
-
-@helper
 def term_from(heads: int, frequency: int, documents: int) -> Term:
     is_dense = frequency > BLOCK_ENTRIES and frequency * _DENSE_FROM_ONE_IN >= documents
     if is_dense:

@@ -29,7 +29,7 @@ from annidx.text.cursors import (
     step_back,
     term_of,
 )
-from annidx.text.layout import WHOLE_SHARE, at, bit_count, block_of, bound_of, read_bits
+from annidx.text.layout import WHOLE_SHARE, at, block_of, bound_of, read_bits
 
 END_OF_COVER = -1
 _BATCH = 256
@@ -149,7 +149,7 @@ def _occurrences(reader: Reader, cursor: Cursor, document: int) -> tuple[int, in
     if term.is_dense:
         size = 0
         for word in range(number * WORDS_PER_BLOCK, (number + 1) * WORDS_PER_BLOCK):
-            size += bit_count(dense_word(lists, term, word))
+            size += simd.bit_count(dense_word(lists, term, word))
     if cursor.counted_block != number:
         cursor.counted_block, cursor.counted_entries, cursor.counted = number, 0, 0
     counts, width = counts_of(block, term, number), block.position_bits + block.span_bits

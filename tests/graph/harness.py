@@ -7,7 +7,7 @@ from annidx.kernels.collector import BYTES, DISTANCES, finish, new_collector
 from annidx.kernels.distances import prepare
 from annidx.kernels.pieces import whole
 from annidx.kinds.graph import layout
-from annidx.kinds.graph.graph import Segments
+from annidx.kinds.graph.graph import Segments, Trail
 from annidx.kinds.graph.novelty import NO_GUIDE
 from annidx.kinds.graph.risk import NO_RISK
 from annidx.kinds.graph.stages import walk_settings
@@ -44,6 +44,14 @@ def walked(index, queries, k, budget, eligible=None, fewest=0.0, graph=None, det
     own, settings = view(index), walk_settings(NO_RISK, np.inf, budget, 30_000, fewest, detour, 1.0)
     walk, segments = (graph or own.graph).walk, segments_of(own, eligible)
     return collected(index, queries, k, lambda *given: walk(segments, NO_GUIDE, settings, *given))
+
+
+def one_walk(index, query, *signs):
+    """The room in which this query was walked at a budget of 2."""
+    own, trail = view(index), Trail()
+    fixed = segments_of(own), NO_GUIDE, walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0, np.inf, 1.0)
+    collected(index, query[None], 10, lambda *given: own.graph.walk(*fixed, *given, trail, *signs))
+    return trail.room
 
 
 def planned(index, queries, recall, where=None, among=None):

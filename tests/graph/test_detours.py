@@ -7,15 +7,11 @@ from numpy.testing import assert_allclose
 import annidx
 from annidx.jit.decorators import lean_kernel
 from annidx.kinds.graph import calibration
-from annidx.kinds.graph.graph import Trail
-from annidx.kinds.graph.novelty import NO_GUIDE
 from annidx.kinds.graph.residual import place_residual
-from annidx.kinds.graph.risk import NO_RISK
 from annidx.kinds.graph.search import DETOUR, kept
-from annidx.kinds.graph.stages import walk_settings
 from annidx.kinds.graph.walk import occurrences
 from tests.graph import twins
-from tests.graph.harness import DIM, collected, hops, recall_of, segments_of, view, walked
+from tests.graph.harness import DIM, hops, one_walk, recall_of, view, walked
 
 
 def texts(count):
@@ -44,18 +40,10 @@ def compiled_occurrences(numbers, number):
 
 
 def test_the_residual_equals_its_twin(index):
-    own, trail = view(index), Trail()
-    fixed = walk_settings(NO_RISK, np.inf, 2.0, 30_000, 0.0, np.inf, 1.0)
-    collected(
-        index,
-        MIDPOINTS[:1],
-        10,
-        lambda *given: own.graph.walk(segments_of(own), NO_GUIDE, fixed, *given, trail),
-    )
-    room, walk, _ = trail.room
+    room, walk, _ = one_walk(index, MIDPOINTS[0])
     compiled_residual(room, *(found := np.empty((2, DIM), np.float32)))
     taken = walk.progress[0]["taken"]
-    nearest = own.graph.layers.take(walk.taken[walk.scores[:taken].argsort()[:10]])
+    nearest = view(index).graph.layers.take(walk.taken[walk.scores[:taken].argsort()[:10]])
     points = np.array([twins.decoded(node, DIM) for node in nearest])
     assert_allclose(found[1], twins.residual(walk.point, points), atol=1e-4)
 

@@ -8,17 +8,13 @@ import annidx
 from annidx.jit.decorators import lean_kernel
 from annidx.kernels.collector import BYTES
 from annidx.kinds.graph import risk
-from annidx.kinds.graph.graph import Trail
-from annidx.kinds.graph.novelty import NO_GUIDE
-from annidx.kinds.graph.stages import walk_settings
 from tests.graph import twins
 from tests.graph.harness import (
     QUERIES,
     ROWS,
-    collected,
+    one_walk,
     planned,
     recall_of,
-    segments_of,
     view,
     walked,
 )
@@ -63,15 +59,8 @@ def test_ordinary_queries_are_walked_and_pay_little_for_the_care(index):
 
 def test_the_signs_and_their_risk_equal_their_twins(index):
     own, signs = view(index), np.empty((1, risk.SIGNS))
-    settings, trail = own.tables.plan(10, 0.9, False).settings, Trail()
-    fixed = walk_settings(risk.NO_RISK, np.inf, 2.0, 30_000, 0.0, np.inf, 1.0)
-    collected(
-        index,
-        QUERIES[:1],
-        10,
-        lambda *given: own.graph.walk(segments_of(own), NO_GUIDE, fixed, *given, trail, signs),
-    )
-    assert_allclose(signs[0], twins.signs(trail.room[1], 2.0, 0.0), atol=1e-5)
+    settings, walk = own.tables.plan(10, 0.9, False).settings, one_walk(index, QUERIES[0], signs)[1]
+    assert_allclose(signs[0], twins.signs(walk, 2.0, 0.0), atol=1e-5)
     within = np.clip(signs[0], *settings[1:][risk.LEAST :])
     assert compiled_risk(settings[1:], within) == pytest.approx(risk.risks_of(settings[1:], within))
 

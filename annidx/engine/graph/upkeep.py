@@ -30,7 +30,7 @@ from annidx.kinds.graph.build import build_nodes
 from annidx.kinds.graph.forest import JoinedRows
 from annidx.kinds.graph.insert import insert
 from annidx.kinds.graph.layers import Patch
-from annidx.kinds.graph.layout import MOST_DIM, MOST_NODES, number_bits_for
+from annidx.kinds.graph.layout import MOST_NODES, number_bits_for
 from annidx.kinds.graph.repair import without_dead
 from annidx.kinds.graph.space import choose_space
 from annidx.storage.arrays import Array, Arrays, fit_in_memory
@@ -39,7 +39,7 @@ _JOINED_PATCHES = 32  # At least.
 
 
 def suits(settings: Settings) -> bool:
-    return settings.kind is kind.Graph and kind.FEWEST_DIM <= (settings.dim or 0) <= MOST_DIM
+    return settings.kind is kind.Graph and kind.suits(settings.dim or 0)
 
 
 def recipe(settings: Settings) -> Any:

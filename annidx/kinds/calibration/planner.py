@@ -12,10 +12,9 @@ import numpy as np
 
 from annidx.jit.decorators import Array
 from annidx.kernels.collector import BYTES, DISTANCES, Collector
-from annidx.kinds.calibration.tables import AT_GAPS, EXACT_COSTS, WORTHWHILE, interpolate
+from annidx.kinds.calibration.tables import AT_GAPS, EXACT_COSTS, PROBES, WORTHWHILE, interpolate
 from annidx.kinds.quantize.search.tree import FEWEST_IN_A_BATCH, QuantizedTree
 
-PROBES = "probes"
 _OVERDRAFT = 0.05  # Of a batch's exact cost: what may be lost in finding that nothing is saved.
 _GROWTH = 8
 _RERANKED_PER_NEIGHBOUR = 8

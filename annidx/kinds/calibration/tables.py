@@ -18,7 +18,7 @@ from annidx.kinds.calibration.query_sets import CalibrationSet
 from annidx.kinds.quantize.search.tree import QuantizedTree
 
 K, MISSED, COST, BUDGET = range(4)
-AT_GAPS, EXACT_COSTS = "_at_gaps", "exact_costs"
+PROBES, AT_GAPS, EXACT_COSTS = "probes", "_at_gaps", "exact_costs"
 
 Climb = Callable[[CalibrationSet, int], Iterator[tuple[float, ...]]]
 """Gives the rows of a table for one k."""
@@ -89,7 +89,7 @@ class Trial:
         return bool(missed <= _LEAST_MISSED or share > WORTHWHILE or is_hopeless)
 
 
-def tabulate(name: str, climb: Climb, query_sets: list[CalibrationSet]) -> dict[str, Array]:
+def tabulate(climb: Climb, query_sets: list[CalibrationSet]) -> dict[str, Array]:
     """A table for each calibration set, as the arrays that the planner looks for."""
     tables: list[Array] = []
     for query_set in query_sets:
@@ -98,7 +98,7 @@ def tabulate(name: str, climb: Climb, query_sets: list[CalibrationSet]) -> dict[
             tables.append(tables[0])
         else:
             tables.append(np.array([row for k in query_set.answers for row in climb(query_set, k)]))
-    return dict(zip((name, name + AT_GAPS), tables, strict=True))
+    return dict(zip((PROBES, PROBES + AT_GAPS), tables, strict=True))
 
 
 def interpolate(table: Array, k: float, recall: float) -> Array | None:

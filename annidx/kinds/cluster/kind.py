@@ -17,7 +17,7 @@ from annidx.kernels.collector import Collector
 from annidx.kernels.metrics import METRICS, Metric
 from annidx.kinds.ball.tree import BallTree, ball_tree_arrays
 from annidx.kinds.calibration.guide import learn_guide
-from annidx.kinds.calibration.planner import PROBES, Planner
+from annidx.kinds.calibration.planner import Planner
 from annidx.kinds.calibration.probes import ProbeClimber
 from annidx.kinds.calibration.query_sets import (
     calibration_sets,
@@ -86,7 +86,7 @@ class Cluster(Kind):
         unlike = unlike_sets(self._tree, ordinary, rng) if queries is None else []
         guide = learn_guide(self._tree, [ordinary, *(own for own, _ in unlike)])._asdict()
         tree = QuantizedTree(self.vectors, {**self.arrays, **guide}, self.metric)
-        probes = tabulate(PROBES, ProbeClimber(tree, ordinary, unlike).climb, query_sets)
+        probes = tabulate(ProbeClimber(tree, ordinary, unlike).climb, query_sets)
         return guide | probes | {EXACT_COSTS: ordinary.costs}
 
     def search(self, queries: Array, best: Collector, eligible: Array, eps: float) -> None:

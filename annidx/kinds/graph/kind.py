@@ -11,6 +11,10 @@ from annidx.kinds.quantize.search.tree import QuantizedTree
 FEWEST_ROWS, FEWEST_DIM = 16_384, 17
 
 
+def suits(dim: int) -> bool:
+    return FEWEST_DIM <= dim <= MOST_DIM
+
+
 class Graph(Cluster):
     name = "graph"
     metrics = frozenset({"l2", "cosine", "ip"})
@@ -18,8 +22,7 @@ class Graph(Cluster):
     def is_worth_calibrating(self) -> bool:
         """Not if it is sure to join a graph, which leaves the tree only the hardest queries."""
         size, dim = self.vectors.shape
-        is_served = size >= FEWEST_ROWS and FEWEST_DIM <= dim <= MOST_DIM
-        return not is_served and super().is_worth_calibrating()
+        return not (size >= FEWEST_ROWS and suits(dim)) and super().is_worth_calibrating()
 
     @property
     def tree(self) -> QuantizedTree:

@@ -64,9 +64,7 @@ def _rank(nodes: Array, pool: Pool, count: int) -> None:
     for at in range(count):
         own, rank = simd.splat(keys[at], 16), -1
         for i in range(0, count, 16):
-            rank += simd.total(
-                simd.bit_counts(simd.splat(simd.at_most(simd.load(keys, i, 16), own), 1))
-            )
+            rank += simd.bit_count(simd.at_most(simd.load(keys, i, 16), own))
         place, node = np.uint64(rank), nodes[pool.rows[at]]
         pool.ranked_rows[place], pool.ranked_scores[place] = pool.rows[at], pool.scores[at]
         pool.scales[place], pool.biases[place] = read(node, layout.SCALE), read(node, layout.BIAS)

@@ -17,7 +17,7 @@ import numpy as np
 from annidx.jit.decorators import Array, helper, routine
 from annidx.kernels import simd
 from annidx.kinds.graph.layout import DEGREE
-from annidx.kinds.graph.walk import Walk, bits_in, occurrences
+from annidx.kinds.graph.walk import Walk, occurrences
 
 SIGNS = 12
 _BUDGET, _NODES, _IN_DOUBT, _NEAR, _FAIRLY_NEAR, _FIRST, _WAYS, _DETOURED = range(8)
@@ -48,7 +48,7 @@ def _within(walk: Walk, first: int, score: float) -> int:
 def _count_within(walk: Walk, score: float) -> int:
     count = 0
     for first in range(0, walk.progress[0].taken, DEGREE):
-        count += bits_in(_within(walk, first, score))
+        count += simd.bit_count(_within(walk, first, score))
     return max(count, 1)
 
 

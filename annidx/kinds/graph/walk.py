@@ -150,18 +150,13 @@ def neighbours_of(walk: Walk, node: Array) -> simd.Lanes:
 
 
 @helper
-def bits_in(bits: int) -> int:
-    return simd.total(simd.bit_counts(simd.splat(bits, 1)))
-
-
-@helper
 def occurrences(numbers: Array, number: int) -> int:
     """How many of these int32 equal it. Up to 31 more are loaded, so they must exist."""
     wanted, zero, count = simd.splat(np.int32(number), DEGREE), simd.splat(np.uint32(0), DEGREE), 0
     for at in range(0, len(numbers), DEGREE):
         gaps = simd.reinterpret(simd.load(numbers, at, DEGREE) ^ wanted, np.uint32)
         equal = simd.at_most(gaps, zero) & (1 << min(DEGREE, len(numbers) - at)) - 1
-        count += bits_in(equal)
+        count += simd.bit_count(equal)
     return count
 
 
