@@ -25,11 +25,12 @@ _SORTS = {
     "vectors": numbers.BRACKETED_VECTOR,
     "wrapped vectors": numbers.PRINTED_VECTOR,
     "runs": numbers.QUOTED_VECTOR,
+    "amounts": numbers.AMOUNT,
     "objects": r'(?s)^\{\s*(".*)?\}$',
     "booleans": "(?i)^(true|false)$",
     "errors": r"^#(DIV/0!|N/A|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|CALC!)$",
 }
-_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({#]|true|false|nan|inf|array\(|tensor\()"
+_MAY_HAVE_A_SORT = r"(?i)^([-+−.,0-9\[({#\p{Sc}]|true|false|nan|inf|array\(|tensor\()"
 # Digits that would not survive as a number: 007, a telephone number, a long account number.
 _CODE = r"^(-?0[0-9]+|\+[0-9]{7,}|[0-9]{20,})$"
 # Where semicolons or bare spaces separate a vector's numbers, a comma is a decimal mark.

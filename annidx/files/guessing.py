@@ -78,7 +78,15 @@ class VectorGuess:
         self.reason = "the columns of numbers"
         if len(chosen) == dim:  # The index settles any doubt.
             return chosen
-        chosen = self._without_strays(chosen)
+        # In a typed file they are meant as text.
+        amounts = [name for name in free if self.mostly(name, "amounts") and not self.table.typed]
+        chosen = self._without_strays(chosen + amounts)
+        if in_doubt := [name for name in amounts if name in chosen]:
+            raise InputError(
+                f"the numbers in {listed(map(repr, in_doubt))} have a currency or percent sign: "
+                "save them without it to make them part of the vector, or name its columns with "
+                "--vector-columns"
+            )
         self._check_for_row_numbers(chosen)
         return chosen
 

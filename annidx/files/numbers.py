@@ -32,6 +32,9 @@ _PLAIN = f"[-+]?(?:[0-9]+\\.?[0-9]*|\\.[0-9]+){_EXPONENT}"
 
 is_number = re.compile(_NUMBER).match
 is_plain_number = re.compile(_PLAIN).fullmatch
+# As a spreadsheet saves formatted cells: $1,299.50, -$5, ($5), 1.299,50 € and 12.5%.
+_DIGITS = f"[0-9][0-9.,{_SPACES}]*"
+AMOUNT = rf"^[-+−(]?(?:\p{{Sc}}[-({_SPACES}]*{_DIGITS}|{_DIGITS}[%\p{{Sc}}])\)?$"
 # What follows the first number tells a vector from "(555) 0100", "(2 kids)" and "[1] see below".
 BRACKETED_VECTOR = rf"^[\[({{][\s\[]*{_PLAIN}\s*(?:[,;]|\s[-+.0-9]|\](?:$|[\s,]*[\[\]]))"
 # As Python prints them: [np.float32(0.1), ...], array([0.1, ...], dtype=float32), tensor([...]).

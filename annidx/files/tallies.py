@@ -16,6 +16,7 @@ class Tally(Counter[str]):
     A cell may be "filled", and then also:
     - "text" in a typed file, "short texts", "booleans", "objects" or a spreadsheet's "errors";
     - "numbers", of which some are "whole", "integers" by their spelling, or "codes";
+    - "amounts", which are numbers with a currency or percent sign;
     - "vectors" in brackets, of which some are "integer vectors";
     - "runs" of numbers without brackets, or each in quotes;
     - "wrapped vectors", which are Spark's or as Python prints them.

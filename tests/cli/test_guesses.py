@@ -218,6 +218,18 @@ def test_a_duration_has_one_form(tmp_path, unit):
     assert contents(path)[2] == [{"took": str(span), "laps": [str(span)]} for span in spans]
 
 
+@pytest.mark.parametrize("amount", ["$1,299.50", "-£5", "($5)", "$ (5)", "1.299,50 €", "12.5%"])
+def test_formatted_amounts_do_not_drop_out_of_the_vector_unnoticed(tmp_path, amount):
+    def table(*names):
+        rows = [[*names, "price"], [0.5, 0.25, amount], [1.5, 2.0, amount]]
+        return write(tmp_path / "a.tsv", "\n".join("\t".join(map(str, row)) for row in rows))
+
+    assert "'price' have a currency or percent sign" in refusal(table("weight", "height"))
+    kept = VECTORS, [{"price": amount}] * 2
+    assert contents(table("weight", "height"), vector_columns=["weight", "height"])[1:] == kept
+    assert contents(table("emb0", "emb1"))[1:] == kept
+
+
 def sheet_of(folder, *rows):
     book = openpyxl.Workbook()
     for row in ([], [None, "a", "ratio"], *([None, *row] for row in rows)):
