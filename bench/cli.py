@@ -117,7 +117,7 @@ def _reading(run: Run) -> Table:
         elapsed = race({r: Side(r, [path]) for r in readers[:2]}, run.seconds).values()
         results.append([name, ours, theirs, at_most(ours / theirs, 4), as_objects, *elapsed])
     return Table(
-        f"ReadOptions a CSV file of {rows:,} rows",
+        f"Reading a CSV file of {rows:,} rows",
         "CPU seconds until every cell is checked and converted, beside `pandas.read_csv`. Ids and "
         'payloads are then in columns, as in pandas; "with objects" includes making a Python '
         "object of each, as a build goes on to. pandas may use several threads and annidx uses "

@@ -30,14 +30,15 @@ Job = Callable[[Path, Path], float]
 
 def tables(run: Run) -> Iterator[Table]:
     rows = []
-    for name, job, index in (
-        ("The README's Python example", readme_python, "demo.annidx"),
-        ("The README's two commands", readme_commands, "towns.annidx"),
+    for name, job in (
+        ("The README's Python example", readme_python),
+        ("The README's `annidx build` and `search`", readme_commands),
     ):
         folder = run.folder / job.__name__
         folder.mkdir()
         job(run.folder / "unused", folder)
-        rows.append([name, *measure(job, folder / index, 1.5, run)])
+        [index] = folder.glob("*.annidx")
+        rows.append([name, *measure(job, index, 1.5, run)])
     for kind, name in STORED:
         data = run.load(name)
         path = run.build(data, kind)[0]
