@@ -4,8 +4,6 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from annidx.api.checks.selection import check_where, rows_of
 from annidx.api.checks.vector_fields import table_of
 from annidx.api.items import column_at, mean_row_bytes
@@ -14,6 +12,7 @@ from annidx.api.reading import Reading
 from annidx.engine.limits import MAX_DIM, MAX_ID_BYTES, MAX_QUERY_CHARACTERS
 from annidx.engine.payload_table import JoinedPayloads
 from annidx.engine.snapshot import Snapshot
+from annidx.search.plan import plan_for
 from annidx.search.results import Ranking, Result, unread_rows
 from annidx.storage.arrays import Array
 from annidx.storage.codec import decode_in_steps, decode_payloads, encode_payloads
@@ -44,10 +43,7 @@ class Unread(NamedTuple):
         snapshot = index._store.read()
         rows = rows_of(snapshot, ids, missing)
         if matches := check_where(snapshot, where):
-            kept = np.empty(len(rows), np.bool_)
-            for at, here, own in snapshot.spread(rows):
-                kept[here] = snapshot.parts[at].mask(matches)[own]
-            rows = rows[kept]
+            rows = rows[plan_for(snapshot, matches, None).mask(snapshot)[rows]]
         return Unread(snapshot, rows)
 
     @staticmethod

@@ -76,10 +76,10 @@ class Cluster(Kind):
         return self._tree.has_kernel()
 
     def calibrate(self, queries: Array | None, options: Mapping[str, Any]) -> dict[str, Array]:
+        if not self.is_worth_calibrating():
+            return {}
         rng = np.random.default_rng(options["seed"])
-        query_sets = (
-            calibration_sets(self._tree, queries, rng) if self.is_worth_calibrating() else []
-        )
+        query_sets = calibration_sets(self._tree, queries, rng)
         if not query_sets:
             return {}
         ordinary = query_sets[0]
